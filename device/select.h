@@ -1,0 +1,27 @@
+// Picks an engine by the name of a device.
+#pragma once
+
+#include <memory>
+#include <string>
+
+#include "absl/status/statusor.h"
+#include "absl/strings/string_view.h"
+#include "tbe/cpu/engine.h"
+#include "tbe/cuda/engine.h"
+
+namespace tbe {
+
+struct DeviceOptions : EngineOptions {
+  int threads = 0;  // see CpuOptions
+};
+
+// `device` is "cpu", "cuda", "cuda:N" or "auto". "auto" takes the first GPU if it is usable and the
+// model fits on it, and otherwise the CPU. It logs which it took, and why. Engine::gpu() then
+// tells where the buffers of a lookup belong.
+absl::StatusOr<std::unique_ptr<Engine>> CreateEngine(const Model& model, absl::string_view device,
+                                                     const DeviceOptions& options = {});
+
+// Whether CreateEngine knows the name. The device itself may still be missing.
+bool IsDeviceName(absl::string_view device);
+
+}  // namespace tbe

@@ -1,0 +1,122 @@
+load("//tools:cc.bzl", "tbe_library")
+
+# Tables, requests and their checks. Nothing here knows of an engine's insides.
+package(default_visibility = ["//:above_quant"])
+
+# Plain data, which kernels include.
+tbe_library(
+    name = "descriptors",
+    hdrs = [
+        "fault.h",
+        "layout.h",
+        "request.h",
+        "summation.h",
+    ],
+    deps = ["//quant:format"],
+)
+
+tbe_library(
+    name = "status_macros",
+    hdrs = ["status_macros.h"],
+    deps = [
+        "@abseil-cpp//absl/status",
+        "@abseil-cpp//absl/strings",
+    ],
+)
+
+tbe_library(
+    name = "memory",
+    srcs = ["memory.cc"],
+    hdrs = ["memory.h"],
+    deps = [
+        "@abseil-cpp//absl/status:statusor",
+        "@abseil-cpp//absl/strings",
+    ],
+)
+
+tbe_library(
+    name = "executor",
+    srcs = ["executor.cc"],
+    hdrs = ["executor.h"],
+    linkopts = ["-pthread"],
+    deps = [
+        ":status_macros",
+        "@abseil-cpp//absl/functional:function_ref",
+        "@abseil-cpp//absl/status:statusor",
+    ],
+)
+
+# Model::Load and Model::Save are in //tbe/file.
+tbe_library(
+    name = "model",
+    srcs = ["model.cc"],
+    hdrs = ["model.h"],
+    deps = [
+        ":descriptors",
+        ":memory",
+        ":status_macros",
+        "@abseil-cpp//absl/status",
+        "@abseil-cpp//absl/status:statusor",
+        "@abseil-cpp//absl/strings",
+        "@abseil-cpp//absl/strings:string_view",
+        "@abseil-cpp//absl/types:span",
+    ],
+)
+
+tbe_library(
+    name = "engine",
+    srcs = ["plan.cc"],
+    hdrs = [
+        "engine.h",
+        "plan.h",
+    ],
+    deps = [
+        ":descriptors",
+        ":memory",
+        ":model",
+        ":status_macros",
+        "@abseil-cpp//absl/status",
+        "@abseil-cpp//absl/status:statusor",
+        "@abseil-cpp//absl/strings:string_view",
+        "@abseil-cpp//absl/types:span",
+    ],
+)
+
+tbe_library(
+    name = "log",
+    hdrs = ["log.h"],
+    deps = [
+        ":engine",
+        "@abseil-cpp//absl/strings",
+    ],
+)
+
+tbe_library(
+    name = "validate",
+    srcs = ["validate.cc"],
+    hdrs = ["validate.h"],
+    deps = [
+        ":descriptors",
+        ":engine",
+        ":status_macros",
+        "@abseil-cpp//absl/status",
+        "@abseil-cpp//absl/status:statusor",
+    ],
+)
+
+tbe_library(
+    name = "reference",
+    srcs = ["reference.cc"],
+    hdrs = ["reference.h"],
+    deps = [
+        ":descriptors",
+        ":engine",
+        ":status_macros",
+        ":validate",
+        "//quant:float_env",
+        "//quant:scalar",
+        "@abseil-cpp//absl/base:core_headers",
+        "@abseil-cpp//absl/functional:function_ref",
+        "@abseil-cpp//absl/status",
+    ],
+)

@@ -1,0 +1,127 @@
+// The calls. CpuEngine and CudaEngine both implement them, and write the same bits.
+//
+//   auto model = tbe::Model::Load(path);
+//   auto engine = tbe::CudaEngine::Create(*model);  // shared by all threads
+//   auto context = (*engine)->NewContext();         // one for each thread or stream
+//   absl::Status status = (*context)->Pooled(request, out, stream);
+//   if (status.ok()) status = (*context)->Wait();
+//
+// Bad input never aborts, and never makes a lookup touch memory outside its buffers and tables:
+//
+// - What the sizes and pointers alone show, such as a short output, is returned by the call, which
+//   then writes nothing.
+// - What only the contents show is returned by the call on the CPU, and by Wait or Poll on the
+//   GPU, where the lookup kernel does the checking. That is bad offsets or lengths first, then an
+//   output too short for features of different dims, then the bad id at the lowest position. A
+//   bad id acts as kPrunedId, so the output is whole. After the other two it is unspecified.
+//
+// Either way the next request is served as usual.
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <memory>
+#include <optional>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "absl/status/status.h"
+#include "absl/status/statusor.h"
+#include "absl/strings/string_view.h"
+#include "tbe/memory.h"
+#include "tbe/plan.h"
+#include "tbe/request.h"
+
+struct CUstream_st;
+
+namespace tbe {
+
+// A cudaStream_t, without the CUDA headers. The CPU ignores it.
+using Stream = CUstream_st*;
+
+// Takes one line without a newline. May be called from any thread that uses the engine.
+using LogSink = std::function<void(absl::string_view line)>;
+
+// What the options of every engine have in common.
+struct EngineOptions {
+  std::vector<Feature> features = {};  // see Plan::Create
+  LogSink log = nullptr;               // null: standard error
+};
+
+enum class BadIds : uint8_t {
+  kError,
+  kSkip,  // they are only counted. Bad offsets remain errors
+};
+
+// Larger requests than these are refused, on both engines.
+struct ContextOptions {
+  int64_t max_ids = 1 << 22;
+  int64_t max_bags = 1 << 22;  // features times batch size
+  BadIds bad_ids = BadIds::kError;
+};
+
+// Owns all the scratch of a lookup, and keeps alive what it needs of its engine. One thread at a
+// time may use it. Its lookups never overlap; those of different contexts may.
+//
+// A CPU lookup has finished when it returns. A GPU lookup is queued on `stream`: it neither
+// allocates nor synchronizes, leaves the current device as it was, and can be captured in a graph.
+// The caller keeps the replays of such a graph from overlapping other uses of the context.
+class Context {
+ public:
+  virtual ~Context() = default;
+
+  // Writes [batch size, plan.width()]: for each sample, the sum or mean of each feature's bag.
+  virtual absl::Status Pooled(const Request& request, const Output& out,
+                              Stream stream = nullptr) = 0;
+
+  // Writes a row for each id, in the order of the ids, each as wide as its feature's dim.
+  virtual absl::Status Sequence(const Request& request, const Output& out,
+                                Stream stream = nullptr) = 0;
+
+  // Like Sequence, but the rows stay packed, without padding. A pruned row is all zero bytes.
+  virtual absl::Status GatherPacked(const Request& request, const PackedOutput& out,
+                                    Stream stream = nullptr) = 0;
+
+  // Expands packed rows, gathered on any device, to the bits that Sequence gives.
+  virtual absl::Status Dequantize(const PackedRows& rows, const Output& out,
+                                  Stream stream = nullptr) = 0;
+
+  // Waits for the queued lookups, then polls. Once a lookup has been captured, Wait() cannot know
+  // where it is replayed and waits for the whole GPU: name the stream to wait for that alone.
+  virtual absl::Status Wait(std::optional<Stream> replayed_on = std::nullopt) = 0;
+
+  // Never blocks. Hands over, once, the fault of the first finished lookup that had one, saying
+  // which call it was. A fault that nobody collects is logged. Always OK on the CPU.
+  virtual absl::Status Poll() = 0;
+
+  // The bad ids that all finished lookups have met, whether skipped or reported. Lookups with
+  // other faults do not count.
+  virtual int64_t bad_id_count() const = 0;
+
+  virtual int64_t scratch_bytes() const = 0;
+};
+
+// A plan on a device. Any number of threads may use it at once.
+class Engine {
+ public:
+  virtual ~Engine() = default;
+
+  virtual absl::StatusOr<std::unique_ptr<Context>> NewContext(
+      const ContextOptions& options = {}) const = 0;
+
+  virtual const Plan& plan() const = 0;
+
+  // The GPU that it runs on, or none for the CPU.
+  virtual std::optional<int> gpu() const = 0;
+
+  // For people: "cpu (AVX2, 8 threads)" or "cuda:0 (NVIDIA H200)".
+  virtual std::string description() const = 0;
+
+  // Memory of the engine's device, and a blocking copy to or from it, for programs that serve
+  // either device without calling CUDA.
+  virtual absl::StatusOr<Buffer> Allocate(int64_t bytes) const = 0;
+  virtual absl::Status Copy(void* to, const void* from, int64_t bytes) const = 0;
+};
+
+}  // namespace tbe

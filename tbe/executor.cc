@@ -1,0 +1,127 @@
+#include "tbe/executor.h"
+
+#include <sched.h>
+
+#include <algorithm>
+#include <atomic>
+#include <chrono>
+#include <condition_variable>
+#include <mutex>
+#include <system_error>
+#include <thread>
+#include <vector>
+
+#include "tbe/status_macros.h"
+
+namespace tbe {
+namespace {
+
+int UsableCores() {
+  cpu_set_t cores;
+  const int count = sched_getaffinity(0, sizeof(cores), &cores) == 0
+                        ? CPU_COUNT(&cores)
+                        : static_cast<int>(std::thread::hardware_concurrency());
+  return std::clamp(count, 1, kMaxThreads);
+}
+
+// Waking a thread takes longer than a mid-sized lookup, so look for a moment before sleeping.
+template <typename Condition>
+void SpinBriefly(Condition done) {
+  const auto deadline = std::chrono::steady_clock::now() + std::chrono::microseconds(50);
+  while (!done() && std::chrono::steady_clock::now() < deadline) {
+  }
+}
+
+class ThreadPool final : public Executor {
+ public:
+  ~ThreadPool() override {
+    {
+      const std::lock_guard lock(mutex_);
+      stopping_ = true;
+    }
+    job_posted_.notify_all();
+    for (std::thread& thread : threads_) thread.join();
+  }
+
+  void AddThread() { threads_.emplace_back(&ThreadPool::Serve, this); }
+
+  int concurrency() const override { return static_cast<int>(threads_.size()) + 1; }
+
+  void Run(int workers, absl::FunctionRef<void(int)> work) override {
+    Job job = {work, std::min(workers, concurrency())};
+    if (job.workers <= 1) return work(0);
+    {
+      const std::lock_guard lock(mutex_);
+      job.next = open_jobs_;
+      open_jobs_ = &job;
+    }
+    for (int i = 1; i < job.workers; ++i) job_posted_.notify_one();
+    work(0);
+    std::unique_lock lock(mutex_);
+    Close(job);
+    lock.unlock();
+    SpinBriefly([&] { return job.running == 0; });
+    lock.lock();
+    job_finished_.wait(lock, [&] { return job.running == 0; });
+  }
+
+ private:
+  // Lives on the stack of Run.
+  struct Job {
+    absl::FunctionRef<void(int)> work;
+    int workers;
+    int started = 1;
+    std::atomic<int> running = 0;  // of the pool's threads
+    Job* next = nullptr;
+  };
+
+  void Close(const Job& job) {
+    if (open_jobs_ == &job) open_jobs_ = job.next;
+    for (Job* open = open_jobs_; open != nullptr; open = open->next) {
+      if (open->next == &job) open->next = job.next;
+    }
+  }
+
+  void Serve() {
+    while (true) {
+      SpinBriefly([&] { return open_jobs_ != nullptr; });
+      std::unique_lock lock(mutex_);
+      job_posted_.wait(lock, [&] { return stopping_ || open_jobs_ != nullptr; });
+      if (stopping_) return;
+      Job& job = *open_jobs_;
+      const int worker = job.started++;
+      ++job.running;
+      if (job.started == job.workers) Close(job);
+      lock.unlock();
+      job.work(worker);
+      lock.lock();
+      if (--job.running == 0) job_finished_.notify_all();
+    }
+  }
+
+  std::mutex mutex_;  // guards every write below, and to a posted Job
+  std::condition_variable job_posted_;
+  std::condition_variable job_finished_;
+  std::atomic<Job*> open_jobs_ = nullptr;  // those that can use more workers
+  bool stopping_ = false;
+  std::vector<std::thread> threads_;
+};
+
+}  // namespace
+
+absl::StatusOr<std::shared_ptr<Executor>> NewThreadPool(int threads) {
+  if (threads < 0 || threads > kMaxThreads) {
+    return InvalidArgument("a thread count of ", threads, " is outside 0 to ", kMaxThreads);
+  }
+  if (threads == 0) threads = UsableCores();
+  auto pool = std::make_shared<ThreadPool>();
+  try {
+    for (int i = 1; i < threads; ++i) pool->AddThread();
+  } catch (const std::system_error& error) {
+    return absl::ResourceExhaustedError(
+        absl::StrCat("cannot start ", threads, " threads: ", error.what()));
+  }
+  return pool;
+}
+
+}  // namespace tbe

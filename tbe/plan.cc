@@ -1,0 +1,45 @@
+#include "tbe/plan.h"
+
+#include <algorithm>
+
+#include "tbe/status_macros.h"
+
+namespace tbe {
+
+static_assert(int64_t{kMaxFeatures} * kMaxDim <= INT32_MAX && kMaxTables <= kMaxFeatures);
+
+absl::StatusOr<Plan> Plan::Create(const Model& model, absl::Span<const Feature> features) {
+  if (features.size() > kMaxFeatures) {
+    return InvalidArgument(features.size(), " features are more than the limit of ", kMaxFeatures);
+  }
+  Plan plan(model);
+  if (features.empty()) {
+    for (size_t table = 0; table < model.tables().size(); ++table) {
+      plan.Add(static_cast<int>(table), Pooling::kSum);
+    }
+  }
+  for (const Feature& feature : features) {
+    const std::optional<int> table = model.Find(feature.table);
+    if (!table) {
+      return absl::NotFoundError(absl::StrCat("feature ", plan.feature_count(),
+                                              ": the model has no table ", Quoted(feature.table)));
+    }
+    if (feature.pooling != Pooling::kSum && feature.pooling != Pooling::kMean) {
+      return InvalidArgument("feature ", plan.feature_count(), ": unknown pooling");
+    }
+    plan.Add(*table, feature.pooling);
+  }
+  return plan;
+}
+
+void Plan::Add(int table, Pooling pooling) {
+  const TableLayout& layout = model_.tables()[table].layout;
+  features_.push_back({table, layout, pooling, width_});
+  width_ += layout.dim;
+  min_dim_ = std::min(min_dim_, layout.dim);
+  max_dim_ = std::max(max_dim_, layout.dim);
+  min_row_bytes_ = std::min(min_row_bytes_, layout.row_bytes());
+  max_row_bytes_ = std::max(max_row_bytes_, layout.row_bytes());
+}
+
+}  // namespace tbe

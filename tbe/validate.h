@@ -1,0 +1,35 @@
+// The checks that both engines make, and the words for what they find.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+
+#include "absl/status/status.h"
+#include "absl/status/statusor.h"
+#include "tbe/engine.h"
+#include "tbe/fault.h"
+
+namespace tbe {
+
+inline constexpr ContextOptions kLargestContext = {kMaxIds, kMaxBags};
+
+absl::Status CheckContextOptions(const ContextOptions& options);
+
+// These read no buffer, so they serve for GPU memory too, and allocate nothing unless they fail.
+// Where the ids are a capacity, or the features' rows differ in size, only the offsets tell how
+// large a sequence's output is: the engine then checks it, as FaultKind::kShortOutput.
+absl::StatusOr<RequestShape> CheckPooled(const Plan& plan, const ContextOptions& options,
+                                         const Request& request, const Output& out);
+absl::StatusOr<RequestShape> CheckSequence(const Plan& plan, const ContextOptions& options,
+                                           const Request& request, const Output& out);
+absl::StatusOr<RequestShape> CheckGatherPacked(const Plan& plan, const ContextOptions& options,
+                                               const Request& request, const PackedOutput& out);
+absl::Status CheckDequantize(const PackedRows& rows, const Output& out);
+
+// The first fault in the offsets or lengths of a request in host memory.
+std::optional<Fault> FindOffsetFault(const RequestShape& shape, const Request& request);
+
+// An InvalidArgument status, or OutOfRange for a bad id.
+absl::Status FaultStatus(const Plan& plan, const RequestShape& shape, const Fault& fault);
+
+}  // namespace tbe
