@@ -1,0 +1,72 @@
+// One checked request, as all of its workers see it.
+#pragma once
+
+#include <algorithm>
+#include <cstdint>
+
+#include "tbe/cpu/kernels.h"
+#include "tbe/layout.h"
+#include "tbe/request.h"
+
+namespace tbe::cpu {
+
+// Kernels read whole vectors, which in a table's last rows would pass its end. They are given a
+// padded copy of those rows instead.
+struct TableTail {
+  int64_t first_row;
+  uint8_t* copy;  // null if every row is safe
+
+  // The room that the copy needs.
+  static int64_t Bytes(const Kernels& kernels, const TableLayout& table) {
+    const int64_t rows = table.rows - kernels.SafeRows(table);
+    return rows == 0 ? 0 : (rows - 1) * table.stride + kernels.ReadBytes(table);
+  }
+};
+
+struct BoundFeature {
+  TableLayout table;
+  TableTail tail;
+  bool mean;
+  int32_t column;  // its first in a pooled output
+};
+
+enum class Operation : uint8_t { kPooled, kSequence, kGatherPacked };
+
+struct Lookup {
+  const Kernels* kernels;
+  Operation operation;
+  const BoundFeature* features;
+  int32_t feature_count;
+  int32_t batch;  // at least 1
+  IndexSpan indices;
+  const int32_t* offsets;
+  const float* weights;
+  Destination out;  // the stride is that of a pooled output
+
+  // The position of a feature's first id. Past the last feature, the count of ids.
+  int32_t Start(int32_t feature) const { return offsets[int64_t{feature} * batch]; }
+
+  // The feature that has an id at `position`, which is `from` or a later one.
+  int32_t FeatureAt(int32_t position, int32_t from = 0) const {
+    while (Start(from + 1) <= position) ++from;
+    return from;
+  }
+
+  // The bytes that one id or bag of `feature` takes in the output.
+  int64_t OutputRowBytes(const BoundFeature& feature) const {
+    if (operation == Operation::kGatherPacked) return feature.table.row_bytes();
+    return int64_t{feature.table.dim} * SizeOf(out.type);
+  }
+};
+
+struct BadIdTally {
+  int64_t count = 0;
+  int32_t first_position = INT32_MAX;
+
+  void Add(const BadIdTally& other) {
+    count += other.count;
+    first_position = std::min(first_position, other.first_position);
+  }
+};
+
+}  // namespace tbe::cpu

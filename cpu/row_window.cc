@@ -1,0 +1,113 @@
+#include "tbe/cpu/row_window.h"
+
+#include <algorithm>
+#include <array>
+#include <cstring>
+
+namespace tbe::cpu {
+namespace {
+
+// A multiplication by one is exact, so one kernel serves bags with and without weights.
+constexpr std::array<float, kSegmentLength> kOnes = [] {
+  std::array<float, kSegmentLength> ones = {};
+  for (float& one : ones) one = 1;
+  return ones;
+}();
+
+// Times a zero row this gives -0, the one value whose addition changes no sum. A sum without
+// weights is never -0, so there +0 does as well.
+constexpr float kWeightOfMiss = -0.0F;
+
+void PrefetchRemap(const TableLayout& table, int64_t id) {
+  const Remap& remap = table.remap;
+  if (remap.kind == Remap::Kind::kHash) {
+    __builtin_prefetch(static_cast<const RemapSlot*>(remap.data) +
+                       (HashOfId(id) & (remap.size - 1)));
+  } else if (id >= 0 && id < remap.size) {
+    __builtin_prefetch(static_cast<const uint32_t*>(remap.data) + id);
+  }
+}
+
+}  // namespace
+
+int PrefetchDistance(const TableLayout& table) {
+  constexpr int kBytesInFlight = 4096;
+  return std::clamp(kBytesInFlight / (table.row_bytes() + kCacheLine), 4, kMaxAhead);
+}
+
+RowWindow::RowWindow(const Lookup& lookup, int32_t feature, int32_t begin, int32_t end,
+                     BadIdTally& bad_ids)
+    : lookup_(lookup),
+      bad_ids_(bad_ids),
+      feature_(feature),
+      base_(begin),
+      found_(begin),
+      end_(end),
+      weights_(lookup.weights != nullptr ? own_weights_ : kOnes.data()) {
+  Fill();
+  // No kernel comes before these rows to prefetch them.
+  const TableLayout& table = lookup.features[feature].table;
+  const int first_rows = std::min(end - begin, PrefetchDistance(table));
+  for (int i = 0; i < first_rows; ++i) __builtin_prefetch(rows_[i]);
+}
+
+void RowWindow::Slide(int32_t base) {
+  std::copy(rows_ + (base - base_), rows_ + (found_ - base_), rows_);
+  if (lookup_.weights != nullptr) {
+    std::copy(own_weights_ + (base - base_), own_weights_ + (found_ - base_), own_weights_);
+  }
+  base_ = base;
+  Fill();
+}
+
+void RowWindow::Fill() {
+  const int32_t goal = std::min(base_ + kCapacity, end_);
+  while (found_ < goal) {
+    feature_ = lookup_.FeatureAt(found_, feature_);
+    const int32_t stop = std::min(goal, lookup_.Start(feature_ + 1));
+    Find(lookup_.features[feature_], found_, stop);
+    found_ = stop;
+  }
+  const int filled = found_ - base_;
+  std::fill(rows_ + filled, rows_ + std::min(filled + kMaxAhead, kCapacity), zero_row_);
+}
+
+void RowWindow::Find(const BoundFeature& feature, int32_t begin, int32_t end) {
+  const int32_t count = end - begin;
+  const uint8_t** rows = rows_ + (begin - base_);
+  Misses misses = {true, false};
+  if (feature.table.remap.kind == Remap::Kind::kNone) {
+    TableLayout safe_part = feature.table;
+    safe_part.rows = feature.tail.first_row;
+    IndexSpan ids = lookup_.indices;
+    ids.data = static_cast<const char*>(ids.data) + int64_t{begin} * ids.element_bytes();
+    ids.size = count;
+    misses = lookup_.kernels->find_rows(safe_part, ids, rows);
+    for (int32_t i = 0; misses.others && i < count; ++i) {
+      if (rows[i] == zero_row_) rows[i] = FindOne(feature, begin + i);
+    }
+  } else {
+    for (int32_t i = begin; i < end; ++i) PrefetchRemap(feature.table, lookup_.indices[i]);
+    for (int32_t i = 0; i < count; ++i) rows[i] = FindOne(feature, begin + i);
+  }
+  if (lookup_.weights == nullptr) return;
+  float* weights = own_weights_ + (begin - base_);
+  std::copy_n(lookup_.weights + begin, count, weights);
+  if (!misses.pruned && !misses.others) return;
+  for (int32_t i = 0; i < count; ++i) {
+    if (rows[i] == zero_row_) weights[i] = kWeightOfMiss;
+  }
+}
+
+const uint8_t* RowWindow::FindOne(const BoundFeature& feature, int32_t position) {
+  const int64_t id = lookup_.indices[position];
+  const uint32_t row = FindRow(feature.table, id);
+  if (row < feature.tail.first_row) return feature.table.row(row);
+  if (row != kNoRow) {
+    return feature.tail.copy + (row - feature.tail.first_row) * feature.table.stride;
+  }
+  if (IsBadId(feature.table, id)) bad_ids_.Add({1, position});
+  return zero_row_;
+}
+
+}  // namespace tbe::cpu
