@@ -1,0 +1,122 @@
+load("//tools:cc.bzl", "tbe_binary", "tbe_library")
+load("//tools:cuda.bzl", "cuda_library")
+
+package(default_visibility = ["//:above_engines"])
+
+genrule(
+    name = "workloads_inc",
+    srcs = ["workloads.json"],
+    outs = ["workloads.inc"],
+    cmd = "(echo 'R\"json('; cat $<; echo ')json\"') >$@",
+)
+
+tbe_library(
+    name = "workload",
+    srcs = [
+        "workload.cc",
+        "workloads.inc",
+    ],
+    hdrs = ["workload.h"],
+    copts = ["-O0"],  # parsed once; the JSON library is slow to optimize
+    deps = [
+        "//quant:format",
+        "@nlohmann_json//:json",
+    ],
+)
+
+tbe_library(
+    name = "synthetic",
+    hdrs = [
+        "segment.h",
+        "synthetic.h",
+    ],
+    deps = ["//tbe:descriptors"],
+)
+
+tbe_library(
+    name = "scenario",
+    srcs = [
+        "device.cc",
+        "scenario.cc",
+    ],
+    hdrs = [
+        "device.h",
+        "scenario.h",
+    ],
+    deps = [
+        ":synthetic",
+        ":workload",
+        "//tbe:engine",
+        "//tbe:memory",
+        "//tbe:reference",
+        "//tbe:status_macros",
+        "@abseil-cpp//absl/status",
+        "@abseil-cpp//absl/status:statusor",
+        "@abseil-cpp//absl/strings:str_format",
+    ],
+)
+
+tbe_library(
+    name = "suite",
+    srcs = ["suite.cc"],
+    hdrs = ["suite.h"],
+    deps = [
+        ":scenario",
+        "@abseil-cpp//absl/status",
+        "@google_benchmark//:benchmark",
+    ],
+)
+
+cuda_library(
+    name = "gpu_kernels",
+    srcs = ["gpu_kernels.cu"],
+    hdrs = ["gpu_kernels.h"],
+    deps = [":synthetic"],
+)
+
+tbe_library(
+    name = "gpu_harness",
+    srcs = ["gpu_harness.cc"],
+    hdrs = ["gpu_harness.h"],
+    deps = [
+        ":gpu_kernels",
+        ":scenario",
+        "//tbe:status_macros",
+        "@abseil-cpp//absl/cleanup",
+        "@abseil-cpp//absl/functional:function_ref",
+        "@abseil-cpp//absl/status",
+        "@abseil-cpp//absl/status:statusor",
+    ],
+)
+
+tbe_binary(
+    name = "gpu_benchmark",
+    srcs = ["gpu_benchmark.cc"],
+    deps = [
+        ":gpu_harness",
+        ":suite",
+        "//cuda:engine",
+        "//tbe:status_macros",
+        "@abseil-cpp//absl/strings:str_format",
+    ],
+)
+
+tbe_binary(
+    name = "latency_benchmark",
+    srcs = ["latency_benchmark.cc"],
+    linkopts = ["-pthread"],
+    deps = [
+        ":gpu_harness",
+        ":gpu_kernels",
+        ":suite",
+        "//cuda:engine",
+        "//tbe:status_macros",
+    ],
+)
+
+tbe_binary(
+    name = "libtbe_floor.so",
+    srcs = ["floor_library.cc"],
+    linkshared = True,
+    deps = [":gpu_kernels"],
+)

@@ -1,0 +1,125 @@
+// Every workload on the CPU, with FP32 output. A figure is the median of nine rounds over
+// different requests, in which lookup and floor take turns. The floor is the same threads touching
+// each cache line of the same rows, plus filling the output with memset.
+#include <algorithm>
+#include <atomic>
+#include <chrono>
+#include <cstring>
+#include <string>
+#include <vector>
+
+#include "absl/base/prefetch.h"
+#include "absl/flags/flag.h"
+#include "absl/flags/parse.h"
+#include "absl/functional/function_ref.h"
+#include "benchmarks/suite.h"
+#include "tbe/cpu/engine.h"
+#include "tbe/status_macros.h"
+
+ABSL_FLAG(int, threads, 1, "Threads for one lookup; 0 means one for each usable core.");
+ABSL_FLAG(std::string, target, "", "The instruction set; empty for the best.");
+ABSL_FLAG(int64_t, max_table_mib, 2048, "A workload with larger tables gets fewer rows.");
+
+namespace tbe::bench {
+namespace {
+
+constexpr int kRounds = 9;
+constexpr int kCacheLine = 64;
+
+template <typename Call>
+double SecondsOf(const Call& call) {
+  const auto start = std::chrono::steady_clock::now();
+  call();
+  return std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
+}
+
+double Median(std::vector<double> values) {
+  std::sort(values.begin(), values.end());
+  return values[values.size() / 2];
+}
+
+void ForEachPiece(Executor& pool, int64_t size, int64_t piece,
+                  absl::FunctionRef<void(int64_t begin, int64_t end)> work) {
+  std::atomic<int64_t> next = 0;
+  pool.Run(size > piece ? pool.concurrency() : 1, [&](int /*worker*/) {
+    for (int64_t at = next.fetch_add(piece); at < size; at = next.fetch_add(piece)) {
+      work(at, std::min(at + piece, size));
+    }
+  });
+}
+
+void TouchRows(const Segment& segment, int64_t begin, int64_t end) {
+  constexpr int kAhead = 32;
+  const int last = segment.row_bytes - 1;
+  const auto row_at = [&](int64_t i) {
+    return segment.table + (segment.rows != nullptr ? segment.rows[i] : i) * segment.row_bytes;
+  };
+  unsigned digest = 0;
+  for (int64_t i = begin; i < end; ++i) {
+    const uint8_t* ahead = row_at(std::min<int64_t>(i + kAhead, segment.count - 1));
+    const uint8_t* row = row_at(i);
+    for (int at = 0; at < last; at += kCacheLine) {
+      absl::PrefetchToLocalCache(ahead + at);
+      digest += row[at];
+    }
+    absl::PrefetchToLocalCache(ahead + last);
+    digest += row[last];
+  }
+  benchmark::DoNotOptimize(digest);
+}
+
+absl::StatusOr<double> FloorSeconds(const Scenario& scenario, int i, Executor& pool) {
+  Buffer storage;
+  TBE_ASSIGN_OR_RETURN(const std::vector<Segment> segments, scenario.Segments(i, storage));
+  const Output& out = scenario.output(i);
+  return SecondsOf([&] {
+    for (const Segment& segment : segments) {
+      ForEachPiece(pool, segment.count, 2048,
+                   [&](int64_t begin, int64_t end) { TouchRows(segment, begin, end); });
+    }
+    ForEachPiece(pool, out.size * SizeOf(out.type), 1 << 20, [&](int64_t begin, int64_t end) {
+      std::memset(static_cast<char*>(out.data) + begin, 0, end - begin);
+    });
+  });
+}
+
+absl::Status Measure(const Workload& full, benchmark::State& state) {
+  const Workload workload = Shrink(full, absl::GetFlag(FLAGS_max_table_mib) << 20);
+  TBE_ASSIGN_OR_RETURN(const auto scenario,
+                       Scenario::Create(workload, HostDevice(), {kRounds, FloatType::kF32, true}));
+  CpuOptions options;
+  options.target = absl::GetFlag(FLAGS_target);
+  TBE_ASSIGN_OR_RETURN(options.executor, NewThreadPool(absl::GetFlag(FLAGS_threads)));
+  TBE_ASSIGN_OR_RETURN(const auto engine, CpuEngine::Create(scenario->model(), options));
+  TBE_ASSIGN_OR_RETURN(const auto context, engine->NewContext(scenario->context_options()));
+
+  std::vector<double> lookups(kRounds);
+  std::vector<double> floors(kRounds);
+  for (int i = 0; i < kRounds; ++i) {
+    // Half a cycle apart, so that neither has just fetched the other's rows.
+    TBE_ASSIGN_OR_RETURN(floors[i],
+                         FloorSeconds(*scenario, (i + kRounds / 2) % kRounds, *options.executor));
+    absl::Status status;
+    lookups[i] = SecondsOf([&] { status = scenario->Run(*context, i); });
+    TBE_RETURN_IF_ERROR(status);
+  }
+  TBE_RETURN_IF_ERROR(scenario->Check(kRounds - 1));
+  Report(state, *scenario, Median(lookups), Median(floors));
+  state.SetLabel(
+      absl::StrCat(engine->description(), ", ", TableBytes(workload) >> 20, " MiB of tables"));
+  return absl::OkStatus();
+}
+
+}  // namespace
+}  // namespace tbe::bench
+
+int main(int argc, char** argv) {
+  benchmark::Initialize(&argc, argv);
+  absl::ParseCommandLine(argc, argv);
+  for (const tbe::bench::Workload& workload : tbe::bench::Workloads()) {
+    tbe::bench::Register(workload.name, [&](benchmark::State& state) {
+      return tbe::bench::Measure(workload, state);
+    });
+  }
+  return tbe::bench::RunRegistered();
+}
