@@ -1,0 +1,51 @@
+#!/usr/bin/env bash
+# lint.sh [FILE...]: runs each linter on the files of its language, by default on all that Git
+# tracks. It changes no source. clang-tidy sees a header through the sources that include it.
+set -euo pipefail
+root=$(dirname "$(dirname "$(readlink -f "$0")")")
+if (($# > 0)); then
+  files=$(realpath -e --relative-to="$root" "$@")
+else
+  files=$(git -C "$root" ls-files)
+fi
+cd "$root"
+
+tools/bazel --version >/dev/null # installs buildifier
+linters=$(dirname "$(readlink .deps)")/lint-$(sha256sum tools/lint-env.txt | cut -c1-12)
+(
+  flock 9
+  [[ -e $linters/ready ]] && exit
+  echo "Installing the linters in $linters (once)"
+  rm -rf "$linters"
+  tools/conda_env.sh "$linters" tools/lint-env.txt
+  touch "$linters/ready"
+) 9>"$linters.lock"
+bin=$linters/bin
+
+failed=()
+# check NAME PATTERN XARGS_ARGUMENT...: runs a linter on the files that match.
+check() {
+  sed -En "\%$2%p" <<<"$files" | xargs -r -d '\n' "${@:3}" || failed+=("$1")
+}
+
+check clang-format '\.(h|c|cc|cu|cuh)$' "$bin/clang-format" --dry-run -Werror
+check buildifier '(^|/)(BUILD|WORKSPACE)$|\.(bzl|bazel)$' .deps/env/bin/buildifier -mode=check -lint=warn
+check shellcheck '\.sh$|^tools/bazel$|^\.ci/run$' "$bin/shellcheck"
+check "ruff check" '\.py$' "$bin/ruff" check --quiet --no-cache
+check "ruff format" '\.py$' "$bin/ruff" format --quiet --no-cache --diff
+files=$(sed -E '/^tests\/.*\.py$/d' <<<"$files")
+check mypy '\.py$' "$bin/mypy" --cache-dir="$linters/mypy-cache" --no-error-summary
+
+# The build says how each source is compiled. One that it leaves out, such as CUDA's host code
+# without a toolkit, is left out here too.
+if sources=$(grep '\.cc$' <<<"$files"); then
+  # shellcheck disable=SC2046 # a word for each top-level directory
+  tools/compdb.py $(cut -d/ -f1 <<<"$sources" | sort -u | sed 's|.*|//&/...|')
+  files=$(sed -n 's/^ *"file": "\(.*\)",$/\1/p' compile_commands.json | grep -Fx "$sources" || true)
+  check clang-tidy . -P2 -n1 "$bin/clang-tidy" --quiet -p .
+fi
+
+if ((${#failed[@]} > 0)); then
+  printf 'lint: %s failed\n' "${failed[@]}" >&2
+  exit 1
+fi
