@@ -25,3 +25,40 @@ tbe_library(
         "@abseil-cpp//absl/base",
     ],
 )
+
+tbe_library(
+    name = "recipe",
+    hdrs = ["recipe.h"],
+    include_prefix = "tbe/quant",
+    deps = [":format"],
+)
+
+tbe_library(
+    name = "quantize",
+    srcs = [
+        "quantize.cc",
+        "quantize_kernel.cc",
+        "quantize_kernel.h",
+    ],
+    hdrs = ["quantize.h"],
+    include_prefix = "tbe/quant",
+    deps = [
+        ":float_env",
+        ":format",
+        ":recipe",
+        ":search",
+        "@abseil-cpp//absl/status",
+        "@abseil-cpp//absl/strings",
+        "@highway//:hwy",
+    ],
+)
+
+tbe_library(
+    name = "search",
+    textual_hdrs = ["search-inl.h"],
+    visibility = ["//visibility:private"],
+    deps = [
+        ":recipe",
+        "@highway//:hwy",
+    ],
+)

@@ -120,3 +120,16 @@ tbe_library(
         "@abseil-cpp//absl/status",
     ],
 )
+
+tbe_library(
+    name = "remap",
+    srcs = ["remap.cc"],
+    hdrs = ["remap.h"],
+    deps = [
+        ":descriptors",
+        ":memory",
+        ":model",
+        ":status_macros",
+        "@abseil-cpp//absl/status:statusor",
+    ],
+)

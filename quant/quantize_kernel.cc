@@ -1,0 +1,269 @@
+#include "quant/quantize_kernel.h"
+
+#include <algorithm>
+#include <cfloat>
+#include <cmath>
+#include <cstring>
+
+#include "tbe/quant/recipe.h"
+
+// The quantizer is bound by memory, so three targets serve x86, and one other processors.
+#ifndef HWY_DISABLED_TARGETS
+#define HWY_DISABLED_TARGETS \
+  (~(HWY_AVX3 | HWY_AVX2 | HWY_SSE2 | HWY_NEON_WITHOUT_AES | HWY_EMU128 | HWY_SCALAR))
+#endif
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "quant/quantize_kernel.cc"
+#include "hwy/foreach_target.h"  // must precede highway.h
+// (keeps clang-format from sorting the two)
+#include "hwy/highway.h"
+#include "quant/search-inl.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace tbe::HWY_NAMESPACE {
+namespace {
+
+template <typename T>
+using Lanes = hn::Rebind<T, FloatTag>;
+using Words = hn::Vec<Lanes<uint32_t>>;
+constexpr Lanes<uint32_t> kWords;
+constexpr Lanes<int32_t> kInts;
+
+// Memory is read and written as bytes, since rows have no alignment.
+template <typename Tag>
+HWY_INLINE hn::Vec<Tag> LoadLanes(Tag tag, const uint8_t* from, int count) {
+  const hn::Repartition<uint8_t, Tag> bytes;
+  return hn::BitCast(tag, count == kLanes
+                              ? hn::LoadU(bytes, from)
+                              : hn::LoadN(bytes, from, count * sizeof(hn::TFromD<Tag>)));
+}
+
+template <typename Vector>
+HWY_INLINE void StoreElements(Vector packed, int bits, int count, uint8_t* to) {
+  const hn::Repartition<uint8_t, hn::DFromV<Vector>> bytes;
+  if (count == kLanes) return hn::StoreU(hn::BitCast(bytes, packed), bytes, to);
+  hn::StoreN(hn::BitCast(bytes, packed), bytes, to, (count * bits + 7) / 8);
+}
+
+struct FloatRow {
+  const uint8_t* data;
+  int dim;
+  FloatType type;
+
+  // Lanes from `count` on are zero.
+  HWY_INLINE Floats Load(ptrdiff_t column, int count) const {
+    if (type == FloatType::kF32) return LoadLanes(kFloats, data + column * 4, count);
+    const auto bits = LoadLanes(Lanes<uint16_t>(), data + column * 2, count);
+    if (type == FloatType::kBf16) {
+      return hn::BitCast(kFloats, hn::ShiftLeft<16>(hn::PromoteTo(kWords, bits)));
+    }
+    return hn::PromoteTo(kFloats, hn::BitCast(Lanes<hwy::float16_t>(), bits));
+  }
+
+  // Calls `visit(values, column, count)` for each vector of the row.
+  template <typename Visit>
+  HWY_INLINE void ForEach(const Visit& visit) const {
+    int column = 0;
+    for (; column + kLanes <= dim; column += kLanes) visit(Load(column, kLanes), column, kLanes);
+    if (column < dim) visit(Load(column, dim - column), column, dim - column);
+  }
+};
+
+#define TBE_INLINE_LAMBDA HWY_ATTR __attribute__((always_inline))
+
+struct Range {
+  float lo;
+  float hi;
+};
+
+HWY_INLINE Range RangeOf(const FloatRow& row) {
+  auto lo = hn::Set(kInts, INT32_MAX);
+  auto hi = hn::Set(kInts, INT32_MIN);
+  row.ForEach([&](Floats values, int, int count) TBE_INLINE_LAMBDA {
+    const auto bits = hn::BitCast(kInts, values);
+    auto keys = hn::Xor(bits, hn::And(hn::BroadcastSignBit(bits), hn::Set(kInts, INT32_MAX)));
+    if (count != kLanes) {
+      keys = hn::IfThenElse(hn::FirstN(kInts, count), keys, hn::BroadcastLane<0>(keys));
+    }
+    lo = hn::Min(lo, keys);
+    hi = hn::Max(hi, keys);
+  });
+  return {BitCast<float>(FlipOrder(hn::ReduceMin(kInts, lo))),
+          BitCast<float>(FlipOrder(hn::ReduceMax(kInts, hi)))};
+}
+
+// Elements as a row stores them, one to a lane, and the values that they stand for.
+struct Encoded {
+  Words bits;
+  Floats values;
+};
+
+// RoundToHalf, for any float with a sign bit, `kBits` in all, whose subnormals are normal in fp32.
+template <int kBits, int kMantissaBits, int kExponentBias>
+HWY_INLINE Encoded Narrow(Floats values) {
+  constexpr uint32_t kLeastExponent = 128 - kExponentBias;
+  const Floats magnitude = hn::Abs(values);
+  const Words least = hn::Set(kWords, kLeastExponent);
+  const Words exponent = hn::Max(hn::ShiftRight<23>(hn::BitCast(kWords, magnitude)), least);
+  const Words power = hn::ShiftLeft<23>(hn::Add(exponent, hn::Set(kWords, 23 - kMantissaBits)));
+  const Floats sum = hn::Add(magnitude, hn::BitCast(kFloats, power));
+  const Words sign = hn::ShiftLeft<kBits - 1>(hn::ShiftRight<31>(hn::BitCast(kWords, values)));
+  const Words rest = hn::Add(hn::ShiftLeft<kMantissaBits>(hn::Sub(exponent, least)),
+                             hn::Sub(hn::BitCast(kWords, sum), power));
+  return {hn::Or(sign, rest), hn::CopySign(hn::Sub(sum, hn::BitCast(kFloats, power)), values)};
+}
+
+template <RowFormat kFormat>
+HWY_INLINE Encoded Encode(Floats values, const RowScaling& scaling) {
+  const Words bits = hn::BitCast(kWords, values);
+  if constexpr (kFormat == RowFormat::kFp32) {
+    return {bits, values};
+  } else if constexpr (kFormat == RowFormat::kBf16) {
+    const Words odd = hn::And(hn::ShiftRight<16>(bits), hn::Set(kWords, 1));
+    const Words top = hn::ShiftRight<16>(hn::Add(hn::Add(bits, odd), hn::Set(kWords, 0x7FFF)));
+    return {top, hn::BitCast(kFloats, hn::ShiftLeft<16>(top))};
+  } else if constexpr (kFormat == RowFormat::kFp16) {
+    return Narrow<16, 10, 15>(values);
+  } else if constexpr (kFormat == RowFormat::kFp8) {
+    return Narrow<8, 3, 7>(values);
+  } else {
+    const Floats bias = hn::Set(kFloats, scaling.bias);
+    const Floats codes = NearestCodes(values, bias, hn::Set(kFloats, scaling.inverse),
+                                      hn::Set(kFloats, MaxCode(kFormat)));
+    return {hn::BitCast(kWords, hn::ConvertInRangeTo(kInts, codes)),
+            hn::MulAdd(codes, hn::Set(kFloats, scaling.scale), bias)};
+  }
+}
+
+// Drops the unused bits of each lane.
+template <int kBits>
+HWY_INLINE auto Pack(Words elements) {
+  if constexpr (kBits == 32) {
+    return elements;
+  } else if constexpr (kBits == 16) {
+    return hn::TruncateTo(Lanes<uint16_t>(), elements);
+  } else if constexpr (kBits == 8) {
+    return hn::TruncateTo(Lanes<uint8_t>(), elements);
+  } else if constexpr (kBits == 4) {
+    const hn::Repartition<uint64_t, FloatTag> tag;
+    const auto pairs = hn::BitCast(tag, elements);
+    return hn::TruncateTo(hn::Rebind<uint8_t, decltype(tag)>(),
+                          hn::Or(pairs, hn::ShiftRight<28>(pairs)));
+  } else {
+    const hn::Repartition<uint32_t, Lanes<uint8_t>> tag;
+    auto fours = hn::BitCast(tag, Pack<8>(elements));
+    fours = hn::Or(fours, hn::ShiftRight<6>(fours));
+    return hn::TruncateTo(hn::Rebind<uint8_t, decltype(tag)>(),
+                          hn::Or(fours, hn::ShiftRight<12>(fours)));
+  }
+}
+
+template <RowFormat kFormat>
+HWY_INLINE void WriteRow(const FloatRow row, const RowScaling scaling, uint8_t* out) {
+  constexpr int kBits = TraitsOf(kFormat).bits;
+  std::memcpy(out, &scaling.header, TraitsOf(kFormat).header_bytes);
+  out += TraitsOf(kFormat).header_bytes;
+  row.ForEach([&](Floats values, int column, int count) TBE_INLINE_LAMBDA {
+    Words elements = Encode<kFormat>(values, scaling).bits;
+    if (count != kLanes) elements = hn::IfThenElseZero(hn::FirstN(kWords, count), elements);
+    StoreElements(Pack<kBits>(elements), kBits, count, out + column * kBits / 8);
+  });
+}
+
+template <RowFormat kFormat>
+HWY_INLINE QuantizationError MeasureRow(const FloatRow& row, Range range, const RowScaling& scaling,
+                                        int64_t number) {
+  // In units of the largest element, so that no square overflows or vanishes.
+  const float unit = std::max(std::max(-range.lo, range.hi), FLT_MIN);
+  const Floats per_unit = hn::Set(kFloats, 1 / unit);
+  Floats errors = hn::Zero(kFloats);
+  Floats norms = errors;
+  row.ForEach([&](Floats values, int, int count) TBE_INLINE_LAMBDA {
+    Floats error = hn::Mul(hn::Sub(values, Encode<kFormat>(values, scaling).values), per_unit);
+    if (count != kLanes) error = hn::IfThenElseZero(hn::FirstN(kFloats, count), error);
+    errors = hn::MulAdd(error, error, errors);
+    norms = hn::MulAdd(hn::Mul(values, per_unit), hn::Mul(values, per_unit), norms);
+  });
+  const float error = hn::ReduceSum(kFloats, errors);
+  const float norm = hn::ReduceSum(kFloats, norms);
+  const double squared_unit = double{unit} * unit;
+  if (error == 0) return {0, norm * squared_unit};
+  return {error * squared_unit, norm * squared_unit, number, std::sqrt(error / norm)};
+}
+
+HWY_NOINLINE RowScaling Search(RowFormat format, const FloatRow& row, Range range,
+                               const RowScaling& min_max) {
+  HWY_ALIGN float widened[kMaxDim];
+  row.ForEach([&](Floats values, int column, int)
+                  TBE_INLINE_LAMBDA { hn::Store(values, kFloats, widened + column); });
+  return ScalingSearch(format, widened, row.dim, range.lo, range.hi).Improve(min_max);
+}
+
+#undef TBE_INLINE_LAMBDA
+
+// Goes through a few rows at a time, step by step: a row's reductions and two divisions form one
+// long chain, and those of several rows can overlap.
+template <RowFormat kFormat>
+std::optional<RefusedRow> QuantizeAs(const QuantizeJob& job) {
+  constexpr int kBatch = 8;
+  const FloatRows floats = job.floats;
+  const int64_t stride = job.encoding.stride;
+  const int row_bytes = RowBytes(kFormat, floats.dim);
+  const bool search =
+      TraitsOf(kFormat).header_bytes == 4 && job.encoding.method == QuantizeMethod::kSearch;
+  FloatRow rows[kBatch];
+  Range ranges[kBatch];
+  RowScaling scalings[kBatch];
+  for (int64_t first = 0; first < floats.rows; first += kBatch) {
+    const int count = static_cast<int>(std::min<int64_t>(kBatch, floats.rows - first));
+    const int64_t number = job.first_row + first;
+    for (int i = 0; i < count; ++i) {
+      rows[i] = {static_cast<const uint8_t*>(floats.Slice(first + i, 1).data), floats.dim,
+                 floats.type};
+      ranges[i] = RangeOf(rows[i]);
+    }
+    for (int i = 0; i < count; ++i) {
+      scalings[i] = MinMaxScaling(kFormat, ranges[i].lo, ranges[i].hi);
+      if (!scalings[i].fits) return RefusedRow{number + i, ranges[i].lo, ranges[i].hi};
+      if (search) scalings[i] = Search(kFormat, rows[i], ranges[i], scalings[i]);
+    }
+    for (int i = 0; i < count; ++i) {
+      uint8_t* out = job.out + (first + i) * stride;
+      WriteRow<kFormat>(rows[i], scalings[i], out);
+      if (stride != row_bytes) std::memset(out + row_bytes, 0, stride - row_bytes);
+    }
+    for (int i = 0; job.error != nullptr && i < count; ++i) {
+      job.error->Add(MeasureRow<kFormat>(rows[i], ranges[i], scalings[i], number + i));
+    }
+  }
+  return std::nullopt;
+}
+
+template <size_t kIndex = 0>
+std::optional<RefusedRow> QuantizeAsJobSays(const QuantizeJob& job) {
+  if constexpr (kIndex + 1 < std::size(kRowFormats)) {
+    if (job.encoding.format != kRowFormats[kIndex]) return QuantizeAsJobSays<kIndex + 1>(job);
+  }
+  return QuantizeAs<kRowFormats[kIndex]>(job);
+}
+
+HWY_NOINLINE std::optional<RefusedRow> Quantize(const QuantizeJob& job) {
+  return QuantizeAsJobSays(job);
+}
+
+}  // namespace
+}  // namespace tbe::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace tbe {
+
+HWY_EXPORT(Quantize);
+
+std::optional<RefusedRow> RunQuantizeKernel(const QuantizeJob& job) {
+  return HWY_DYNAMIC_DISPATCH(Quantize)(job);
+}
+
+}  // namespace tbe
+#endif

@@ -1,0 +1,146 @@
+// The search for a row's scale and bias of least squared error.
+//
+// Sixteen candidates start from ranges clipped by different amounts. Each alternates between
+// rounding the elements to codes and fitting a line through them by least squares. A lane is a
+// candidate, not an element: nothing is summed across lanes, so every target gets the same bits.
+#if defined(TBE_QUANT_SEARCH_INL_H_) == defined(HWY_TARGET_TOGGLE)
+#ifdef TBE_QUANT_SEARCH_INL_H_
+#undef TBE_QUANT_SEARCH_INL_H_
+#else
+#define TBE_QUANT_SEARCH_INL_H_
+#endif
+
+#include "hwy/highway.h"
+#include "tbe/quant/recipe.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace tbe::HWY_NAMESPACE {
+
+namespace hn = hwy::HWY_NAMESPACE;
+
+using FloatTag = hn::CappedTag<float, 16>;
+using Floats = hn::Vec<FloatTag>;
+inline constexpr FloatTag kFloats;
+inline constexpr int kLanes = hn::MaxLanes(kFloats);
+
+// The codes of `values`, as floats.
+HWY_INLINE Floats NearestCodes(Floats values, Floats bias, Floats inverse, Floats max_code) {
+  return hn::Round(hn::Clamp(hn::Mul(hn::Sub(values, bias), inverse), hn::Zero(kFloats), max_code));
+}
+
+class ScalingSearch {
+ public:
+  // `values` are a row's elements, from `lo` to `hi`.
+  ScalingSearch(RowFormat format, const float* values, int dim, float lo, float hi)
+      : format_(format), values_(values), dim_(dim), lo_(lo), range_(hi - lo) {}
+
+  HWY_INLINE RowScaling Improve(const RowScaling& min_max) const {
+    HWY_ALIGN float scales[kCandidates];
+    HWY_ALIGN float biases[kCandidates];
+    HWY_ALIGN float errors[kCandidates];
+    for (int first = 0; first < kCandidates; first += kLanes) {
+      Lines lines = Start(first);
+      for (int fit = 0; fit < kFits; ++fit) lines = Fit(lines);
+      // Candidate 0 gives way to the scaling to beat, so that one sum judges both.
+      const auto rival = hn::FirstN(kFloats, first == 0 ? 1 : 0);
+      lines = {hn::IfThenElse(rival, Splat(min_max.scale), ToHalf(lines.scale)),
+               hn::IfThenElse(rival, Splat(min_max.bias), ToHalf(lines.bias))};
+      hn::Store(lines.scale, kFloats, scales + first);
+      hn::Store(lines.bias, kFloats, biases + first);
+      hn::Store(SquaredErrors(lines), kFloats, errors + first);
+    }
+    // The margin covers the rounding of the sums, so that a winner is truly better.
+    float least = errors[0] * (1 - static_cast<float>(dim_ + 4) * 0x1p-22F);
+    int best = 0;
+    for (int i = 1; i < kCandidates; ++i) {
+      best = errors[i] < least ? i : best;
+      least = errors[i] < least ? errors[i] : least;
+    }
+    return best == 0 ? min_max : HalfScaling(RoundToHalf(scales[best]), RoundToHalf(biases[best]));
+  }
+
+ private:
+  static constexpr int kCandidates = 16;
+  static constexpr int kFits = 2;
+
+  struct Lines {
+    Floats scale;
+    Floats bias;
+  };
+
+  static HWY_INLINE Floats Splat(float value) { return hn::Set(kFloats, value); }
+
+  // Lanes that do not fit fp16, NaNs among them, get some value that does, and lose.
+  static HWY_INLINE Floats ToHalf(Floats values) {
+    const auto fits = hn::Le(hn::Abs(values), Splat(65504));
+    const hn::Rebind<hwy::float16_t, FloatTag> halves;
+    return hn::PromoteTo(kFloats, hn::DemoteTo(halves, hn::IfThenElse(fits, values, Splat(1))));
+  }
+
+  // A 4 by 4 grid of shares of the range to clip below and above. Fewer bits favour more clipping.
+  HWY_INLINE Lines Start(int first) const {
+    HWY_ALIGN static constexpr float kBelow[] = {3, 3, 3, 3, 2, 2, 2, 2, 1, 1, 1, 1, 0, 0, 0, 0};
+    HWY_ALIGN static constexpr float kAbove[] = {3, 2, 1, 0, 3, 2, 1, 0, 3, 2, 1, 0, 3, 2, 1, 0};
+    const float share = format_ == RowFormat::kInt2   ? 0.1F
+                        : format_ == RowFormat::kInt4 ? 0.03F
+                                                      : 0.0015F;
+    const Floats below = hn::Mul(hn::Load(kFloats, kBelow + first), Splat(share * range_));
+    const Floats above = hn::Mul(hn::Load(kFloats, kAbove + first), Splat(share * range_));
+    return {hn::Div(hn::Sub(hn::Sub(Splat(range_), below), above), Splat(MaxCode(format_))),
+            hn::Add(Splat(lo_), below)};
+  }
+
+  // A scale that is zero or NaN must not make NaN codes: targets clamp those differently.
+  static HWY_INLINE Floats Inverse(Floats scale) {
+    const auto usable = hn::Gt(hn::Abs(scale), Splat(0x1p-64F));
+    return hn::IfThenElseZero(usable, hn::Div(Splat(1), scale));
+  }
+
+  // The lines of least squares through the codes that `lines` give.
+  HWY_INLINE Lines Fit(const Lines& lines) const {
+    const Floats inverse = Inverse(lines.scale);
+    const Floats max_code = Splat(MaxCode(format_));
+    Floats sum_q = hn::Zero(kFloats);
+    Floats sum_qq = sum_q;
+    Floats sum_qx = sum_q;
+    float sum_x = 0;
+    for (int j = 0; j < dim_; ++j) {
+      const Floats q = NearestCodes(Splat(values_[j]), lines.bias, inverse, max_code);
+      const float x = values_[j] - lo_;  // else a large mean would swamp the sums
+      sum_q = hn::Add(sum_q, q);
+      sum_qq = hn::MulAdd(q, q, sum_qq);  // the product is exact, so fusing changes nothing
+      sum_qx = hn::Add(sum_qx, hn::Mul(q, Splat(x)));
+      sum_x += x;
+    }
+    const Floats mean_q = hn::Mul(sum_q, Splat(1 / static_cast<float>(dim_)));
+    const Floats spread = hn::Sub(sum_qq, hn::Mul(mean_q, sum_q));
+    const Floats slope = hn::Div(hn::Sub(sum_qx, hn::Mul(mean_q, Splat(sum_x))), spread);
+    const Floats scale = hn::IfThenElse(hn::Gt(spread, Splat(0.25F)), slope, lines.scale);
+    return {scale, hn::Sub(Splat(lo_ + sum_x / static_cast<float>(dim_)), hn::Mul(scale, mean_q))};
+  }
+
+  // With fp16 scales the products are exact, so these are the errors that a lookup shows.
+  HWY_INLINE Floats SquaredErrors(const Lines& lines) const {
+    const Floats inverse = Inverse(lines.scale);
+    const Floats max_code = Splat(MaxCode(format_));
+    Floats sum = hn::Zero(kFloats);
+    for (int j = 0; j < dim_; ++j) {
+      const Floats x = Splat(values_[j]);
+      const Floats q = NearestCodes(x, lines.bias, inverse, max_code);
+      const Floats error = hn::Sub(x, hn::MulAdd(q, lines.scale, lines.bias));
+      sum = hn::Add(sum, hn::Mul(error, error));
+    }
+    return hn::IfThenElse(hn::Eq(lines.scale, hn::Zero(kFloats)), hn::Inf(kFloats), sum);
+  }
+
+  RowFormat format_;
+  const float* values_;
+  int dim_;
+  float lo_;
+  float range_;
+};
+
+}  // namespace tbe::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#endif

@@ -1,0 +1,34 @@
+// Running fallible work on threads, and keeping exceptions in. Not for public headers.
+#pragma once
+
+#include <cstdint>
+#include <exception>
+#include <new>
+
+#include "absl/functional/function_ref.h"
+#include "absl/status/status.h"
+#include "tbe/executor.h"
+
+namespace tbe {
+
+// Returns what `work` does, a Status or a StatusOr, or the exception it threw as an error.
+template <typename Work>
+auto CatchExceptions(const Work& work) -> decltype(work()) {
+  try {
+    return work();
+  } catch (const std::bad_alloc&) {
+    return absl::ResourceExhaustedError("out of memory");
+  } catch (const std::exception& exception) {
+    return absl::InternalError(exception.what());
+  }
+}
+
+// Workers may hold a few MiB each, and more of them than this gain nothing on memory or a disk.
+inline constexpr int kMaxFileWorkers = 128;
+
+// Calls `work` for each piece from 0 up to `pieces`, with a worker's number below kMaxFileWorkers.
+// Stops early on a failure, and returns that of the lowest piece, whatever the thread count.
+absl::Status ForEachPiece(Executor& executor, int64_t pieces,
+                          absl::FunctionRef<absl::Status(int64_t piece, int worker)> work);
+
+}  // namespace tbe
