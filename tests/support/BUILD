@@ -1,0 +1,71 @@
+load("//tools:cc.bzl", "tbe_library")
+load("//tools:cuda.bzl", "HAVE_CUDA")
+
+package(
+    default_testonly = True,
+    default_visibility = ["//tests:__subpackages__"],
+)
+
+tbe_library(
+    name = "status",
+    hdrs = ["status.h"],
+    deps = [
+        "@abseil-cpp//absl/status",
+        "@abseil-cpp//absl/status:statusor",
+        "@abseil-cpp//absl/strings",
+        "@googletest//:gtest",
+    ],
+)
+
+# Seeded tables and requests.
+tbe_library(
+    name = "data",
+    srcs = [
+        "batch.cc",
+        "tables.cc",
+    ],
+    hdrs = [
+        "batch.h",
+        "random.h",
+        "tables.h",
+    ],
+    deps = [
+        ":status",
+        "//quant:scalar",
+        "//tbe:descriptors",
+        "//tbe:engine",
+        "//tbe:model",
+        "@abseil-cpp//absl/base",
+        "@abseil-cpp//absl/strings",
+        "@abseil-cpp//absl/strings:str_format",
+    ],
+)
+
+tbe_library(
+    name = "harness",
+    srcs = [
+        "backend.cc",
+        "call.cc",
+        "guarded_buffer.cc",
+        "harness.cc",
+    ],
+    hdrs = [
+        "backend.h",
+        "call.h",
+        "guarded_buffer.h",
+        "harness.h",
+    ],
+    local_defines = ["TBE_CUDA_BUILD=%d" % (1 if HAVE_CUDA else 0)],
+    deps = [
+        ":data",
+        ":status",
+        "//cpu:engine",
+        "//cuda:engine",
+        "//quant:scalar",
+        "//tbe:engine",
+        "//tbe:reference",
+        "//tbe:validate",
+        "@abseil-cpp//absl/strings:str_format",
+        "@googletest//:gtest",
+    ],
+)
