@@ -7,8 +7,12 @@ tbe_library(
         "scalar_kernels.cc",
         "vector_kernels.cc",
     ],
-    hdrs = ["kernels.h"],
+    hdrs = [
+        "kernels.h",
+        "prefetch.h",
+    ] + glob(["*-inl.h"]),
     include_prefix = "tbe/cpu",
+    visibility = ["//tests/cpu:__pkg__"],
     deps = [
         "//quant:scalar",
         "//tbe:descriptors",

@@ -49,8 +49,8 @@ struct BagList {
 
 // What Kernels::find_rows left to its caller.
 struct Misses {
-  bool pruned = false;
-  bool others = false;
+  bool any = false;
+  bool not_pruned = false;  // some id that has no row is not kPrunedId
 };
 
 struct Kernels {
@@ -61,7 +61,7 @@ struct Kernels {
   bool (*never_fall)(const int32_t* offsets, int32_t count);
 
   // Writes the address of each id's row, or ZeroRow() if the id is not from 0 to `table.rows - 1`.
-  // Ignores the remap. May write kMaxLanes addresses too many.
+  // Ignores the remap.
   Misses (*find_rows)(const TableLayout& table, const IndexSpan& ids, const uint8_t** rows);
 
   // Pools bags up to the first that passes the limit, and returns how many that were.

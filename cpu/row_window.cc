@@ -83,7 +83,7 @@ void RowWindow::Find(const BoundFeature& feature, int32_t begin, int32_t end) {
     ids.data = static_cast<const char*>(ids.data) + int64_t{begin} * ids.element_bytes();
     ids.size = count;
     misses = lookup_.kernels->find_rows(safe_part, ids, rows);
-    for (int32_t i = 0; misses.others && i < count; ++i) {
+    for (int32_t i = 0; misses.not_pruned && i < count; ++i) {
       if (rows[i] == zero_row_) rows[i] = FindOne(feature, begin + i);
     }
   } else {
@@ -93,7 +93,7 @@ void RowWindow::Find(const BoundFeature& feature, int32_t begin, int32_t end) {
   if (lookup_.weights == nullptr) return;
   float* weights = own_weights_ + (begin - base_);
   std::copy_n(lookup_.weights + begin, count, weights);
-  if (!misses.pruned && !misses.others) return;
+  if (!misses.any) return;
   for (int32_t i = 0; i < count; ++i) {
     if (rows[i] == zero_row_) weights[i] = kWeightOfMiss;
   }

@@ -44,7 +44,7 @@ class RowWindow {
   int32_t found_;    // the first position whose row is not known yet
   int32_t end_;
   const float* weights_;  // `own_weights_`, or all ones
-  alignas(kCacheLine) const uint8_t* rows_[kCapacity + kMaxLanes];
+  alignas(kCacheLine) const uint8_t* rows_[kCapacity];
   alignas(kCacheLine) float own_weights_[kCapacity];
 };
 

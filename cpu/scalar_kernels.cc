@@ -20,7 +20,8 @@ Misses FindRows(const TableLayout& table, const IndexSpan& ids, const uint8_t** 
     const int64_t id = ids[i];
     const bool found = id >= 0 && id < table.rows;
     rows[i] = found ? table.row(static_cast<uint32_t>(id)) : ZeroRow();
-    if (!found) (id == kPrunedId ? misses.pruned : misses.others) = true;
+    misses.any |= !found;
+    misses.not_pruned |= !found && id != kPrunedId;
   }
   return misses;
 }

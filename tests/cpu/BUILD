@@ -1,0 +1,61 @@
+load("//tools:cc.bzl", "tbe_library", "tbe_test")
+
+package(default_testonly = True)
+
+tbe_library(
+    name = "digests",
+    srcs = ["digests.cc"],
+    hdrs = ["digests.h"],
+    deps = ["//tbe:descriptors"],
+)
+
+tbe_test(
+    name = "digest_test",
+    srcs = ["digest_test.cc"],
+    deps = [
+        ":digests",
+        "//cpu:engine",
+        "//tbe:reference",
+        "//tests/support:status",
+        "@googletest//:gtest_main",
+    ],
+)
+
+# The program that aarch64.sh cross-compiles, on this machine.
+tbe_test(
+    name = "kernel_digest_test",
+    srcs = ["digest_main.cc"],
+    deps = [
+        ":digests",
+        "//cpu:kernels",
+        "//cpu:worker",
+        "//quant:float_env",
+    ],
+)
+
+tbe_test(
+    name = "serving_test",
+    srcs = [
+        "allocation_count.cc",
+        "allocation_count.h",
+        "serving_test.cc",
+    ],
+    deps = [
+        "//cpu:engine",
+        "//tbe:descriptors",
+        "//tbe:reference",
+        "//tests/support:data",
+        "//tests/support:status",
+        "@googletest//:gtest_main",
+    ],
+)
+
+tbe_test(
+    name = "executor_test",
+    srcs = ["executor_test.cc"],
+    deps = [
+        "//tbe:executor",
+        "//tests/support:status",
+        "@googletest//:gtest_main",
+    ],
+)

@@ -1,0 +1,279 @@
+// What a server relies on in the CPU engine, beyond the bits: how it uses memory and threads.
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include <cstring>
+#include <memory>
+#include <numeric>
+#include <string>
+#include <thread>
+#include <vector>
+
+#include "gtest/gtest.h"
+#include "tbe/cpu/engine.h"
+#include "tbe/reference.h"
+#include "tbe/summation.h"
+#include "tests/cpu/allocation_count.h"
+#include "tests/support/batch.h"
+#include "tests/support/status.h"
+#include "tests/support/tables.h"
+
+namespace tbe::test {
+namespace {
+
+using Bytes = std::vector<uint8_t>;
+
+Request RequestOf(const Batch& batch) {
+  return {batch.ids, batch.offsets, {}, batch.weights.empty() ? nullptr : batch.weights.data()};
+}
+
+Output OutputIn(Bytes& bytes, FloatType type = FloatType::kF32) {
+  return {bytes.data(), static_cast<int64_t>(bytes.size()) / SizeOf(type), type};
+}
+
+void ExpectPooledAsReference(Context& context, const Plan& plan, const Batch& batch) {
+  Bytes actual(batch.samples * plan.width() * sizeof(float));
+  Bytes expected = actual;
+  ASSERT_OK(context.Pooled(RequestOf(batch), OutputIn(actual)));
+  ASSERT_OK(reference::Pooled(plan, RequestOf(batch), OutputIn(expected)));
+  EXPECT_TRUE(actual == expected);
+}
+
+// Bytes that end where a page that cannot be touched begins.
+class BeforeGuardPage {
+ public:
+  explicit BeforeGuardPage(int64_t bytes)
+      : page_(sysconf(_SC_PAGESIZE)), size_((bytes / page_ + 2) * page_) {
+    void* mapping =
+        mmap(nullptr, size_, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    EXPECT_NE(mapping, MAP_FAILED);
+    mapping_ = static_cast<uint8_t*>(mapping);
+    EXPECT_EQ(mprotect(mapping_ + size_ - page_, page_, PROT_NONE), 0);
+    data_ = mapping_ + size_ - page_ - bytes;
+  }
+  BeforeGuardPage(const BeforeGuardPage&) = delete;
+  BeforeGuardPage& operator=(const BeforeGuardPage&) = delete;
+  ~BeforeGuardPage() { munmap(mapping_, size_); }
+
+  uint8_t* data() const { return data_; }
+
+ private:
+  int64_t page_;
+  int64_t size_;
+  uint8_t* mapping_;
+  uint8_t* data_;
+};
+
+// Looks up every row of `table` in each way. The outputs end at guard pages too.
+void ExpectEveryRowServed(const TableLayout& table, const Engine& engine, Context& context) {
+  Ints ids(table.rows);
+  std::iota(ids.begin(), ids.end(), 0);
+  const Batch batch(1, ids, Ints(table.rows, 1));
+  const Request request = RequestOf(batch);
+  ExpectPooledAsReference(context, engine.plan(), batch);
+
+  const int64_t elements = table.rows * table.dim;
+  Bytes expected(elements * 2);
+  const auto size = static_cast<int64_t>(expected.size());
+  ASSERT_OK(reference::Sequence(engine.plan(), request, OutputIn(expected, FloatType::kF16)));
+  const BeforeGuardPage sequence(size);
+  ASSERT_OK(context.Sequence(request, {sequence.data(), elements, FloatType::kF16}));
+  EXPECT_EQ(std::memcmp(sequence.data(), expected.data(), size), 0);
+
+  const BeforeGuardPage packed(table.bytes());
+  const BeforeGuardPage expanded(size);
+  ASSERT_OK(context.GatherPacked(request, {packed.data(), table.bytes()}));
+  ASSERT_OK(context.Dequantize({packed.data(), table.rows, table.dim, table.format},
+                               {expanded.data(), elements, FloatType::kF16}));
+  EXPECT_EQ(std::memcmp(expanded.data(), expected.data(), size), 0);
+}
+
+TEST(BorrowedTable, IsNotReadPastItsEndAndMayChangeBetweenLookups) {
+  Random random(1);
+  CpuOptions options;
+  options.threads = 1;
+  for (const RowFormat format : kRowFormats) {
+    for (const int dim : {1, 2, 3, 7, 8, 9, 15, 16, 17, 31, 33, 64, 100, 129, 145}) {
+      const TableSpec spec = {format, dim, random.Pick({1, 3, 70})};
+      TableLayout table = RandomTable("", spec, random).layout;
+      const BeforeGuardPage rows(table.bytes());
+      table.data = rows.data();
+      const Model model = Must(Model::FromTables({{"borrowed", table}}));
+      for (const std::string& target : CpuEngine::Targets()) {
+        SCOPED_TRACE(testing::Message() << target << " " << TraitsOf(format).name << " " << dim);
+        options.target = target;
+        const auto engine = Must(CpuEngine::Create(model, options));
+        const auto context = Must(engine->NewContext({1000, 1000}));
+        for (int version = 0; version < 2; ++version) {
+          std::memcpy(rows.data(), RandomTable("", spec, random).layout.data, table.bytes());
+          ExpectEveryRowServed(table, *engine, *context);
+        }
+      }
+    }
+  }
+}
+
+// Outputs this large bypass the cache, by other instructions.
+TEST(LargeOutput, HasTheBitsOfSmallOnes) {
+  constexpr int64_t kIds = 1 << 12;
+  constexpr int64_t kCopies = 40;
+  Random random(2);
+  const Model model = RandomModel({{RowFormat::kInt4, 128}}, random);
+  const Plan plan = Must(Plan::Create(model));
+  const Batch part = RandomBatch(plan, {kIds}, random);
+  Ints ids;
+  for (int copy = 0; copy < kCopies; ++copy)
+    ids.insert(ids.end(), part.ids.begin(), part.ids.end());
+  const Batch whole(1, ids, {kIds * kCopies});
+  const Buffer out = Must(Buffer::Allocate(kIds * kCopies * 128 * 4 + 64));
+
+  CpuOptions options;
+  options.threads = 2;
+  for (const FloatType type : kFloatTypes) {
+    Bytes expected(kIds * 128 * SizeOf(type));
+    ASSERT_OK(reference::Sequence(plan, RequestOf(part), OutputIn(expected, type)));
+    for (const std::string& target : CpuEngine::Targets()) {
+      if (target == "scalar") continue;  // it has one way to store, and is slow
+      options.target = target;
+      const auto context = Must(Must(CpuEngine::Create(model, options))->NewContext());
+      for (const int shift : {0, 4, 16}) {
+        std::memset(out.data(), 0xA5, out.size());
+        ASSERT_OK(
+            context->Sequence(RequestOf(whole), {out.data() + shift, kIds * kCopies * 128, type}));
+        for (int64_t copy = 0; copy < kCopies; ++copy) {
+          const uint8_t* actual = out.data() + shift + copy * expected.size();
+          ASSERT_EQ(std::memcmp(actual, expected.data(), expected.size()), 0) << target;
+        }
+      }
+    }
+  }
+}
+
+TEST(Lookups, AllocateNothing) {
+  Random random(3);
+  const Model model = RandomModel(
+      {{RowFormat::kInt4, 128},
+       {RowFormat::kFp16, 13, 61, Placement::kOdd, Values::kOrdinary, Remap::Kind::kHash},
+       {RowFormat::kInt8, 300, 61, Placement::kTight, Values::kOrdinary, Remap::Kind::kArray}},
+      random);
+  for (const int threads : {1, 4}) {
+    CpuOptions options;
+    options.threads = threads;
+    const int64_t before_engine = AllocationCount();
+    const auto engine = Must(CpuEngine::Create(model, options));
+    const auto context = Must(engine->NewContext({1 << 20, 1 << 20, BadIds::kSkip}));
+    ASSERT_GT(AllocationCount(), before_engine) << "the count does not work";
+
+    Ints lengths = RandomLengths(3 * 200, 20, random);
+    for (size_t bag = 0; bag < lengths.size(); bag += 70) lengths[bag] = 3 * kSegmentLength + 1;
+    Batch batch = Weighted(RandomBatch(engine->plan(), lengths, random), random);
+    batch.ids[5] = -7;
+    const Request by_lengths = {batch.ids, {}, batch.lengths};
+    Bytes out(batch.ids.size() * 300 * sizeof(float));
+    const TableLayout& table = model.tables()[0].layout;
+
+    const int64_t before = AllocationCount();
+    const bool all_ok =
+        context->Pooled(RequestOf(batch), OutputIn(out)).ok() &&
+        context->Sequence(by_lengths, OutputIn(out)).ok() &&
+        context->GatherPacked(by_lengths, {out.data(), OutputIn(out).size}).ok() &&
+        context->Dequantize({table.data, table.rows, table.dim, table.format}, OutputIn(out)).ok();
+    EXPECT_EQ(AllocationCount(), before);
+    EXPECT_TRUE(all_ok);
+  }
+}
+
+// A server's own: a new thread for each worker, or none when it is busy.
+class OwnExecutor : public Executor {
+ public:
+  int concurrency() const override { return 4; }
+
+  void Run(int workers, absl::FunctionRef<void(int)> work) override {
+    requests.push_back(workers);
+    std::vector<std::thread> threads;
+    for (int worker = 1; worker < workers && !busy; ++worker) threads.emplace_back(work, worker);
+    work(0);
+    for (std::thread& thread : threads) thread.join();
+  }
+
+  bool busy = false;
+  std::vector<int> requests;  // how many workers each asked for
+};
+
+class WithOwnExecutor : public testing::Test {
+ protected:
+  WithOwnExecutor() {
+    CpuOptions options;
+    options.executor = executor_;
+    engine_ = Must(CpuEngine::Create(RandomModel({{RowFormat::kInt4, 24}}, random_), options));
+    context_ = Must(engine_->NewContext());
+  }
+
+  void Pool(const Ints& lengths) {
+    ExpectPooledAsReference(*context_, engine_->plan(),
+                            Weighted(RandomBatch(engine_->plan(), lengths, random_), random_));
+  }
+
+  Random random_{4};
+  std::shared_ptr<OwnExecutor> executor_ = std::make_shared<OwnExecutor>();
+  std::unique_ptr<CpuEngine> engine_;
+  std::unique_ptr<Context> context_;
+};
+
+TEST_F(WithOwnExecutor, ASmallRequestStaysOnTheCallingThread) {
+  Pool(Ints(16, 20));
+  EXPECT_TRUE(executor_->requests.empty());
+}
+
+TEST_F(WithOwnExecutor, ALargeRequestIsShared) {
+  Pool(Ints(2000, 20));
+  EXPECT_EQ(executor_->requests, std::vector<int>{4});
+  EXPECT_TRUE(absl::StrContains(engine_->description(), "4 threads"));
+}
+
+TEST_F(WithOwnExecutor, OneLongBagIsShared) {
+  Pool({40'000});
+  EXPECT_EQ(executor_->requests, std::vector<int>{4});
+}
+
+TEST_F(WithOwnExecutor, TheCallerDoesAllWhenNoOtherWorkerComes) {
+  executor_->busy = true;
+  Pool({5, 20'000, 0, 700, 20'000});
+  EXPECT_EQ(executor_->requests.size(), 1);
+}
+
+TEST(Contexts, ShareOneEngineAndItsPool) {
+  Random random(5);
+  CpuOptions options;
+  options.threads = 3;
+  const auto engine =
+      Must(CpuEngine::Create(RandomModel({{RowFormat::kInt8, 5}}, random), options));
+  std::vector<std::thread> callers;
+  callers.reserve(4);
+  for (int seed = 0; seed < 4; ++seed) {
+    callers.emplace_back([&engine, seed] {
+      Random own(seed);
+      const auto context = Must(engine->NewContext());
+      for (int call = 0; call < 3; ++call) {
+        Ints lengths = RandomLengths(500, 40, own);
+        lengths[seed] = 10'000;
+        ExpectPooledAsReference(*context, engine->plan(),
+                                RandomBatch(engine->plan(), lengths, own));
+      }
+    });
+  }
+  for (std::thread& caller : callers) caller.join();
+}
+
+TEST(Create, RefusesWhatTheCpuCannotServe) {
+  Table table = SmallTable();
+  CpuOptions options;
+  options.target = "MMX";
+  EXPECT_TRUE(IsInvalid(CpuEngine::Create(Must(Model::FromTables({table})), options).status(),
+                        "no target \"MMX\""));
+  table.gpu = 1;
+  EXPECT_TRUE(IsInvalid(CpuEngine::Create(Must(Model::FromTables({table}))).status(), "GPU 1"));
+}
+
+}  // namespace
+}  // namespace tbe::test
