@@ -16,6 +16,9 @@ def _impl(ctx):
         obj = ctx.actions.declare_file("_objs/%s/%s.o" % (ctx.label.name, src.basename))
         args = ctx.actions.args()
         args.add_all(["-c", src, "-o", obj, "-ccbin", cc.compiler_executable, "-std=c++17", "-O3", "-lineinfo"])
+
+        # The bitwise contract: subnormals stay, and only the source says what is fused.
+        args.add_all(["--fmad=false", "--ftz=false", "--prec-div=true", "-Xcompiler=-ffp-contract=off"])
         args.add_all(["--expt-relaxed-constexpr", "--objdir-as-tempdir", "-Xcompiler=-fPIC"])
         if ctx.var["COMPILATION_MODE"] == "opt":
             args.add("-DNDEBUG")

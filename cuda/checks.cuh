@@ -1,0 +1,137 @@
+// Checking a request inside the lookup kernel, and handing the verdict to the host.
+//
+// Threads enter what they find in the context's ledger. Each block then takes a ticket, and the
+// one that draws the last knows that the ledger is complete, so no block waits for another. For
+// good input that is one atomic for each block, and nothing crosses the bus.
+#pragma once
+
+#include <cuda_runtime.h>
+
+#include "cuda/kernels.h"
+#include "cuda/tuning.h"
+
+namespace tbe::cuda {
+
+// A fault as one number, so that the least of them is the one to report.
+struct FaultKey {
+  static constexpr int kKindShift = 61;
+  static constexpr int kFeatureBits = 16;
+
+  __device__ static uint64_t Of(FaultKind kind, uint64_t detail) {
+    return uint64_t{static_cast<uint8_t>(kind)} << kKindShift | detail;
+  }
+  __device__ static uint64_t OfId(int position, int feature) {
+    return Of(FaultKind::kId, static_cast<uint64_t>(position) << kFeatureBits | feature);
+  }
+
+  // The values are read again here, while the caller's buffers still hold them.
+  __device__ static Fault Decode(uint64_t key, const Call& call) {
+    const auto kind = static_cast<FaultKind>(key >> kKindShift);
+    const auto detail = static_cast<int64_t>(key & ((uint64_t{1} << kKindShift) - 1));
+    switch (kind) {
+      case FaultKind::kOffset:
+        return {kind, 0, detail, call.offsets[detail]};
+      case FaultKind::kLength:
+        return {kind, 0, detail, call.lengths[detail]};
+      case FaultKind::kLengthSum:
+        return {kind, 0, 0, static_cast<uint32_t>(call.offsets[call.shape.bags])};
+      case FaultKind::kShortOutput:
+        return {kind, 0, 0, detail};
+      default:
+        return {kind, static_cast<int32_t>(detail & ((1 << kFeatureBits) - 1)),
+                detail >> kFeatureBits, call.indices[detail >> kFeatureBits]};
+    }
+  }
+};
+
+// Must come before the block's last barrier ahead of TakeTicket.
+__device__ __noinline__ inline void EnterInLedger(Ledger* ledger, uint64_t key, int bad_ids) {
+  atomicMin(&ledger->first_fault, key);
+  atomicAdd(&ledger->bad_ids, bad_ids);
+  atomicOr(&ledger->tickets, Ledger::kSawBadInput);
+  __threadfence();
+}
+
+// The first `call.check_blocks` blocks of a grid check every offset or length, and do no more.
+__device__ inline void CheckOffsets(const Call& call) {
+  const RequestShape& shape = call.shape;
+  uint64_t fault = Ledger::kNoFault;
+  const auto note = [&](bool bad, FaultKind kind, int position) {
+    if (bad) fault = min(fault, FaultKey::Of(kind, position));
+  };
+#pragma unroll
+  for (int j = 0; j < tuning::kOffsetsPerThread; ++j) {
+    const int i =
+        min((blockIdx.x * tuning::kOffsetsPerThread + j) * blockDim.x + threadIdx.x, shape.bags);
+    if (call.lengths.size == 0) {
+      const int64_t previous = call.offsets[max(i - 1, 0)];
+      note(IsBadOffset(shape, i, previous, call.offsets[i]), FaultKind::kOffset, i);
+    } else if (i < shape.bags) {
+      note(IsBadLength(shape, call.lengths[i]), FaultKind::kLength, i);
+    } else {
+      note(!IsIdCount(shape, static_cast<uint32_t>(call.offsets[i])), FaultKind::kLengthSum, i);
+    }
+  }
+  if (fault != Ledger::kNoFault) EnterInLedger(call.ledger, fault, 0);
+}
+
+// An offset that is safe to use, whatever the request holds.
+__device__ inline int ClampedOffset(const Call& call, int bag) {
+  return static_cast<int>(
+      min(static_cast<uint64_t>(call.offsets[bag]), static_cast<uint64_t>(call.shape.ids)));
+}
+
+__device__ __noinline__ inline uint32_t CheckedRowOutOfLine(const Call& call, int feature,
+                                                            int position, int64_t id) {
+  const TableLayout& table = call.features[feature].table;
+  if (IsBadId(table, id)) EnterInLedger(call.ledger, FaultKey::OfId(position, feature), 1);
+  return FindRow(table, id);
+}
+
+// FindRow, entering a bad id in the ledger. `plain_rows` is that of the feature.
+__device__ inline uint32_t CheckedRow(const Call& call, int feature, uint32_t plain_rows,
+                                      int position, int64_t id) {
+  if (static_cast<uint64_t>(id) < plain_rows) return static_cast<uint32_t>(id);
+  return CheckedRowOutOfLine(call, feature, position, id);
+}
+
+// Closes the ledger of a call with bad input. Returns whether its offsets were bad.
+__device__ __noinline__ inline bool PostVerdict(const Call& call) {
+  __threadfence();
+  volatile Ledger& ledger = *call.ledger;
+  volatile Mailbox& mailbox = *call.mailbox;
+  const Fault fault = FaultKey::Decode(ledger.first_fault, call);
+  if (fault.kind == FaultKind::kId) mailbox.bad_ids = ledger.all_bad_ids += ledger.bad_ids;
+  ledger.first_fault = Ledger::kNoFault;
+  ledger.bad_ids = 0;
+  if (fault.kind != FaultKind::kId || !call.skip_bad_ids) {
+    const bool has_room = mailbox.full == 0;
+    __threadfence_system();
+    if (has_room) {
+      call.mailbox->fault = fault;
+      call.mailbox->shape = call.shape;
+      call.mailbox->call = ledger.calls + 1;
+      __threadfence_system();
+      mailbox.full = 1;
+      __threadfence_system();
+    }
+    mailbox.failed_calls = ++ledger.failed_calls;
+  }
+  return fault.kind < FaultKind::kShortOutput;
+}
+
+// One thread of each block takes a ticket, after a barrier that follows all the block's checks.
+__device__ inline uint32_t TakeTicket(const Call& call) {
+  return atomicAdd(&call.ledger->tickets, 1);
+}
+
+// Returns true in the one thread that closes a call whose offsets were bad.
+__device__ inline bool RedeemTicket(const Call& call, uint32_t ticket) {
+  if ((ticket & ~Ledger::kSawBadInput) != gridDim.x - 1) return false;
+  const bool bad_offsets = (ticket & Ledger::kSawBadInput) != 0 && PostVerdict(call);
+  call.ledger->tickets = 0;
+  atomicAdd(&call.ledger->calls, 1);
+  return bad_offsets;
+}
+
+}  // namespace tbe::cuda

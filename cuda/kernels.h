@@ -1,0 +1,112 @@
+// The kernels, as the host sees them. Each function queues its work on `stream` and does no more.
+#pragma once
+
+#include <cuda_runtime_api.h>
+
+#include <cstddef>
+#include <cstdint>
+
+#include "cuda/record.h"
+#include "tbe/request.h"
+#include "tbe/summation.h"
+
+namespace tbe::cuda {
+
+// What every lookup kernel takes.
+struct Call {
+  const DeviceFeature* features;
+  Ledger* ledger;
+  Mailbox* mailbox;
+  int32_t feature_count;
+  int32_t check_blocks;
+  bool skip_bad_ids;
+
+  RequestShape shape;
+  IndexSpan indices;
+  IndexSpan offsets;  // the request's, or what ScanLengths made of its lengths
+  IndexSpan lengths;
+};
+
+// A group of lanes sums a slice of a row: two octets for each lane, and at most a warp of lanes.
+inline constexpr int kOctetsPerLane = 2;
+inline constexpr int kMaxSliceOctets = 32 * kOctetsPerLane;
+
+TBE_HOST_DEVICE constexpr int SliceCount(int dim) {
+  return (OctetCount(dim) + kMaxSliceOctets - 1) / kMaxSliceOctets;
+}
+
+constexpr int GroupLanesLog2(int dim) {
+  int log2 = 0;
+  while ((kOctetsPerLane << log2) < OctetCount(dim) && (kOctetsPerLane << log2) < kMaxSliceOctets)
+    ++log2;
+  return log2;
+}
+
+// Where the blocks that share a bag of several segments meet. Such a bag's segments have
+// consecutive slots, from FirstSlot of its first position. As it is longer than one segment, it
+// ends before the slots of the next such bag begin.
+struct LongBagScratch {
+  TBE_HOST_DEVICE static constexpr int64_t FirstSlot(int64_t position) {
+    return position / kSegmentLength * 2;
+  }
+
+  float* sums;         // [slot][sums_per_slot]
+  uint32_t* arrivals;  // [slot][slices_per_slot], all zero between lookups
+  int32_t sums_per_slot;
+  int32_t slices_per_slot;
+};
+
+// See pooled_tile.cuh.
+struct PooledShape {
+  int32_t window;
+  int32_t bag_cost;
+};
+
+struct PooledCall : Call {
+  const float* weights;
+  Output out;  // its row_stride is not 0
+  LongBagScratch scratch;
+  PooledShape tiling;
+  Divisor by_batch;
+};
+
+struct SequenceCall : Call {
+  void* out;
+  int64_t room;  // in elements, or in bytes where the rows stay packed
+  FloatType out_type;
+  int32_t row_size;  // in the unit of `room`, or 0 if the features differ in it
+  int32_t rows_per_block;
+};
+
+struct DequantizeCall {
+  Ledger* ledger;
+  PackedRows rows;
+  RowShape shape;
+  Output out;
+  int32_t rows_per_block;
+};
+
+struct Queue {
+  cudaStream_t stream;
+  bool overlap_launch;  // programmatic dependent launch, from compute capability 9.0
+};
+
+cudaError_t LaunchPooled(const PooledCall& call, Queue queue);
+cudaError_t LaunchSequence(const SequenceCall& call, Queue queue);
+cudaError_t LaunchGatherPacked(const SequenceCall& call, Queue queue);
+cudaError_t LaunchDequantize(const DequantizeCall& call, Queue queue);
+
+// CUDA loads a kernel at its first use, which may synchronize. These do it beforehand.
+cudaError_t LoadPooledKernels();
+cudaError_t LoadSequenceKernels();
+
+// Whether Queue::overlap_launch is safe on the current GPU. The code that runs decides, not the
+// card: what was compiled for an older one does not wait for the kernel before it.
+bool KernelsCanOverlap();
+
+// Writes `shape.bags + 1` offsets. A bad length counts as 0, and the sum stops at kLengthSumCap.
+// With a null `temp`, it only sets `temp_bytes`.
+cudaError_t ScanLengths(void* temp, size_t& temp_bytes, const RequestShape& shape,
+                        const IndexSpan& lengths, uint32_t* offsets, cudaStream_t stream);
+
+}  // namespace tbe::cuda

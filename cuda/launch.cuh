@@ -1,0 +1,41 @@
+#pragma once
+
+#include <cuda_runtime.h>
+
+#include "cuda/kernels.h"
+
+namespace tbe::cuda {
+
+template <typename Arguments>
+cudaError_t Launch(void (*kernel)(Arguments), int64_t blocks, int threads,
+                   const Arguments& arguments, Queue queue) {
+  cudaLaunchAttribute overlap = {};
+  overlap.id = cudaLaunchAttributeProgrammaticStreamSerialization;
+  overlap.val.programmaticStreamSerializationAllowed = 1;
+  cudaLaunchConfig_t config = {};
+  config.gridDim = dim3(static_cast<unsigned>(blocks));
+  config.blockDim = dim3(threads);
+  config.stream = queue.stream;
+  config.attrs = &overlap;
+  config.numAttrs = queue.overlap_launch ? 1 : 0;
+  return cudaLaunchKernelEx(&config, kernel, arguments);
+}
+
+template <typename... Kernels>
+cudaError_t Load(Kernels... kernels) {
+  cudaFuncAttributes attributes;
+  cudaError_t error = cudaSuccess;
+  ((error = error != cudaSuccess ? error : cudaFuncGetAttributes(&attributes, kernels)), ...);
+  return error;
+}
+
+// With Queue::overlap_launch a kernel starts while the one before it still runs, which hides the
+// cost of launching. It must call this before it touches any global memory.
+__device__ inline void AwaitEarlierKernels() {
+#if __CUDA_ARCH__ >= 900
+  cudaGridDependencySynchronize();
+  cudaTriggerProgrammaticLaunchCompletion();
+#endif
+}
+
+}  // namespace tbe::cuda

@@ -1,0 +1,70 @@
+#include "cuda/launch_shape.h"
+
+#include <algorithm>
+
+#include "cuda/tuning.h"
+
+namespace tbe::cuda {
+namespace {
+
+constexpr int64_t DivideUp(int64_t a, int64_t b) { return (a + b - 1) / b; }
+
+int MeanLanes(const Plan& plan) {
+  int64_t lanes = 0;
+  for (const PlannedFeature& feature : plan.features()) {
+    lanes += int64_t{SliceCount(feature.layout.dim)} << GroupLanesLog2(feature.layout.dim);
+  }
+  return static_cast<int>(DivideUp(lanes, plan.feature_count()));
+}
+
+}  // namespace
+
+LaunchShapes::LaunchShapes(const Plan& plan, int multiprocessors)
+    : multiprocessors_(multiprocessors),
+      mean_dim_(static_cast<int>(plan.width() / plan.feature_count())),
+      mean_lanes_(MeanLanes(plan)) {}
+
+int LaunchShapes::CheckBlocks(const RequestShape& request) {
+  return request.bags / (tuning::kThreads * tuning::kOffsetsPerThread) + 1;
+}
+
+PooledShape LaunchShapes::Pooled(const RequestShape& request) const {
+  constexpr int kMaxBags = tuning::kThreads - 1;  // one thread is for a bag begun earlier
+  const int64_t bags = std::max(request.bags, 1);
+  const int64_t length = DivideUp(request.ids, bags);
+  const int64_t per_bag = length + tuning::kMinBagCost;
+
+  // Fill the GPU once if the request is small, and otherwise give each block its fill.
+  const int64_t one_wave = DivideUp(request.ids + bags * tuning::kMinBagCost,
+                                    multiprocessors_ * tuning::kPooledBlocksPerSm);
+  int64_t window = std::min<int64_t>(one_wave, tuning::kLaneRowsPerBlock / mean_lanes_);
+  window = std::clamp<int64_t>(window, tuning::kMinWindow, tuning::kMaxWindow);
+  int64_t bag_cost = std::max<int64_t>(tuning::kMinBagCost, DivideUp(window, kMaxBags));
+
+  // Bags are often all of one length. Then a whole number of them for each group leaves none idle.
+  if (length <= kRunLength) {
+    const int64_t block_groups = std::max(tuning::kThreads / mean_lanes_, 1);
+    const int64_t tile_bags = DivideUp(window, per_bag);
+    const int64_t unit = tile_bags > block_groups / 2 ? block_groups : 1;
+    const int64_t whole_bags = DivideUp(tile_bags, unit) * unit;
+    if (whole_bags < kMaxBags) {
+      const int64_t cost = std::max<int64_t>(tuning::kMinBagCost,
+                                             DivideUp(whole_bags * length, kMaxBags - whole_bags));
+      if (whole_bags * (length + cost) <= tuning::kMaxWindow) {
+        window = whole_bags * (length + cost);
+        bag_cost = cost;
+      }
+    }
+  }
+  return {static_cast<int32_t>(window), static_cast<int32_t>(bag_cost)};
+}
+
+int LaunchShapes::RowsPerBlock(int64_t rows, int dim) const {
+  const int64_t spread = DivideUp(rows, multiprocessors_ * tuning::kSmallSequenceBlocksPerSm);
+  const int64_t fill = tuning::kOctetsPerSequenceBlock / OctetCount(dim);
+  const int64_t one_each = DivideUp(tuning::kThreads, OctetCount(dim));
+  return static_cast<int>(std::clamp<int64_t>(std::min(DivideUp(spread, one_each) * one_each, fill),
+                                              1, tuning::kThreads));
+}
+
+}  // namespace tbe::cuda

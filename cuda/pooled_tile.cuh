@@ -1,0 +1,213 @@
+// Which ids a block of the pooled kernel sums.
+//
+// The host knows how many ids and bags a request has, but not how they are spread. So all the work
+// is laid out on one line: an id takes 1 of it, a bag `bag_cost` more, and a gap of `window` lies
+// between features. Block k takes the segments (see tbe/summation.h) that begin from `k * window`
+// up to `(k + 1) * window`, and finds them by searching the offsets. That is its tile: a short
+// bag's only segment and a long bag's hundredth are the same to it. The gap keeps a tile to one
+// feature, and `bag_cost` keeps it to one bag for each thread.
+#pragma once
+
+#include "cuda/checks.cuh"
+#include "cuda/kernels.h"
+#include "cuda/tuning.h"
+
+namespace tbe::cuda {
+
+using tuning::kThreads;
+inline constexpr int kWarps = kThreads / 32;
+inline constexpr int kMaxTileIds = tuning::kMaxWindow + kSegmentLength;
+
+// A run of a tile, in one word.
+struct Run {
+  __device__ static Run Of(int start, int length, int bag, int before, int after) {
+    return {static_cast<uint32_t>(start | length << 11 | bag << 17 | before << 24) |
+            static_cast<uint32_t>(after) << 28};
+  }
+  __device__ int start() const { return bits & 0x7FF; }  // among the tile's ids
+  __device__ int length() const { return bits >> 11 & 0x3F; }
+  __device__ int bag() const { return bits >> 17 & 0x7F; }    // among the tile's bags
+  __device__ int before() const { return bits >> 24 & 0xF; }  // runs of the same segment
+  __device__ int after() const { return bits >> 28; }
+
+  uint32_t bits;
+};
+static_assert(kMaxTileIds < 1 << 11 && kRunLength < 1 << 6 && kThreads <= 1 << 7 &&
+              kTreeFanOut <= 1 << 4);
+
+// Three counts that one integer scan adds up at once.
+struct TileCounts {
+  __device__ static TileCounts Of(int ids, int shared_runs, int lone_runs) {
+    return {static_cast<uint32_t>(ids | shared_runs << 12 | lone_runs << 22)};
+  }
+  __device__ int ids() const { return bits & 0xFFF; }
+  __device__ int shared_runs() const { return bits >> 12 & 0x3FF; }  // of bags with several
+  __device__ int lone_runs() const { return bits >> 22; }            // each a whole bag
+
+  uint32_t bits;
+};
+
+struct BagExtent {
+  int32_t begin;
+  int32_t length;
+};
+
+// In shared memory.
+template <bool kWeighted>
+struct Tile {
+  __device__ const DeviceFeature& feature() const {
+    return reinterpret_cast<const DeviceFeature&>(feature_words);
+  }
+
+  alignas(DeviceFeature) uint32_t feature_words[sizeof(DeviceFeature) / sizeof(uint32_t)];
+  int32_t feature_number;
+  int32_t first_sample;    // of bag 0
+  int32_t first_position;  // of id 0
+  uint32_t warp_counts[kWarps];
+  BagExtent bags[kThreads];
+  Run runs[kThreads + kMaxTileIds / kRunLength];  // the shared ones first
+  uint32_t rows[kMaxTileIds + kRunLength];        // or kNoRow. A run may look past its end
+  float weights[kWeighted ? kMaxTileIds : 1];
+};
+
+inline int64_t TileCount(const PooledCall& call) {
+  const int64_t last_start = call.shape.ids + int64_t{call.tiling.bag_cost} * call.shape.bags;
+  return last_start / call.tiling.window + call.feature_count;
+}
+
+// Where a bag begins on the line, measured from the start of this block's window.
+__device__ inline int64_t PlaceInWindow(const PooledCall& call, int bag, int64_t offset) {
+  const int windows = call.by_batch.Divide(bag) - static_cast<int>(blockIdx.x - call.check_blocks);
+  return offset + int64_t{call.tiling.bag_cost} * bag + int64_t{call.tiling.window} * windows;
+}
+
+// The last bag that begins no later than the window, by a search with as many ways as threads.
+__device__ inline int FindFirstBag(const PooledCall& call) {
+  int first = 0;
+  uint32_t step = call.shape.bags;
+  while (step > 1) {
+    step = (step + kThreads - 1) / kThreads;
+    const int bag = first + threadIdx.x * step;
+    const bool before =
+        bag < call.shape.bags && PlaceInWindow(call, bag, ClampedOffset(call, bag)) <= 0;
+    first += max(__syncthreads_count(before) - 1, 0) * step;
+  }
+  return first;
+}
+
+// The part of one bag that is in the tile.
+struct BagPart {
+  BagExtent bag = {};
+  int skipped = 0;  // ids of the bag that earlier tiles take
+  int ids = 0;
+  int runs = 0;  // an empty bag has one
+
+  __device__ TileCounts counts() const {
+    return bag.length > kRunLength ? TileCounts::Of(ids, runs, 0) : TileCounts::Of(ids, 0, runs);
+  }
+};
+
+// Returns false if the offsets are bad. As neighbours read the same offset, a tile in which no
+// thread says so has rising offsets, and stays within its limits whatever the others hold.
+__device__ inline bool FindBagPart(const PooledCall& call, int bag, BagPart& part) {
+  if (bag >= call.shape.bags) return true;
+  const int begin = ClampedOffset(call, bag);
+  const int length = ClampedOffset(call, bag + 1) - begin;
+  const int64_t place = PlaceInWindow(call, bag, begin);
+  if (length < 0 || (threadIdx.x == 0) != (place <= 0)) return false;
+  // How many of its ids are in segments that begin before `limit`.
+  const auto ids_before = [&](int limit) {
+    const int64_t reach = (limit - place + kSegmentLength - 1) & -int64_t{kSegmentLength};
+    return static_cast<int>(max(min(reach, int64_t{length}), int64_t{0}));
+  };
+  part.bag = {begin, length};
+  part.skipped = ids_before(0);
+  part.ids = ids_before(call.tiling.window) - part.skipped;
+  part.runs = length == 0 ? place >= 0 && place < call.tiling.window
+                          : (part.ids + kRunLength - 1) / kRunLength;
+  return true;
+}
+
+__device__ inline void ListRuns(const BagPart& part, int first_id, Run* runs) {
+#pragma unroll 1
+  for (int i = 0; i < part.runs; ++i) {
+    const int before = i & (kTreeFanOut - 1);
+    runs[i] = Run::Of(first_id + i * kRunLength, min(kRunLength, part.ids - i * kRunLength),
+                      threadIdx.x, before, min(kTreeFanOut - 1 - before, part.runs - 1 - i));
+  }
+}
+
+// Checks each id once and turns it into a row number, so that the lanes that sum need to know
+// nothing of index types, remaps or faults.
+template <bool kWeighted>
+__device__ void StageRows(const PooledCall& call, int count, Tile<kWeighted>& tile) {
+  constexpr int kInFlight = 4;
+  const int feature = tile.feature_number;
+  const int first = tile.first_position;
+  const uint32_t plain_rows = call.features[feature].plain_rows;
+  for (int base = threadIdx.x; base < count; base += kInFlight * kThreads) {
+    int64_t ids[kInFlight];
+    float weights[kInFlight];
+#pragma unroll
+    for (int j = 0; j < kInFlight; ++j) {
+      const int position = first + min(base + j * kThreads, count - 1);
+      ids[j] = call.indices[position];
+      if constexpr (kWeighted) weights[j] = call.weights[position];
+    }
+#pragma unroll
+    for (int j = 0; j < kInFlight; ++j) {
+      const int i = base + j * kThreads;
+      if (i >= count) break;
+      const uint32_t row = CheckedRow(call, feature, plain_rows, first + i, ids[j]);
+      tile.rows[i] = row;
+      // A missing row reads as +0, and only adding -0 leaves every sum as it is.
+      if constexpr (kWeighted) tile.weights[i] = row == kNoRow ? -0.0F : weights[j];
+    }
+  }
+}
+
+// Fills `tile`. All counts are zero if it is empty, or if the offsets are bad.
+template <bool kWeighted>
+__device__ TileCounts LoadTile(const PooledCall& call, int first_bag, Tile<kWeighted>& tile) {
+  const int lane = threadIdx.x % 32;
+  const int warp = threadIdx.x / 32;
+  BagPart part;
+  const bool sound = FindBagPart(call, first_bag + threadIdx.x, part);
+  const uint32_t own = part.counts().bits;
+  uint32_t scan = own;
+#pragma unroll
+  for (int distance = 1; distance < 32; distance *= 2) {
+    const uint32_t lower = __shfl_up_sync(~0U, scan, distance);
+    if (lane >= distance) scan += lower;
+  }
+  if (lane == 31) tile.warp_counts[warp] = scan;
+  if (warp == 0 && own != 0 && scan == own) {  // the first bag with a run: thread 0's or 1's
+    const int feature = call.by_batch.Divide(first_bag + threadIdx.x);
+    tile.feature_number = feature;
+    tile.first_sample = first_bag - feature * call.shape.batch;
+    tile.first_position = part.bag.begin + part.skipped;
+  }
+  tile.bags[threadIdx.x] = part.bag;
+  if (__syncthreads_or(!sound)) return {0};
+
+  TileCounts before = {scan - own};
+  TileCounts all = {0};
+#pragma unroll
+  for (int i = 0; i < kWarps; ++i) {
+    if (i < warp) before.bits += tile.warp_counts[i];
+    all.bits += tile.warp_counts[i];
+  }
+  if (all.bits == 0) return all;
+  constexpr int kFeatureWords = sizeof(DeviceFeature) / sizeof(uint32_t);
+  const auto* feature = reinterpret_cast<const uint32_t*>(&call.features[tile.feature_number]);
+  const uint32_t word = feature[min(threadIdx.x, kFeatureWords - 1)];
+  StageRows(call, all.ids(), tile);
+  if (threadIdx.x < kFeatureWords) tile.feature_words[threadIdx.x] = word;
+  ListRuns(part, before.ids(),
+           tile.runs + (part.bag.length > kRunLength ? before.shared_runs()
+                                                     : all.shared_runs() + before.lone_runs()));
+  __syncthreads();
+  return all;
+}
+
+}  // namespace tbe::cuda

@@ -1,0 +1,108 @@
+// The state that the host and the kernels of one context share. Plain data.
+#pragma once
+
+#include <cstdint>
+
+#include "tbe/fault.h"
+#include "tbe/layout.h"
+
+namespace tbe::cuda {
+
+// Kernels read and write rows in octets: eight consecutive elements.
+inline constexpr int kOctet = 8;
+
+TBE_HOST_DEVICE constexpr int OctetCount(int dim) { return (dim + kOctet - 1) / kOctet; }
+TBE_HOST_DEVICE constexpr int OctetBytes(RowFormat format) { return TraitsOf(format).bits; }
+
+// The widest load of an octet. A header keeps the codes of an integer row to 4 bytes.
+TBE_HOST_DEVICE constexpr int LoadAlignment(RowFormat format) {
+  return IsInteger(format) ? 4 : OctetBytes(format) < 16 ? OctetBytes(format) : 16;
+}
+
+// The least stride at which a table HasWholeOctets.
+constexpr int WholeOctetStride(RowFormat format, int dim) {
+  const int alignment = LoadAlignment(format);
+  return (RowBytes(format, OctetCount(dim) * kOctet) + alignment - 1) / alignment * alignment;
+}
+
+// Whether every octet, the last one too, can be read with aligned loads that stay inside the
+// table. Other tables are read word by word, or byte by byte.
+inline bool HasWholeOctets(const TableLayout& table) {
+  const uintptr_t bits = reinterpret_cast<uintptr_t>(table.data) | table.stride;
+  return bits % LoadAlignment(table.format) == 0 &&
+         table.stride >= WholeOctetStride(table.format, table.dim);
+}
+
+// Division by a number that is fixed for many operations, for dividends below 2^31.
+class Divisor {
+ public:
+  Divisor() = default;
+  explicit Divisor(uint32_t divisor) {
+    while ((uint64_t{1} << shift_) < divisor) ++shift_;
+    if (divisor > 1) multiplier_ = (((uint64_t{1} << shift_) - divisor) << 32) / divisor + 1;
+  }
+
+  TBE_HOST_DEVICE int Divide(uint32_t dividend) const {
+    return static_cast<int>(
+        (static_cast<uint32_t>(uint64_t{dividend} * multiplier_ >> 32) + dividend) >> shift_);
+  }
+
+ private:
+  uint32_t multiplier_ = 0;
+  uint32_t shift_ = 0;
+};
+
+// How to read a table's rows, once their addresses are known.
+struct alignas(16) RowShape {
+  Divisor by_octets;
+  int32_t row_bytes;
+  int16_t dim;
+  RowFormat format;
+  bool whole_octets;
+
+  static RowShape Of(const TableLayout& table) {
+    return {Divisor(OctetCount(table.dim)), table.row_bytes(), static_cast<int16_t>(table.dim),
+            table.format, HasWholeOctets(table)};
+  }
+};
+
+// Kernels find the rows only through these. Each context has its own, at a fixed address.
+struct DeviceFeature {
+  RowShape shape;
+  TableLayout table;
+  uint32_t plain_rows;  // ids below this are their own row numbers: 0 if there is a remap
+  int32_t column;       // its first in the pooled output
+  int32_t span;         // the same for consecutive features of the same shape
+  int8_t group_lanes_log2;
+  bool mean;
+};
+
+// Where the host finds the verdicts. It is in pinned host memory, and only a lookup that meets bad
+// input touches it.
+struct Mailbox {
+  // The GPU fills in the next three fields and then sets this. The host reads them and clears it.
+  uint32_t full;
+  Fault fault;
+  RequestShape shape;
+  uint64_t call;
+
+  uint64_t failed_calls;  // all so far, whether they found the mailbox empty or not
+  uint64_t bad_ids;
+};
+
+// What the blocks of a lookup have found so far. The last one to finish clears it for the next.
+struct Ledger {
+  static constexpr uint32_t kSawBadInput = 1U << 31;
+  static constexpr uint64_t kNoFault = ~uint64_t{0};
+
+  uint32_t tickets = 0;  // blocks that have finished, and kSawBadInput
+  uint32_t bad_ids = 0;
+  unsigned long long first_fault = kNoFault;  // NOLINT(google-runtime-int): CUDA's atomic type
+
+  // These three are never cleared.
+  unsigned long long calls = 0;  // NOLINT(google-runtime-int)
+  uint64_t failed_calls = 0;
+  uint64_t all_bad_ids = 0;
+};
+
+}  // namespace tbe::cuda

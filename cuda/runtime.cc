@@ -1,0 +1,154 @@
+#include "cuda/runtime.h"
+
+#include <utility>
+
+#include "cuda/kernels.h"
+#include "tbe/status_macros.h"
+
+namespace tbe::cuda {
+namespace {
+
+class DeviceAllocator final : public Allocator {
+ public:
+  DeviceAllocator(int device, std::shared_ptr<Allocator> supplied)
+      : device_(device), supplied_(std::move(supplied)) {}
+
+  void* Allocate(int64_t bytes) override {
+    const ScopedSetup setup(device_);
+    if (!setup.status().ok()) return nullptr;
+    if (supplied_ != nullptr) return supplied_->Allocate(bytes);
+    void* data = nullptr;
+    return ToStatus(cudaMalloc(&data, bytes), "allocate").ok() ? data : nullptr;
+  }
+
+  void Free(void* data, int64_t bytes) override {
+    const ScopedSetup setup(device_);
+    if (supplied_ != nullptr) {
+      supplied_->Free(data, bytes);
+    } else {
+      cudaFree(data);
+    }
+  }
+
+ private:
+  int device_;
+  std::shared_ptr<Allocator> supplied_;
+};
+
+class Pinned final : public Allocator {
+ public:
+  explicit Pinned(int device) : device_(device) {}
+
+  void* Allocate(int64_t bytes) override {
+    const ScopedSetup setup(device_);
+    void* data = nullptr;
+    const cudaError_t error =
+        cudaHostAlloc(&data, bytes, cudaHostAllocMapped | cudaHostAllocPortable);
+    return ToStatus(error, "pin memory").ok() ? data : nullptr;
+  }
+
+  void Free(void* data, int64_t /*bytes*/) override {
+    const ScopedSetup setup(device_);
+    cudaFreeHost(data);
+  }
+
+ private:
+  int device_;
+};
+
+absl::StatusOr<cudaDeviceProp> FindDevice(int device) {
+  int driver = 0;
+  TBE_RETURN_IF_ERROR(ToStatus(cudaDriverGetVersion(&driver), "ask for the driver's version"));
+  if (driver == 0) return absl::UnavailableError("no NVIDIA driver is installed");
+  int count = 0;
+  TBE_RETURN_IF_ERROR(ToStatus(cudaGetDeviceCount(&count), "list the GPUs"));
+  if (device < 0 || device >= count) {
+    return absl::UnavailableError(absl::StrCat("the machine has ", count, " GPUs"));
+  }
+  cudaDeviceProp properties;
+  TBE_RETURN_IF_ERROR(ToStatus(cudaGetDeviceProperties(&properties, device), "query it"));
+  const ScopedSetup setup(device);
+  TBE_RETURN_IF_ERROR(setup.status());
+  absl::Status loaded = ToStatus(LoadPooledKernels(), "load the kernels");
+  loaded.Update(ToStatus(LoadSequenceKernels(), "load the kernels"));
+  TBE_RETURN_IF_ERROR(Within(loaded, properties.name, ", compute capability ", properties.major,
+                             ".", properties.minor));
+  return properties;
+}
+
+}  // namespace
+
+absl::Status ToStatus(cudaError_t error, const char* action) {
+  if (error == cudaSuccess) return absl::OkStatus();
+  cudaGetLastError();
+  return {error == cudaErrorMemoryAllocation ? absl::StatusCode::kResourceExhausted
+                                             : absl::StatusCode::kInternal,
+          absl::StrCat("cannot ", action, ": ", cudaGetErrorString(error))};
+}
+
+ScopedDevice::ScopedDevice(int device) {
+  int current = -1;
+  error_ = cudaGetDevice(&current);
+  if (error_ == cudaSuccess && current != device) {
+    error_ = cudaSetDevice(device);
+    restore_ = current;
+  }
+}
+
+ScopedDevice::~ScopedDevice() {
+  if (restore_ >= 0) cudaSetDevice(restore_);
+}
+
+absl::StatusOr<Gpu> Gpu::Open(int device, std::shared_ptr<Allocator> allocator) {
+  const absl::StatusOr<cudaDeviceProp> found = FindDevice(device);
+  if (!found.ok()) {
+    return absl::UnavailableError(
+        absl::StrCat("GPU ", device, " is not usable: ", found.status().message()));
+  }
+  const ScopedDevice current(device);
+  return Gpu{device, found->multiProcessorCount, KernelsCanOverlap(), found->name,
+             std::make_shared<DeviceAllocator>(device, std::move(allocator))};
+}
+
+absl::StatusOr<Buffer> Gpu::Allocate(int64_t bytes) const {
+  absl::StatusOr<Buffer> buffer = Buffer::Allocate(bytes, allocator);
+  TBE_RETURN_IF_ERROR(Within(buffer.status(), "GPU ", device));
+  return buffer;
+}
+
+absl::Status Gpu::Copy(void* to, const void* from, int64_t bytes) const {
+  if (bytes < 0 || (bytes > 0 && (to == nullptr || from == nullptr))) {
+    return InvalidArgument("cannot copy ", bytes, " bytes: a negative count or a null pointer");
+  }
+  if (bytes == 0) return absl::OkStatus();
+  const ScopedSetup setup(device);
+  TBE_RETURN_IF_ERROR(setup.status());
+  TBE_RETURN_IF_ERROR(ToStatus(cudaMemcpyAsync(to, from, bytes, cudaMemcpyDefault), "copy"));
+  return ToStatus(cudaStreamSynchronize(nullptr), "finish a copy");
+}
+
+absl::Status Gpu::Zero(void* data, int64_t bytes) const {
+  if (bytes == 0) return absl::OkStatus();
+  const ScopedSetup setup(device);
+  TBE_RETURN_IF_ERROR(setup.status());
+  TBE_RETURN_IF_ERROR(ToStatus(cudaMemsetAsync(data, 0, bytes), "clear memory"));
+  return ToStatus(cudaStreamSynchronize(nullptr), "finish clearing memory");
+}
+
+absl::Status Gpu::CheckReachable(const void* data, const char* name) const {
+  cudaPointerAttributes attributes;
+  TBE_RETURN_IF_ERROR(ToStatus(cudaPointerGetAttributes(&attributes, data), "locate a buffer"));
+  if (attributes.type == cudaMemoryTypeDevice && attributes.device != device) {
+    return InvalidArgument("GPU ", device, " cannot reach ", name, ", in the memory of GPU ",
+                           attributes.device);
+  }
+  if (attributes.type == cudaMemoryTypeUnregistered || attributes.devicePointer != data) {
+    return InvalidArgument("GPU ", device, " cannot reach ", name,
+                           ", in pageable host memory: use GPU memory or pinned memory");
+  }
+  return absl::OkStatus();
+}
+
+std::shared_ptr<Allocator> PinnedAllocator(int device) { return std::make_shared<Pinned>(device); }
+
+}  // namespace tbe::cuda

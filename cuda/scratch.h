@@ -1,0 +1,30 @@
+// All the memory of a context.
+#pragma once
+
+#include <cstddef>
+
+#include "absl/status/statusor.h"
+#include "cuda/kernels.h"
+#include "cuda/runtime.h"
+#include "tbe/engine.h"
+
+namespace tbe::cuda {
+
+struct Scratch {
+  // Ready for the first lookup, on any stream.
+  static absl::StatusOr<Scratch> Create(const Gpu& gpu, const Plan& plan,
+                                        const ContextOptions& options);
+
+  Buffer on_host;
+  Mailbox* mailbox = nullptr;
+
+  Buffer on_gpu;
+  Ledger* ledger = nullptr;
+  DeviceFeature* features = nullptr;
+  LongBagScratch long_bags = {};
+  uint32_t* offsets = nullptr;  // made from a request's lengths
+  void* scan_temp = nullptr;
+  size_t scan_temp_bytes = 0;
+};
+
+}  // namespace tbe::cuda

@@ -1,0 +1,240 @@
+// Lookups that write a row for each id: Sequence, GatherPacked and Dequantize.
+//
+// A block owns consecutive ids, whatever bags they are in. First each thread turns one id into a
+// row's address. Then the threads share out the octets of those rows in the order of the output, so
+// that every lane is busy at any dim and a warp's stores are adjacent.
+#include "cuda/checks.cuh"
+#include "cuda/decode.cuh"
+#include "cuda/launch.cuh"
+#include "cuda/store.cuh"
+#include "cuda/tuning.h"
+
+namespace tbe::cuda {
+namespace {
+
+using tuning::kThreads;
+
+// `rows` has an address, or null for a row of zeros.
+template <typename Decoder>
+__device__ __forceinline__ void ExpandRows(const RowShape& shape, const uint8_t* const* rows,
+                                           int count, FloatType type, void* out) {
+  constexpr int kInFlight = tuning::SequenceOctetsInFlight(Decoder::kFormat, Decoder::kWholeOctets);
+  const int row_octets = OctetCount(shape.dim);
+  const int items = count * row_octets;
+#pragma unroll 1
+  for (int base = Opaque(threadIdx.x); base < items; base += kInFlight * kThreads) {
+    typename Decoder::Header headers[kInFlight];
+    typename Decoder::Octet octets[kInFlight];
+#pragma unroll
+    for (int j = 0; j < kInFlight; ++j) {
+      const int item = base + j * kThreads;
+      const int i = shape.by_octets.Divide(item);
+      const uint8_t* row = item < items ? rows[i] : nullptr;
+      if (row == nullptr) continue;
+      const int offset = Decoder::Offset(item - i * row_octets);
+      headers[j].Load(row);
+      octets[j].Load(row + offset, shape.row_bytes - offset);
+    }
+#pragma unroll
+    for (int j = 0; j < kInFlight; ++j) {
+      const int item = base + j * kThreads;
+      if (item >= items) break;
+      const float2 scale_and_bias = headers[j].ScaleAndBias();
+      float values[kOctet];
+#pragma unroll
+      for (int e = 0; e < kOctet; ++e) values[e] = octets[j].Value(e, scale_and_bias);
+      const int i = shape.by_octets.Divide(item);
+      const int column = (item - i * row_octets) * kOctet;
+      StoreOctet(type, out, i * shape.dim + column, values, shape.dim - column);
+    }
+  }
+}
+
+// The two things that can be done with rows, and the size of a row in the output of each.
+struct Expand {
+  __device__ static int RowSize(const RowShape& shape) { return shape.dim; }
+
+  __device__ static void Write(const RowShape& shape, const uint8_t* const* rows, int count,
+                               FloatType type, void* out, int64_t place) {
+    void* first = static_cast<uint8_t*>(out) + place * SizeOf(type);
+    WithDecoder(shape, [&](auto decoder) {
+      ExpandRows<decltype(decoder)>(shape, rows, count, type, first);
+    });
+  }
+};
+
+struct KeepPacked {
+  __device__ static int RowSize(const RowShape& shape) { return shape.row_bytes; }
+
+  __device__ static void Write(const RowShape& shape, const uint8_t* const* rows, int count,
+                               FloatType /*type*/, void* out, int64_t place) {
+    uint8_t* to = static_cast<uint8_t*>(out) + place;
+    const int bytes = RowSize(shape);
+    if (shape.whole_octets && (reinterpret_cast<uintptr_t>(to) | bytes) % 4 == 0) {
+      Copy(rows, count, bytes / 4, reinterpret_cast<uint32_t*>(to));
+    } else {
+      Copy(rows, count, bytes, to);
+    }
+  }
+
+  template <typename Unit>
+  __device__ static void Copy(const uint8_t* const* rows, int count, uint32_t row_units, Unit* to) {
+#pragma unroll 4
+    for (uint32_t item = threadIdx.x; item < count * row_units; item += kThreads) {
+      const auto* row = reinterpret_cast<const Unit*>(rows[item / row_units]);
+      __stcs(to + item, row == nullptr ? Unit{0} : __ldg(row + item % row_units));
+    }
+  }
+};
+
+// The last feature that begins no later than `position`. Even among bad offsets, a later position
+// never gets an earlier feature.
+__device__ int FindFeature(const Call& call, int position) {
+  int first = 0;
+  for (int count = call.feature_count; count > 1;) {
+    const int half = count / 2;
+    if (call.offsets[(first + half) * call.shape.batch] <= position) first += half;
+    count -= half;
+  }
+  return first;
+}
+
+// How much output the ids before `position` take. Every thread of the block calls it, once.
+template <typename Writer>
+__device__ int64_t OutputBefore(const SequenceCall& call, int position) {
+  if (call.row_size != 0) return int64_t{position} * call.row_size;
+  __shared__ int64_t warp_sums[kThreads / 32];
+  int64_t sum = 0;
+  for (int f = threadIdx.x; f < call.feature_count; f += kThreads) {
+    const int end = min(ClampedOffset(call, (f + 1) * call.shape.batch), position);
+    const int count = max(end - ClampedOffset(call, f * call.shape.batch), 0);
+    sum += int64_t{count} * Writer::RowSize(call.features[f].shape);
+  }
+#pragma unroll
+  for (int distance = 16; distance > 0; distance /= 2) sum += __shfl_xor_sync(~0U, sum, distance);
+  if (threadIdx.x % 32 == 0) warp_sums[threadIdx.x / 32] = sum;
+  __syncthreads();
+  sum = 0;
+  for (int64_t warp_sum : warp_sums) sum += warp_sum;
+  return sum;
+}
+
+struct StagedRows {
+  const uint8_t* addresses[kThreads];
+  int32_t spans[kThreads];
+  int32_t features[kThreads];
+
+  // Where the span of row `begin` ends.
+  __device__ int SpanEnd(int begin, int count) const {
+    if (spans[count - 1] == spans[begin]) return count;
+    int end = begin + 1;
+    while (spans[end] == spans[begin]) ++end;
+    return end;
+  }
+};
+
+__device__ int IdCount(const Call& call) {
+  return call.shape.ids_are_capacity ? ClampedOffset(call, call.shape.bags) : call.shape.ids;
+}
+
+template <typename Writer>
+__device__ void CheckRequest(const SequenceCall& call) {
+  CheckOffsets(call);
+  if (blockIdx.x == 0) {
+    const int64_t needed = OutputBefore<Writer>(call, IdCount(call));
+    if (needed > call.room && threadIdx.x == 0) {
+      EnterInLedger(call.ledger, FaultKey::Of(FaultKind::kShortOutput, needed), 0);
+    }
+  }
+}
+
+// Returns how many rows the block has, from position `first` on.
+__device__ int StageRows(const SequenceCall& call, int first, StagedRows& staged) {
+  const int position = min(first + static_cast<int>(threadIdx.x), call.shape.ids - 1);
+  const int64_t id = call.indices[position];
+  const int count = min(call.rows_per_block, IdCount(call) - first);
+  if (static_cast<int>(threadIdx.x) < count) {
+    const int f = FindFeature(call, position);
+    const DeviceFeature& feature = call.features[f];
+    const TableLayout table = {feature.table.data, 0, 0, feature.table.stride};
+    staged.spans[threadIdx.x] = feature.span;
+    staged.features[threadIdx.x] = f;
+    const uint32_t row = CheckedRow(call, f, feature.plain_rows, position, id);
+    staged.addresses[threadIdx.x] = row == kNoRow ? nullptr : table.row(row);
+  }
+  return count;
+}
+
+template <typename Writer>
+__global__ void __launch_bounds__(kThreads, tuning::kSequenceBlocksPerSm)
+    Sequence(const __grid_constant__ SequenceCall call) {
+  __shared__ StagedRows staged;
+
+  AwaitEarlierKernels();
+  int count = 0;
+  int64_t place = 0;
+  if (blockIdx.x < call.check_blocks) {
+    CheckRequest<Writer>(call);
+  } else {
+    const int first = (blockIdx.x - call.check_blocks) * call.rows_per_block;
+    count = StageRows(call, first, staged);
+    place = OutputBefore<Writer>(call, first);
+  }
+  __syncthreads();
+
+  const uint32_t ticket = threadIdx.x == 0 ? TakeTicket(call) : 0;
+  for (int begin = 0; begin < count;) {
+    const int end = staged.SpanEnd(begin, count);
+    const RowShape shape = call.features[staged.features[begin]].shape;
+    const int size = (end - begin) * Writer::RowSize(shape);
+    if (place + size > call.room) break;
+    Writer::Write(shape, staged.addresses + begin, end - begin, call.out_type, call.out, place);
+    place += size;
+    begin = end;
+  }
+  if (threadIdx.x == 0) RedeemTicket(call, ticket);
+}
+
+__global__ void __launch_bounds__(kThreads, tuning::kSequenceBlocksPerSm)
+    Dequantize(const __grid_constant__ DequantizeCall call) {
+  __shared__ const uint8_t* addresses[kThreads];
+
+  const int64_t first = int64_t{blockIdx.x} * call.rows_per_block;
+  addresses[threadIdx.x] =
+      static_cast<const uint8_t*>(call.rows.data) + (first + threadIdx.x) * call.shape.row_bytes;
+  AwaitEarlierKernels();
+  __syncthreads();
+  const int count = static_cast<int>(min(int64_t{call.rows_per_block}, call.rows.rows - first));
+  Expand::Write(call.shape, addresses, count, call.out.type, call.out.data, first * call.shape.dim);
+  if (blockIdx.x == 0 && threadIdx.x == 0) atomicAdd(&call.ledger->calls, 1);
+}
+
+int64_t BlocksFor(int64_t rows, int rows_per_block) {
+  return (rows + rows_per_block - 1) / rows_per_block;
+}
+
+template <typename Writer>
+cudaError_t LaunchWith(const SequenceCall& call, Queue queue) {
+  const int64_t blocks = call.check_blocks + BlocksFor(call.shape.ids, call.rows_per_block);
+  return Launch(Sequence<Writer>, blocks, kThreads, call, queue);
+}
+
+}  // namespace
+
+cudaError_t LaunchSequence(const SequenceCall& call, Queue queue) {
+  return LaunchWith<Expand>(call, queue);
+}
+
+cudaError_t LaunchGatherPacked(const SequenceCall& call, Queue queue) {
+  return LaunchWith<KeepPacked>(call, queue);
+}
+
+cudaError_t LaunchDequantize(const DequantizeCall& call, Queue queue) {
+  return Launch(Dequantize, BlocksFor(call.rows.rows, call.rows_per_block), kThreads, call, queue);
+}
+
+cudaError_t LoadSequenceKernels() {
+  return Load(Sequence<Expand>, Sequence<KeepPacked>, Dequantize);
+}
+
+}  // namespace tbe::cuda

@@ -1,0 +1,31 @@
+// Every number that was chosen by measuring. None of them can change a result.
+#pragma once
+
+#include "tbe/quant/format.h"
+
+namespace tbe::cuda::tuning {
+
+inline constexpr int kThreads = 128;
+inline constexpr int kOffsetsPerThread = 4;
+
+inline constexpr int kPooledBlocksPerSm = 8;
+inline constexpr int kMaxWindow = 1024;
+inline constexpr int kMinWindow = 16;
+inline constexpr int kMinBagCost = 4;
+inline constexpr int kLaneRowsPerBlock = 6144;
+
+TBE_HOST_DEVICE constexpr int PooledRowsInFlight(RowFormat format, bool whole_octets) {
+  const int bits = TraitsOf(format).bits;
+  if (!whole_octets) return bits <= 8 ? 2 : 1;
+  return bits <= 4 ? 8 : bits <= 8 ? 4 : bits <= 16 ? 3 : 1;
+}
+
+inline constexpr int kSequenceBlocksPerSm = 12;
+inline constexpr int kOctetsPerSequenceBlock = 1024;
+inline constexpr int kSmallSequenceBlocksPerSm = 4;
+
+TBE_HOST_DEVICE constexpr int SequenceOctetsInFlight(RowFormat format, bool whole_octets) {
+  return whole_octets && TraitsOf(format).bits <= 16 ? 4 : 2;
+}
+
+}  // namespace tbe::cuda::tuning
