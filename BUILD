@@ -1,3 +1,5 @@
+load("//tools:cc.bzl", "tbe_library")
+
 # cpu -> tbe -> quant, and cuda -> tbe -> quant. These groups keep it so.
 package_group(
     name = "above_engines",
@@ -19,5 +21,34 @@ package_group(
         "//cpu/...",
         "//cuda/...",
         "//tbe/...",
+    ],
+)
+
+# All that needs neither the CUDA toolkit nor a driver.
+tbe_library(
+    name = "cpu",
+    visibility = ["//visibility:public"],
+    deps = [
+        "//cpu:engine",
+        "//device:host_lookup",
+        "//quant:quantize",
+        "//quant:scalar",
+        "//tbe:model",
+        "//tbe:reference",
+        "//tbe:remap",
+        "//tbe/file:convert",
+        "//tbe/file:model_file",
+        "//tbe/file:quantize_table",
+    ],
+)
+
+# That, the GPU engine, and the choice between the two.
+tbe_library(
+    name = "cuda",
+    visibility = ["//visibility:public"],
+    deps = [
+        ":cpu",
+        "//cuda:engine",
+        "//device:select",
     ],
 )

@@ -28,3 +28,118 @@ tbe_library(
         "@abseil-cpp//absl/status:statusor",
     ],
 )
+
+tbe_library(
+    name = "io",
+    srcs = [
+        "input_file.cc",
+        "output_file.cc",
+    ],
+    hdrs = [
+        "input_file.h",
+        "output_file.h",
+    ],
+    deps = [
+        "//tbe:status_macros",
+        "@abseil-cpp//absl/cleanup",
+        "@abseil-cpp//absl/status",
+        "@abseil-cpp//absl/status:statusor",
+        "@abseil-cpp//absl/strings",
+        "@crc32c",
+    ],
+)
+
+tbe_library(
+    name = "json",
+    srcs = ["json.cc"],
+    hdrs = ["json.h"],
+    deps = [
+        "//tbe:model",
+        "//tbe:status_macros",
+        "@abseil-cpp//absl/status:statusor",
+        "@abseil-cpp//absl/strings",
+        "@abseil-cpp//absl/strings:string_view",
+        "@nlohmann_json//:json",
+    ],
+)
+
+tbe_library(
+    name = "safetensors",
+    srcs = [
+        "checkpoint.cc",
+        "safetensors.cc",
+    ],
+    hdrs = [
+        "checkpoint.h",
+        "safetensors.h",
+    ],
+    deps = [
+        ":io",
+        ":json",
+        ":work",
+        "//quant:format",
+        "//tbe:memory",
+        "//tbe:model",
+        "//tbe:status_macros",
+        "@abseil-cpp//absl/status",
+        "@abseil-cpp//absl/status:statusor",
+        "@abseil-cpp//absl/strings",
+        "@abseil-cpp//absl/strings:string_view",
+        "@abseil-cpp//absl/types:span",
+    ],
+)
+
+# Model::Load and Model::Save.
+tbe_library(
+    name = "model_file",
+    srcs = [
+        "model_format.cc",
+        "model_reader.cc",
+        "model_writer.cc",
+    ],
+    hdrs = [
+        "model_format.h",
+        "model_writer.h",
+    ],
+    deps = [
+        ":io",
+        ":json",
+        ":safetensors",
+        ":work",
+        "//tbe:descriptors",
+        "//tbe:executor",
+        "//tbe:model",
+        "//tbe:status_macros",
+        "@abseil-cpp//absl/status",
+        "@abseil-cpp//absl/status:statusor",
+        "@abseil-cpp//absl/strings",
+        "@abseil-cpp//absl/strings:string_view",
+        "@crc32c",
+    ],
+)
+
+tbe_library(
+    name = "convert",
+    srcs = [
+        "conversion.cc",
+        "conversion.h",
+        "import_checkpoint.cc",
+        "quantize_checkpoint.cc",
+    ],
+    hdrs = ["convert.h"],
+    deps = [
+        ":model_file",
+        ":safetensors",
+        ":work",
+        "//quant:quantize",
+        "//quant:scalar",
+        "//tbe:descriptors",
+        "//tbe:remap",
+        "//tbe:status_macros",
+        "@abseil-cpp//absl/functional:function_ref",
+        "@abseil-cpp//absl/status",
+        "@abseil-cpp//absl/status:statusor",
+        "@abseil-cpp//absl/strings",
+        "@abseil-cpp//absl/strings:string_view",
+    ],
+)

@@ -1,0 +1,231 @@
+// ImportCheckpoint.
+#include <algorithm>
+#include <cmath>
+#include <cstring>
+#include <map>
+#include <set>
+#include <utility>
+#include <vector>
+
+#include "absl/strings/str_cat.h"
+#include "absl/strings/strip.h"
+#include "tbe/file/conversion.h"
+#include "tbe/file/convert.h"
+#include "tbe/file/work.h"
+#include "tbe/quant/scalar.h"
+
+namespace tbe {
+namespace {
+
+// TorchRec pads rows to this, or not at all.
+constexpr int kTorchRecAlignment = 16;
+
+// The tensors of one table.
+struct PackedTable {
+  std::string name;
+  const FileTensor* weight;
+  const FileTensor* scales = nullptr;  // in TorchRec's split form
+  const FileTensor* biases = nullptr;
+};
+
+// Bytes that each row takes from the same row of a tensor.
+struct Field {
+  const FileTensor* tensor;
+  int64_t from;
+  int to;
+  int bytes;
+};
+
+bool IsByteMatrix(const FileTensor& tensor) {
+  return tensor.dtype == "U8" && tensor.shape.size() == 2;
+}
+
+std::vector<PackedTable> FindPyTorchTables(const Safetensors& file, Conversion& conversion) {
+  std::vector<PackedTable> tables;
+  for (const FileTensor& tensor : file.tensors) {
+    if (!IsByteMatrix(tensor) || tensor.shape[1] <= TraitsOf(RowFormat::kInt4).header_bytes) {
+      conversion.LeaveOut(tensor, "not packed rows");
+    } else if (conversion.Selects(tensor)) {
+      tables.push_back({tensor.name, &tensor});
+    }
+  }
+  return tables;
+}
+
+// NAME, if `key` is `[MODULE.]embedding_bags.NAME.weight` or `[MODULE.]embeddings.NAME.weight`.
+std::optional<std::string> TorchRecName(absl::string_view key) {
+  if (!absl::ConsumeSuffix(&key, ".weight")) return std::nullopt;
+  const std::string path = absl::StrCat(".", key);
+  size_t start = 0;
+  for (const absl::string_view collection : {".embedding_bags.", ".embeddings."}) {
+    const size_t found = path.rfind(collection.data());
+    if (found != std::string::npos) start = std::max(start, found + collection.size());
+  }
+  if (start == 0) return std::nullopt;
+  return path.substr(start);
+}
+
+std::vector<PackedTable> FindTorchRecTables(const Safetensors& file, Conversion& conversion) {
+  // Counted over the whole file, so that a table's name does not depend on what is selected.
+  std::map<std::string, int> uses;
+  for (const FileTensor& tensor : file.tensors) {
+    const std::optional<std::string> name = TorchRecName(tensor.name);
+    if (name && IsByteMatrix(tensor)) ++uses[*name];
+  }
+  std::vector<PackedTable> tables;
+  std::set<const FileTensor*> taken;
+  for (const FileTensor& tensor : file.tensors) {
+    if (taken.count(&tensor) != 0) continue;  // a weight's key sorts before its scales' and biases'
+    const std::optional<std::string> name = TorchRecName(tensor.name);
+    if (!name) {
+      conversion.LeaveOut(tensor, "not the weight of an embedding table");
+    } else if (!IsByteMatrix(tensor)) {
+      conversion.LeaveOut(tensor, "not packed rows");
+    } else if (conversion.Selects(tensor)) {
+      tables.push_back(
+          {uses[*name] == 1 ? *name : std::string(absl::StripSuffix(tensor.name, ".weight")),
+           &tensor, file.Find(tensor.name + "_qscale"), file.Find(tensor.name + "_qbias")});
+      taken.insert({tables.back().scales, tables.back().biases});
+    }
+  }
+  return tables;
+}
+
+absl::Status CheckSplitForm(const PackedTable& table, RowFormat format) {
+  if (!IsInteger(format)) {
+    return InvalidArgument("it has scales or biases, which ", TraitsOf(format).name, " rows lack");
+  }
+  const int64_t rows = table.weight->shape[0];
+  for (const auto& [tensor, suffix] :
+       {std::pair(table.scales, "_qscale"), std::pair(table.biases, "_qbias")}) {
+    if (tensor == nullptr) {
+      return InvalidArgument("there is no ", Quoted(table.weight->name + suffix));
+    }
+    const bool is_bytes = tensor->dtype == "U8";
+    if ((!is_bytes && tensor->dtype != "F16") ||
+        tensor->shape != std::vector<int64_t>{rows, is_bytes ? 2 : 1}) {
+      return InvalidArgument(Quoted(tensor->name), " is ", tensor->Describe(), ", not F16 [", rows,
+                             ", 1] or U8 [", rows, ", 2]");
+    }
+  }
+  return absl::OkStatus();
+}
+
+// The dim of rows that are `width` bytes apart and have `other_bytes` besides their elements. Both
+// producers fill whole bytes with elements.
+absl::StatusOr<int64_t> FindDim(RowFormat format, int64_t width, int other_bytes,
+                                bool may_be_padded, std::optional<int> given) {
+  const FormatTraits traits = TraitsOf(format);
+  const std::string rows = absl::StrCat(traits.name, " rows of ", width, " bytes");
+  const int64_t bits = (std::min<int64_t>(width, INT32_MAX) - other_bytes) * 8;
+  const int64_t most = bits / traits.bits;
+  if (most < 1 || bits % traits.bits != 0) return InvalidArgument("there are no ", rows);
+  const int64_t step = std::max(8 / traits.bits, 1);
+  int64_t least = most;
+  if (may_be_padded && width % kTorchRecAlignment == 0) {
+    least = std::max(most - kTorchRecAlignment * 8 / traits.bits + step, step);
+  }
+  const std::string dims =
+      least == most ? absl::StrCat("dim ", most) : absl::StrCat("a dim from ", least, " to ", most);
+  if (!given) {
+    if (least == most) return most;
+    return InvalidArgument("its dim is ambiguous: ", rows, " may be padded, and have ", dims,
+                           ". Give it with --dim");
+  }
+  // An odd dim leaves spare bits, which only padded rows can have.
+  const int64_t least_given = least == most ? most : least - step + 1;
+  if (*given >= least_given && *given <= most) return *given;
+  return InvalidArgument("its dim is given as ", *given, ", but ", rows, " have ", dims);
+}
+
+absl::Status CheckHeaders(const TableLayout& layout, int64_t first, int64_t count,
+                          const uint8_t* rows) {
+  for (int64_t i = 0; IsInteger(layout.format) && i < count; ++i) {
+    const RowHeader header = LoadHeader(layout.format, rows + i * layout.stride);
+    if (std::isfinite(header.scale) && std::isfinite(header.bias)) continue;
+    return InvalidArgument("row ", first + i, " has the scale ", header.scale, " and the bias ",
+                           header.bias, ". Are its format and its producer right?");
+  }
+  return absl::OkStatus();
+}
+
+absl::Status Assemble(const TableLayout& layout, const std::vector<Field>& fields, int64_t first,
+                      int64_t count, uint8_t* out) {
+  for (const Field& field : fields) {
+    const int64_t width = field.tensor->bytes / layout.rows;
+    TBE_RETURN_IF_ERROR(
+        ReadRows(*field.tensor, first, count, [&](int64_t row, int64_t rows, const uint8_t* from) {
+          for (int64_t i = 0; i < rows; ++i) {
+            std::memcpy(out + (row - first + i) * layout.stride + field.to,
+                        from + i * width + field.from, field.bytes);
+          }
+          return absl::OkStatus();
+        }));
+  }
+  return CheckHeaders(layout, first, count, out);
+}
+
+// The format in which a table is stored that its producer has in `format`.
+absl::StatusOr<RowFormat> StoredFormat(Producer from, RowFormat format) {
+  if (from == Producer::kPyTorch) {
+    if (IsInteger(format)) return format == RowFormat::kInt8 ? RowFormat::kInt8F32 : format;
+    return InvalidArgument("PyTorch packs int8, int4 and int2 rows, not ", TraitsOf(format).name);
+  }
+  if (format != RowFormat::kInt8F32) return format;
+  return InvalidArgument("TorchRec has no int8_f32 rows: its 8-bit rows are int8");
+}
+
+absl::Status AddTable(const PackedTable& table, const ImportOptions& options,
+                      Conversion& conversion) {
+  TBE_ASSIGN_OR_RETURN(RowFormat format, conversion.FormatOf(table.name));
+  TBE_ASSIGN_OR_RETURN(format, StoredFormat(options.from, format));
+  const bool is_split = table.scales != nullptr || table.biases != nullptr;
+  if (is_split) TBE_RETURN_IF_ERROR(CheckSplitForm(table, format));
+  const int header = TraitsOf(format).header_bytes;
+  TBE_ASSIGN_OR_RETURN(
+      const int64_t dim,
+      FindDim(format, table.weight->shape[1], is_split ? 0 : header,
+              options.from == Producer::kTorchRec && !is_split, options.dim.For(table.name)));
+  TBE_ASSIGN_OR_RETURN(const TableLayout layout, Conversion::LayoutOf(*table.weight, format, dim));
+
+  const int codes = layout.row_bytes() - header;
+  int64_t input_bytes = table.weight->bytes;
+  std::vector<Field> fields = {{table.weight, 0, 0, layout.row_bytes()}};
+  if (options.from == Producer::kPyTorch) {
+    fields = {{table.weight, codes, 0, header}, {table.weight, 0, header, codes}};
+  } else if (is_split) {
+    fields = {{table.scales, 0, 0, 2}, {table.biases, 0, 2, 2}, {table.weight, 0, header, codes}};
+    input_bytes = layout.bytes();
+  }
+  const auto fill = [layout, fields](int64_t first, int64_t count, uint8_t* out) {
+    return Assemble(layout, fields, first, count, out);
+  };
+  conversion.Add({{table.name, layout}, fill}, input_bytes);
+  return absl::OkStatus();
+}
+
+absl::StatusOr<ConvertReport> Import(const std::string& input, const std::string& output,
+                                     const ImportOptions& options) {
+  TBE_ASSIGN_OR_RETURN(const Checkpoint checkpoint, Checkpoint::Open(input));
+  Conversion conversion(options);
+  const std::vector<PackedTable> tables = options.from == Producer::kPyTorch
+                                              ? FindPyTorchTables(checkpoint.contents, conversion)
+                                              : FindTorchRecTables(checkpoint.contents, conversion);
+  std::set<std::string> names;
+  for (const PackedTable& table : tables) names.insert(table.name);
+  TBE_RETURN_IF_ERROR(Conversion::CheckNames(options.format, "format", names));
+  TBE_RETURN_IF_ERROR(Conversion::CheckNames(options.dim, "dim", names));
+  for (const PackedTable& table : tables) {
+    TBE_RETURN_IF_ERROR(Within(AddTable(table, options, conversion), "table ", Quoted(table.name)));
+  }
+  return std::move(conversion).Write(checkpoint, output);
+}
+
+}  // namespace
+
+absl::StatusOr<ConvertReport> ImportCheckpoint(const std::string& input, const std::string& output,
+                                               const ImportOptions& options) {
+  return CatchExceptions([&] { return Import(input, output, options); });
+}
+
+}  // namespace tbe

@@ -1,0 +1,34 @@
+// Writes a model file from tables that need not be in memory.
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <string>
+#include <vector>
+
+#include "absl/status/status.h"
+#include "tbe/model.h"
+
+namespace tbe {
+
+// Takes the bytes of the model that are written, and their total. Calls come from any thread, but
+// never overlap.
+using Progress = std::function<void(int64_t done, int64_t total)>;
+
+struct TableSource {
+  // Its rows are not read, and may be null. Its remap is.
+  Table table;
+
+  // Puts `count` rows, from row `first` on, at `out`, `table.layout.stride` bytes apart. Several
+  // threads call it at once, and ask for each row once. The writer zeroes what is not part of a
+  // row.
+  std::function<absl::Status(int64_t first, int64_t count, uint8_t* out)> fill;
+};
+
+// Needs 1 MiB or one row for each thread; 0 threads means one for each usable core. Replaces the
+// file atomically. Of several failures it returns the first in the file, whose bytes depend on
+// neither the order of `sources` nor the thread count.
+absl::Status WriteModelFile(const std::string& path, std::vector<TableSource> sources,
+                            int threads = 0, const Progress& progress = nullptr);
+
+}  // namespace tbe
