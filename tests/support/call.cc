@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 #include <cstring>
+#include <utility>
 
 #include "absl/strings/str_format.h"
 #include "gtest/gtest.h"
@@ -51,7 +52,7 @@ std::vector<float> Outcome::floats() const {
 }
 
 Call::Call(const Plan& plan, const Batch& batch, const Form& form)
-    : plan_(plan), batch_(batch), form_(form) {
+    : plan_(&plan), batch_(batch), form_(form) {
   const int spare = form.spare_ids.value_or(0);
   batch_.ids.insert(batch_.ids.end(), spare, INT32_MIN);
   if (!batch.weights.empty()) batch_.weights.insert(batch_.weights.end(), spare, NAN);
@@ -69,7 +70,7 @@ Call::Call(const Plan& plan, const Batch& batch, const Form& form)
 }
 
 int Call::RowSize(int feature) const {
-  const TableLayout& table = plan_.features()[feature].layout;
+  const TableLayout& table = plan_->features()[feature].layout;
   return form_.lookup == Lookup::kGatherPacked ? table.row_bytes() : table.dim;
 }
 
@@ -84,11 +85,11 @@ Request Call::RequestAt(const void* ids, const void* bags, const void* weights) 
 
 int64_t Call::CountBadIds(const Request& request) const {
   const int64_t bags = form_.as_lengths ? request.lengths.size : request.offsets.size - 1;
-  const int64_t samples = bags / plan_.feature_count();
+  const int64_t samples = bags / plan_->feature_count();
   int64_t count = 0;
   for (int64_t bag = 0, i = 0; bag < bags; ++bag) {
     const int64_t end = form_.as_lengths ? i + request.lengths[bag] : request.offsets[bag + 1];
-    const TableLayout& table = plan_.features()[bag / samples].layout;
+    const TableLayout& table = plan_->features()[bag / samples].layout;
     for (; i < end; ++i) count += IsBadId(table, request.indices[i]) ? 1 : 0;
   }
   return count;
@@ -100,9 +101,9 @@ Outcome Call::ByReference(const ContextOptions& options) const {
   const Request request = RequestAt(ids_.data(), bags_.data(), weights_.data());
   const Output out = OutputAt(outcome.output.data());
   const auto run = [&](auto check, auto lookup, const auto& output) {
-    outcome.status = check(plan_, options, request, output).status();
+    outcome.status = check(*plan_, options, request, output).status();
     outcome.refused = !outcome.status.ok();
-    if (!outcome.refused) outcome.status = lookup(plan_, request, output, options.bad_ids);
+    if (!outcome.refused) outcome.status = lookup(*plan_, request, output, options.bad_ids);
   };
   if (form_.lookup == Lookup::kPooled) run(CheckPooled, reference::Pooled, out);
   if (form_.lookup == Lookup::kSequence) run(CheckSequence, reference::Sequence, out);
@@ -116,27 +117,27 @@ Outcome Call::ByReference(const ContextOptions& options) const {
 std::string Call::Describe() const {
   return absl::StrFormat("%s; %d samples, %d %s ids; %d features, starting with %s",
                          test::Describe(form_), batch_.samples, batch_.ids.size(),
-                         weights_.empty() ? "unweighted" : "weighted", plan_.feature_count(),
-                         DescribeFeature(plan_, 0));
+                         weights_.empty() ? "unweighted" : "weighted", plan_->feature_count(),
+                         DescribeFeature(*plan_, 0));
 }
 
 std::string Call::Locate(int64_t element) const {
-  const int64_t stride = plan_.width() + form_.row_gap;
+  const int64_t stride = plan_->width() + form_.row_gap;
   int64_t position = 0;
-  for (int f = 0; f < plan_.feature_count(); ++f) {
+  for (int f = 0; f < plan_->feature_count(); ++f) {
     if (form_.lookup == Lookup::kPooled) {
       const int64_t sample = element / stride;
-      const int64_t column = element % stride - plan_.features()[f].column;
+      const int64_t column = element % stride - plan_->features()[f].column;
       if (column >= RowSize(f) || sample >= batch_.samples) continue;
       const int64_t bag = f * batch_.samples + sample;
       return absl::StrFormat("%s, sample %d, bag %d of %d ids from position %d, column %d",
-                             DescribeFeature(plan_, f), sample, bag, batch_.lengths[bag],
+                             DescribeFeature(*plan_, f), sample, bag, batch_.lengths[bag],
                              batch_.offsets[bag], column);
     }
     const int64_t rows = batch_.ids_by_feature[f];
     if (element < rows * RowSize(f)) {
       position += element / RowSize(f);
-      return absl::StrFormat("%s, id %d at position %d, column %d", DescribeFeature(plan_, f),
+      return absl::StrFormat("%s, id %d at position %d, column %d", DescribeFeature(*plan_, f),
                              batch_.ids[position], position, element % RowSize(f));
     }
     element -= rows * RowSize(f);
@@ -171,15 +172,23 @@ std::string Call::Difference(const Bytes& actual, const Bytes& expected) const {
   return text;
 }
 
-StagedCall::StagedCall(const Call& call, const Engine& memory)
-    : call_(call),
-      ids_(memory, call.ids_.data(), Count(call.ids_),
-           call.form_.shift * (call.form_.int64_ids ? 8 : 4)),
-      bags_(memory, call.bags_.data(), Count(call.bags_),
-            call.form_.shift * (call.form_.int64_bags ? 8 : 4)),
-      weights_(memory, call.weights_.data(), Count(call.weights_), call.form_.shift * 4),
-      output_(memory, Bytes(call.output_size_ * call.output_unit(), kSentinel).data(),
-              call.output_size_ * call.output_unit(), call.form_.shift * call.output_unit()) {}
+StagedCall::StagedCall(Call call, const Engine& memory)
+    : call_(std::move(call)),
+      ids_(memory, call_.ids_.data(), Count(call_.ids_),
+           call_.form_.shift * (call_.form_.int64_ids ? 8 : 4)),
+      bags_(memory, call_.bags_.data(), Count(call_.bags_),
+            call_.form_.shift * (call_.form_.int64_bags ? 8 : 4)),
+      weights_(memory, call_.weights_.data(), Count(call_.weights_), call_.form_.shift * 4),
+      output_(memory, Bytes(call_.output_size_ * call_.output_unit(), kSentinel).data(),
+              call_.output_size_ * call_.output_unit(), call_.form_.shift * call_.output_unit()) {}
+
+void StagedCall::Replace(Call call) {
+  call_ = std::move(call);
+  ids_.Write(call_.ids_);
+  bags_.Write(call_.bags_);
+  weights_.Write(call_.weights_);
+  output_.Write(Bytes(call_.output_size_ * call_.output_unit(), kSentinel));
+}
 
 absl::Status StagedCall::Start(Context& context, Stream stream) const {
   const Output out = output();
@@ -196,6 +205,11 @@ void StagedCall::Expect(const Outcome& expected) const {
   if (!expected.refused && absl::IsInvalidArgument(expected.status)) return;
   const std::string difference = call_.Difference(output_.Read(), expected.output);
   if (!difference.empty()) ADD_FAILURE() << difference;
+}
+
+void StagedCall::ExpectAsReference() const {
+  SCOPED_TRACE(call_.Describe());
+  Expect(call_.ByReference());
 }
 
 }  // namespace tbe::test

@@ -40,13 +40,13 @@ class Call {
 
   Request RequestAt(const void* ids, const void* bags, const void* weights) const;
   Output OutputAt(void* data) const { return {data, output_size_, form_.type, row_stride()}; }
-  int64_t row_stride() const { return form_.row_gap == 0 ? 0 : plan_.width() + form_.row_gap; }
+  int64_t row_stride() const { return form_.row_gap == 0 ? 0 : plan_->width() + form_.row_gap; }
   int output_unit() const { return form_.lookup == Lookup::kGatherPacked ? 1 : SizeOf(form_.type); }
   int RowSize(int feature) const;
   int64_t CountBadIds(const Request& request) const;
   std::string Locate(int64_t element) const;
 
-  const Plan& plan_;
+  const Plan* plan_;
   Batch batch_;
   Form form_;
   Bytes ids_;
@@ -58,19 +58,25 @@ class Call {
 // A call's buffers in an engine's memory, between guards. The output starts as kSentinel bytes.
 class StagedCall {
  public:
-  StagedCall(const Call& call, const Engine& memory);
+  StagedCall(Call call, const Engine& memory);
+
+  const Call& call() const { return call_; }
+
+  // Puts a call of the same sizes in the same buffers, as a server does before it replays a graph.
+  void Replace(Call call);
 
   absl::Status Start(Context& context, Stream stream = nullptr) const;
 
   // Once the lookup has finished: fails the test unless the inputs are unchanged, and the output is
   // the expected one wherever it is specified.
   void Expect(const Outcome& expected) const;
+  void ExpectAsReference() const;
 
   Request request() const { return call_.RequestAt(ids_.data(), bags_.data(), weights_.data()); }
   Output output() const { return call_.OutputAt(output_.data()); }
 
  private:
-  const Call& call_;
+  Call call_;
   GuardedBuffer ids_;
   GuardedBuffer bags_;
   GuardedBuffer weights_;

@@ -55,6 +55,11 @@ Bytes GuardedBuffer::Read() const {
   return contents;
 }
 
+void GuardedBuffer::Write(const Bytes& contents) const {
+  ASSERT_EQ(static_cast<int64_t>(contents.size()), bytes_);
+  if (bytes_ != 0) Must(engine_.Copy(data(), contents.data(), bytes_));
+}
+
 void* GuardedAllocator::Allocate(int64_t bytes) {
   const Bytes dirt(bytes <= (4 << 20) ? bytes : 0, kSentinel);
   auto block =

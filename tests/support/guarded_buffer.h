@@ -32,6 +32,9 @@ class GuardedBuffer {
   uint8_t* data() const { return bytes_ == 0 ? nullptr : block_.data() + before_; }
   Bytes Read() const;
 
+  // `contents` is as large as the buffer.
+  void Write(const Bytes& contents) const;
+
  private:
   void CheckGuard(int64_t offset, int64_t bytes) const;
 

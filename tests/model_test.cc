@@ -1,0 +1,117 @@
+// Models, plans, and the step from an id to its row.
+#include "tbe/model.h"
+
+#include <string>
+#include <vector>
+
+#include "tbe/plan.h"
+#include "tests/support/status.h"
+#include "tests/support/tables.h"
+
+namespace tbe::test {
+namespace {
+
+TEST(Model, SortsItsTablesByTheBytesOfTheirNames) {
+  const Table table = SmallTable("b");
+  const Model model = Must(Model::FromTables({SmallTable("é"), table, SmallTable("Z")}));
+  EXPECT_EQ(model.Find("Z"), 0);
+  EXPECT_EQ(model.Find("b"), 1);
+  EXPECT_EQ(model.Find("é"), 2);
+  EXPECT_EQ(model.Find("a"), std::nullopt);
+  EXPECT_EQ(model.Find("ü"), std::nullopt);
+  EXPECT_EQ(model.tables()[1].layout.data, table.layout.data);
+}
+
+TEST(Model, RefusesBadListsOfTables) {
+  EXPECT_TRUE(IsInvalid(Model::FromTables({}).status(), "not 0"));
+  EXPECT_TRUE(IsInvalid(Model::FromTables(std::vector<Table>(kMaxTables + 1)).status(), "65537"));
+  EXPECT_TRUE(IsInvalid(Model::FromTables({SmallTable("\x1b\n"), SmallTable("\x1b\n")}).status(),
+                        R"(two tables are named "\033\n")"));
+}
+
+TEST(Model, RefusesBadLayoutsNamingTheTable) {
+  alignas(16) static constexpr uint8_t kData[64] = {};
+  const auto with_remap = [](Remap::Kind kind, int64_t size, const void* data) {
+    return TableLayout{kData, 1, 4, 6, RowFormat::kInt4, {kind, size, data}};
+  };
+  const std::pair<TableLayout, const char*> cases[] = {
+      {{nullptr, 1, 4, 6}, "rows are null"},
+      {{kData, -1, 4, 6}, "row count of -1"},
+      {{kData, kMaxRows + 1, 4, 6}, "row count of 4294967296"},
+      {{kData, 1, 0, 6}, "dim 0"},
+      {{kData, 1, kMaxDim + 1, 1 << 20}, "dim 16385"},
+      {{kData, 1, INT32_MAX, 6}, "dim 2147483647"},
+      {{kData, 1, 5, 6}, "stride of 6"},
+      {{kData, 1, 4, INT32_MAX}, "stride of 2147483647"},
+      {{kData, 1, 4, 6, static_cast<RowFormat>(99)}, "unknown row format"},
+      {with_remap(static_cast<Remap::Kind>(9), 1, kData), "unknown kind of remap"},
+      {with_remap(Remap::Kind::kArray, -1, kData), "remap of -1"},
+      {with_remap(Remap::Kind::kArray, 1, nullptr), "remap is null"},
+      {with_remap(Remap::Kind::kHash, 2, kData + 8), "not aligned to 16"},
+      {with_remap(Remap::Kind::kHash, 0, kData), "no power of two"},
+      {with_remap(Remap::Kind::kHash, 3, kData), "no power of two"},
+  };
+  for (const auto& [layout, words] : cases) {
+    const absl::Status status = Model::FromTables({SmallTable(), {"bad", layout}}).status();
+    EXPECT_TRUE(IsInvalid(status, words));
+    EXPECT_TRUE(IsInvalid(status, R"(table "bad")"));
+  }
+  EXPECT_OK(Model::FromTables({{"no rows", {nullptr, 0, 4, 6}}}).status());
+}
+
+TEST(Plan, GivesEachFeatureItsColumns) {
+  Random random(1);
+  const Model model = RandomModel({{RowFormat::kInt4, 9}, {RowFormat::kFp32, 4}}, random);
+  const Plan plan = Must(Plan::Create(model, {{"t0001"}, {"t0000", Pooling::kMean}, {"t0001"}}));
+  ASSERT_EQ(plan.feature_count(), 3);
+  EXPECT_EQ(plan.features()[1].table, 0);
+  EXPECT_EQ(plan.features()[1].pooling, Pooling::kMean);
+  EXPECT_EQ(plan.features()[1].column, 4);
+  EXPECT_EQ(plan.features()[2].column, 13);
+  EXPECT_EQ(plan.width(), 17);
+  EXPECT_EQ(std::pair(plan.min_dim(), plan.max_dim()), std::pair(4, 9));
+  EXPECT_EQ(std::pair(plan.min_row_bytes(), plan.max_row_bytes()), std::pair(9, 16));
+
+  const Plan by_default = Must(Plan::Create(model));
+  ASSERT_EQ(by_default.feature_count(), 2);
+  EXPECT_EQ(by_default.features()[1].table, 1);
+  EXPECT_EQ(by_default.features()[1].pooling, Pooling::kSum);
+}
+
+TEST(Plan, RefusesBadFeatures) {
+  const Model model = Must(Model::FromTables({SmallTable()}));
+  EXPECT_EQ(Plan::Create(model, {{"a"}, {"b"}}).status(),
+            absl::NotFoundError(R"(feature 1: the model has no table "b")"));
+  EXPECT_TRUE(IsInvalid(Plan::Create(model, {{"a", static_cast<Pooling>(7)}}).status(), "pooling"));
+  std::vector<Feature> features(kMaxFeatures, {"a"});
+  EXPECT_OK(Plan::Create(model, features).status());
+  features.push_back({"a"});
+  EXPECT_TRUE(IsInvalid(Plan::Create(model, features).status(), "65537 features"));
+}
+
+TEST(FindRow, InAnArrayNeverGivesARowThatTheTableLacks) {
+  const uint32_t rows[] = {2, kNoRow, 3, 0};
+  TableLayout table = SmallTable().layout;
+  table.remap = {Remap::Kind::kArray, 4, rows};
+  EXPECT_EQ(FindRow(table, 0), 2U);
+  EXPECT_EQ(FindRow(table, 3), 0U);
+  for (const int64_t id : {-2, -1, 1, 2, 4}) {
+    EXPECT_EQ(FindRow(table, id), kNoRow) << id;
+    EXPECT_EQ(IsBadId(table, id), id == -2 || id == 4) << id;
+  }
+}
+
+TEST(FindRow, ProbesAFullHashToItsEnd) {
+  const RemapSlot slots[] = {{INT64_MAX, 1}, {5, 2}, {6, -4}, {7, (int64_t{1} << 32) + 1}};
+  TableLayout table = SmallTable().layout;
+  table.remap = {Remap::Kind::kHash, 4, slots};
+  EXPECT_EQ(FindRow(table, INT64_MAX), 1U);
+  EXPECT_EQ(FindRow(table, 5), 2U);
+  for (const int64_t id : {-2, -1, 0, 6, 7}) {
+    EXPECT_EQ(FindRow(table, id), kNoRow) << id;
+    EXPECT_EQ(IsBadId(table, id), id == -2) << id;
+  }
+}
+
+}  // namespace
+}  // namespace tbe::test
