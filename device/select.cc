@@ -21,11 +21,12 @@ std::optional<int> GpuNamed(absl::string_view device) {
 }
 
 EngineOr CreateOnCpu(const Model& model, const DeviceOptions& options) {
-  return CpuEngine::Create(model, {options, options.threads});
+  return CpuEngine::Create(
+      model, {options, options.threads, options.executor, options.target, options.cpu_allocator});
 }
 
 EngineOr CreateOnGpu(const Model& model, int gpu, const DeviceOptions& options) {
-  return CudaEngine::Create(model, {options, gpu});
+  return CudaEngine::Create(model, {options, gpu, options.gpu_allocator});
 }
 
 EngineOr CreateOnEither(const Model& model, const DeviceOptions& options) {

@@ -12,7 +12,14 @@
 namespace tbe {
 
 struct DeviceOptions : EngineOptions {
-  int threads = 0;  // see CpuOptions
+  // See CpuOptions.
+  int threads = 0;
+  std::shared_ptr<Executor> executor = nullptr;
+  std::string target = {};
+  std::shared_ptr<Allocator> cpu_allocator = nullptr;
+
+  // See CudaOptions.
+  std::shared_ptr<Allocator> gpu_allocator = nullptr;
 };
 
 // `device` is "cpu", "cuda", "cuda:N" or "auto". "auto" takes the first GPU if it is usable and the
