@@ -1,0 +1,50 @@
+load("//tools:cc.bzl", "tbe_binary", "tbe_library")
+
+tbe_library(
+    name = "request_file",
+    srcs = ["request_file.cc"],
+    hdrs = ["request_file.h"],
+    visibility = ["//tests:__subpackages__"],
+    deps = [
+        "//quant:scalar",
+        "//tbe:descriptors",
+        "//tbe:memory",
+        "//tbe:model",
+        "//tbe:status_macros",
+        "//tbe/file:safetensors",
+        "@abseil-cpp//absl/status:statusor",
+        "@abseil-cpp//absl/strings",
+    ],
+)
+
+tbe_binary(
+    name = "tbe",
+    srcs = [
+        "arguments.cc",
+        "arguments.h",
+        "commands.h",
+        "convert.cc",
+        "inspect.cc",
+        "lookup.cc",
+        "main.cc",
+        "terminal.cc",
+        "terminal.h",
+    ],
+    visibility = ["//visibility:public"],
+    deps = [
+        ":request_file",
+        "//:cuda",
+        "//tbe:executor",
+        "//tbe:status_macros",
+        "//tbe:validate",
+        "//tbe/file:json",
+        "//tbe/file:safetensors",
+        "//tbe/file:work",
+        "@abseil-cpp//absl/status",
+        "@abseil-cpp//absl/status:statusor",
+        "@abseil-cpp//absl/strings",
+        "@abseil-cpp//absl/strings:str_format",
+        "@abseil-cpp//absl/strings:string_view",
+        "@re2",
+    ],
+)

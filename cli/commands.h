@@ -1,0 +1,12 @@
+#pragma once
+
+#include "cli/arguments.h"
+
+namespace tbe::cli {
+
+Command QuantizeCommand();
+Command ImportCommand();
+Command InspectCommand();
+Command LookupCommand();
+
+}  // namespace tbe::cli

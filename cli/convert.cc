@@ -1,0 +1,183 @@
+// `tbe quantize` and `tbe import`.
+#include "tbe/file/convert.h"
+
+#include <iostream>
+#include <iterator>
+#include <memory>
+#include <optional>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "absl/strings/numbers.h"
+#include "absl/strings/str_format.h"
+#include "cli/commands.h"
+#include "cli/terminal.h"
+#include "re2/re2.h"
+#include "tbe/status_macros.h"
+
+namespace tbe::cli {
+namespace {
+
+constexpr char kQuantizeHelp[] = R"(usage: tbe quantize IN MODEL --format=FORMAT [flags]
+
+Quantizes each 2-D F32, F16 or BF16 tensor of IN into a table of MODEL, named by its key.
+IN is a safetensors file, the .json index of several, or a directory that holds either.
+
+  --format=FORMAT   int2, int4, int8, int8_f32, fp8, fp16, bf16 or fp32.
+                    By table: --format=int4,users=int8
+  --tables=REGEX    take only the keys that contain a match
+  --method=METHOD   minmax (default): the bytes of FBGEMM and PyTorch
+                    search: less error in int2, int4 and int8, and slower
+  --remaps=FILE     for pruned tables, a safetensors file with an integer tensor named as each:
+                    [ids] gives each id's row or -1, and [pairs, 2] gives an id and its row
+  --threads=N       default: one for each core
+)";
+
+constexpr char kImportHelp[] =
+    R"(usage: tbe import IN MODEL --from=pytorch|torchrec --format=FORMAT [flags]
+
+Copies rows that are already quantized from IN to MODEL, without losing a bit.
+IN is a safetensors file, the .json index of several, or a directory that holds either.
+
+  --from=pytorch    each 2-D U8 tensor holds rows of embedding_bag_{byte,4bit,2bit}_prepack
+  --from=torchrec   a quantized state dict, fused or split; the tables keep their names
+  --format=FORMAT   what the rows are: int2, int4 or int8; from TorchRec also fp8, fp16 or fp32.
+                    By table: --format=int4,users=int8
+  --dim=N           needed where padding leaves the dim open. By table: --dim=64,users=128
+  --tables=REGEX    take only the keys that contain a match
+  --remaps=FILE     for pruned tables, a safetensors file with an integer tensor named as each:
+                    [ids] gives each id's row or -1, and [pairs, 2] gives an id and its row
+  --threads=N       default: one for each core
+)";
+
+// A list of VALUE and TABLE=VALUE.
+template <typename T>
+absl::StatusOr<ByTable<T>> ParseByTable(const Arguments& arguments, const std::string& flag,
+                                        std::optional<T> (*parse)(std::string_view),
+                                        absl::string_view expected) {
+  ByTable<T> setting;
+  for (const std::string& item : arguments.List(flag)) {
+    const size_t equals = item.rfind('=');
+    const bool is_named = equals != std::string::npos;
+    const std::string text = is_named ? item.substr(equals + 1) : item;
+    const std::optional<T> value = parse(text);
+    if (!value) {
+      return WrongCall(absl::StrCat("--", flag, " must be ", expected, ", not ", Quoted(text)));
+    }
+    if (is_named ? !setting.named.emplace(item.substr(0, equals), *value).second
+                 : std::exchange(setting.others, value).has_value()) {
+      return WrongCall(absl::StrCat("--", flag, " is given twice, as ", Quoted(item), " too"));
+    }
+  }
+  return setting;
+}
+
+std::optional<int> ParseDim(std::string_view text) {
+  int dim = 0;
+  if (absl::SimpleAtoi(std::string(text), &dim) && dim >= 1 && dim <= kMaxDim) return dim;
+  return std::nullopt;
+}
+
+absl::Status ParseCommonFlags(const Arguments& arguments, ConvertOptions& options) {
+  std::string formats = "one of";
+  for (const RowFormat format : kRowFormats) {
+    absl::StrAppend(&formats, format == kRowFormats[0] ? " " : ", ", TraitsOf(format).name);
+  }
+  if (!arguments.Has("format")) return WrongCall("--format must be " + formats);
+  TBE_ASSIGN_OR_RETURN(options.format, ParseByTable(arguments, "format", RowFormatNamed, formats));
+  TBE_ASSIGN_OR_RETURN(options.remaps, arguments.Text("remaps", ""));
+  TBE_ASSIGN_OR_RETURN(options.threads, arguments.Threads());
+  TBE_ASSIGN_OR_RETURN(const std::string pattern, arguments.Text("tables", ""));
+  const auto regex = std::make_shared<RE2>(pattern, RE2::Quiet);
+  if (!regex->ok()) return WrongCall("--tables is no regular expression: " + regex->error());
+  options.select = [regex](absl::string_view key) { return RE2::PartialMatch(key, *regex); };
+  return absl::OkStatus();
+}
+
+void PrintReport(const ConvertReport& report, bool with_errors) {
+  for (const LeftOutTensor& tensor : report.left_out) {
+    std::cout << "left out " << Quoted(tensor.key) << ": " << tensor.reason << "\n";
+  }
+  std::vector<std::vector<std::string>> lines = {
+      {std::begin(kTableHeadings), std::end(kTableHeadings)}};
+  lines[0].insert(lines[0].end(), {"before", "after"});
+  if (with_errors) lines[0].insert(lines[0].end(), {"relative error", "worst row", "its error"});
+  int64_t before = 0;
+  int64_t after = 0;
+  for (const ConvertedTable& table : report.tables) {
+    const int64_t bytes = table.layout.bytes() + table.layout.remap.bytes();
+    before += table.input_bytes;
+    after += bytes;
+    std::vector<std::string>& cells = lines.emplace_back(TableCells(table.name, table.layout));
+    cells.insert(cells.end(), {FormatBytes(table.input_bytes), FormatBytes(bytes)});
+    if (!with_errors) continue;
+    const QuantizationError& error = table.error;
+    cells.insert(cells.end(), {absl::StrFormat("%.4g", error.relative()),
+                               error.worst_row < 0 ? "none" : absl::StrCat(error.worst_row),
+                               absl::StrFormat("%.4g", error.worst_row_error)});
+  }
+  if (report.tables.size() > 1) {
+    lines.push_back({"total", "", "", "", "", FormatBytes(before), FormatBytes(after)});
+  }
+  std::cout << FormatColumns(lines);
+}
+
+template <typename Options>
+absl::StatusOr<ConvertReport> WithProgressBar(
+    absl::StatusOr<ConvertReport> (*convert)(const std::string&, const std::string&,
+                                             const Options&),
+    const Arguments& arguments, Options options) {
+  ProgressBar bar;
+  options.progress = [&bar](int64_t done, int64_t total) { bar.Show(done, total); };
+  return convert(arguments.operand(0), arguments.operand(1), options);
+}
+
+absl::Status Quantize(const Arguments& arguments) {
+  QuantizeFileOptions options;
+  TBE_RETURN_IF_ERROR(ParseCommonFlags(arguments, options));
+  TBE_ASSIGN_OR_RETURN(
+      options.method,
+      arguments.Choice<QuantizeMethod>(
+          "method", {{"minmax", QuantizeMethod::kMinMax}, {"search", QuantizeMethod::kSearch}},
+          "minmax"));
+  TBE_ASSIGN_OR_RETURN(const ConvertReport report,
+                       WithProgressBar(QuantizeCheckpoint, arguments, options));
+  PrintReport(report, /*with_errors=*/true);
+  return absl::OkStatus();
+}
+
+absl::Status Import(const Arguments& arguments) {
+  ImportOptions options;
+  TBE_ASSIGN_OR_RETURN(options.from,
+                       arguments.Choice<Producer>("from", {{"pytorch", Producer::kPyTorch},
+                                                           {"torchrec", Producer::kTorchRec}}));
+  TBE_RETURN_IF_ERROR(ParseCommonFlags(arguments, options));
+  TBE_ASSIGN_OR_RETURN(
+      options.dim, ParseByTable(arguments, "dim", ParseDim, absl::StrCat("from 1 to ", kMaxDim)));
+  TBE_ASSIGN_OR_RETURN(const ConvertReport report,
+                       WithProgressBar(ImportCheckpoint, arguments, options));
+  PrintReport(report, /*with_errors=*/false);
+  return absl::OkStatus();
+}
+
+}  // namespace
+
+Command QuantizeCommand() {
+  return {"quantize",
+          "make a model of a float checkpoint",
+          kQuantizeHelp,
+          {"IN", "MODEL"},
+          {"format", "tables", "method", "remaps", "threads"},
+          {},
+          Quantize};
+}
+
+Command ImportCommand() {
+  return {
+      "import",        "make a model of rows that PyTorch or TorchRec has quantized", kImportHelp,
+      {"IN", "MODEL"}, {"from", "format", "dim", "tables", "remaps", "threads"},      {},
+      Import};
+}
+
+}  // namespace tbe::cli

@@ -1,0 +1,184 @@
+// `tbe lookup`.
+#include <unistd.h>
+
+#include <iostream>
+#include <optional>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "cli/commands.h"
+#include "cli/request_file.h"
+#include "cli/terminal.h"
+#include "tbe/device/host_lookup.h"
+#include "tbe/device/select.h"
+#include "tbe/file/checkpoint.h"
+#include "tbe/file/safetensors.h"
+#include "tbe/status_macros.h"
+#include "tbe/validate.h"
+
+namespace tbe::cli {
+namespace {
+
+constexpr char kHelp[] = R"(usage: tbe lookup MODEL REQUEST OUT --pooling=sum|mean|none [flags]
+
+Looks up the ids of REQUEST in MODEL. REQUEST and OUT are safetensors files.
+
+For T features and B samples, REQUEST holds `indices`, feature by feature; `offsets` [T * B + 1] or
+`lengths` [T * B], I32 or I64; and optionally `weights`, a float for each id. Id -1 is a pruned row.
+OUT holds `output`: [B, sum of the dims], or [ids, dim] for --pooling=none. Where the dims then
+differ, it holds `output.0`, `output.1` and so on, one for each feature.
+
+  --pooling=POOLING   sum or mean of each bag, or none for a row for each id
+  --features=a,b,a    each feature's table. Default: each table once, in byte order of the names
+  --dtype=TYPE        f32 (default), f16 or bf16
+  --device=DEVICE     cpu (default), cuda, cuda:N or auto. All write the same bytes
+  --threads=N         default: one for each core
+  --bad_ids=POLICY    error (default), or skip: count ids outside their table, and take them as -1
+)";
+
+struct Settings {
+  std::optional<Pooling> pooling;
+  FloatType type = FloatType::kF32;
+  BadIds bad_ids = BadIds::kError;
+  std::string device;
+  int threads = 0;
+};
+
+absl::StatusOr<Settings> ParseSettings(const Arguments& arguments) {
+  Settings settings;
+  TBE_ASSIGN_OR_RETURN(
+      settings.pooling,
+      arguments.Choice<std::optional<Pooling>>(
+          "pooling", {{"sum", Pooling::kSum}, {"mean", Pooling::kMean}, {"none", std::nullopt}}));
+  TBE_ASSIGN_OR_RETURN(
+      settings.type,
+      arguments.Choice<FloatType>(
+          "dtype", {{"f32", FloatType::kF32}, {"f16", FloatType::kF16}, {"bf16", FloatType::kBf16}},
+          "f32"));
+  TBE_ASSIGN_OR_RETURN(
+      settings.bad_ids,
+      arguments.Choice<BadIds>("bad_ids", {{"error", BadIds::kError}, {"skip", BadIds::kSkip}},
+                               "error"));
+  TBE_ASSIGN_OR_RETURN(settings.device, arguments.Text("device", "cpu"));
+  if (!IsDeviceName(settings.device)) {
+    return WrongCall("--device must be one of cpu, cuda, cuda:N, auto");
+  }
+  TBE_ASSIGN_OR_RETURN(settings.threads, arguments.Threads());
+  return settings;
+}
+
+std::vector<Feature> FeaturesOf(std::vector<std::string> names, const Model& model,
+                                Pooling pooling) {
+  if (names.empty()) {
+    for (const Table& table : model.tables()) names.push_back(table.name);
+  }
+  std::vector<Feature> features;
+  features.reserve(names.size());
+  for (std::string& name : names) features.push_back({std::move(name), pooling});
+  return features;
+}
+
+// The output's size follows from the offsets, so they are checked before it is allocated.
+absl::StatusOr<RequestShape> CheckBags(const Plan& plan, const Request& request) {
+  // Where the ids are a capacity, the size of the output is not checked.
+  const Request bags = {request.indices, request.offsets, request.lengths, nullptr, true};
+  TBE_ASSIGN_OR_RETURN(RequestShape shape, CheckSequence(plan, kLargestContext, bags, Output()));
+  shape.ids_are_capacity = false;
+  if (const std::optional<Fault> fault = FindOffsetFault(shape, request)) {
+    return FaultStatus(plan, shape, *fault);
+  }
+  return shape;
+}
+
+// They follow one another in the lookup's output as they do in the file.
+std::vector<MemoryTensor> OutputTensors(const Plan& plan, const Request& request,
+                                        const RequestShape& shape, const Settings& settings) {
+  const auto matrix = [&](std::string name, int64_t rows, int64_t columns) {
+    return MemoryTensor{{std::move(name),
+                         DtypeOf(settings.type),
+                         {rows, columns},
+                         rows * columns * SizeOf(settings.type)}};
+  };
+  if (settings.pooling) return {matrix("output", shape.batch, plan.width())};
+  if (plan.min_dim() == plan.max_dim()) return {matrix("output", shape.ids, plan.max_dim())};
+  std::vector<MemoryTensor> tensors;
+  int64_t bag = 0;
+  for (const PlannedFeature& feature : plan.features()) {
+    int64_t ids = 0;
+    for (const int64_t end = bag + shape.batch; bag < end; ++bag) {
+      ids += request.offsets.size != 0 ? request.offsets[bag + 1] - request.offsets[bag]
+                                       : request.lengths[bag];
+    }
+    tensors.push_back(matrix(absl::StrCat("output.", tensors.size()), ids, feature.layout.dim));
+  }
+  return tensors;
+}
+
+absl::StatusOr<Buffer> AllocateOutput(std::vector<MemoryTensor>& tensors) {
+  int64_t bytes = 0;
+  for (const MemoryTensor& tensor : tensors) bytes += tensor.bytes;
+  // The kernel may grant more than there is, and kill the process later.
+  if (const int64_t memory = sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE); bytes > memory) {
+    return absl::ResourceExhaustedError(absl::StrCat("the output needs ", FormatBytes(bytes),
+                                                     ", but this machine's memory is ",
+                                                     FormatBytes(memory), ": split the request"));
+  }
+  TBE_ASSIGN_OR_RETURN(const Buffer buffer, Buffer::Allocate(bytes));
+  const uint8_t* next = buffer.data();
+  for (MemoryTensor& tensor : tensors) tensor.data = std::exchange(next, next + tensor.bytes);
+  return buffer;
+}
+
+absl::Status Lookup(const Arguments& arguments) {
+  TBE_ASSIGN_OR_RETURN(const Settings settings, ParseSettings(arguments));
+  const std::string& model_path = arguments.operand(0);
+  const std::string& request_path = arguments.operand(1);
+  const std::string& out_path = arguments.operand(2);
+  TBE_RETURN_IF_ERROR(CheckNotAnInput(out_path, {model_path, request_path}));
+
+  TBE_ASSIGN_OR_RETURN(const RequestFile file, RequestFile::Read(request_path));
+  if (file.has_weights && !settings.pooling) {
+    return InvalidArgument(Quoted(request_path), " has weights, but --pooling=none takes none");
+  }
+  for (const std::string& name : file.ignored) {
+    std::cerr << "tbe lookup: ignoring the request's tensor " << Quoted(name) << "\n";
+  }
+  LoadOptions load_options;
+  load_options.threads = settings.threads;
+  TBE_ASSIGN_OR_RETURN(const Model model, Model::Load(model_path, load_options));
+  const DeviceOptions options = {
+      {FeaturesOf(arguments.List("features"), model, settings.pooling.value_or(Pooling::kSum))},
+      settings.threads};
+  TBE_ASSIGN_OR_RETURN(const auto engine, CreateEngine(model, settings.device, options));
+
+  TBE_ASSIGN_OR_RETURN(const RequestShape shape, CheckBags(engine->plan(), file.request));
+  std::vector<MemoryTensor> tensors = OutputTensors(engine->plan(), file.request, shape, settings);
+  TBE_ASSIGN_OR_RETURN(const Buffer buffer, AllocateOutput(tensors));
+  TBE_ASSIGN_OR_RETURN(const auto context,
+                       engine->NewContext({shape.ids, shape.bags, settings.bad_ids}));
+  const Output out(buffer.data(), buffer.size() / SizeOf(settings.type), settings.type);
+  const auto look_up = settings.pooling ? PooledFromHost : SequenceFromHost;
+  TBE_RETURN_IF_ERROR(look_up(*engine, *context, file.request, out));
+  TBE_RETURN_IF_ERROR(WriteSafetensors(out_path, tensors));
+
+  std::cout << "looked up " << shape.ids << " ids on " << engine->description() << "\n";
+  if (settings.bad_ids == BadIds::kSkip) {
+    std::cout << "skipped " << context->bad_id_count() << " bad ids\n";
+  }
+  return absl::OkStatus();
+}
+
+}  // namespace
+
+Command LookupCommand() {
+  return {"lookup",
+          "look up a request in a model",
+          kHelp,
+          {"MODEL", "REQUEST", "OUT"},
+          {"pooling", "features", "dtype", "device", "threads", "bad_ids"},
+          {},
+          Lookup};
+}
+
+}  // namespace tbe::cli

@@ -1,0 +1,64 @@
+#include <csignal>
+#include <iostream>
+#include <string>
+#include <vector>
+
+#include "absl/strings/str_format.h"
+#include "cli/arguments.h"
+#include "cli/commands.h"
+#include "tbe/file/work.h"
+#include "tbe/model.h"
+#include "tbe/status_macros.h"
+
+namespace tbe::cli {
+namespace {
+
+constexpr int kFailure = 1;
+constexpr int kWrongCall = 2;
+
+std::string Overview(const std::vector<Command>& commands) {
+  std::string text = "usage: tbe COMMAND ...\n\nQuantized embedding tables.\n\n";
+  for (const Command& command : commands) {
+    absl::StrAppendFormat(&text, "  %-10s%s\n", command.name, command.summary);
+  }
+  return text + "\n`tbe COMMAND --help` tells more.\n";
+}
+
+absl::Status Run(const Command& command, int argc, char** argv) {
+  TBE_ASSIGN_OR_RETURN(const Arguments arguments, Arguments::Parse(command, argc, argv));
+  if (arguments.Has("help")) {
+    std::cout << command.help;
+    return absl::OkStatus();
+  }
+  return command.run(arguments);
+}
+
+int Main(int argc, char** argv) {
+  const std::vector<Command> commands = {QuantizeCommand(), ImportCommand(), InspectCommand(),
+                                         LookupCommand()};
+  const std::string name = argc > 1 ? argv[1] : "";
+  for (const Command& command : commands) {
+    if (name != command.name) continue;
+    const absl::Status status = CatchExceptions([&] { return Run(command, argc - 1, argv + 1); });
+    if (status.ok()) return 0;
+    std::cerr << "tbe " << name << ": " << status.message() << "\n";
+    if (!IsWrongCall(status)) return kFailure;
+    std::cerr << "See `tbe " << name << " --help`.\n";
+    return kWrongCall;
+  }
+  if (name == "--help" || name == "-h" || name == "help") {
+    std::cout << Overview(commands);
+    return 0;
+  }
+  if (argc > 1) std::cerr << "tbe: unknown command " << Quoted(name) << "\n";
+  std::cerr << Overview(commands);
+  return kWrongCall;
+}
+
+}  // namespace
+}  // namespace tbe::cli
+
+int main(int argc, char** argv) {
+  std::signal(SIGXFSZ, SIG_IGN);  // so that a limit on file sizes is an error like a full disk
+  return tbe::cli::Main(argc, argv);
+}

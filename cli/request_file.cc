@@ -1,0 +1,128 @@
+#include "cli/request_file.h"
+
+#include <algorithm>
+#include <cmath>
+#include <iterator>
+
+#include "absl/strings/match.h"
+#include "tbe/file/safetensors.h"
+#include "tbe/model.h"
+#include "tbe/quant/scalar.h"
+#include "tbe/status_macros.h"
+
+namespace tbe::cli {
+namespace {
+
+constexpr absl::string_view kKeys[] = {"indices", "offsets", "lengths", "weights"};
+
+absl::StatusOr<IndexSpan> ReadIntegers(const FileTensor* tensor, RequestFile& file) {
+  IndexSpan span;
+  if (tensor == nullptr) return span;
+  if ((tensor->dtype != "I32" && tensor->dtype != "I64") || tensor->shape.size() != 1) {
+    return InvalidArgument(tensor->name, " is ", tensor->Describe(), ", not 1-D I32 or I64");
+  }
+  if (tensor->shape[0] > kMaxIds) {
+    return InvalidArgument(tensor->name, " has more values than the limit of ", kMaxIds);
+  }
+  TBE_ASSIGN_OR_RETURN(const Buffer buffer, tensor->ReadAll());
+  span.data = file.buffers.emplace_back(buffer).data();
+  span.size = tensor->shape[0];
+  span.is_int64 = tensor->dtype == "I64";
+  return span;
+}
+
+using LoadWeight = float (*)(const uint8_t* array, int64_t index);
+
+// Null for a type that is no float.
+LoadWeight WeightLoader(absl::string_view dtype) {
+  constexpr std::pair<absl::string_view, LoadWeight> kLoaders[] = {
+      {"F64",
+       [](const uint8_t* array, int64_t i) {
+         return static_cast<float>(reinterpret_cast<const double*>(array)[i]);
+       }},
+      {"F32", [](const uint8_t* array, int64_t i) { return LoadFloat(FloatType::kF32, array, i); }},
+      {"F16", [](const uint8_t* array, int64_t i) { return LoadFloat(FloatType::kF16, array, i); }},
+      {"BF16",
+       [](const uint8_t* array, int64_t i) { return LoadFloat(FloatType::kBf16, array, i); }},
+      {"F8_E5M2", [](const uint8_t* array, int64_t i) { return HalfToFloat(array[i] << 8); }},
+      {"F8_E4M3", [](const uint8_t* array,
+                     int64_t i) { return (array[i] & 0x7F) == 0x7F ? NAN : Fp8ToFloat(array[i]); }},
+  };
+  for (const auto& [name, loader] : kLoaders) {
+    if (name == dtype) return loader;
+  }
+  return nullptr;
+}
+
+absl::StatusOr<const float*> ReadWeights(const FileTensor& tensor, RequestFile& file) {
+  const int64_t ids = file.request.indices.size;
+  const LoadWeight load = WeightLoader(tensor.dtype);
+  if (load == nullptr || tensor.shape != std::vector<int64_t>{ids}) {
+    return InvalidArgument("weights is ", tensor.Describe(), ", not a float for each of the ", ids,
+                           " ids");
+  }
+  TBE_ASSIGN_OR_RETURN(const Buffer stored, tensor.ReadAll());
+  TBE_ASSIGN_OR_RETURN(const Buffer buffer, Buffer::Allocate(ids * int64_t{sizeof(float)}));
+  auto* weights = reinterpret_cast<float*>(file.buffers.emplace_back(buffer).data());
+  for (int64_t i = 0; i < ids; ++i) weights[i] = load(stored.data(), i);
+  return weights;
+}
+
+absl::Status CheckAgreement(const IndexSpan& offsets, const IndexSpan& lengths) {
+  if (offsets.size != lengths.size + 1) {
+    return InvalidArgument("offsets and lengths disagree: they have ", offsets.size, " and ",
+                           lengths.size, " values, but offsets must have one more");
+  }
+  for (int64_t i = 0; i < lengths.size; ++i) {
+    int64_t end = 0;
+    if (!__builtin_add_overflow(offsets[i], lengths[i], &end) && end == offsets[i + 1]) continue;
+    return InvalidArgument("offsets and lengths disagree: lengths[", i, "] is ", lengths[i],
+                           ", but its offsets are ", offsets[i], " and ", offsets[i + 1]);
+  }
+  return absl::OkStatus();
+}
+
+absl::Status Fill(const Safetensors& tensors, RequestFile& file) {
+  const FileTensor* offsets = tensors.Find("offsets");
+  const FileTensor* lengths = tensors.Find("lengths");
+  const FileTensor* weights = tensors.Find("weights");
+  if (tensors.Find("indices") == nullptr) return InvalidArgument("it has no tensor named indices");
+  if (offsets == nullptr && lengths == nullptr) {
+    return InvalidArgument("it has no tensor named offsets or lengths");
+  }
+  for (const FileTensor& tensor : tensors.tensors) {
+    if (std::find(std::begin(kKeys), std::end(kKeys), tensor.name) != std::end(kKeys)) continue;
+    // Passing over these would give a plausible, wrong result.
+    if (weights == nullptr && absl::StrContainsIgnoreCase(tensor.name, "weight")) {
+      return InvalidArgument("it has ", Quoted(tensor.name), ", but weights must be named weights");
+    }
+    file.ignored.push_back(tensor.name);
+  }
+  Request& request = file.request;
+  TBE_ASSIGN_OR_RETURN(request.indices, ReadIntegers(tensors.Find("indices"), file));
+  TBE_ASSIGN_OR_RETURN(request.offsets, ReadIntegers(offsets, file));
+  TBE_ASSIGN_OR_RETURN(request.lengths, ReadIntegers(lengths, file));
+  if (offsets != nullptr && request.offsets.size == 0) {
+    return InvalidArgument("offsets is empty, but it has one value more than there are bags");
+  }
+  if (offsets != nullptr && lengths != nullptr) {
+    TBE_RETURN_IF_ERROR(CheckAgreement(request.offsets, request.lengths));
+    request.lengths = {};
+  }
+  file.has_weights = weights != nullptr;
+  if (file.has_weights) {
+    TBE_ASSIGN_OR_RETURN(request.weights, ReadWeights(*weights, file));
+  }
+  return absl::OkStatus();
+}
+
+}  // namespace
+
+absl::StatusOr<RequestFile> RequestFile::Read(const std::string& path) {
+  TBE_ASSIGN_OR_RETURN(const Safetensors tensors, Safetensors::Open(path));
+  RequestFile file;
+  TBE_RETURN_IF_ERROR(Within(Fill(tensors, file), Quoted(path)));
+  return file;
+}
+
+}  // namespace tbe::cli

@@ -1,0 +1,79 @@
+#include "cli/terminal.h"
+
+#include <unistd.h>
+
+#include <algorithm>
+#include <iostream>
+
+#include "absl/strings/ascii.h"
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_format.h"
+#include "tbe/file/model_format.h"
+#include "tbe/model.h"
+
+namespace tbe::cli {
+namespace {
+
+constexpr char kEraseLine[] = "\r\x1B[K";
+
+size_t CodePoints(absl::string_view text) {
+  return std::count_if(text.begin(), text.end(), [](char c) { return (c & 0xC0) != 0x80; });
+}
+
+}  // namespace
+
+std::string FormatBytes(int64_t bytes) {
+  if (bytes < 1024) return absl::StrCat(bytes, " B");
+  double amount = static_cast<double>(bytes) / 1024;
+  const char* unit = "KMGTPE";
+  for (; amount >= 1024; amount /= 1024) ++unit;
+  return absl::StrFormat("%.1f %ciB", amount, *unit);
+}
+
+std::string Printable(absl::string_view name) {
+  const std::string quoted = Quoted(name);
+  return name.empty() ? quoted : quoted.substr(1, quoted.size() - 2);
+}
+
+std::vector<std::string> TableCells(absl::string_view name, const TableLayout& layout) {
+  return {Printable(name), TraitsOf(layout.format).name, absl::StrCat(layout.rows),
+          absl::StrCat(layout.dim), NameOf(layout.remap.kind)};
+}
+
+std::string FormatColumns(const std::vector<std::vector<std::string>>& lines) {
+  constexpr size_t kMaxWidth = 80;  // one very long name must not widen every line
+  std::vector<size_t> widths(lines.front().size());
+  for (const std::vector<std::string>& cells : lines) {
+    for (size_t i = 0; i < cells.size(); ++i) {
+      widths[i] = std::max(widths[i], std::min(CodePoints(cells[i]), kMaxWidth));
+    }
+  }
+  std::string text;
+  for (const std::vector<std::string>& cells : lines) {
+    for (size_t i = 0; i < cells.size(); ++i) {
+      const std::string gap(widths[i] - std::min(CodePoints(cells[i]), widths[i]), ' ');
+      text += i == 0 ? cells[i] + gap : absl::StrCat("  ", gap, cells[i]);
+    }
+    absl::StripTrailingAsciiWhitespace(&text);
+    text += '\n';
+  }
+  return text;
+}
+
+ProgressBar::ProgressBar() : is_terminal_(isatty(STDERR_FILENO) != 0) {}
+
+ProgressBar::~ProgressBar() {
+  if (is_terminal_) std::cerr << kEraseLine;
+}
+
+void ProgressBar::Show(int64_t done, int64_t total) {
+  constexpr int kWidth = 40;
+  const auto now = std::chrono::steady_clock::now();
+  if (!is_terminal_ || (now < next_drawing_ && done != total)) return;
+  next_drawing_ = now + std::chrono::milliseconds(100);
+  std::cerr << absl::StrFormat("%s[%-*s] %3d%% of %s", kEraseLine, kWidth,
+                               std::string(done * kWidth / total, '#'), done * 100 / total,
+                               FormatBytes(total));
+}
+
+}  // namespace tbe::cli
