@@ -52,3 +52,9 @@ tbe_library(
         "//device:select",
     ],
 )
+
+# Its C++ example is checked against the compiled one.
+exports_files(
+    ["README.md"],
+    visibility = ["//examples:__pkg__"],
+)
