@@ -1,0 +1,96 @@
+#include "capi/boundary.h"
+
+#include <algorithm>
+
+namespace tbe::capi {
+namespace {
+
+static_assert(TBE_INT2 == FromFormat(RowFormat::kInt2) &&
+              TBE_INT4 == FromFormat(RowFormat::kInt4) &&
+              TBE_INT8 == FromFormat(RowFormat::kInt8) &&
+              TBE_INT8_F32 == FromFormat(RowFormat::kInt8F32) &&
+              TBE_FP8 == FromFormat(RowFormat::kFp8) && TBE_FP16 == FromFormat(RowFormat::kFp16) &&
+              TBE_BF16 == FromFormat(RowFormat::kBf16) && TBE_FP32 == FromFormat(RowFormat::kFp32));
+static_assert(TBE_FLOAT16 == static_cast<int>(FloatType::kF16) &&
+              TBE_BFLOAT16 == static_cast<int>(FloatType::kBf16));
+
+// An array, so that reporting a failure cannot fail. A longer message is cut.
+thread_local char last_error[4096];
+
+class CallbackAllocator final : public Allocator {
+ public:
+  explicit CallbackAllocator(const tbe_allocator& callbacks) : callbacks_(callbacks) {}
+
+  void* Allocate(int64_t bytes) override { return callbacks_.allocate(callbacks_.user, bytes); }
+  void Free(void* data, int64_t bytes) override {
+    callbacks_.deallocate(callbacks_.user, data, bytes);
+  }
+
+ private:
+  tbe_allocator callbacks_;
+};
+
+class CallbackExecutor final : public Executor {
+ public:
+  explicit CallbackExecutor(const tbe_executor& callbacks) : callbacks_(callbacks) {}
+
+  int concurrency() const override { return callbacks_.concurrency; }
+
+  void Run(int workers, absl::FunctionRef<void(int)> work) override {
+    const auto call = [](void* job, int32_t worker) {
+      (*static_cast<absl::FunctionRef<void(int)>*>(job))(worker);
+    };
+    callbacks_.run(callbacks_.user, workers, call, &work);
+  }
+
+ private:
+  tbe_executor callbacks_;
+};
+
+}  // namespace
+
+tbe_status Fail(absl::StatusCode code, absl::string_view message) noexcept {
+  last_error[message.copy(last_error, sizeof(last_error) - 1)] = '\0';
+  return static_cast<tbe_status>(code);
+}
+
+absl::Status CheckOtherSize(const void* sized, size_t size, size_t known, const char* name) {
+  constexpr size_t kMaxStructSize = 1024;
+  if (size < known || size > kMaxStructSize) {
+    return InvalidArgument("the struct_size of `", name, "` is ", size, ", but the struct has ",
+                           known, " bytes");
+  }
+  const auto* bytes = static_cast<const char*>(sized);
+  if (std::all_of(bytes + known, bytes + size, [](char byte) { return byte == 0; })) {
+    return absl::OkStatus();
+  }
+  return absl::UnimplementedError(
+      absl::StrCat("`", name, "` sets a field that this version of the library lacks"));
+}
+
+absl::StatusOr<RowFormat> ToFormat(tbe_format format) {
+  for (const RowFormat known : kRowFormats) {
+    if (FromFormat(known) == format) return known;
+  }
+  return InvalidArgument("unknown row format ", format);
+}
+
+absl::StatusOr<std::shared_ptr<Allocator>> ToAllocator(const tbe_allocator& allocator) {
+  if (allocator.allocate == nullptr && allocator.deallocate == nullptr) return nullptr;
+  TBE_REQUIRE(allocator.allocate);
+  TBE_REQUIRE(allocator.deallocate);
+  return std::make_shared<CallbackAllocator>(allocator);
+}
+
+absl::StatusOr<std::shared_ptr<Executor>> ToExecutor(const tbe_executor& executor) {
+  if (executor.run == nullptr && executor.concurrency == 0) return nullptr;
+  TBE_REQUIRE(executor.run);
+  if (executor.concurrency < 1) {
+    return InvalidArgument("an executor's concurrency is at least 1, not ", executor.concurrency);
+  }
+  return std::make_shared<CallbackExecutor>(executor);
+}
+
+}  // namespace tbe::capi
+
+const char* tbe_last_error() { return tbe::capi::last_error; }

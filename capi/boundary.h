@@ -1,0 +1,99 @@
+// What every function of the C interface does where C meets C++.
+#pragma once
+
+#include <exception>
+#include <memory>
+#include <new>
+#include <utility>
+
+#include "absl/status/status.h"
+#include "absl/status/statusor.h"
+#include "absl/strings/string_view.h"
+#include "tbe/capi/tbe.h"
+#include "tbe/executor.h"
+#include "tbe/model.h"
+#include "tbe/request.h"
+#include "tbe/status_macros.h"
+
+struct tbe_model {
+  tbe::Model model;
+};
+
+#define TBE_REQUIRE(pointer) \
+  if ((pointer) == nullptr) return ::tbe::InvalidArgument("`" #pointer "` is null")
+
+namespace tbe::capi {
+
+// Keeps the message for tbe_last_error.
+tbe_status Fail(absl::StatusCode code, absl::string_view message) noexcept;
+
+// Runs `body`, which returns an absl::Status.
+template <typename Body>
+tbe_status Guard(const Body& body) noexcept {
+  try {
+    const absl::Status status = body();
+    return status.ok() ? TBE_OK : Fail(status.code(), status.message());
+  } catch (const std::bad_alloc&) {
+    return Fail(absl::StatusCode::kResourceExhausted, "out of memory");
+  } catch (const std::exception& error) {
+    return Fail(absl::StatusCode::kInternal, error.what());
+  } catch (...) {
+    return Fail(absl::StatusCode::kInternal, "a callback threw an exception");
+  }
+}
+
+// Runs `body`, which returns an absl::StatusOr<Handle>.
+template <typename Handle, typename Body>
+tbe_status Create(Handle** result, const Body& body) noexcept {
+  return Guard([&]() -> absl::Status {
+    if (result == nullptr) return InvalidArgument("the pointer to the new handle is null");
+    *result = nullptr;
+    TBE_ASSIGN_OR_RETURN(Handle handle, body());
+    *result = new Handle(std::move(handle));
+    return absl::OkStatus();
+  });
+}
+
+absl::Status CheckOtherSize(const void* sized, size_t size, size_t known, const char* name);
+
+// Checks that a struct which starts with its size is there, and can be read as the one we know.
+template <typename Sized>
+absl::Status CheckStruct(const Sized* sized, const char* name) {
+  if (sized == nullptr) return InvalidArgument("`", name, "` is null");
+  if (sized->struct_size == sizeof(Sized)) return absl::OkStatus();
+  return CheckOtherSize(sized, sized->struct_size, sizeof(Sized), name);
+}
+
+template <typename Options>
+absl::StatusOr<Options> OptionsOrDefaults(const Options* options) {
+  if (options == nullptr) return Options{};
+  TBE_RETURN_IF_ERROR(CheckStruct(options, "options"));
+  return *options;
+}
+
+// For a C enum whose values are those of the C++ one, from 0 to `last`.
+template <typename Enum>
+absl::StatusOr<Enum> ToEnum(int32_t value, Enum last, const char* what) {
+  if (value < 0 || value > static_cast<int32_t>(last)) {
+    return InvalidArgument("unknown ", what, " ", value);
+  }
+  return static_cast<Enum>(value);
+}
+
+inline absl::StatusOr<FloatType> ToFloatType(tbe_float_type type) {
+  return ToEnum(type, FloatType::kBf16, "float type");
+}
+
+absl::StatusOr<RowFormat> ToFormat(tbe_format format);
+constexpr tbe_format FromFormat(RowFormat format) { return static_cast<tbe_format>(format) + 1; }
+
+inline IndexSpan ToSpan(const tbe_indices& indices) {
+  if (indices.is_int64 != 0) return {static_cast<const int64_t*>(indices.data), indices.size};
+  return {static_cast<const int32_t*>(indices.data), indices.size};
+}
+
+// Both give null for a struct without callbacks.
+absl::StatusOr<std::shared_ptr<Allocator>> ToAllocator(const tbe_allocator& allocator);
+absl::StatusOr<std::shared_ptr<Executor>> ToExecutor(const tbe_executor& executor);
+
+}  // namespace tbe::capi

@@ -1,0 +1,1 @@
+{ global: tbe_*; local: *; };

@@ -1,0 +1,164 @@
+// Tables and models.
+#include <vector>
+
+#include "capi/boundary.h"
+#include "tbe/cuda/engine.h"
+#include "tbe/file/quantize_table.h"
+#include "tbe/remap.h"
+
+struct tbe_table {
+  tbe::Table table;
+};
+
+namespace tbe::capi {
+
+static_assert(TBE_REMAP_ARRAY == static_cast<int>(Remap::Kind::kArray) &&
+              TBE_REMAP_HASH == static_cast<int>(Remap::Kind::kHash) &&
+              TBE_SEARCH == static_cast<int>(QuantizeMethod::kSearch));
+
+// Functions of C linkage are the same in every namespace.
+extern "C" {
+
+int32_t tbe_row_bytes(tbe_format format, int32_t dim) {
+  for (const RowFormat known : kRowFormats) {
+    if (FromFormat(known) == format && dim >= 1 && dim <= kMaxDim) return RowBytes(known, dim);
+  }
+  return 0;
+}
+
+tbe_status tbe_table_borrow(const char* name, const tbe_layout* layout, tbe_table** table) {
+  return Create(table, [&]() -> absl::StatusOr<tbe_table> {
+    TBE_REQUIRE(name);
+    TBE_RETURN_IF_ERROR(CheckStruct(layout, "layout"));
+    TBE_ASSIGN_OR_RETURN(const RowFormat format, ToFormat(layout->format));
+    TBE_ASSIGN_OR_RETURN(const Remap::Kind kind,
+                         ToEnum(layout->remap_kind, Remap::Kind::kHash, "kind of remap"));
+    const int32_t stride =
+        layout->stride != 0 ? layout->stride : tbe_row_bytes(layout->format, layout->dim);
+    const Remap remap = {kind, layout->remap_size, layout->remap_data};
+    const auto* data = static_cast<const uint8_t*>(layout->data);
+    Table borrowed = {name, {data, layout->rows, layout->dim, stride, format, remap}};
+    if (layout->on_gpu != 0) borrowed.gpu = layout->gpu;
+    return tbe_table{std::move(borrowed)};
+  });
+}
+
+tbe_status tbe_table_quantize(const char* name, const tbe_floats* floats,
+                              const tbe_quantize_options* options, tbe_table** table) {
+  return Create(table, [&]() -> absl::StatusOr<tbe_table> {
+    TBE_REQUIRE(name);
+    TBE_RETURN_IF_ERROR(CheckStruct(floats, "floats"));
+    TBE_ASSIGN_OR_RETURN(const FloatType type, ToFloatType(floats->type));
+    TBE_ASSIGN_OR_RETURN(const auto given, OptionsOrDefaults(options));
+    QuantizeOptions how;
+    TBE_ASSIGN_OR_RETURN(how.format, ToFormat(given.format != 0 ? given.format : TBE_INT4));
+    TBE_ASSIGN_OR_RETURN(how.method, ToEnum(given.method, QuantizeMethod::kSearch, "method"));
+    TBE_ASSIGN_OR_RETURN(how.allocator, ToAllocator(given.allocator));
+    how.stride = given.stride;
+    how.threads = given.threads;
+    const FloatRows rows = {floats->data, floats->rows, floats->dim, type, floats->row_stride};
+    TBE_ASSIGN_OR_RETURN(Table quantized, QuantizeTable(name, rows, how));
+    return tbe_table{std::move(quantized)};
+  });
+}
+
+tbe_status tbe_table_set_array_remap(tbe_table* table, tbe_indices rows) {
+  return Guard([&]() -> absl::Status {
+    TBE_REQUIRE(table);
+    TBE_ASSIGN_OR_RETURN(table->table, WithArrayRemap(table->table, ToSpan(rows)));
+    return absl::OkStatus();
+  });
+}
+
+tbe_status tbe_table_set_hash_remap(tbe_table* table, tbe_indices pairs) {
+  return Guard([&]() -> absl::Status {
+    TBE_REQUIRE(table);
+    TBE_ASSIGN_OR_RETURN(table->table, WithHashRemap(table->table, ToSpan(pairs)));
+    return absl::OkStatus();
+  });
+}
+
+void tbe_table_free(tbe_table* table) { delete table; }
+
+tbe_status tbe_model_create(tbe_table* const* tables, int32_t count, tbe_model** model) {
+  return Create(model, [&]() -> absl::StatusOr<tbe_model> {
+    if (count < 1 || count > kMaxTables) {
+      return InvalidArgument("a model has 1 to ", kMaxTables, " tables, not ", count);
+    }
+    TBE_REQUIRE(tables);
+    std::vector<Table> list;
+    for (int i = 0; i < count; ++i) {
+      if (tables[i] == nullptr) return InvalidArgument("table ", i, " is null");
+      list.push_back(tables[i]->table);
+    }
+    TBE_ASSIGN_OR_RETURN(Model made, Model::FromTables(std::move(list)));
+    return tbe_model{std::move(made)};
+  });
+}
+
+tbe_status tbe_model_load(const char* path, const tbe_load_options* options, tbe_model** model) {
+  return Create(model, [&]() -> absl::StatusOr<tbe_model> {
+    TBE_REQUIRE(path);
+    TBE_ASSIGN_OR_RETURN(const auto given, OptionsOrDefaults(options));
+    LoadOptions how = {given.skip_verify == 0, given.map != 0, given.threads};
+    TBE_ASSIGN_OR_RETURN(how.allocator, ToAllocator(given.allocator));
+    TBE_ASSIGN_OR_RETURN(Model loaded, Model::Load(path, how));
+    return tbe_model{std::move(loaded)};
+  });
+}
+
+tbe_status tbe_model_save(const tbe_model* model, const char* path) {
+  return Guard([&]() -> absl::Status {
+    TBE_REQUIRE(model);
+    TBE_REQUIRE(path);
+    return model->model.Save(path);
+  });
+}
+
+tbe_status tbe_model_upload(const tbe_model* model, int32_t gpu, const tbe_allocator* allocator,
+                            tbe_model** uploaded) {
+  return Create(uploaded, [&]() -> absl::StatusOr<tbe_model> {
+    TBE_REQUIRE(model);
+    CudaOptions where;
+    where.device = gpu;
+    TBE_ASSIGN_OR_RETURN(where.allocator,
+                         ToAllocator(allocator != nullptr ? *allocator : tbe_allocator{}));
+    TBE_ASSIGN_OR_RETURN(Model copy, CudaEngine::Upload(model->model, where));
+    return tbe_model{std::move(copy)};
+  });
+}
+
+int32_t tbe_model_table_count(const tbe_model* model) {
+  return model != nullptr ? static_cast<int32_t>(model->model.tables().size()) : 0;
+}
+
+tbe_status tbe_model_table(const tbe_model* model, int32_t index, const char** name,
+                           tbe_layout* layout) {
+  return Guard([&]() -> absl::Status {
+    TBE_REQUIRE(model);
+    TBE_REQUIRE(name);
+    TBE_RETURN_IF_ERROR(CheckStruct(layout, "layout"));
+    if (index < 0 || index >= tbe_model_table_count(model)) {
+      return InvalidArgument("a model of ", tbe_model_table_count(model), " tables has no table ",
+                             index);
+    }
+    const Table& table = model->model.tables()[index];
+    *name = table.name.c_str();
+    layout->data = table.layout.data;
+    layout->rows = table.layout.rows;
+    layout->dim = table.layout.dim;
+    layout->stride = table.layout.stride;
+    layout->format = FromFormat(table.layout.format);
+    layout->on_gpu = table.gpu.has_value();
+    layout->gpu = table.gpu.value_or(0);
+    layout->remap_kind = static_cast<int32_t>(table.layout.remap.kind);
+    layout->remap_size = table.layout.remap.size;
+    layout->remap_data = table.layout.remap.data;
+    return absl::OkStatus();
+  });
+}
+
+void tbe_model_free(tbe_model* model) { delete model; }
+
+}  // extern "C"
+}  // namespace tbe::capi

@@ -1,0 +1,281 @@
+// The C interface of libtbe.so. It mirrors the C++ one, whose headers state the contracts in full:
+// tbe/engine.h for lookups and bad input, tbe/request.h for buffers, tbe/model.h for models.
+//
+//   tbe_model_load(path, NULL, &model);
+//   tbe_engine_create(model, "auto", NULL, &engine);  // shared by all threads
+//   tbe_context_create(engine, NULL, &context);       // one for each thread or stream
+//   if (tbe_pooled(context, &request, &out, stream) || tbe_wait(context)) puts(tbe_last_error());
+//
+// - A function that can fail returns a tbe_status. None aborts or lets an exception out. A null
+//   pointer is refused, except for options, where it means the defaults. A failed creation sets
+//   its handle to NULL.
+// - Handles may be freed in any order, as each keeps alive what it needs. Freeing NULL is fine.
+// - Structs and strings are read during the call only. The buffers that a lookup names, and the
+//   rows of a borrowed table, remain the caller's.
+// - Callbacks may be called from any thread, until all that was made with them has been freed.
+// - A struct that may grow starts with its own size, and a field of zero means the default:
+//   `tbe_request request = {sizeof request};`. An older library refuses fields that it does not
+//   know unless they are zero.
+#ifndef TBE_CAPI_TBE_H_
+#define TBE_CAPI_TBE_H_
+
+#include <stddef.h>
+#include <stdint.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+typedef struct tbe_table tbe_table;
+typedef struct tbe_model tbe_model;      // any number of threads may use it at once
+typedef struct tbe_engine tbe_engine;    // likewise
+typedef struct tbe_context tbe_context;  // one thread at a time
+typedef struct tbe_buffer tbe_buffer;
+typedef struct CUstream_st* tbe_stream;  // a cudaStream_t; the CPU ignores it
+
+// ---- Errors ----
+
+// Any of the canonical codes of Abseil and gRPC. These are the usual ones.
+typedef int32_t tbe_status;
+enum {
+  TBE_OK = 0,
+  TBE_INVALID_ARGUMENT = 3,
+  TBE_NOT_FOUND = 5,
+  TBE_PERMISSION_DENIED = 7,
+  TBE_RESOURCE_EXHAUSTED = 8,
+  TBE_FAILED_PRECONDITION = 9,
+  TBE_OUT_OF_RANGE = 11,  // a bad id
+  TBE_UNIMPLEMENTED = 12,
+  TBE_INTERNAL = 13,
+  TBE_UNAVAILABLE = 14,  // no usable GPU
+  TBE_DATA_LOSS = 15,
+};
+
+// The message of this thread's latest failure, valid until its next one.
+const char* tbe_last_error(void);
+
+// ---- Plain data ----
+
+typedef int32_t tbe_format;  // see tbe/quant/format.h
+enum { TBE_INT2 = 1, TBE_INT4, TBE_INT8, TBE_INT8_F32, TBE_FP8, TBE_FP16, TBE_BF16, TBE_FP32 };
+
+typedef int32_t tbe_float_type;
+enum { TBE_FLOAT32, TBE_FLOAT16, TBE_BFLOAT16 };
+
+// The size of a row without padding, or 0 if there is no such format or dim.
+int32_t tbe_row_bytes(tbe_format format, int32_t dim);
+
+typedef struct {
+  const void* data;
+  int64_t size;      // in values
+  int32_t is_int64;  // int32 otherwise
+} tbe_indices;
+
+// Returns memory aligned to 256 bytes, or NULL if there is none.
+typedef struct {
+  void* user;
+  void* (*allocate)(void* user, int64_t bytes);
+  void (*deallocate)(void* user, void* data, int64_t bytes);
+} tbe_allocator;
+
+// `run` calls `work(job, 0)`, and `work(job, 1)` to `work(job, workers - 1)` at most once each, on
+// any threads, and returns when those calls have. See tbe/executor.h.
+typedef struct {
+  void* user;
+  int32_t concurrency;
+  void (*run)(void* user, int32_t workers, void (*work)(void* job, int32_t worker), void* job);
+} tbe_executor;
+
+// ---- Tables ----
+
+enum { TBE_REMAP_NONE, TBE_REMAP_ARRAY, TBE_REMAP_HASH };
+
+typedef struct {
+  size_t struct_size;
+  const void* data;
+  int64_t rows;
+  int32_t dim;
+  int32_t stride;  // bytes from a row to the next; 0: no padding
+  tbe_format format;
+  int32_t on_gpu;  // whether the pointers are to the memory of GPU `gpu`, or else the host's
+  int32_t gpu;
+  int32_t remap_kind;  // a remap as tbe/layout.h lays it out
+  int64_t remap_size;
+  const void* remap_data;
+} tbe_layout;
+
+// Serves the caller's rows in place. They must outlive every model, engine and context made from
+// the table, and not change during a lookup. tbe_model_create checks the layout.
+tbe_status tbe_table_borrow(const char* name, const tbe_layout* layout, tbe_table** table);
+
+typedef struct {
+  size_t struct_size;
+  const void* data;  // in host memory
+  int64_t rows;
+  int32_t dim;
+  tbe_float_type type;
+  int64_t row_stride;  // elements from a row to the next; 0: `dim`
+} tbe_floats;
+
+enum { TBE_MIN_MAX, TBE_SEARCH };
+
+typedef struct {
+  size_t struct_size;
+  tbe_format format;  // 0: TBE_INT4
+  int32_t method;
+  int32_t stride;           // 0: no padding
+  int32_t threads;          // 0: one for each usable core
+  tbe_allocator allocator;  // zeros: huge pages
+} tbe_quantize_options;
+
+// The table owns its rows.
+tbe_status tbe_table_quantize(const char* name, const tbe_floats* floats,
+                              const tbe_quantize_options* options, tbe_table** table);
+
+// Both copy their input, and are for tables in host memory; see tbe/remap.h. `rows[id]` is the row
+// of `id`, or -1. `pairs` holds an id, its row, an id, its row and so on.
+tbe_status tbe_table_set_array_remap(tbe_table* table, tbe_indices rows);
+tbe_status tbe_table_set_hash_remap(tbe_table* table, tbe_indices pairs);
+
+void tbe_table_free(tbe_table* table);
+
+// ---- Models ----
+
+// Shares the rows of the tables, which may be freed at once.
+tbe_status tbe_model_create(tbe_table* const* tables, int32_t count, tbe_model** model);
+
+typedef struct {
+  size_t struct_size;
+  int32_t skip_verify;  // leave the rows' checksums unchecked
+  int32_t map;          // map the file read-only, so that processes share one copy
+  int32_t threads;      // 0: one for each usable core
+  tbe_allocator allocator;
+} tbe_load_options;
+
+tbe_status tbe_model_load(const char* path, const tbe_load_options* options, tbe_model** model);
+
+// Replaces the file atomically. The tables must be in host memory.
+tbe_status tbe_model_save(const tbe_model* model, const char* path);
+
+// The same model on a GPU, for engines with different features to share. `allocator` may be NULL.
+tbe_status tbe_model_upload(const tbe_model* model, int32_t gpu, const tbe_allocator* allocator,
+                            tbe_model** uploaded);
+
+// 0 for NULL, as the other counts below are.
+int32_t tbe_model_table_count(const tbe_model* model);
+
+// Tables are in byte order of their names. The caller sets `layout->struct_size`. What `name` and
+// `layout` then point to lives as long as the model.
+tbe_status tbe_model_table(const tbe_model* model, int32_t index, const char** name,
+                           tbe_layout* layout);
+
+void tbe_model_free(tbe_model* model);
+
+// ---- Engines ----
+
+enum { TBE_SUM, TBE_MEAN };
+
+typedef struct {
+  const char* table;
+  int32_t pooling;
+} tbe_feature;
+
+typedef struct {
+  size_t struct_size;
+  const tbe_feature* features;
+  int32_t feature_count;  // 0: one for each table, in the model's order, that sums
+
+  int32_t threads;        // CPU: the most that one lookup uses; 0: one for each usable core
+  const char* target;     // CPU: one of tbe_cpu_target's; NULL: the best
+  tbe_executor executor;  // CPU: the server's own threads, in place of `threads`
+
+  tbe_allocator cpu_allocator;
+  tbe_allocator gpu_allocator;
+
+  void (*log)(void* user, const char* line);  // NULL: standard error
+  void* log_user;
+} tbe_engine_options;
+
+// `device` is "cpu", "cuda", "cuda:N" or "auto", which logs what it picked and why.
+tbe_status tbe_engine_create(const tbe_model* model, const char* device,
+                             const tbe_engine_options* options, tbe_engine** engine);
+
+// The instruction sets that this processor can run, best first, and NULL past the last.
+const char* tbe_cpu_target(int32_t index);
+
+// The GPU that the engine runs on, or -1 for the CPU.
+int32_t tbe_engine_gpu(const tbe_engine* engine);
+int32_t tbe_engine_feature_count(const tbe_engine* engine);
+
+// The columns of a pooled output.
+int64_t tbe_engine_width(const tbe_engine* engine);
+
+// For people. It lives as long as the engine.
+const char* tbe_engine_description(const tbe_engine* engine);
+
+// Memory of the engine's device, and a blocking copy to or from it, for programs that serve either
+// device without calling CUDA.
+tbe_status tbe_engine_allocate(const tbe_engine* engine, int64_t bytes, tbe_buffer** buffer);
+tbe_status tbe_engine_copy(const tbe_engine* engine, void* to, const void* from, int64_t bytes);
+void* tbe_buffer_data(const tbe_buffer* buffer);
+void tbe_buffer_free(tbe_buffer* buffer);
+
+void tbe_engine_free(tbe_engine* engine);
+
+// ---- Lookups ----
+
+typedef struct {
+  size_t struct_size;
+  int64_t max_ids;       // 0: 2^22
+  int64_t max_bags;      // features times batch size; 0: 2^22
+  int64_t skip_bad_ids;  // only count them
+} tbe_context_options;
+
+tbe_status tbe_context_create(const tbe_engine* engine, const tbe_context_options* options,
+                              tbe_context** context);
+
+// With T features and B samples, bag `t * B + b` holds the ids of feature t for sample b.
+typedef struct {
+  size_t struct_size;
+  tbe_indices indices;
+  tbe_indices offsets;           // T * B + 1 values,
+  tbe_indices lengths;           // or T * B of these
+  const float* weights;          // one for each id, or NULL; pooled lookups only
+  int64_t indices_are_capacity;  // the offsets or lengths then give the count of ids
+} tbe_request;
+
+typedef struct {
+  size_t struct_size;
+  void* data;
+  int64_t size;  // in elements
+  tbe_float_type type;
+  int64_t row_stride;  // pooled lookups only: elements from a sample to the next; 0: no gaps
+} tbe_output;
+
+// On the CPU these have finished when they return. On a GPU they are queued on `stream`, and a
+// fault in the ids or offsets is returned by tbe_wait or tbe_poll.
+tbe_status tbe_pooled(tbe_context* context, const tbe_request* request, const tbe_output* out,
+                      tbe_stream stream);
+tbe_status tbe_sequence(tbe_context* context, const tbe_request* request, const tbe_output* out,
+                        tbe_stream stream);
+tbe_status tbe_gather_packed(tbe_context* context, const tbe_request* request, void* out,
+                             int64_t out_bytes, tbe_stream stream);
+tbe_status tbe_dequantize(tbe_context* context, const void* packed, int64_t rows, int32_t dim,
+                          tbe_format format, const tbe_output* out, tbe_stream stream);
+
+// Once a lookup has been captured in a graph, tbe_wait waits for the whole GPU, and tbe_wait_on for
+// the stream that replays it. tbe_poll never blocks.
+tbe_status tbe_wait(tbe_context* context);
+tbe_status tbe_wait_on(tbe_context* context, tbe_stream replayed_on);
+tbe_status tbe_poll(tbe_context* context);
+
+int64_t tbe_context_bad_id_count(const tbe_context* context);
+int64_t tbe_context_scratch_bytes(const tbe_context* context);
+
+void tbe_context_free(tbe_context* context);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif  // TBE_CAPI_TBE_H_
