@@ -120,3 +120,32 @@ tbe_binary(
     linkshared = True,
     deps = [":gpu_kernels"],
 )
+
+tbe_binary(
+    name = "cpu_benchmark",
+    srcs = ["cpu_benchmark.cc"],
+    deps = [
+        ":suite",
+        "//cpu:engine",
+        "//tbe:status_macros",
+        "@abseil-cpp//absl/base:prefetch",
+        "@abseil-cpp//absl/flags:flag",
+        "@abseil-cpp//absl/flags:parse",
+        "@abseil-cpp//absl/functional:function_ref",
+    ],
+)
+
+tbe_binary(
+    name = "benchmarks",
+    srcs = ["overview.cc"],
+    deps = [
+        ":synthetic",
+        "//cpu:engine",
+        "//cuda:engine",
+        "//tbe:reference",
+        "//tbe:status_macros",
+        "//tbe/file:quantize_table",
+        "@abseil-cpp//absl/functional:function_ref",
+        "@abseil-cpp//absl/strings:str_format",
+    ],
+)

@@ -1,0 +1,60 @@
+"""The floor: only gathering the same rows, plus the output's bytes at copy bandwidth."""
+
+import ctypes
+import math
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+
+import torch
+from gpu_timer import GpuTimer
+from workloads import Request, Scenario
+
+DEFAULT_PATH = Path(__file__).parents[2] / "bazel-bin/benchmarks/libtbe_floor.so"
+
+
+class _Segment(ctypes.Structure):
+    """See ../segment.h."""
+
+    _fields_ = (
+        ("table", ctypes.c_void_p),
+        ("rows", ctypes.c_void_p),
+        ("count", ctypes.c_int32),
+        ("row_bytes", ctypes.c_int32),
+    )
+
+
+class Floor:
+    def __init__(self, path: Path) -> None:
+        self._library = ctypes.CDLL(str(path.resolve()))
+
+    def microseconds(self, scenario: Scenario, timer: GpuTimer) -> float:
+        elements = sum(math.prod(scenario.output_shape(i)) for i in range(scenario.count))
+        copied = float(elements * scenario.workload.output_type.itemsize / scenario.count)
+        gathering = 0.0
+        if scenario.workload.op == "dequantize":
+            copied += scenario.packed_rows(0).numel()
+        else:
+            gathers = [self._prepare(scenario, request) for request in scenario.requests]
+            gathering = min(
+                timer.microseconds([partial(gather, variant) for gather in gathers])
+                for variant in range(self._library.tbe_floor_variants())
+            )
+        return gathering + copied / timer.copy_bytes_per_us
+
+    def _prepare(self, scenario: Scenario, request: Request) -> Callable[[int], None]:
+        segments = (_Segment * len(scenario.slabs))()
+        for feature, table in enumerate(scenario.tables):
+            begin, end = request.starts[feature : feature + 2]
+            if table.first_row == 0:
+                slab = scenario.slabs[table.slab]
+                rows = request.slab_rows.data_ptr() + 4 * begin
+                segments[table.slab] = _Segment(slab.data_ptr(), rows, 0, slab.shape[1])
+            segments[table.slab].count += end - begin
+        stream = ctypes.c_void_p(torch.cuda.current_stream().cuda_stream)
+
+        def gather(variant: int) -> None:
+            if error := self._library.tbe_floor_gather(segments, len(segments), variant, stream):
+                raise RuntimeError(f"the floor's kernel failed with CUDA error {error}")
+
+        return gather

@@ -1,0 +1,50 @@
+"""Timing on the GPU, by the method of ../gpu_harness.h."""
+
+import statistics
+from collections.abc import Callable, Sequence
+
+import torch
+
+_REPLAYS = 9
+
+
+class GpuTimer:
+    """Makes a stream of its own the current one, as the default stream cannot be captured."""
+
+    def __init__(self) -> None:
+        torch.cuda.set_stream(torch.cuda.Stream())
+        # Many times any L2 cache. Writing it also lasts long enough to hide the next launch.
+        self._flush = torch.empty(128 << 20, dtype=torch.int32, device="cuda")
+        to, source = torch.empty(2, 2 << 30, dtype=torch.uint8, device="cuda")
+        # An idle GPU raises its clocks meanwhile.
+        copy_us = min(self._median_us(lambda: to.copy_(source)) for _ in range(5))
+        self.copy_bytes_per_us = 2 * len(source) / copy_us
+
+    def microseconds(self, calls: Sequence[Callable[[], object]]) -> float:
+        """The time of one call, from the median replay of a graph of them all.
+
+        What the calls return stays alive meanwhile, so each has an output of its own.
+        """
+        for call in calls:  # loads kernels and workspaces, which a capture may not do
+            call()
+        torch.cuda.synchronize()
+        graph = torch.cuda.CUDAGraph()
+        graph.capture_begin()
+        try:
+            outputs = [call() for call in calls]
+        finally:
+            graph.capture_end()
+        return self._median_us(graph.replay) / len(outputs)
+
+    def _median_us(self, run: Callable[[], object]) -> float:
+        run()
+        events = []
+        for _ in range(_REPLAYS):
+            start, stop = torch.cuda.Event(enable_timing=True), torch.cuda.Event(enable_timing=True)
+            self._flush.zero_()
+            start.record()
+            run()
+            stop.record()
+            events.append((start, stop))
+        torch.cuda.synchronize()
+        return 1e3 * float(statistics.median(start.elapsed_time(stop) for start, stop in events))
