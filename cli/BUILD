@@ -25,6 +25,8 @@ tbe_binary(
         "commands.h",
         "convert.cc",
         "inspect.cc",
+        "key_filter.cc",
+        "key_filter.h",
         "lookup.cc",
         "main.cc",
         "terminal.cc",
@@ -45,6 +47,5 @@ tbe_binary(
         "@abseil-cpp//absl/strings",
         "@abseil-cpp//absl/strings:str_format",
         "@abseil-cpp//absl/strings:string_view",
-        "@re2",
     ],
 )

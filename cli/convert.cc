@@ -3,7 +3,6 @@
 
 #include <iostream>
 #include <iterator>
-#include <memory>
 #include <optional>
 #include <string>
 #include <utility>
@@ -12,8 +11,8 @@
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_format.h"
 #include "cli/commands.h"
+#include "cli/key_filter.h"
 #include "cli/terminal.h"
-#include "re2/re2.h"
 #include "tbe/status_macros.h"
 
 namespace tbe::cli {
@@ -89,9 +88,7 @@ absl::Status ParseCommonFlags(const Arguments& arguments, ConvertOptions& option
   TBE_ASSIGN_OR_RETURN(options.remaps, arguments.Text("remaps", ""));
   TBE_ASSIGN_OR_RETURN(options.threads, arguments.Threads());
   TBE_ASSIGN_OR_RETURN(const std::string pattern, arguments.Text("tables", ""));
-  const auto regex = std::make_shared<RE2>(pattern, RE2::Quiet);
-  if (!regex->ok()) return WrongCall("--tables is no regular expression: " + regex->error());
-  options.select = [regex](absl::string_view key) { return RE2::PartialMatch(key, *regex); };
+  TBE_ASSIGN_OR_RETURN(options.select, KeyFilter(pattern));
   return absl::OkStatus();
 }
 
