@@ -9,6 +9,7 @@ tbe_library(
     name = "header",
     hdrs = ["tbe.h"],
     include_prefix = "tbe/capi",
+    visibility = ["//visibility:public"],
 )
 
 # The CUDA runtime is linked in and hidden, so the library loads without a driver, and beside the
@@ -44,12 +45,4 @@ tbe_binary(
         "@abseil-cpp//absl/status:statusor",
         "@abseil-cpp//absl/strings:string_view",
     ],
-)
-
-# What a C program depends on.
-tbe_library(
-    name = "capi",
-    srcs = [":libtbe.so"],
-    visibility = ["//visibility:public"],
-    deps = [":header"],
 )

@@ -1,0 +1,34 @@
+load("//tools:cc.bzl", "tbe_test")
+
+tbe_test(
+    name = "capi_test",
+    srcs = ["capi_test.c"],
+    additional_linker_inputs = ["//capi:libtbe.so"],
+    copts = [
+        "-std=c11",
+        "-Wpedantic",
+    ],
+    data = ["//capi:libtbe.so"],
+    # By path: through the link that Bazel would make, the library does not find its own libraries.
+    # The second folder is for a bundle.
+    linkopts = [
+        "$(location //capi:libtbe.so)",
+        "-Wl,-rpath,$$ORIGIN/../../capi:$$ORIGIN",
+    ],
+    deps = ["//capi:header"],
+)
+
+# buildifier: disable=native-sh-test
+sh_test(
+    name = "exports_test",
+    size = "small",
+    srcs = ["exports_test.sh"],
+    args = [
+        "$(rootpath //capi:libtbe.so)",
+        "$(rootpath //capi:tbe.h)",
+    ],
+    data = [
+        "//capi:libtbe.so",
+        "//capi:tbe.h",
+    ],
+)

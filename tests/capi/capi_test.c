@@ -1,0 +1,305 @@
+// Uses libtbe.so as a C program does. Lookups run on the CPU, and on whichever device "auto" picks.
+#include <math.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "tbe/capi/tbe.h"
+
+static void Check(int holds, const char* what, int line) {
+  if (holds) return;
+  fprintf(stderr, "line %d: %s\nlast error: %s\n", line, what, tbe_last_error());
+  exit(1);
+}
+
+#define CHECK(condition) Check(condition, #condition, __LINE__)
+#define CHECK_OK(call) CHECK((call) == TBE_OK)
+#define CHECK_FAILS(call, code, words) \
+  CHECK((call) == (code) && strstr(tbe_last_error(), words) != NULL)
+#define INT32S(array) ((tbe_indices){array, sizeof(array) / sizeof(int32_t), 0})
+#define INT64S(array) ((tbe_indices){array, sizeof(array) / sizeof(int64_t), 1})
+
+// Each row spans 15 steps of a power of two, so INT4 holds it exactly.
+enum { kRows = 3, kDim = 4, kRowBytes = 6 };
+static const float kFloats[kRows][kDim] = {{0, 1, 2, 15}, {-8, 22, 0, 2}, {1, 1.5f, 8.5f, 4}};
+
+static int Equal(const float* actual, const float* expected, size_t bytes) {
+  for (size_t i = 0; i < bytes / sizeof(float); ++i) {
+    if (actual[i] != expected[i]) return 0;
+  }
+  return 1;
+}
+
+static tbe_table* Quantize(const char* name) {
+  const tbe_floats floats = {sizeof floats, .data = kFloats, .rows = kRows, .dim = kDim};
+  tbe_table* table;
+  CHECK_OK(tbe_table_quantize(name, &floats, NULL, &table));
+  return table;
+}
+
+// The floats as "borrowed" (FP32) and "int4", and with remaps as "pruned" and "sparse".
+static tbe_model* MakeModel(void) {
+  const tbe_layout layout = {sizeof layout, .data = kFloats, .rows = kRows, .dim = kDim,
+                             .format = TBE_FP32};
+  const int32_t rows[] = {2, -1, 0};
+  const int64_t pairs[] = {INT64_C(1) << 40, 1};
+  tbe_table* tables[] = {Quantize("int4"), Quantize("pruned"), Quantize("sparse"), NULL};
+  CHECK_OK(tbe_table_set_array_remap(tables[1], INT32S(rows)));
+  CHECK_OK(tbe_table_set_hash_remap(tables[2], INT64S(pairs)));
+  CHECK_OK(tbe_table_borrow("borrowed", &layout, &tables[3]));
+  tbe_model* model;
+  CHECK_OK(tbe_model_create(tables, 4, &model));
+  for (int i = 0; i < 4; ++i) tbe_table_free(tables[i]);
+  return model;
+}
+
+// An engine and a context, and one buffer on their device that holds a test's inputs and outputs.
+typedef struct {
+  tbe_engine* engine;
+  tbe_context* context;
+  tbe_buffer* buffer;
+  size_t used;
+} Server;
+
+static Server Start(const tbe_model* model, const char* device, const tbe_engine_options* options,
+                    const tbe_context_options* limits) {
+  Server server = {0};
+  CHECK_OK(tbe_engine_create(model, device, options, &server.engine));
+  CHECK_OK(tbe_context_create(server.engine, limits, &server.context));
+  CHECK_OK(tbe_engine_allocate(server.engine, 4096, &server.buffer));
+  return server;
+}
+
+static void Stop(Server* server) {
+  tbe_engine_free(server->engine);
+  tbe_context_free(server->context);
+  tbe_buffer_free(server->buffer);
+}
+
+static void* Reserve(Server* server) {
+  server->used += 256;
+  return (char*)tbe_buffer_data(server->buffer) + server->used - 256;
+}
+
+static tbe_indices Send(Server* server, tbe_indices host) {
+  void* data = Reserve(server);
+  CHECK_OK(tbe_engine_copy(server->engine, data, host.data, host.size * (host.is_int64 ? 8 : 4)));
+  return (tbe_indices){data, host.size, host.is_int64};
+}
+
+static tbe_output NewOutput(Server* server) {
+  return (tbe_output){sizeof(tbe_output), .data = Reserve(server), .size = 64};
+}
+
+static tbe_status Finish(Server* server, tbe_status queued) {
+  return queued != TBE_OK ? queued : tbe_wait(server->context);
+}
+
+static int Holds(Server* server, const tbe_output* out, const float* expected, size_t bytes) {
+  float actual[64];
+  CHECK_OK(tbe_engine_copy(server->engine, actual, out->data, (int64_t)bytes));
+  return Equal(actual, expected, bytes);
+}
+
+static void TestPooled(const tbe_model* model, const char* device) {
+  const tbe_feature features[] = {
+      {"int4", TBE_SUM}, {"borrowed", TBE_MEAN}, {"pruned", TBE_SUM}, {"sparse", TBE_SUM}};
+  const tbe_engine_options options = {sizeof options, .features = features, .feature_count = 4};
+  Server server = Start(model, device, &options, NULL);
+  CHECK(tbe_engine_width(server.engine) == 16 && tbe_engine_feature_count(server.engine) == 4);
+  CHECK(tbe_context_scratch_bytes(server.context) >= 0);
+
+  const int64_t ids[] = {0, 1, 0, 2, 0, 1, INT64_C(1) << 40, 7};
+  const int32_t lengths[] = {2, 2, 2, 2};
+  const float expected[] = {-8, 23, 2, 17, .5f, 1.25f, 5.25f, 9.5f, 1, 1.5f, 8.5f, 4, -8, 22, 0, 2};
+  const tbe_request request = {sizeof request, .indices = Send(&server, INT64S(ids)),
+                               .lengths = Send(&server, INT32S(lengths))};
+  const tbe_output out = NewOutput(&server);
+  CHECK_OK(Finish(&server, tbe_pooled(server.context, &request, &out, NULL)));
+  CHECK(Holds(&server, &out, expected, sizeof expected));
+  Stop(&server);
+}
+
+static const tbe_feature kInt4Feature = {"int4", TBE_SUM};
+static const tbe_engine_options kInt4Only = {sizeof kInt4Only, .features = &kInt4Feature,
+                                             .feature_count = 1};
+
+static void TestSequenceAndPackedRows(const tbe_model* model, const char* device) {
+  Server server = Start(model, device, &kInt4Only, NULL);
+  const int32_t ids[] = {2, -1, 0, 99};
+  const int32_t offsets[] = {0, 3};
+  const float expected[] = {1, 1.5f, 8.5f, 4, 0, 0, 0, 0, 0, 1, 2, 15};
+  const tbe_request request = {sizeof request, .indices = Send(&server, INT32S(ids)),
+                               .offsets = Send(&server, INT32S(offsets)),
+                               .indices_are_capacity = 1};
+  tbe_output out = NewOutput(&server);
+  CHECK_OK(Finish(&server, tbe_sequence(server.context, &request, &out, NULL)));
+  CHECK(Holds(&server, &out, expected, sizeof expected));
+
+  void* packed = Reserve(&server);
+  out = NewOutput(&server);
+  CHECK_OK(tbe_gather_packed(server.context, &request, packed, 256, NULL));
+  CHECK_OK(tbe_dequantize(server.context, packed, 3, kDim, TBE_INT4, &out, NULL));
+  CHECK_OK(tbe_wait_on(server.context, NULL));
+  CHECK(Holds(&server, &out, expected, sizeof expected));
+  Stop(&server);
+}
+
+static void TestBadIds(const tbe_model* model, const char* device, int skip) {
+  const tbe_context_options limits = {sizeof limits, .max_ids = 2, .skip_bad_ids = skip};
+  Server server = Start(model, device, &kInt4Only, &limits);
+  const int32_t ids[] = {1, 77, 0};
+  const int32_t offsets[] = {0, 2};
+  tbe_request request = {sizeof request, .indices = Send(&server, INT32S(ids)),
+                         .offsets = Send(&server, INT32S(offsets))};
+  const tbe_output out = NewOutput(&server);
+  CHECK(tbe_pooled(server.context, &request, &out, NULL) != TBE_OK);  // past max_ids
+
+  request.indices.size = 2;
+  const tbe_status status = Finish(&server, tbe_pooled(server.context, &request, &out, NULL));
+  if (skip) {
+    CHECK_OK(status);
+  } else {
+    CHECK_FAILS(status, TBE_OUT_OF_RANGE, "id 77 at position 1");
+  }
+  CHECK_OK(tbe_poll(server.context));
+  CHECK(tbe_context_bad_id_count(server.context) == 1);
+  CHECK(Holds(&server, &out, kFloats[1], sizeof kFloats[1]));
+  Stop(&server);
+}
+
+static tbe_model* SaveAndLoad(const tbe_model* model) {
+  const char* folder = getenv("TEST_TMPDIR");
+  char path[4096];
+  snprintf(path, sizeof path, "%s/capi_test.safetensors", folder != NULL ? folder : "/tmp");
+  tbe_model* loaded;
+  CHECK_OK(tbe_model_save(model, path));
+  CHECK_OK(tbe_model_load(path, NULL, &loaded));
+
+  const char* name;
+  tbe_layout layout = {sizeof layout, .data = NULL};
+  CHECK(tbe_model_table_count(loaded) == 4);
+  CHECK_OK(tbe_model_table(loaded, 2, &name, &layout));
+  CHECK(strcmp(name, "pruned") == 0 && layout.rows == kRows && layout.dim == kDim);
+  CHECK(layout.format == TBE_INT4 && layout.stride == kRowBytes && !layout.on_gpu);
+  CHECK(layout.remap_kind == TBE_REMAP_ARRAY && layout.remap_size == 3);
+  CHECK_FAILS(tbe_model_table(loaded, 4, &name, &layout), TBE_INVALID_ARGUMENT, "no table 4");
+
+  tbe_model* missing = loaded;
+  CHECK(remove(path) == 0);
+  CHECK_FAILS(tbe_model_load(path, NULL, &missing), TBE_NOT_FOUND, "capi_test.safetensors");
+  CHECK(missing == NULL);
+  return loaded;
+}
+
+static void* Allocate(void* live_bytes, int64_t bytes) {
+  *(int64_t*)live_bytes += bytes;
+  return aligned_alloc(256, (bytes + 255) / 256 * 256);
+}
+
+static void Deallocate(void* live_bytes, void* data, int64_t bytes) {
+  *(int64_t*)live_bytes -= bytes;
+  free(data);
+}
+
+static void RunInTurn(void* runs, int32_t workers, void (*work)(void*, int32_t), void* job) {
+  ++*(int*)runs;
+  for (int32_t worker = 0; worker < workers; ++worker) work(job, worker);
+}
+
+static void TestAllocatorAndExecutor(const tbe_model* model) {
+  enum { kBags = 1 << 12, kLength = 64 };
+  static int32_t ids[kBags * kLength];
+  static int32_t lengths[kBags];
+  static float sums[kBags][kDim];
+  for (int i = 0; i < kBags; ++i) lengths[i] = kLength;
+
+  int64_t live_bytes = 0;
+  int runs = 0;
+  tbe_engine_options options = kInt4Only;
+  options.cpu_allocator = (tbe_allocator){&live_bytes, Allocate, Deallocate};
+  options.executor = (tbe_executor){&runs, 3, RunInTurn};
+  options.target = tbe_cpu_target(0);
+  Server server = Start(model, "cpu", &options, NULL);
+  CHECK(tbe_engine_gpu(server.engine) == -1);
+  CHECK(strstr(tbe_engine_description(server.engine), options.target) != NULL);
+
+  const tbe_request request = {sizeof request, .indices = INT32S(ids), .lengths = INT32S(lengths)};
+  const tbe_output out = {sizeof out, .data = sums, .size = sizeof sums / sizeof(float)};
+  CHECK_OK(tbe_pooled(server.context, &request, &out, NULL));
+  for (int i = 0; i < kBags; ++i) CHECK(sums[i][3] == kLength * kFloats[0][3]);
+  CHECK(runs > 0 && live_bytes > 0);
+  Stop(&server);
+  CHECK(live_bytes == 0);
+}
+
+static void Remember(void* text, const char* line) { snprintf(text, 256, "%s", line); }
+
+static void TestAutoSaysWhatItPicked(const tbe_model* model) {
+  char line[256] = "";
+  const tbe_engine_options options = {sizeof options, .log = Remember, .log_user = line};
+  Server server = Start(model, "auto", &options, NULL);
+  CHECK(strstr(line, tbe_engine_description(server.engine)) != NULL);
+
+  tbe_model* uploaded;
+  const int gpu = tbe_engine_gpu(server.engine);
+  CHECK(tbe_model_upload(model, 0, NULL, &uploaded) == (gpu == 0 ? TBE_OK : TBE_UNAVAILABLE));
+  if (gpu == 0) TestPooled(uploaded, "cuda");
+  tbe_model_free(uploaded);
+  Stop(&server);
+}
+
+static void TestWrongCalls(const tbe_model* model) {
+  tbe_engine* engine;
+  CHECK_FAILS(tbe_engine_create(NULL, "cpu", NULL, &engine), TBE_INVALID_ARGUMENT, "`model`");
+  CHECK_FAILS(tbe_engine_create(model, "cpu", NULL, NULL), TBE_INVALID_ARGUMENT, "handle");
+  CHECK_FAILS(tbe_engine_create(model, "tpu", NULL, &engine), TBE_INVALID_ARGUMENT, "\"tpu\"");
+  CHECK_FAILS(tbe_pooled(NULL, NULL, NULL, NULL), TBE_INVALID_ARGUMENT, "`context`");
+  CHECK(tbe_row_bytes(TBE_INT4, kDim) == kRowBytes && tbe_row_bytes(TBE_INT4, INT32_MAX) == 0);
+  CHECK(tbe_cpu_target(-1) == NULL && tbe_cpu_target(1000) == NULL);
+
+  tbe_table* table;
+  const float infinite[] = {0, INFINITY};
+  const tbe_floats floats = {sizeof floats, .data = infinite, .rows = 1, .dim = 2};
+  const tbe_layout layout = {sizeof layout, .format = 256 + TBE_INT4};
+  CHECK_FAILS(tbe_table_quantize("wild", &floats, NULL, &table), TBE_INVALID_ARGUMENT, "wild");
+  CHECK_FAILS(tbe_table_borrow("t", &layout, &table), TBE_INVALID_ARGUMENT, "format 258");
+}
+
+static void TestStructsOfOtherVersions(const tbe_model* model) {
+  struct {
+    tbe_engine_options known;
+    int64_t added;
+  } newer = {{.struct_size = sizeof newer}, 0};
+  tbe_engine* engine;
+  CHECK_OK(tbe_engine_create(model, "cpu", &newer.known, &engine));
+  tbe_engine_free(engine);
+  newer.added = 1;
+  CHECK_FAILS(tbe_engine_create(model, "cpu", &newer.known, &engine), TBE_UNIMPLEMENTED, "field");
+  newer.known.struct_size = 0;
+  CHECK_FAILS(tbe_engine_create(model, "cpu", &newer.known, &engine), TBE_INVALID_ARGUMENT,
+              "struct_size");
+}
+
+int main(void) {
+  tbe_model* made = MakeModel();
+  tbe_model* model = SaveAndLoad(made);
+  TestPooled(made, "cpu");
+  tbe_model_free(made);
+
+  const char* require_gpu = getenv("TBE_REQUIRE_GPU");
+  const char* devices[] = {"cpu", require_gpu && strcmp(require_gpu, "1") == 0 ? "cuda" : "auto"};
+  for (int i = 0; i < 2; ++i) {
+    TestPooled(model, devices[i]);
+    TestSequenceAndPackedRows(model, devices[i]);
+    TestBadIds(model, devices[i], 0);
+    TestBadIds(model, devices[i], 1);
+  }
+  TestAllocatorAndExecutor(model);
+  TestAutoSaysWhatItPicked(model);
+  TestWrongCalls(model);
+  TestStructsOfOtherVersions(model);
+  tbe_model_free(model);
+  puts("passed");
+  return 0;
+}
