@@ -128,7 +128,6 @@ tbe_binary(
         ":suite",
         "//cpu:engine",
         "//tbe:status_macros",
-        "@abseil-cpp//absl/base:prefetch",
         "@abseil-cpp//absl/flags:flag",
         "@abseil-cpp//absl/flags:parse",
         "@abseil-cpp//absl/functional:function_ref",

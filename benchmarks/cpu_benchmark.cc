@@ -1,6 +1,7 @@
 // Every workload on the CPU, with FP32 output. A figure is the median of nine rounds over
 // different requests, in which lookup and floor take turns. The floor is the same threads touching
-// each cache line of the same rows, plus filling the output with memset.
+// each cache line of the same rows (prefetched into L1 or L2, whichever is faster), plus filling
+// the output with memset.
 #include <algorithm>
 #include <atomic>
 #include <chrono>
@@ -8,7 +9,6 @@
 #include <string>
 #include <vector>
 
-#include "absl/base/prefetch.h"
 #include "absl/flags/flag.h"
 #include "absl/flags/parse.h"
 #include "absl/functional/function_ref.h"
@@ -48,6 +48,7 @@ void ForEachPiece(Executor& pool, int64_t size, int64_t piece,
   });
 }
 
+template <int kLocality>
 void TouchRows(const Segment& segment, int64_t begin, int64_t end) {
   constexpr int kAhead = 32;
   const int last = segment.row_bytes - 1;
@@ -59,15 +60,16 @@ void TouchRows(const Segment& segment, int64_t begin, int64_t end) {
     const uint8_t* ahead = row_at(std::min<int64_t>(i + kAhead, segment.count - 1));
     const uint8_t* row = row_at(i);
     for (int at = 0; at < last; at += kCacheLine) {
-      absl::PrefetchToLocalCache(ahead + at);
+      __builtin_prefetch(ahead + at, 0, kLocality);
       digest += row[at];
     }
-    absl::PrefetchToLocalCache(ahead + last);
+    __builtin_prefetch(ahead + last, 0, kLocality);
     digest += row[last];
   }
   benchmark::DoNotOptimize(digest);
 }
 
+template <int kLocality>
 absl::StatusOr<double> FloorSeconds(const Scenario& scenario, int i, Executor& pool) {
   Buffer storage;
   TBE_ASSIGN_OR_RETURN(const std::vector<Segment> segments, scenario.Segments(i, storage));
@@ -75,7 +77,7 @@ absl::StatusOr<double> FloorSeconds(const Scenario& scenario, int i, Executor& p
   return SecondsOf([&] {
     for (const Segment& segment : segments) {
       ForEachPiece(pool, segment.count, 2048,
-                   [&](int64_t begin, int64_t end) { TouchRows(segment, begin, end); });
+                   [&](int64_t begin, int64_t end) { TouchRows<kLocality>(segment, begin, end); });
     }
     ForEachPiece(pool, out.size * SizeOf(out.type), 1 << 20, [&](int64_t begin, int64_t end) {
       std::memset(static_cast<char*>(out.data) + begin, 0, end - begin);
@@ -94,17 +96,19 @@ absl::Status Measure(const Workload& full, benchmark::State& state) {
   TBE_ASSIGN_OR_RETURN(const auto context, engine->NewContext(scenario->context_options()));
 
   std::vector<double> lookups(kRounds);
-  std::vector<double> floors(kRounds);
+  std::vector<double> into_l1(kRounds);
+  std::vector<double> into_l2(kRounds);
+  Executor& pool = *options.executor;
   for (int i = 0; i < kRounds; ++i) {
-    // Half a cycle apart, so that neither has just fetched the other's rows.
-    TBE_ASSIGN_OR_RETURN(floors[i],
-                         FloorSeconds(*scenario, (i + kRounds / 2) % kRounds, *options.executor));
+    // A third of a cycle apart, so that none finds rows that another has just fetched.
+    TBE_ASSIGN_OR_RETURN(into_l1[i], FloorSeconds<3>(*scenario, (i + 3) % kRounds, pool));
+    TBE_ASSIGN_OR_RETURN(into_l2[i], FloorSeconds<2>(*scenario, (i + 6) % kRounds, pool));
     absl::Status status;
     lookups[i] = SecondsOf([&] { status = scenario->Run(*context, i); });
     TBE_RETURN_IF_ERROR(status);
   }
   TBE_RETURN_IF_ERROR(scenario->Check(kRounds - 1));
-  Report(state, *scenario, Median(lookups), Median(floors));
+  Report(state, *scenario, Median(lookups), std::min(Median(into_l1), Median(into_l2)));
   state.SetLabel(
       absl::StrCat(engine->description(), ", ", TableBytes(workload) >> 20, " MiB of tables"));
   return absl::OkStatus();
