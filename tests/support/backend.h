@@ -41,10 +41,12 @@ class DeviceTest : public testing::TestWithParam<Device> {
 };
 
 // Declares a suite whose tests are named Suite.Test/cpu and Suite.Test/gpu.
+// NOLINTBEGIN(bugprone-macro-parentheses): `Suite` is a name.
 #define TBE_DEVICE_SUITE(Suite)                                                                   \
   using Suite = ::tbe::test::DeviceTest;                                                          \
   INSTANTIATE_TEST_SUITE_P(, Suite,                                                               \
                            testing::Values(::tbe::test::Device::kCpu, ::tbe::test::Device::kGpu), \
                            testing::PrintToStringParamName())
+// NOLINTEND(bugprone-macro-parentheses)
 
 }  // namespace tbe::test
