@@ -49,7 +49,7 @@ tbe_status Create(Handle** result, const Body& body) noexcept {
     if (result == nullptr) return InvalidArgument("the pointer to the new handle is null");
     *result = nullptr;
     TBE_ASSIGN_OR_RETURN(Handle handle, body());
-    *result = new Handle(std::move(handle));
+    *result = std::make_unique<Handle>(std::move(handle)).release();
     return absl::OkStatus();
   });
 }
