@@ -1,8 +1,9 @@
 // The search for a row's scale and bias of least squared error.
 //
-// Sixteen candidates start from ranges clipped by different amounts. Each alternates between
-// rounding the elements to codes and fitting a line through them by least squares. A lane is a
-// candidate, not an element: nothing is summed across lanes, so every target gets the same bits.
+// Sixteen candidates start from ranges clipped by different amounts, and sixteen more around the
+// best of those. Each alternates between rounding the elements to codes and fitting a line through
+// them by least squares. A lane is a candidate, not an element: nothing is summed across lanes, so
+// every target gets the same bits.
 #if defined(TBE_QUANT_SEARCH_INL_H_) == defined(HWY_TARGET_TOGGLE)
 #ifdef TBE_QUANT_SEARCH_INL_H_
 #undef TBE_QUANT_SEARCH_INL_H_
@@ -34,34 +35,27 @@ class ScalingSearch {
   ScalingSearch(RowFormat format, const float* values, int dim, float lo, float hi)
       : format_(format), values_(values), dim_(dim), lo_(lo), range_(hi - lo) {}
 
-  HWY_INLINE RowScaling Improve(const RowScaling& min_max) const {
-    HWY_ALIGN float scales[kCandidates];
-    HWY_ALIGN float biases[kCandidates];
-    HWY_ALIGN float errors[kCandidates];
-    for (int first = 0; first < kCandidates; first += kLanes) {
-      Lines lines = Start(first);
-      for (int fit = 0; fit < kFits; ++fit) lines = Fit(lines);
-      // Candidate 0 gives way to the scaling to beat, so that one sum judges both.
-      const auto rival = hn::FirstN(kFloats, first == 0 ? 1 : 0);
-      lines = {hn::IfThenElse(rival, Splat(min_max.scale), ToHalf(lines.scale)),
-               hn::IfThenElse(rival, Splat(min_max.bias), ToHalf(lines.bias))};
-      hn::Store(lines.scale, kFloats, scales + first);
-      hn::Store(lines.bias, kFloats, biases + first);
-      hn::Store(SquaredErrors(lines), kFloats, errors + first);
-    }
-    // The margin covers the rounding of the sums, so that a winner is truly better.
-    float least = errors[0] * (1 - static_cast<float>(dim_ + 4) * 0x1p-22F);
-    int best = 0;
-    for (int i = 1; i < kCandidates; ++i) {
-      best = errors[i] < least ? i : best;
-      least = errors[i] < least ? errors[i] : least;
-    }
-    return best == 0 ? min_max : HalfScaling(RoundToHalf(scales[best]), RoundToHalf(biases[best]));
+  RowScaling Improve(const RowScaling& min_max) const {
+    // Fewer bits favour more clipping.
+    const float share = format_ == RowFormat::kInt2   ? 0.1F
+                        : format_ == RowFormat::kInt4 ? 0.03F
+                                                      : 0.0015F;
+    const RowScaling coarse = Best({lo_, range_, share * range_}, 1, min_max);
+    const float step = kFineStep * coarse.scale;
+    return Best({coarse.bias - 1.5F * step, coarse.scale * MaxCode(format_) + 3 * step, step}, 2,
+                coarse);
   }
 
  private:
   static constexpr int kCandidates = 16;
-  static constexpr int kFits = 2;
+  static constexpr float kFineStep = 0.15F;  // in codes
+
+  // 4 by 4 ranges: the widest, less 0 to 3 steps at either end.
+  struct Grid {
+    float lo;
+    float range;
+    float step;
+  };
 
   struct Lines {
     Floats scale;
@@ -77,17 +71,39 @@ class ScalingSearch {
     return hn::PromoteTo(kFloats, hn::DemoteTo(halves, hn::IfThenElse(fits, values, Splat(1))));
   }
 
-  // A 4 by 4 grid of shares of the range to clip below and above. Fewer bits favour more clipping.
-  HWY_INLINE Lines Start(int first) const {
+  // The best candidate after `fits` fits each, or `rival` if none beats it.
+  RowScaling Best(const Grid& grid, int fits, const RowScaling& rival) const {
+    HWY_ALIGN float scales[kCandidates];
+    HWY_ALIGN float biases[kCandidates];
+    HWY_ALIGN float errors[kCandidates];
+    for (int first = 0; first < kCandidates; first += kLanes) {
+      Lines lines = Start(grid, first);
+      for (int fit = 0; fit < fits; ++fit) lines = Fit(lines);
+      // Candidate 0 gives way to the rival, so that one sum judges both.
+      const auto is_rival = hn::FirstN(kFloats, first == 0 ? 1 : 0);
+      lines = {hn::IfThenElse(is_rival, Splat(rival.scale), ToHalf(lines.scale)),
+               hn::IfThenElse(is_rival, Splat(rival.bias), ToHalf(lines.bias))};
+      hn::Store(lines.scale, kFloats, scales + first);
+      hn::Store(lines.bias, kFloats, biases + first);
+      hn::Store(SquaredErrors(lines), kFloats, errors + first);
+    }
+    // The margin covers the rounding of the sums, so that a winner is truly better.
+    float least = errors[0] * (1 - static_cast<float>(dim_ + 4) * 0x1p-22F);
+    int best = 0;
+    for (int i = 1; i < kCandidates; ++i) {
+      best = errors[i] < least ? i : best;
+      least = errors[i] < least ? errors[i] : least;
+    }
+    return best == 0 ? rival : HalfScaling(RoundToHalf(scales[best]), RoundToHalf(biases[best]));
+  }
+
+  HWY_INLINE Lines Start(const Grid& grid, int first) const {
     HWY_ALIGN static constexpr float kBelow[] = {3, 3, 3, 3, 2, 2, 2, 2, 1, 1, 1, 1, 0, 0, 0, 0};
     HWY_ALIGN static constexpr float kAbove[] = {3, 2, 1, 0, 3, 2, 1, 0, 3, 2, 1, 0, 3, 2, 1, 0};
-    const float share = format_ == RowFormat::kInt2   ? 0.1F
-                        : format_ == RowFormat::kInt4 ? 0.03F
-                                                      : 0.0015F;
-    const Floats below = hn::Mul(hn::Load(kFloats, kBelow + first), Splat(share * range_));
-    const Floats above = hn::Mul(hn::Load(kFloats, kAbove + first), Splat(share * range_));
-    return {hn::Div(hn::Sub(hn::Sub(Splat(range_), below), above), Splat(MaxCode(format_))),
-            hn::Add(Splat(lo_), below)};
+    const Floats below = hn::Mul(hn::Load(kFloats, kBelow + first), Splat(grid.step));
+    const Floats above = hn::Mul(hn::Load(kFloats, kAbove + first), Splat(grid.step));
+    return {hn::Div(hn::Sub(hn::Sub(Splat(grid.range), below), above), Splat(MaxCode(format_))),
+            hn::Add(Splat(grid.lo), below)};
   }
 
   // A scale that is zero or NaN must not make NaN codes: targets clamp those differently.

@@ -1,0 +1,203 @@
+// The command, run as a process.
+#include <sys/wait.h>
+
+#include <cstdlib>
+#include <filesystem>
+#include <string>
+#include <utility>
+
+#include "absl/strings/str_cat.h"
+#include "tbe/file/json.h"
+#include "tests/files/files.h"
+#include "tests/support/status.h"
+
+namespace tbe::test {
+namespace {
+
+class Command : public InEmptyDirectory {
+ protected:
+  void SetUp() override {
+    InEmptyDirectory::SetUp();
+    WriteTensors("in", {{"a", F32({3, 4}, SmallValues())},
+                        {"b,c", F32({2, 1}, {2, -3})},
+                        {"bias", F32({1}, {0})}});
+    ASSERT_TRUE(Exits(0, "quantize in m --format=int4", R"(left out "bias")"));
+  }
+
+  // `words` must be on standard output after a success, and else on standard error.
+  static testing::AssertionResult Exits(int code, const std::string& arguments,
+                                        absl::string_view words = "") {
+    const int status = std::system(  // NOLINT(bugprone-command-processor)
+        absl::StrCat("'", DataPath("cli/tbe"), "' ", arguments, " >stdout 2>stderr").c_str());
+    if (WIFEXITED(status) && WEXITSTATUS(status) == code &&
+        absl::StrContains(ReadFile(code == 0 ? "stdout" : "stderr"), words)) {
+      return testing::AssertionSuccess();
+    }
+    return testing::AssertionFailure()
+           << "tbe " << arguments << " exited with " << WEXITSTATUS(status) << ":\n"
+           << ReadFile("stdout") << ReadFile("stderr");
+  }
+
+  static Tensors LookUp(const Tensors& request, const std::string& flags) {
+    WriteTensors("request", request);
+    EXPECT_TRUE(Exits(0, "lookup m request out " + flags));
+    return ReadTensors("out");
+  }
+
+  static Tensors Output(std::vector<int64_t> shape, const std::vector<float>& values) {
+    return {{"output", F32(std::move(shape), values)}};
+  }
+};
+
+TEST_F(Command, PoolsEachTableByDefault) {
+  const Tensors request = {{"indices", I64({0, 1, 0, 1})}, {"offsets", I32({0, 0, 2, 4, 4})}};
+  EXPECT_EQ(LookUp(request, "--pooling=sum"), Output({2, 5}, {0, 0, 0, 0, -1, 15, 1, 5, 19, 0}));
+  EXPECT_EQ(LookUp(request, "--pooling mean --device=auto --threads=2"),
+            Output({2, 5}, {0, 0, 0, 0, -0.5, 7.5, 0.5, 2.5, 9.5, 0}));
+  EXPECT_TRUE(absl::StrContains(ReadFile("stderr"), "device auto picked"));
+}
+
+TEST_F(Command, TakesMisalignedTensorsAndWeightsOfAnyFloatType) {
+  for (const Tensor& weights :
+       {F32({1}, {0.5}), Tensor{"F64", {1}, BytesOf<double>({0.5})},
+        Tensor{"F16", {1}, FromHex("00 38")}, Tensor{"BF16", {1}, FromHex("00 3f")},
+        Tensor{"F8_E4M3", {1}, FromHex("30")}, Tensor{"F8_E5M2", {1}, FromHex("38")}}) {
+    const Tensors request = {{"a byte", {"U8", {1}, "x"}},
+                             {"indices", I64({1})},
+                             {"lengths", I32({1})},
+                             {"offsets", I64({0, 1})},
+                             {"weights", weights}};
+    EXPECT_EQ(LookUp(request, "--pooling=sum --features=a"), Output({1, 4}, {7.5, 0, 1.5, 2}));
+  }
+}
+
+TEST_F(Command, WritesSequencesWholeOrByFeature) {
+  const Tensors request = {{"indices", I32({1, 0, -1})}, {"lengths", I64({1, 2})}};
+  EXPECT_EQ(LookUp(request, "--pooling=none --features=a,a"),
+            Output({3, 4}, {15, 0, 3, 4, 0, 1, 2, 15, 0, 0, 0, 0}));
+  EXPECT_EQ(LookUp(request, R"(--pooling=none --features='b\,c,a')"),
+            (Tensors{{"output.0", F32({1, 1}, {-3})},
+                     {"output.1", F32({2, 4}, {0, 1, 2, 15, 0, 0, 0, 0})}}));
+  EXPECT_EQ(LookUp(request, R"(--pooling=none --features='b\,c' --dtype=bf16)"),
+            (Tensors{{"output", {"BF16", {3, 1}, FromHex("40 c0 00 40 00 00")}}}));
+}
+
+TEST_F(Command, ServesEmptyRequests) {
+  EXPECT_EQ(LookUp({{"indices", I32({})}, {"offsets", I32({0})}}, "--pooling=sum"),
+            Output({0, 5}, {}));
+  EXPECT_EQ(LookUp({{"indices", I32({})}, {"lengths", I32({})}}, "--pooling=none"),
+            (Tensors{{"output.0", F32({0, 4}, {})}, {"output.1", F32({0, 1}, {})}}));
+}
+
+TEST_F(Command, SkipsAndCountsBadIdsOnlyWhenAsked) {
+  const Tensors request = {{"indices", I64({1, 3, -2, (int64_t{1} << 32) + 1})},
+                           {"lengths", I32({4})}};
+  EXPECT_EQ(LookUp(request, "--pooling=sum --features=a --bad_ids=skip"),
+            Output({1, 4}, {15, 0, 3, 4}));
+  EXPECT_TRUE(absl::StrContains(ReadFile("stdout"), "skipped 3 bad ids"));
+  EXPECT_TRUE(Exits(1, "lookup m request out --pooling=sum --features=a", "id 3 at position 1"));
+}
+
+TEST_F(Command, RefusesBadRequestsAndKeepsTheOldOutput) {
+  const Tensor id = I32({0});
+  const std::pair<Tensors, const char*> cases[] = {
+      {{{"offsets", id}}, "no tensor named indices"},
+      {{{"indices", id}}, "offsets or lengths"},
+      {{{"indices", F32({1}, {0})}, {"lengths", id}}, "not 1-D I32 or I64"},
+      {{{"indices", id}, {"offsets", I32({})}}, "offsets is empty"},
+      {{{"indices", id}, {"offsets", I32({0, 1})}}, "multiple of 2"},
+      {{{"indices", id}, {"offsets", I64({0, INT64_MAX, 1})}}, "only 1 ids"},
+      {{{"indices", id}, {"lengths", I64({INT64_MAX, INT64_MAX})}}, "lengths[0]"},
+      {{{"indices", id}, {"lengths", I32({})}}, "1 ids"},
+      {{{"indices", id}, {"lengths", I32({0, 1})}, {"offsets", I32({0, 1, 1})}}, "disagree"},
+      {{{"indices", id}, {"lengths", I32({0, 1})}, {"weights", F32({0}, {})}}, "each of the 1 ids"},
+      {{{"indices", id}, {"lengths", I32({0, 1})}, {"weights", F32({1}, {1})}}, "takes none"},
+      {{{"indices", id}, {"lengths", I32({0, 1})}, {"per_sample_weights", id}}, "named weights"},
+  };
+  WriteFile("out", "old");
+  for (const auto& [request, words] : cases) {
+    WriteTensors("request", request);
+    EXPECT_TRUE(Exits(1, "lookup m request out --pooling=none", words));
+  }
+  WriteTensors("request", {{"indices", id}, {"lengths", I32({0, 1})}});
+  EXPECT_TRUE(Exits(1, "lookup m request out --pooling=sum --features=a,z", R"(no table "z")"));
+  EXPECT_TRUE(Exits(1, "lookup in request out --pooling=sum", "no tbe model"));
+  EXPECT_TRUE(Exits(1, "lookup m request ./m --pooling=sum", "would be lost"));
+  EXPECT_TRUE(Exits(1, "quantize in in --format=int4", "would be lost"));
+  EXPECT_EQ(ReadFile("out"), "old");
+}
+
+TEST_F(Command, RefusesAnOutputLargerThanMemory) {
+  WriteTensors("in", {{"wide", F32({0, kMaxDim}, {})}});
+  ASSERT_TRUE(Exits(0, "quantize in m --format=int2"));
+  constexpr int64_t kBags = 1 << 25;  // 2 TiB of zeros
+  const std::string end = absl::StrCat(kBags * 4);
+  WriteRaw("request",
+           absl::StrCat(R"({"indices":{"dtype":"I32","shape":[0],"data_offsets":[0,0]},)",
+                        R"("lengths":{"dtype":"I32","shape":[)", kBags, R"(],"data_offsets":[0,)",
+                        end, "]}}"));
+  std::filesystem::resize_file("request", std::filesystem::file_size("request") + kBags * 4);
+  EXPECT_TRUE(Exits(1, "lookup m request out --pooling=sum", "the output needs 2.0 TiB"));
+}
+
+TEST_F(Command, SelectsTablesAndTheirFormats) {
+  WriteTensors(
+      "in",
+      {{"t1\x1B[2J", F32({1, 2}, {1, 17})}, {"t2", F32({1, 1}, {1})}, {"u", F32({1, 1}, {1})}});
+  ASSERT_TRUE(
+      Exits(0, R"(quantize in m --tables='t\d' --format=fp8,t2=int8 --method=search)", "0.05872"));
+  EXPECT_FALSE(absl::StrContains(ReadFile("stdout"), '\x1B'));
+  ASSERT_TRUE(Exits(0, "inspect m", "t1\\033[2J"));
+  ASSERT_TRUE(Exits(0, "inspect --json m"));
+  const Json json = Must(ParseJson(ReadFile("stdout")));
+  const std::vector<Json>& tables = json.Find("tables", Json::Kind::kArray)->children;
+  ASSERT_EQ(tables.size(), 2);
+  EXPECT_EQ(tables[0].Find("name", Json::Kind::kString)->text, "t1\x1B[2J");
+  EXPECT_EQ(tables[0].Find("format", Json::Kind::kString)->text, "fp8");
+  EXPECT_EQ(tables[1].Find("stride", Json::Kind::kCount)->count, 5);
+  EXPECT_TRUE(Exits(1, "quantize in m --tables=z --format=int4", "gives no tables"));
+}
+
+TEST_F(Command, MatchesAVeryLongKey) {
+  WriteTensors("in", {{std::string(200000, 'x'), F32({1, 1}, {1})}});
+  EXPECT_TRUE(Exits(0, "quantize in m --tables='^(x|y)*$' --format=int4"));
+}
+
+TEST_F(Command, ImportsPrunedTables) {
+  const Tensor rows = {"U8", {2, 5}, FromHex("21 00 3c 00 00  43 00 3c 00 00")};
+  WriteTensors("in", {{"a", rows}, {"h", rows}});
+  WriteTensors("remaps",
+               {{"a", I32({-1, -1, 1})}, {"h", {"I64", {1, 2}, BytesOf<int64_t>({INT64_MAX, 0})}}});
+  ASSERT_TRUE(
+      Exits(0, "import in m --from=pytorch --format=int4 --dim=h=2 --remaps=remaps", "hash"));
+  EXPECT_EQ(
+      LookUp({{"indices", I64({2, 0, INT64_MAX, 0})}, {"lengths", I32({2, 2})}}, "--pooling=none"),
+      Output({4, 2}, {3, 4, 0, 0, 1, 2, 0, 0}));
+  EXPECT_TRUE(Exits(1, "import in m --from=pytorch --format=int4 --tables=a --remaps=remaps",
+                    R"(remap is given for "h")"));
+}
+
+TEST_F(Command, ExplainsItselfAndWrongCalls) {
+  for (const std::string command : {"", "quantize", "import", "inspect", "lookup"}) {
+    EXPECT_TRUE(Exits(0, command + " --help", "usage: tbe " + command));
+    EXPECT_TRUE(Exits(2, command));
+  }
+  const std::pair<const char*, const char*> cases[] = {
+      {"train", "unknown command"},
+      {"inspect m --yaml", R"(unknown flag "--yaml")"},
+      {"quantize in m", "--format must be one of int2, int4"},
+      {"quantize in m --format", "needs a value"},
+      {"quantize in m --format=int3", R"(not "int3")"},
+      {"quantize in m --format=int4 --format=int8", "twice"},
+      {"quantize in m --format=int4 --tables='('", "no regular expression"},
+      {"quantize in m --format=int4 --threads=-1", "--threads"},
+      {"import in m --format=int4", "--from must be one of pytorch, torchrec"},
+      {"import in m --format=int4 --from=torchrec --dim=0", "--dim"},
+      {"lookup m r o", "--pooling must be one of sum, mean, none"},
+      {"lookup m r o --pooling=sum --device=tpu", "--device"},
+  };
+  for (const auto& [arguments, words] : cases) EXPECT_TRUE(Exits(2, arguments, words));
+}
+
+}  // namespace
+}  // namespace tbe::test

@@ -1,0 +1,224 @@
+// Quantizing and importing checkpoints.
+#include "tbe/file/convert.h"
+
+#include <algorithm>
+#include <cmath>
+#include <filesystem>
+#include <string>
+#include <vector>
+
+#include "tbe/file/quantize_table.h"
+#include "tests/files/files.h"
+#include "tests/support/random.h"
+#include "tests/support/status.h"
+
+namespace tbe::test {
+namespace {
+
+using Quantizing = InEmptyDirectory;
+using Importing = InEmptyDirectory;
+
+constexpr char kWeight[] = "sparse.embedding_bags.t.weight";
+
+absl::StatusOr<ConvertReport> Quantize(const std::string& input, QuantizeFileOptions options = {}) {
+  options.format.others = RowFormat::kInt4;
+  return QuantizeCheckpoint(input, "m", options);
+}
+
+absl::Status Import(const Tensors& tensors, Producer from, RowFormat format,
+                    std::optional<int> dim = std::nullopt) {
+  WriteTensors("in", tensors);
+  ImportOptions options;
+  options.from = from;
+  options.format.others = format;
+  options.dim.others = dim;
+  return ImportCheckpoint("in", "m", options).status();
+}
+
+Table Loaded(const std::string& name) {
+  const Model model = Must(Model::Load("m"));
+  return model.tables()[model.Find(name).value()];
+}
+
+// Bytes `from` up to `to` of each row of `table`, then zeros up to `width`.
+Tensor Columns(const Table& table, int from, int to, int width) {
+  Tensor tensor = {"U8", {table.layout.rows, width}, ""};
+  for (uint32_t row = 0; row < table.layout.rows; ++row) {
+    tensor.bytes.append(table.layout.row(row) + from, table.layout.row(row) + to);
+    tensor.bytes.append(width - (to - from), '\0');
+  }
+  return tensor;
+}
+
+Tensor HeaderLast(const Table& table) {
+  const int width = table.layout.stride;
+  const int header = TraitsOf(table.layout.format).header_bytes;
+  Tensor tensor = Columns(table, 0, width, width);
+  for (auto row = tensor.bytes.begin(); row != tensor.bytes.end(); row += width) {
+    std::rotate(row, row + header, row + width);
+  }
+  return tensor;
+}
+
+std::vector<float> RandomValues(int count) {
+  Random random(1);
+  std::vector<float> values(count);
+  for (float& value : values) value = random.Signed();
+  return values;
+}
+
+Table RandomTable(RowFormat format, int rows, int dim) {
+  return Must(QuantizeTable("t", {RandomValues(rows * dim).data(), rows, dim}, {format}));
+}
+
+TEST_F(Quantizing, StreamsTheBytesOfTheQuantizerInMemory) {
+  const std::vector<float> values = RandomValues(40000 * 65);
+  WriteTensors("in", {{"a", {"U8", {1}, "x"}}, {"t", F32({40000, 65}, values)}});
+  QuantizeFileOptions options;
+  options.threads = 3;
+  std::vector<int64_t> left;
+  options.progress = [&](int64_t done, int64_t total) { left.push_back(total - done); };
+  const ConvertReport report = Must(Quantize("in", options));
+  QuantizationError error;
+  EXPECT_TRUE(RowsOf(Loaded("t")) ==
+              RowsOf(Must(QuantizeTable("t", {values.data(), 40000, 65}, {}, &error))));
+  EXPECT_NEAR(report.tables.at(0).error.relative(), error.relative(), 1e-12);
+  EXPECT_EQ(report.tables.at(0).error.worst_row, error.worst_row);
+  EXPECT_EQ(left.size(), 2);
+  EXPECT_EQ(left.back(), 0);
+}
+
+TEST_F(Quantizing, TakesFloatMatricesAndListsTheRest) {
+  WriteTensors("in", {{"bf16", {"BF16", {1, 2}, FromHex("00 00 70 41")}},
+                      {"bias", F32({1}, {0})},
+                      {"empty", F32({0, 8}, {})},
+                      {"f16", {"F16", {1, 2}, FromHex("80 4b 00 3c")}},
+                      {"ids", {"I32", {1, 1}, "1234"}},
+                      {"mlp", F32({1, 1}, {NAN})}});
+  QuantizeFileOptions options;
+  options.format.named["f16"] = RowFormat::kFp8;
+  options.select = [](absl::string_view key) { return key != "mlp"; };
+  const ConvertReport report = Must(Quantize("in", options));
+  EXPECT_EQ(ValuesOf(Loaded("bf16")), (std::vector<float>{0, 15}));
+  EXPECT_EQ(RowsOf(Loaded("f16")), FromHex("57 38"));
+  EXPECT_EQ(Loaded("empty").layout.dim, 8);
+  ASSERT_EQ(report.left_out.size(), 3);
+  EXPECT_EQ(report.left_out[0].reason, "F32 [1], not 2-D");
+
+  const std::string model = ReadFile("m");
+  EXPECT_TRUE(IsInvalid(Quantize("in").status(), R"(table "mlp": row 0 has a NaN)"));
+  options.format.named["typo"] = RowFormat::kInt8;
+  EXPECT_TRUE(IsInvalid(Quantize("in", options).status(), R"("typo", which is no table)"));
+  EXPECT_TRUE(IsInvalid(Quantize("m").status(), "gives no tables"));
+  EXPECT_TRUE(IsInvalid(QuantizeCheckpoint("in", "m", {}).status(), "no format"));
+  EXPECT_EQ(ReadFile("m"), model);
+  EXPECT_EQ(ListDirectory(), (std::set<std::string>{"in", "m"}));
+}
+
+TEST_F(Quantizing, ReadsShardsThroughTheirIndexOrDirectory) {
+  const Tensor small = F32({3, 4}, SmallValues());
+  WriteTensors("whole", {{"a", small}, {"b", small}});
+  Must(Quantize("whole"));
+  const std::string expected = ReadFile("m");
+  std::filesystem::create_directory("d");
+  WriteTensors("d/1.safetensors", {{"b", small}});
+  WriteTensors("d/2.safetensors", {{"a", small}});
+  EXPECT_TRUE(IsInvalid(Quantize("d").status(), "name the one to read"));
+  const auto with_index = [](const std::string& map, const char* input = "d") {
+    WriteFile("d/model.safetensors.index.json",
+              "\xEF\xBB\xBF{\"metadata\": {\"total_size\": 96},\r\n\"weight_map\": {" + map + "}}");
+    return Quantize(input).status();
+  };
+  for (const char* input : {"d", "d/model.safetensors.index.json"}) {
+    ASSERT_OK(with_index(R"("b": "1.safetensors", "a": "2.safetensors")", input));
+    EXPECT_EQ(ReadFile("m"), expected);
+  }
+  std::filesystem::remove("m");
+  std::filesystem::create_hard_link("d/2.safetensors", "m");
+  EXPECT_TRUE(IsInvalid(Quantize("d").status(), "would be lost"));
+  EXPECT_TRUE(IsInvalid(with_index(R"("a": "1.safetensors")"), R"(has no tensor "a")"));
+  EXPECT_TRUE(IsInvalid(with_index(R"("a": "../whole")"), "beside the index"));
+  EXPECT_TRUE(
+      IsError(with_index(R"("a": "3.safetensors")"), absl::StatusCode::kNotFound, "3.safe"));
+}
+
+TEST_F(Importing, GivesOneFileWhicheverWayTheRowsWereLaidOut) {
+  for (const RowFormat format : {RowFormat::kInt2, RowFormat::kInt4, RowFormat::kInt8}) {
+    const Table table = RandomTable(format, 33000, 32);
+    const int width = table.layout.stride;
+    ASSERT_OK(Must(Model::FromTables({table})).Save("m"));
+    const std::string expected = ReadFile("m");
+    const auto expect_same = [&](const absl::Status& status) {
+      ASSERT_OK(status);
+      EXPECT_TRUE(ReadFile("m") == expected) << TraitsOf(format).name;
+    };
+    expect_same(Import({{kWeight, Columns(table, 0, width, width)}}, Producer::kTorchRec, format));
+    expect_same(Import({{kWeight, Columns(table, 0, width, (width + 15) / 16 * 16)}},
+                       Producer::kTorchRec, format, 32));
+    expect_same(
+        Import({{"embeddings.t.weight", Columns(table, 4, width, width - 4)},
+                {"embeddings.t.weight_qscale", Columns(table, 0, 2, 2)},
+                {"embeddings.t.weight_qbias", {"F16", {33000, 1}, Columns(table, 2, 4, 2).bytes}},
+                {"dense.weight", F32({1, 1}, {0})}},
+               Producer::kTorchRec, format));
+    if (format == RowFormat::kInt8) continue;
+    expect_same(Import({{"t", HeaderLast(table)}}, Producer::kPyTorch, format));
+  }
+}
+
+TEST_F(Importing, KeepsPyTorchsFloatScalesFromAnOddAddress) {
+  const Table table = RandomTable(RowFormat::kInt8F32, 5, 3);
+  ASSERT_OK(Import({{"a", {"U8", {1}, "x"}}, {"t", HeaderLast(table)}}, Producer::kPyTorch,
+                   RowFormat::kInt8));
+  EXPECT_EQ(Loaded("t").layout.format, RowFormat::kInt8F32);
+  EXPECT_EQ(RowsOf(Loaded("t")), RowsOf(table));
+}
+
+TEST_F(Importing, NeverGuessesADim) {
+  const Table table = RandomTable(RowFormat::kInt4, 2, 64);
+  const Tensors padded = {{kWeight, Columns(table, 0, 36, 48)}};
+  EXPECT_TRUE(IsInvalid(Import(padded, Producer::kTorchRec, RowFormat::kInt4),
+                        "a dim from 58 to 88. Give it with --dim"));
+  for (const int dim : {56, 89}) {
+    EXPECT_TRUE(IsInvalid(Import(padded, Producer::kTorchRec, RowFormat::kInt4, dim), "given as"));
+  }
+  EXPECT_TRUE(IsInvalid(
+      Import({{"t", HeaderLast(table)}}, Producer::kPyTorch, RowFormat::kInt4, 62), "have dim 64"));
+  const Table halves = RandomTable(RowFormat::kFp16, 2, 5);
+  const Tensors floats = {{kWeight, Columns(halves, 0, 10, 16)}};
+  EXPECT_TRUE(IsInvalid(Import(floats, Producer::kTorchRec, RowFormat::kFp16), "from 1 to 8"));
+  ASSERT_OK(Import(floats, Producer::kTorchRec, RowFormat::kFp16, 5));
+  EXPECT_EQ(RowsOf(Loaded("t")), RowsOf(halves));
+}
+
+TEST_F(Importing, KeepsTablesOfOneNameApart) {
+  const Tensor rows = Columns(RandomTable(RowFormat::kInt4, 2, 4), 0, 6, 6);
+  ASSERT_OK(Import({{"a.embedding_bags.t.weight", rows},
+                    {"b.embeddings.t.weight", rows},
+                    {"b.embeddings.映画.weight", rows}},
+                   Producer::kTorchRec, RowFormat::kInt4));
+  for (const char* name : {"a.embedding_bags.t", "b.embeddings.t", "映画"}) {
+    EXPECT_EQ(RowsOf(Loaded(name)), rows.bytes);
+  }
+}
+
+TEST_F(Importing, RefusesRowsThatAreNotWhatTheyAreSaidToBe) {
+  const Tensor rows = {"U8", {1, 6}, FromHex("ff ff 00 00 00 00")};
+  const Tensor scale = {"F16", {1, 1}, FromHex("00 3c")};
+  const std::string qscale = std::string(kWeight) + "_qscale";
+  const std::string qbias = std::string(kWeight) + "_qbias";
+  const auto from_torchrec = [](const Tensors& tensors, RowFormat format = RowFormat::kInt4) {
+    return Import(tensors, Producer::kTorchRec, format);
+  };
+  EXPECT_TRUE(IsInvalid(from_torchrec({{kWeight, rows}}), R"(table "t": row 0 has the scale)"));
+  EXPECT_TRUE(IsInvalid(from_torchrec({{kWeight, rows}}, RowFormat::kFp32), "no fp32 rows of 6"));
+  EXPECT_TRUE(IsInvalid(from_torchrec({{kWeight, rows}, {qscale, scale}}), "weight_qbias"));
+  EXPECT_TRUE(
+      IsInvalid(from_torchrec({{kWeight, rows}, {qscale, scale}, {qbias, F32({1, 1}, {0})}}),
+                "not F16 [1, 1]"));
+  EXPECT_TRUE(IsInvalid(from_torchrec({{"t", rows}}), "gives no tables"));
+  EXPECT_TRUE(IsInvalid(Import({{"t", rows}}, Producer::kPyTorch, RowFormat::kFp16), "not fp16"));
+}
+
+}  // namespace
+}  // namespace tbe::test
