@@ -75,24 +75,41 @@ __device__ inline void CheckOffsets(const Call& call) {
   if (fault != Ledger::kNoFault) EnterInLedger(call.ledger, fault, 0);
 }
 
+// The low word of a value, whichever its type.
+__device__ inline const uint32_t* LowWord(const IndexSpan& span, uint32_t i) {
+  return reinterpret_cast<const uint32_t*>(static_cast<const uint8_t*>(span.data) +
+                                           uint64_t{i} * (span.is_int64 ? 8U : 4U));
+}
+
 // An offset that is safe to use, whatever the request holds.
 __device__ inline int ClampedOffset(const Call& call, int bag) {
-  return static_cast<int>(
-      min(static_cast<uint64_t>(call.offsets[bag]), static_cast<uint64_t>(call.shape.ids)));
+  return static_cast<int>(min(*LowWord(call.offsets, bag), static_cast<uint32_t>(call.shape.ids)));
 }
 
-__device__ __noinline__ inline uint32_t CheckedRowOutOfLine(const Call& call, int feature,
-                                                            int position, int64_t id) {
+// An id as it comes from memory, so that many can be on their way before one is looked at.
+struct RawId {
+  __device__ static RawId Load(const Call& call, int position) {
+    const uint32_t* words = LowWord(call.indices, position);
+    return {words[0], call.indices.is_int64 ? words[1] : 0};
+  }
+
+  // Whether `low` is the row number, for a feature with these `plain_rows`.
+  __device__ bool IsPlain(uint32_t plain_rows) const { return low < plain_rows && high == 0; }
+
+  uint32_t low;
+  uint32_t high;
+};
+
+// The row of an id that is not plain, or the zero row. With `report`, a bad id is entered in the
+// ledger.
+__device__ __noinline__ inline const uint8_t* FindUnusualRow(const Call& call, int feature,
+                                                             int position, bool report) {
   const TableLayout& table = call.features[feature].table;
-  if (IsBadId(table, id)) EnterInLedger(call.ledger, FaultKey::OfId(position, feature), 1);
-  return FindRow(table, id);
-}
-
-// FindRow, entering a bad id in the ledger. `plain_rows` is that of the feature.
-__device__ inline uint32_t CheckedRow(const Call& call, int feature, uint32_t plain_rows,
-                                      int position, int64_t id) {
-  if (static_cast<uint64_t>(id) < plain_rows) return static_cast<uint32_t>(id);
-  return CheckedRowOutOfLine(call, feature, position, id);
+  const int64_t id = call.indices[position];
+  if (report && IsBadId(table, id))
+    EnterInLedger(call.ledger, FaultKey::OfId(position, feature), 1);
+  const uint32_t row = FindRow(table, id);
+  return row == kNoRow ? call.zero_row : table.row(row);
 }
 
 // Closes the ledger of a call with bad input. Returns whether its offsets were bad.
@@ -127,7 +144,7 @@ __device__ inline uint32_t TakeTicket(const Call& call) {
 
 // Returns true in the one thread that closes a call whose offsets were bad.
 __device__ inline bool RedeemTicket(const Call& call, uint32_t ticket) {
-  if ((ticket & ~Ledger::kSawBadInput) != gridDim.x - 1) return false;
+  if ((ticket & ~Ledger::kSawBadInput) != gridDim.x * gridDim.y - 1) return false;
   const bool bad_offsets = (ticket & Ledger::kSawBadInput) != 0 && PostVerdict(call);
   call.ledger->tickets = 0;
   atomicAdd(&call.ledger->calls, 1);

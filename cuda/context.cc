@@ -108,6 +108,7 @@ class GpuContext final : public Context {
     return {scratch_.features,
             scratch_.ledger,
             scratch_.mailbox,
+            scratch_.zero_row,
             plan().feature_count(),
             LaunchShapes::CheckBlocks(shape),
             options_.bad_ids == BadIds::kSkip,

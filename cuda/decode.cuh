@@ -23,12 +23,37 @@ __device__ inline uint32_t LoadBytes(const uint8_t* from, int count) {
   return word;
 }
 
+// Loads kBytes from an aligned address, or leaves `to` as it is. Written in PTX for two reasons.
+// The compiler turns a condition around several loads into a branch. And it reorders plain loads,
+// while these stay in order, and are still served by the L1 cache: when a row's codes are asked for
+// before its header, one request brings both, and narrow rows are bound by requests, not bytes.
+template <int kBytes>
+__device__ __forceinline__ void LoadIf(bool wanted, const uint8_t* from, uint32_t* to) {
+#define TBE_LOAD_IF(flag, rest) \
+  "{.reg .pred p; setp.ne.u32 p, " flag ", 0; @p ld.relaxed.cta.global" rest ";}"
+  const uint32_t flag = wanted;
+  if constexpr (kBytes == 16) {
+    asm volatile(TBE_LOAD_IF("%5", ".v4.u32 {%0, %1, %2, %3}, [%4]")
+                 : "+r"(to[0]), "+r"(to[1]), "+r"(to[2]), "+r"(to[3])
+                 : "l"(from), "r"(flag));
+  } else if constexpr (kBytes == 8) {
+    asm volatile(TBE_LOAD_IF("%3", ".v2.u32 {%0, %1}, [%2]")
+                 : "+r"(to[0]), "+r"(to[1])
+                 : "l"(from), "r"(flag));
+  } else if constexpr (kBytes == 4) {
+    asm volatile(TBE_LOAD_IF("%2", ".u32 %0, [%1]") : "+r"(to[0]) : "l"(from), "r"(flag));
+  } else {
+    asm volatile(TBE_LOAD_IF("%2", ".u16 %0, [%1]") : "+r"(to[0]) : "l"(from), "r"(flag));
+  }
+#undef TBE_LOAD_IF
+}
+
 __device__ inline float2 HalvesToFloats(uint32_t word) {
   return __half22float2(reinterpret_cast<const __half2&>(word));
 }
 
 // The parts of a row of one format. Loading and decoding are apart, so that a thread can have many
-// loads in flight before it needs the first. A part that was never loaded decodes to zeros.
+// loads in flight before it needs the first.
 template <RowFormat kRowFormat, bool kHasWholeOctets>
 struct Decoder {
   static constexpr RowFormat kFormat = kRowFormat;
@@ -42,11 +67,14 @@ struct Decoder {
 
   class Header {
    public:
-    __device__ void Load(const uint8_t* row) {
+    __device__ void Load(const uint8_t* row, bool wanted = true) {
 #pragma unroll
       for (int i = 0; i < kHeaderBytes / 4; ++i) {
-        words_[i] = kWholeOctets ? __ldg(reinterpret_cast<const uint32_t*>(row) + i)
-                                 : LoadBytes(row + 4 * i, 4);
+        if constexpr (kWholeOctets) {
+          LoadIf<4>(wanted, row + 4 * i, &words_[i]);
+        } else {
+          words_[i] = LoadBytes(row + 4 * i, wanted ? 4 : 0);
+        }
       }
     }
 
@@ -64,22 +92,17 @@ struct Decoder {
   class Octet {
    public:
     // `bytes_left` is what remains of the row at `from`.
-    __device__ void Load(const uint8_t* from, int bytes_left) {
-      if constexpr (!kWholeOctets) {
+    __device__ void Load(const uint8_t* from, int bytes_left, bool wanted = true) {
+      constexpr int kBytes = OctetBytes(kFormat);
+      constexpr int kWidth = kWholeOctets && kBytes >= 4 ? LoadAlignment(kFormat)
+                             : kBytes < 4                ? kBytes
+                                                         : 4;
 #pragma unroll
-        for (int i = 0; i < kWords; ++i) {
-          words_[i] = LoadBytes(from + 4 * i, min(bytes_left, OctetBytes(kFormat)) - 4 * i);
-        }
-      } else if constexpr (OctetBytes(kFormat) == 2) {
-        words_[0] = __ldg(reinterpret_cast<const uint16_t*>(from));
-      } else {
-        constexpr int kWidth = LoadAlignment(kFormat);
-        using Vector = std::conditional_t<kWidth == 16, uint4,
-                                          std::conditional_t<kWidth == 8, uint2, uint32_t>>;
-#pragma unroll
-        for (int i = 0; i < OctetBytes(kFormat) / kWidth; ++i) {
-          const Vector vector = __ldg(reinterpret_cast<const Vector*>(from) + i);
-          memcpy(&words_[i * kWidth / 4], &vector, kWidth);
+      for (int at = 0; at < kBytes; at += kWidth) {
+        if constexpr (kWholeOctets) {
+          LoadIf<kWidth>(wanted, from + at, &words_[at / 4]);
+        } else {
+          words_[at / 4] = LoadBytes(from + at, wanted ? min(bytes_left, kBytes) - at : 0);
         }
       }
     }

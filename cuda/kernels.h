@@ -17,6 +17,7 @@ struct Call {
   const DeviceFeature* features;
   Ledger* ledger;
   Mailbox* mailbox;
+  const uint8_t* zero_row;  // what an id without a row reads: zero bytes are zeros in every format
   int32_t feature_count;
   int32_t check_blocks;
   bool skip_bad_ids;
@@ -30,6 +31,12 @@ struct Call {
 // A group of lanes sums a slice of a row: two octets for each lane, and at most a warp of lanes.
 inline constexpr int kOctetsPerLane = 2;
 inline constexpr int kMaxSliceOctets = 32 * kOctetsPerLane;
+
+// A lane's octets are neighbours if they are small, so that a group's first load asks for the whole
+// row at once. Those that fill a 16-byte load are a group's width apart, to use whole sectors.
+TBE_HOST_DEVICE constexpr bool HasAdjacentOctets(RowFormat format) {
+  return OctetBytes(format) < 16;
+}
 
 TBE_HOST_DEVICE constexpr int SliceCount(int dim) {
   return (OctetCount(dim) + kMaxSliceOctets - 1) / kMaxSliceOctets;
@@ -60,6 +67,7 @@ struct LongBagScratch {
 struct PooledShape {
   int32_t window;
   int32_t bag_cost;
+  int32_t slice_blocks;  // that share a tile, each taking some slices of its rows
 };
 
 struct PooledCall : Call {

@@ -3,18 +3,19 @@
 #include <cuda_runtime.h>
 
 #include "cuda/kernels.h"
+#include "cuda/tuning.h"
 
 namespace tbe::cuda {
 
 template <typename Arguments>
-cudaError_t Launch(void (*kernel)(Arguments), int64_t blocks, int threads,
-                   const Arguments& arguments, Queue queue) {
+cudaError_t Launch(void (*kernel)(Arguments), dim3 blocks, const Arguments& arguments,
+                   Queue queue) {
   cudaLaunchAttribute overlap = {};
   overlap.id = cudaLaunchAttributeProgrammaticStreamSerialization;
   overlap.val.programmaticStreamSerializationAllowed = 1;
   cudaLaunchConfig_t config = {};
-  config.gridDim = dim3(static_cast<unsigned>(blocks));
-  config.blockDim = dim3(threads);
+  config.gridDim = blocks;
+  config.blockDim = dim3(tuning::kThreads);
   config.stream = queue.stream;
   config.attrs = &overlap;
   config.numAttrs = queue.overlap_launch ? 1 : 0;

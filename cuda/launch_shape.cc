@@ -22,7 +22,8 @@ int MeanLanes(const Plan& plan) {
 LaunchShapes::LaunchShapes(const Plan& plan, int multiprocessors)
     : multiprocessors_(multiprocessors),
       mean_dim_(static_cast<int>(plan.width() / plan.feature_count())),
-      mean_lanes_(MeanLanes(plan)) {}
+      slice_blocks_(SliceCount(mean_dim_)),
+      mean_lanes_(static_cast<int>(DivideUp(MeanLanes(plan), slice_blocks_))) {}
 
 int LaunchShapes::CheckBlocks(const RequestShape& request) {
   return request.bags / (tuning::kThreads * tuning::kOffsetsPerThread) + 1;
@@ -35,7 +36,7 @@ PooledShape LaunchShapes::Pooled(const RequestShape& request) const {
   const int64_t per_bag = length + tuning::kMinBagCost;
 
   // Fill the GPU once if the request is small, and otherwise give each block its fill.
-  const int64_t one_wave = DivideUp(request.ids + bags * tuning::kMinBagCost,
+  const int64_t one_wave = DivideUp((request.ids + bags * tuning::kMinBagCost) * slice_blocks_,
                                     multiprocessors_ * tuning::kPooledBlocksPerSm);
   int64_t window = std::min<int64_t>(one_wave, tuning::kLaneRowsPerBlock / mean_lanes_);
   window = std::clamp<int64_t>(window, tuning::kMinWindow, tuning::kMaxWindow);
@@ -56,7 +57,7 @@ PooledShape LaunchShapes::Pooled(const RequestShape& request) const {
       }
     }
   }
-  return {static_cast<int32_t>(window), static_cast<int32_t>(bag_cost)};
+  return {static_cast<int32_t>(window), static_cast<int32_t>(bag_cost), slice_blocks_};
 }
 
 int LaunchShapes::RowsPerBlock(int64_t rows, int dim) const {

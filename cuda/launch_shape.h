@@ -23,7 +23,8 @@ class LaunchShapes {
  private:
   int multiprocessors_;
   int mean_dim_;
-  int mean_lanes_;  // that one row takes, over all its slices
+  int slice_blocks_;
+  int mean_lanes_;  // that one row takes in one block
 };
 
 }  // namespace tbe::cuda

@@ -10,64 +10,62 @@
 namespace tbe::cuda {
 namespace {
 
-__device__ void StoreBag(const PooledCall& call, int sample, int length, const Lane& lane,
-                         Sum& sum) {
-  const DeviceFeature& feature = lane.feature;
-  if (feature.mean && length > 0) {
+template <bool kWeighted>
+__device__ void StoreBag(const PooledCall& call, const Tile<kWeighted>& tile, uint32_t bag,
+                         int length, const Lane& lane, Sum& sum) {
+  if (tile.feature.mean && length > 0) {
     const float inverse = __frcp_rn(static_cast<float>(length));
 #pragma unroll
     for (float& value : sum.values) value *= inverse;
   }
-  const int64_t place = sample * call.out.row_stride + feature.column;
+  const FloatType type = call.out.type;
+  void* out =
+      tile.feature.out + uint64_t{bag * SizeOf(type)} * static_cast<uint32_t>(call.out.row_stride);
+  if (tile.feature.aligned_output) {
+#pragma unroll
+    for (int k = 0; k < kOctetsPerLane; ++k) {
+      if (lane.has(k)) StoreAlignedOctet(type, out, lane.octet(k), &sum.values[k * kOctet]);
+    }
+    return;
+  }
 #pragma unroll
   for (int k = 0; k < kOctetsPerLane; ++k) {
-    const int column = lane.octet(k) * kOctet;
-    if (lane.has(k)) {
-      StoreOctet(call.out.type, call.out.data, place + column, &sum.values[k * kOctet],
-                 feature.shape.dim - column);
-    }
+    const int column = Opaque(lane.octet(k)) * kOctet;
+    StoreOctet(type, out, column, &sum.values[k * kOctet], tile.feature.shape.dim - column);
   }
 }
 
-// Work comes in items: a slice of a run. The runs that share a bag come first, slice by slice, so
-// that those of a segment fall to consecutive groups. Once they are done, no round has a barrier.
+// In each round, consecutive groups take consecutive runs. The runs that share a bag come first:
+// once they are done, no round has a barrier.
 template <bool kWeighted>
-__device__ void SumTile(const PooledCall& call, const Tile<kWeighted>& tile, TileCounts counts,
-                        Exchange& exchange) {
-  const DeviceFeature& feature = tile.feature();
-  const int shared_items = counts.shared_runs() * SliceCount(feature.shape.dim);
-  const int items = shared_items + counts.lone_runs() * SliceCount(feature.shape.dim);
-
-  for (int round = 0; round < items; round += kThreads >> feature.group_lanes_log2) {
-    const int item = round + (threadIdx.x >> feature.group_lanes_log2);
-    const uint32_t slices = SliceCount(feature.shape.dim);
-    uint32_t index = item;
-    int slice = 0;
-    if (slices > 1 && item < shared_items) {
-      slice = index / (shared_items / slices);
-      index %= shared_items / slices;
-    } else if (slices > 1) {
-      slice = index % slices;
-      index /= slices;
-    }
-    const Lane lane = {feature, slice};
-    const Run run = item < items ? tile.runs[index] : Run{};
+__device__ void SumSlice(const PooledCall& call, const Tile<kWeighted>& tile, int first_octet,
+                         Exchange& exchange) {
+  for (int round = 0;; round += kThreads >> tile.feature.lanes_log2) {
+    const auto index = [&] {
+      return round + static_cast<int>(threadIdx.x >> tile.feature.lanes_log2);
+    };
+    if (round >= tile.shared_runs && __all_sync(~0U, index() >= tile.all_runs)) break;
+    const Run run = index() < tile.all_runs ? tile.runs[index()] : Run{};
 
     Sum sum;
-    WithDecoder(feature.shape, [&](auto decoder) {
-      SumRun<decltype(decoder), kWeighted>(lane, tile.rows + run.start(),
-                                           tile.weights + (kWeighted ? run.start() : 0),
-                                           run.length(), sum);
+    WithDecoder(tile.feature.shape, [&](auto decoder) {
+      RunSummer<decltype(decoder), kWeighted>({tile.feature, first_octet}, tile.rows + run.start(),
+                                              tile.weights + (kWeighted ? run.start() : 0),
+                                              run.length())
+          .SumInto(sum);
     });
-    if (round < shared_items && !AddRunsOfSegment(run, lane, exchange, sum)) continue;
-    if (item >= items) continue;
+    // What follows reads shared memory again, and so holds no register while the rows are summed.
+    asm volatile("" ::: "memory");
+    const Lane lane = {tile.feature, Opaque(first_octet)};
+    if (round < tile.shared_runs && !AddRunsOfSegment(run, lane, exchange, sum)) continue;
+    if (index() >= tile.all_runs) continue;
 
     const BagExtent bag = tile.bags[run.bag()];
     if (bag.length > kSegmentLength) {
       const int segment = (tile.first_position + run.start() - bag.begin) / kSegmentLength;
       if (!AddSegmentsOfBag(call.scratch, bag, segment, lane, sum)) continue;
     }
-    StoreBag(call, tile.first_sample + run.bag(), bag.length, lane, sum);
+    StoreBag(call, tile, run.bag(), bag.length, lane, sum);
   }
 }
 
@@ -86,9 +84,12 @@ __global__ void __launch_bounds__(kThreads, tuning::kPooledBlocksPerSm)
   AwaitEarlierKernels();
   if (blockIdx.x < call.check_blocks) {
     CheckOffsets(call);
-  } else {
-    const TileCounts counts = LoadTile(call, FindFirstBag(call), tile);
-    if (counts.bits != 0) SumTile(call, tile, counts, exchange);
+  } else if (LoadTile(call, tile)) {
+    for (int first = Lane::Of(tile.feature, blockIdx.y).first;
+         (first & -kMaxSliceOctets) < tile.feature.row_octets;
+         first += gridDim.y * kMaxSliceOctets) {
+      SumSlice(call, tile, first, exchange);
+    }
   }
 
   __syncthreads();
@@ -100,9 +101,8 @@ __global__ void __launch_bounds__(kThreads, tuning::kPooledBlocksPerSm)
 }  // namespace
 
 cudaError_t LaunchPooled(const PooledCall& call, Queue queue) {
-  const int64_t blocks = call.check_blocks + TileCount(call);
-  return Launch(call.weights != nullptr ? Pooled<true> : Pooled<false>, blocks, kThreads, call,
-                queue);
+  const dim3 blocks(call.check_blocks + TileCount(call), call.tiling.slice_blocks);
+  return Launch(call.weights != nullptr ? Pooled<true> : Pooled<false>, blocks, call, queue);
 }
 
 cudaError_t LoadPooledKernels() { return Load(Pooled<false>, Pooled<true>); }

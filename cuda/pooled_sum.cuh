@@ -7,20 +7,23 @@
 
 namespace tbe::cuda {
 
-// One lane of a group. Its two octets lie a group's width apart, so that both the loads and the
-// stores of neighbours are adjacent. The last lanes may have none. It reads what it needs from
-// shared memory each time, as the registers are better spent on rows in flight.
+// One lane of a group, and its two octets. The last lanes of a group may lack one or both. All but
+// `first` stays in shared memory, as registers are better spent on rows in flight.
 struct Lane {
-  __device__ int lanes() const { return 1 << feature.group_lanes_log2; }
+  __device__ static Lane Of(const TileFeature& feature, int slice) {
+    const int index = threadIdx.x & (feature.lanes - 1);
+    return {feature, slice * kMaxSliceOctets +
+                         (feature.to_second_octet == 1 ? index * kOctetsPerLane : index)};
+  }
+
+  __device__ int lanes() const { return feature.lanes; }
   __device__ int index() const { return threadIdx.x & (lanes() - 1); }
-  __device__ int octet(int k) const { return slice * kMaxSliceOctets + k * lanes() + index(); }
-  __device__ bool has(int k) const { return octet(k) * kOctet < feature.shape.dim; }
+  __device__ int slice() const { return static_cast<uint32_t>(first) / kMaxSliceOctets; }
+  __device__ int octet(int k) const { return first + k * feature.to_second_octet; }
+  __device__ bool has(int k) const { return octet(k) < feature.row_octets; }
 
-  // What a lane without an octet reads instead, to no effect.
-  __device__ int octet_or_last(int k) const { return min(octet(k), (feature.shape.dim - 1) >> 3); }
-
-  const DeviceFeature& feature;
-  int slice;
+  const TileFeature& feature;
+  int first;
 };
 
 // A lane's columns of a sum.
@@ -41,58 +44,69 @@ struct Sum {
   float values[kOctetsPerLane * kOctet];
 };
 
-// `place + row * stride` in one instruction. The compiler would share the product among a row's
-// loads, and then spend two additions on each.
-__device__ inline const uint8_t* InRow(const uint8_t* place, uint32_t row, uint32_t stride) {
-  asm("mad.wide.u32 %0, %1, %2, %0;" : "+l"(place) : "r"(row), "r"(stride));
-  return place;
-}
-
+// Sums one run. Rows are taken kCount at a time: all their loads first, then their arithmetic.
 template <typename Decoder, bool kWeighted>
-__device__ __forceinline__ void SumRun(const Lane& lane, const uint32_t* rows, const float* weights,
-                                       int length, Sum& sum) {
+class RunSummer {
+ public:
+  __device__ RunSummer(const Lane& lane, const uint8_t* const* rows, const float* weights,
+                       int length)
+      : rows_(rows),
+        weights_(weights),
+        first_(Decoder::Offset(Opaque(lane.first))),
+        to_second_(OctetBytes(Decoder::kFormat) *
+                   (HasAdjacentOctets(Decoder::kFormat) ? 1 : lane.lanes())),
+        bytes_left_(lane.feature.shape.row_bytes - first_),
+        left_(lane.has(0) ? length : 0),
+        has_second_(lane.has(1)) {}
+
+  // Every lane of the warp calls it.
+  __device__ __forceinline__ void SumInto(Sum& sum) {
+    constexpr int kInFlight = tuning::PooledRowsInFlight(Decoder::kFormat, Decoder::kWholeOctets);
+    constexpr int kFewer = kInFlight >= 8 ? kInFlight / 2 : 0;  // spares short runs idle slots
+    sum = {};
+#pragma unroll 1
+    while (__any_sync(~0U, left_ > kFewer)) AddRows<kInFlight>(sum);
+    if constexpr (kFewer != 0) {
+      if (left_ > 0) AddRows<kFewer>(sum);
+    }
+    if constexpr (Decoder::kInteger) {
+#pragma unroll
+      for (int i = 0; i < kOctetsPerLane * kOctet; ++i) {
+        const float unscale = kTiny ? 0x1p49F / (1 << Octet::TinyShift(i % kOctet)) : 1.0F;
+        sum.values[i] = fmaf(sum.values[i], unscale, biases_);
+      }
+    }
+  }
+
+ private:
   using Octet = typename Decoder::Octet;
-  constexpr int kInFlight = tuning::PooledRowsInFlight(Decoder::kFormat, Decoder::kWholeOctets);
+
   // Summing Tiny codes times `scale * 2^100` gives the true sum times a power of two, exactly: an
   // fp16 scale is a multiple of 2^-24 below 2^16, so nothing overflows or becomes subnormal. That
   // does not hold for weights or fp32 scales.
-  constexpr bool kTiny = Decoder::kHeaderBytes == 4 && !kWeighted;
+  static constexpr bool kTiny = Decoder::kHeaderBytes == 4 && !kWeighted;
 
-  const uint8_t* const headers = lane.feature.table.data;
-  const uint32_t stride = lane.feature.table.stride;
-  const uint8_t* columns[kOctetsPerLane];
-  int bytes_left[kOctetsPerLane];
+  template <int kCount>
+  __device__ __forceinline__ void AddRows(Sum& sum) {
+    typename Decoder::Header headers[kCount];
+    Octet octets[kCount][kOctetsPerLane];
 #pragma unroll
-  for (int k = 0; k < kOctetsPerLane; ++k) {
-    const int offset = Decoder::Offset(Opaque(lane.octet_or_last(k)));
-    columns[k] = headers + offset;
-    bytes_left[k] = lane.feature.shape.row_bytes - offset;
-  }
-
-  sum = {};
-  float biases = 0;
-#pragma unroll 1
-  for (; length > 0; length -= kInFlight, rows += kInFlight, weights += kInFlight) {
-    typename Decoder::Header header[kInFlight];
-    Octet octets[kInFlight][kOctetsPerLane];
-#pragma unroll
-    for (int j = 0; j < kInFlight; ++j) {
-      const uint32_t row = rows[j];
-      if (j >= length || row == kNoRow) continue;
-      header[j].Load(InRow(headers, row, stride));
-#pragma unroll
-      for (int k = 0; k < kOctetsPerLane; ++k)
-        octets[j][k].Load(InRow(columns[k], row, stride), bytes_left[k]);
+    for (int j = 0; j < kCount; ++j) {
+      const uint8_t* row = rows_[j];
+      const uint8_t* first = row + first_;
+      octets[j][0].Load(first, bytes_left_, j < left_);
+      octets[j][1].Load(first + to_second_, bytes_left_ - to_second_, j < left_ && has_second_);
+      headers[j].Load(row, j < left_);
     }
 #pragma unroll
-    for (int j = 0; j < kInFlight; ++j) {
-      if (j >= length) break;
-      const float weight = kWeighted ? weights[j] : 1.0F;
+    for (int j = 0; j < kCount; ++j) {
+      if (j >= left_) break;
+      const float weight = kWeighted ? weights_[j] : 1.0F;
       float factor = weight;
       if constexpr (Decoder::kInteger) {
-        const float2 scale_and_bias = header[j].ScaleAndBias();
+        const float2 scale_and_bias = headers[j].ScaleAndBias();
         factor = scale_and_bias.x * (kTiny ? 0x1p100F : weight);
-        biases = fmaf(weight, scale_and_bias.y, biases);
+        biases_ = fmaf(weight, scale_and_bias.y, biases_);
       }
 #pragma unroll
       for (int i = 0; i < kOctetsPerLane * kOctet; ++i) {
@@ -104,15 +118,20 @@ __device__ __forceinline__ void SumRun(const Lane& lane, const uint32_t* rows, c
         }
       }
     }
+    rows_ += kCount;
+    weights_ += kCount;
+    left_ -= kCount;
   }
-  if constexpr (Decoder::kInteger) {
-#pragma unroll
-    for (int i = 0; i < kOctetsPerLane * kOctet; ++i) {
-      const float unscale = kTiny ? 0x1p49F / (1 << Octet::TinyShift(i % kOctet)) : 1.0F;
-      sum.values[i] = fmaf(sum.values[i], unscale, biases);
-    }
-  }
-}
+
+  const uint8_t* const* rows_;
+  const float* weights_;
+  uint32_t first_;  // where the lane's first octet is in a row
+  uint32_t to_second_;
+  int bytes_left_;
+  int left_;  // rows
+  bool has_second_;
+  float biases_ = 0;
+};
 
 // Shared memory in which the groups of a block pass their sums to one another.
 using Exchange = float4[Sum::kQuads][kThreads];
@@ -151,6 +170,9 @@ __device__ inline bool AddRunsOfSegment(Run run, const Lane& lane, Exchange& exc
   return leads && last < kThreads;
 }
 
+// Cheaper than __threadfence, which is sequentially consistent.
+__device__ inline void FenceAcquireRelease() { asm volatile("fence.acq_rel.gpu;" ::: "memory"); }
+
 // Climbs the tree from one segment of a long bag. At each node a group leaves its sum in global
 // memory, and only the last to arrive goes on, adding the node's children in order. Returns whether
 // this group has reached the root, and so has the bag's sum.
@@ -162,7 +184,7 @@ __device__ inline bool AddSegmentsOfBag(const LongBagScratch& scratch, BagExtent
   // A subtree's sum goes in the slot of its first segment.
   const auto quad_in = [&](int slot, int q) {
     float* row = scratch.sums + (first_slot + slot) * scratch.sums_per_slot;
-    return reinterpret_cast<float4*>(row) + lane.octet_or_last(q / 2) * 2 + q % 2;
+    return reinterpret_cast<float4*>(row) + (lane.has(q / 2) ? lane.octet(q / 2) : 0) * 2 + q % 2;
   };
   for (int child_size = 1; child_size < segments; child_size *= kTreeFanOut) {
     const int node = segment & -(child_size * kTreeFanOut);
@@ -172,17 +194,17 @@ __device__ inline bool AddSegmentsOfBag(const LongBagScratch& scratch, BagExtent
     for (int q = 0; q < Sum::kQuads; ++q) {
       if (lane.has(q / 2)) __stcg(quad_in(segment, q), sum.quad(q));
     }
-    __threadfence();
+    FenceAcquireRelease();
     __syncwarp(group);
     int arrived = 0;
     if (lane.index() == 0) {
       // No two nodes have their second child in the same slot. The count wraps to zero by itself.
       const int64_t slot = first_slot + node + child_size;
       arrived =
-          atomicInc(&scratch.arrivals[slot * scratch.slices_per_slot + lane.slice], children - 1);
+          atomicInc(&scratch.arrivals[slot * scratch.slices_per_slot + lane.slice()], children - 1);
     }
     if (__shfl_sync(group, arrived, 0, lane.lanes()) != children - 1) return false;
-    __threadfence();
+    FenceAcquireRelease();
 #pragma unroll
     for (int q = 0; q < Sum::kQuads; ++q) sum.Set(q, __ldcg(quad_in(node, q)));
 #pragma unroll 2

@@ -52,21 +52,31 @@ struct BagExtent {
   int32_t length;
 };
 
+// What the lanes need to know of a tile's feature.
+struct TileFeature {
+  RowShape shape;
+  uint8_t* out;  // for the tile's bag 0
+  int32_t row_octets;
+  int32_t lanes;  // of a group
+  int32_t lanes_log2;
+  int32_t to_second_octet;
+  bool mean;
+  bool aligned_output;  // every octet of it is whole and aligned to 16 bytes
+};
+
 // In shared memory.
 template <bool kWeighted>
 struct Tile {
-  __device__ const DeviceFeature& feature() const {
-    return reinterpret_cast<const DeviceFeature&>(feature_words);
-  }
-
-  alignas(DeviceFeature) uint32_t feature_words[sizeof(DeviceFeature) / sizeof(uint32_t)];
-  int32_t feature_number;
-  int32_t first_sample;    // of bag 0
+  TileFeature feature;
+  int32_t shared_runs;
+  int32_t all_runs;
+  int32_t first_bag;
   int32_t first_position;  // of id 0
+  int32_t feature_number;
   uint32_t warp_counts[kWarps];
   BagExtent bags[kThreads];
   Run runs[kThreads + kMaxTileIds / kRunLength];  // the shared ones first
-  uint32_t rows[kMaxTileIds + kRunLength];        // or kNoRow. A run may look past its end
+  const uint8_t* rows[kMaxTileIds + kRunLength];  // a run may look past its end
   float weights[kWeighted ? kMaxTileIds : 1];
 };
 
@@ -76,21 +86,21 @@ inline int64_t TileCount(const PooledCall& call) {
 }
 
 // Where a bag begins on the line, measured from the start of this block's window.
-__device__ inline int64_t PlaceInWindow(const PooledCall& call, int bag, int64_t offset) {
+__device__ inline int64_t PlaceInWindow(const PooledCall& call, int bag, int offset) {
   const int windows = call.by_batch.Divide(bag) - static_cast<int>(blockIdx.x - call.check_blocks);
   return offset + int64_t{call.tiling.bag_cost} * bag + int64_t{call.tiling.window} * windows;
 }
 
-// The last bag that begins no later than the window, by a search with as many ways as threads.
+// The last bag that begins no later than the window. One warp calls it, and searches 32 ways.
 __device__ inline int FindFirstBag(const PooledCall& call) {
-  int first = 0;
+  uint32_t first = 0;
   uint32_t step = call.shape.bags;
   while (step > 1) {
-    step = (step + kThreads - 1) / kThreads;
-    const int bag = first + threadIdx.x * step;
-    const bool before =
-        bag < call.shape.bags && PlaceInWindow(call, bag, ClampedOffset(call, bag)) <= 0;
-    first += max(__syncthreads_count(before) - 1, 0) * step;
+    step = (step + 31) / 32;
+    const int bag = min(first + threadIdx.x * step, call.shape.bags - 1);
+    const uint32_t before =
+        __ballot_sync(~0U, PlaceInWindow(call, bag, ClampedOffset(call, bag)) <= 0);
+    first = min(first + __popc(before >> 1) * step, call.shape.bags - 1);
   }
   return first;
 }
@@ -115,16 +125,16 @@ __device__ inline bool FindBagPart(const PooledCall& call, int bag, BagPart& par
   const int length = ClampedOffset(call, bag + 1) - begin;
   const int64_t place = PlaceInWindow(call, bag, begin);
   if (length < 0 || (threadIdx.x == 0) != (place <= 0)) return false;
+  if (place >= call.tiling.window || place < -int64_t{length}) return true;
   // How many of its ids are in segments that begin before `limit`.
   const auto ids_before = [&](int limit) {
-    const int64_t reach = (limit - place + kSegmentLength - 1) & -int64_t{kSegmentLength};
-    return static_cast<int>(max(min(reach, int64_t{length}), int64_t{0}));
+    return min(max((limit - static_cast<int>(place) + kSegmentLength - 1) & -kSegmentLength, 0),
+               length);
   };
   part.bag = {begin, length};
   part.skipped = ids_before(0);
   part.ids = ids_before(call.tiling.window) - part.skipped;
-  part.runs = length == 0 ? place >= 0 && place < call.tiling.window
-                          : (part.ids + kRunLength - 1) / kRunLength;
+  part.runs = length == 0 ? 1 : (static_cast<uint32_t>(part.ids) + kRunLength - 1) / kRunLength;
   return true;
 }
 
@@ -137,58 +147,93 @@ __device__ inline void ListRuns(const BagPart& part, int first_id, Run* runs) {
   }
 }
 
-// Checks each id once and turns it into a row number, so that the lanes that sum need to know
-// nothing of index types, remaps or faults.
+// Checks each id once and turns it into an address, so that the lanes that sum need to know nothing
+// of index types, remaps or faults.
 template <bool kWeighted>
 __device__ void StageRows(const PooledCall& call, int count, Tile<kWeighted>& tile) {
-  constexpr int kInFlight = 4;
-  const int feature = tile.feature_number;
+  constexpr int kInFlight = tuning::kIdsInFlight;
+  const DeviceFeature& feature = call.features[tile.feature_number];
+  const uint32_t plain_rows = feature.plain_rows;
+  const uint8_t* const data = feature.table.data;
+  const uint32_t stride = feature.table.stride;
   const int first = tile.first_position;
-  const uint32_t plain_rows = call.features[feature].plain_rows;
+#pragma unroll 1
   for (int base = threadIdx.x; base < count; base += kInFlight * kThreads) {
-    int64_t ids[kInFlight];
+    RawId ids[kInFlight];
     float weights[kInFlight];
 #pragma unroll
     for (int j = 0; j < kInFlight; ++j) {
       const int position = first + min(base + j * kThreads, count - 1);
-      ids[j] = call.indices[position];
+      ids[j] = RawId::Load(call, position);
       if constexpr (kWeighted) weights[j] = call.weights[position];
     }
+    uint32_t unusual = 0;
 #pragma unroll
     for (int j = 0; j < kInFlight; ++j) {
       const int i = base + j * kThreads;
       if (i >= count) break;
-      const uint32_t row = CheckedRow(call, feature, plain_rows, first + i, ids[j]);
+      tile.rows[i] = data + uint64_t{ids[j].low} * stride;
+      if constexpr (kWeighted) tile.weights[i] = weights[j];
+      if (!ids[j].IsPlain(plain_rows)) unusual |= 1 << j;
+    }
+    for (; unusual != 0; unusual &= unusual - 1) {
+      const int i = base + (__ffs(unusual) - 1) * kThreads;
+      const uint8_t* row = FindUnusualRow(call, tile.feature_number, first + i, blockIdx.y == 0);
       tile.rows[i] = row;
-      // A missing row reads as +0, and only adding -0 leaves every sum as it is.
-      if constexpr (kWeighted) tile.weights[i] = row == kNoRow ? -0.0F : weights[j];
+      // Only adding -0 leaves every sum as it is.
+      if (kWeighted && row == call.zero_row) tile.weights[i] = -0.0F;
     }
   }
 }
 
-// Fills `tile`. All counts are zero if it is empty, or if the offsets are bad.
 template <bool kWeighted>
-__device__ TileCounts LoadTile(const PooledCall& call, int first_bag, Tile<kWeighted>& tile) {
+__device__ void StageFeature(const PooledCall& call, Tile<kWeighted>& tile) {
+  const DeviceFeature feature = call.features[tile.feature_number];
+  const int64_t sample = tile.first_bag - tile.feature_number * call.shape.batch;
+  const int size = SizeOf(call.out.type);
+  const uintptr_t out = reinterpret_cast<uintptr_t>(call.out.data) +
+                        (sample * call.out.row_stride + feature.column) * size;
+  const int lanes = 1 << feature.group_lanes_log2;
+  tile.feature = {feature.shape,
+                  reinterpret_cast<uint8_t*>(out),
+                  OctetCount(feature.shape.dim),
+                  lanes,
+                  feature.group_lanes_log2,
+                  feature.adjacent_octets ? 1 : lanes,
+                  feature.mean,
+                  (out | call.out.row_stride * size) % 16 == 0 && feature.shape.dim % kOctet == 0};
+}
+
+// Fills `tile`. Returns false if it is empty, or if the offsets are bad.
+template <bool kWeighted>
+__device__ bool LoadTile(const PooledCall& call, Tile<kWeighted>& tile) {
   const int lane = threadIdx.x % 32;
   const int warp = threadIdx.x / 32;
+  if (warp == 0) {
+    const int first_bag = FindFirstBag(call);
+    if (lane == 0) tile.first_bag = first_bag;
+  }
+  __syncthreads();
+
+  const int bag = tile.first_bag + threadIdx.x;
   BagPart part;
-  const bool sound = FindBagPart(call, first_bag + threadIdx.x, part);
+  const bool sound = FindBagPart(call, bag, part);
   const uint32_t own = part.counts().bits;
   uint32_t scan = own;
+  if (__any_sync(~0U, own != 0)) {
 #pragma unroll
-  for (int distance = 1; distance < 32; distance *= 2) {
-    const uint32_t lower = __shfl_up_sync(~0U, scan, distance);
-    if (lane >= distance) scan += lower;
+    for (int distance = 1; distance < 32; distance *= 2) {
+      const uint32_t lower = __shfl_up_sync(~0U, scan, distance);
+      if (lane >= distance) scan += lower;
+    }
+    if (warp == 0 && own != 0 && scan == own) {  // the first bag with a run: thread 0's or 1's
+      tile.feature_number = call.by_batch.Divide(bag);
+      tile.first_position = part.bag.begin + part.skipped;
+    }
+    tile.bags[threadIdx.x] = part.bag;
   }
   if (lane == 31) tile.warp_counts[warp] = scan;
-  if (warp == 0 && own != 0 && scan == own) {  // the first bag with a run: thread 0's or 1's
-    const int feature = call.by_batch.Divide(first_bag + threadIdx.x);
-    tile.feature_number = feature;
-    tile.first_sample = first_bag - feature * call.shape.batch;
-    tile.first_position = part.bag.begin + part.skipped;
-  }
-  tile.bags[threadIdx.x] = part.bag;
-  if (__syncthreads_or(!sound)) return {0};
+  if (__syncthreads_or(!sound)) return false;
 
   TileCounts before = {scan - own};
   TileCounts all = {0};
@@ -197,17 +242,18 @@ __device__ TileCounts LoadTile(const PooledCall& call, int first_bag, Tile<kWeig
     if (i < warp) before.bits += tile.warp_counts[i];
     all.bits += tile.warp_counts[i];
   }
-  if (all.bits == 0) return all;
-  constexpr int kFeatureWords = sizeof(DeviceFeature) / sizeof(uint32_t);
-  const auto* feature = reinterpret_cast<const uint32_t*>(&call.features[tile.feature_number]);
-  const uint32_t word = feature[min(threadIdx.x, kFeatureWords - 1)];
-  StageRows(call, all.ids(), tile);
-  if (threadIdx.x < kFeatureWords) tile.feature_words[threadIdx.x] = word;
+  if (all.bits == 0) return false;
   ListRuns(part, before.ids(),
            tile.runs + (part.bag.length > kRunLength ? before.shared_runs()
                                                      : all.shared_runs() + before.lone_runs()));
+  StageRows(call, all.ids(), tile);
+  if (threadIdx.x == kThreads - 1) {
+    StageFeature(call, tile);
+    tile.shared_runs = all.shared_runs();
+    tile.all_runs = all.shared_runs() + all.lone_runs();
+  }
   __syncthreads();
-  return all;
+  return true;
 }
 
 }  // namespace tbe::cuda

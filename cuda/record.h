@@ -70,10 +70,11 @@ struct alignas(16) RowShape {
 struct DeviceFeature {
   RowShape shape;
   TableLayout table;
-  uint32_t plain_rows;  // ids below this are their own row numbers: 0 if there is a remap
+  uint32_t plain_rows;  // ids below this are their own row numbers. Below 2^31; 0 with a remap
   int32_t column;       // its first in the pooled output
   int32_t span;         // the same for consecutive features of the same shape
   int8_t group_lanes_log2;
+  bool adjacent_octets;
   bool mean;
 };
 

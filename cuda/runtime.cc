@@ -89,10 +89,10 @@ absl::Status ToStatus(cudaError_t error, const char* action) {
 ScopedDevice::ScopedDevice(int device) {
   int current = -1;
   error_ = cudaGetDevice(&current);
-  if (error_ == cudaSuccess && current != device) {
-    error_ = cudaSetDevice(device);
-    restore_ = current;
-  }
+  if (error_ != cudaSuccess) return;
+  // Even if it is current: a thread that has made no CUDA call yet is not attached to it.
+  error_ = cudaSetDevice(device);
+  if (current != device) restore_ = current;
 }
 
 ScopedDevice::~ScopedDevice() {

@@ -1,5 +1,6 @@
 #include "cuda/scratch.h"
 
+#include <algorithm>
 #include <new>
 #include <vector>
 
@@ -21,10 +22,11 @@ std::vector<DeviceFeature> DescribeFeatures(const Plan& plan) {
       }
     }
     const bool plain = feature.layout.remap.kind == Remap::Kind::kNone;
-    features.push_back({shape, feature.layout,
-                        plain ? static_cast<uint32_t>(feature.layout.rows) : 0, feature.column,
-                        span, static_cast<int8_t>(GroupLanesLog2(shape.dim)),
-                        feature.pooling == Pooling::kMean});
+    features.push_back(
+        {shape, feature.layout,
+         plain ? static_cast<uint32_t>(std::min<int64_t>(feature.layout.rows, INT32_MAX)) : 0,
+         feature.column, span, static_cast<int8_t>(GroupLanesLog2(shape.dim)),
+         HasAdjacentOctets(shape.format), feature.pooling == Pooling::kMean});
   }
   return features;
 }
@@ -62,6 +64,7 @@ absl::StatusOr<Scratch> Scratch::Create(const Gpu& gpu, const Plan& plan,
   Parts parts;
   const int64_t ledger = parts.Add<Ledger>(1);
   const int64_t features = parts.Add<DeviceFeature>(plan.feature_count());
+  const int64_t zero_row = parts.Add<float>(sums_per_slot + kOctet);  // room for any format
   const int64_t arrivals = parts.Add<uint32_t>(slots * slices);
   const int64_t sums = parts.Add<float>(slots * sums_per_slot);
   const int64_t offsets = parts.Add<uint32_t>(options.max_bags + 1);
@@ -70,6 +73,7 @@ absl::StatusOr<Scratch> Scratch::Create(const Gpu& gpu, const Plan& plan,
   uint8_t* base = scratch.on_gpu.data();
   scratch.ledger = reinterpret_cast<Ledger*>(base + ledger);
   scratch.features = reinterpret_cast<DeviceFeature*>(base + features);
+  scratch.zero_row = base + zero_row;
   scratch.long_bags = {reinterpret_cast<float*>(base + sums),
                        reinterpret_cast<uint32_t*>(base + arrivals), sums_per_slot, slices};
   scratch.offsets = reinterpret_cast<uint32_t*>(base + offsets);
@@ -88,7 +92,7 @@ absl::StatusOr<Scratch> Scratch::Create(const Gpu& gpu, const Plan& plan,
   TBE_RETURN_IF_ERROR(gpu.Copy(scratch.ledger, &empty, sizeof(empty)));
   TBE_RETURN_IF_ERROR(gpu.Copy(scratch.features, described.data(),
                                plan.feature_count() * int64_t{sizeof(DeviceFeature)}));
-  TBE_RETURN_IF_ERROR(gpu.Zero(base + arrivals, sums - arrivals));
+  TBE_RETURN_IF_ERROR(gpu.Zero(base + zero_row, sums - zero_row));
   return scratch;
 }
 

@@ -21,6 +21,7 @@ struct Scratch {
   Buffer on_gpu;
   Ledger* ledger = nullptr;
   DeviceFeature* features = nullptr;
+  const uint8_t* zero_row = nullptr;
   LongBagScratch long_bags = {};
   uint32_t* offsets = nullptr;  // made from a request's lengths
   void* scan_temp = nullptr;

@@ -14,38 +14,40 @@ namespace {
 
 using tuning::kThreads;
 
-// `rows` has an address, or null for a row of zeros.
 template <typename Decoder>
 __device__ __forceinline__ void ExpandRows(const RowShape& shape, const uint8_t* const* rows,
                                            int count, FloatType type, void* out) {
   constexpr int kInFlight = tuning::SequenceOctetsInFlight(Decoder::kFormat, Decoder::kWholeOctets);
   const int row_octets = OctetCount(shape.dim);
   const int items = count * row_octets;
+  const bool aligned = (reinterpret_cast<uintptr_t>(out) % 16 | shape.dim % kOctet) == 0;
 #pragma unroll 1
   for (int base = Opaque(threadIdx.x); base < items; base += kInFlight * kThreads) {
     typename Decoder::Header headers[kInFlight];
     typename Decoder::Octet octets[kInFlight];
 #pragma unroll
     for (int j = 0; j < kInFlight; ++j) {
-      const int item = base + j * kThreads;
+      const int item = min(base + j * kThreads, items - 1);
       const int i = shape.by_octets.Divide(item);
-      const uint8_t* row = item < items ? rows[i] : nullptr;
-      if (row == nullptr) continue;
-      const int offset = Decoder::Offset(item - i * row_octets);
-      headers[j].Load(row);
-      octets[j].Load(row + offset, shape.row_bytes - offset);
+      const uint32_t offset = Decoder::Offset(item - i * row_octets);
+      octets[j].Load(rows[i] + offset, shape.row_bytes - offset);
+      headers[j].Load(rows[i]);
     }
 #pragma unroll
     for (int j = 0; j < kInFlight; ++j) {
-      const int item = base + j * kThreads;
+      const int item = Opaque(base + j * kThreads);
       if (item >= items) break;
       const float2 scale_and_bias = headers[j].ScaleAndBias();
       float values[kOctet];
 #pragma unroll
       for (int e = 0; e < kOctet; ++e) values[e] = octets[j].Value(e, scale_and_bias);
-      const int i = shape.by_octets.Divide(item);
-      const int column = (item - i * row_octets) * kOctet;
-      StoreOctet(type, out, i * shape.dim + column, values, shape.dim - column);
+      if (aligned) {
+        StoreAlignedOctet(type, out, item, values);
+      } else {
+        const int i = shape.by_octets.Divide(item);
+        const int column = (item - i * row_octets) * kOctet;
+        StoreOctet(type, out, i * shape.dim + column, values, shape.dim - column);
+      }
     }
   }
 }
@@ -82,7 +84,7 @@ struct KeepPacked {
 #pragma unroll 4
     for (uint32_t item = threadIdx.x; item < count * row_units; item += kThreads) {
       const auto* row = reinterpret_cast<const Unit*>(rows[item / row_units]);
-      __stcs(to + item, row == nullptr ? Unit{0} : __ldg(row + item % row_units));
+      __stcs(to + item, __ldg(row + item % row_units));
     }
   }
 };
@@ -93,7 +95,7 @@ __device__ int FindFeature(const Call& call, int position) {
   int first = 0;
   for (int count = call.feature_count; count > 1;) {
     const int half = count / 2;
-    if (call.offsets[(first + half) * call.shape.batch] <= position) first += half;
+    if (ClampedOffset(call, (first + half) * call.shape.batch) <= position) first += half;
     count -= half;
   }
   return first;
@@ -122,7 +124,7 @@ __device__ int64_t OutputBefore(const SequenceCall& call, int position) {
 struct StagedRows {
   const uint8_t* addresses[kThreads];
   int32_t spans[kThreads];
-  int32_t features[kThreads];
+  RowShape shapes[kThreads];
 
   // Where the span of row `begin` ends.
   __device__ int SpanEnd(int begin, int count) const {
@@ -151,16 +153,16 @@ __device__ void CheckRequest(const SequenceCall& call) {
 // Returns how many rows the block has, from position `first` on.
 __device__ int StageRows(const SequenceCall& call, int first, StagedRows& staged) {
   const int position = min(first + static_cast<int>(threadIdx.x), call.shape.ids - 1);
-  const int64_t id = call.indices[position];
+  const RawId id = RawId::Load(call, position);
   const int count = min(call.rows_per_block, IdCount(call) - first);
   if (static_cast<int>(threadIdx.x) < count) {
     const int f = FindFeature(call, position);
     const DeviceFeature& feature = call.features[f];
-    const TableLayout table = {feature.table.data, 0, 0, feature.table.stride};
+    const uint8_t* row = feature.table.row(id.low);
     staged.spans[threadIdx.x] = feature.span;
-    staged.features[threadIdx.x] = f;
-    const uint32_t row = CheckedRow(call, f, feature.plain_rows, position, id);
-    staged.addresses[threadIdx.x] = row == kNoRow ? nullptr : table.row(row);
+    staged.shapes[threadIdx.x] = feature.shape;
+    if (!id.IsPlain(feature.plain_rows)) row = FindUnusualRow(call, f, position, true);
+    staged.addresses[threadIdx.x] = row;
   }
   return count;
 }
@@ -185,7 +187,7 @@ __global__ void __launch_bounds__(kThreads, tuning::kSequenceBlocksPerSm)
   const uint32_t ticket = threadIdx.x == 0 ? TakeTicket(call) : 0;
   for (int begin = 0; begin < count;) {
     const int end = staged.SpanEnd(begin, count);
-    const RowShape shape = call.features[staged.features[begin]].shape;
+    const RowShape& shape = staged.shapes[begin];
     const int size = (end - begin) * Writer::RowSize(shape);
     if (place + size > call.room) break;
     Writer::Write(shape, staged.addresses + begin, end - begin, call.out_type, call.out, place);
@@ -216,7 +218,7 @@ int64_t BlocksFor(int64_t rows, int rows_per_block) {
 template <typename Writer>
 cudaError_t LaunchWith(const SequenceCall& call, Queue queue) {
   const int64_t blocks = call.check_blocks + BlocksFor(call.shape.ids, call.rows_per_block);
-  return Launch(Sequence<Writer>, blocks, kThreads, call, queue);
+  return Launch(Sequence<Writer>, blocks, call, queue);
 }
 
 }  // namespace
@@ -230,7 +232,7 @@ cudaError_t LaunchGatherPacked(const SequenceCall& call, Queue queue) {
 }
 
 cudaError_t LaunchDequantize(const DequantizeCall& call, Queue queue) {
-  return Launch(Dequantize, BlocksFor(call.rows.rows, call.rows_per_block), kThreads, call, queue);
+  return Launch(Dequantize, BlocksFor(call.rows.rows, call.rows_per_block), call, queue);
 }
 
 cudaError_t LoadSequenceKernels() {

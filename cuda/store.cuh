@@ -18,9 +18,28 @@ __device__ inline uint32_t RoundPair(FloatType type, float low, float high) {
   return reinterpret_cast<const uint32_t&>(pair);
 }
 
+// Writes octet number `octet` of `out`, which is aligned to 16 bytes.
+__device__ inline void StoreAlignedOctet(FloatType type, void* out, uint32_t octet,
+                                         const float* values) {
+  const auto halves = [&](FloatType to) {
+    __stcs(static_cast<uint4*>(out) + octet,
+           {RoundPair(to, values[0], values[1]), RoundPair(to, values[2], values[3]),
+            RoundPair(to, values[4], values[5]), RoundPair(to, values[6], values[7])});
+  };
+  if (type == FloatType::kF16) {
+    halves(FloatType::kF16);
+  } else if (type == FloatType::kBf16) {
+    halves(FloatType::kBf16);
+  } else {
+    float4* to = static_cast<float4*>(out) + uint64_t{octet} * 2;
+    __stcs(to, {values[0], values[1], values[2], values[3]});
+    __stcs(to + 1, {values[4], values[5], values[6], values[7]});
+  }
+}
+
 // Writes the first `count` of `values`, but at most an octet, from element `place` of `out` on,
 // with the widest stores that the address allows.
-__device__ inline void StoreOctet(FloatType type, void* out, int64_t place, const float* values,
+__device__ inline void StoreOctet(FloatType type, void* out, int place, const float* values,
                                   int count) {
   if (type == FloatType::kF32) {
     float* to = static_cast<float*>(out) + place;
@@ -43,10 +62,6 @@ __device__ inline void StoreOctet(FloatType type, void* out, int64_t place, cons
 #pragma unroll
   for (int i = 0; i < kOctet / 2; ++i) pairs[i] = RoundPair(type, values[2 * i], values[2 * i + 1]);
   uint16_t* to = static_cast<uint16_t*>(out) + place;
-  if (count >= kOctet && reinterpret_cast<uintptr_t>(to) % 16 == 0) {
-    __stcs(reinterpret_cast<uint4*>(to), {pairs[0], pairs[1], pairs[2], pairs[3]});
-    return;
-  }
   const bool aligned = reinterpret_cast<uintptr_t>(to) % 8 == 0;
 #pragma unroll
   for (int i = 0; i < kOctet; i += 4) {

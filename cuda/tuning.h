@@ -9,7 +9,8 @@ inline constexpr int kThreads = 128;
 inline constexpr int kOffsetsPerThread = 4;
 
 inline constexpr int kPooledBlocksPerSm = 8;
-inline constexpr int kMaxWindow = 1024;
+inline constexpr int kMaxWindow = 896;
+inline constexpr int kIdsInFlight = 6;
 inline constexpr int kMinWindow = 16;
 inline constexpr int kMinBagCost = 4;
 inline constexpr int kLaneRowsPerBlock = 6144;
@@ -20,7 +21,7 @@ TBE_HOST_DEVICE constexpr int PooledRowsInFlight(RowFormat format, bool whole_oc
   return bits <= 4 ? 8 : bits <= 8 ? 4 : bits <= 16 ? 3 : 1;
 }
 
-inline constexpr int kSequenceBlocksPerSm = 12;
+inline constexpr int kSequenceBlocksPerSm = 10;
 inline constexpr int kOctetsPerSequenceBlock = 1024;
 inline constexpr int kSmallSequenceBlocksPerSm = 4;
 
