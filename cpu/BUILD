@@ -56,6 +56,7 @@ tbe_library(
         "//tbe:status_macros",
         "//tbe:validate",
         "@abseil-cpp//absl/status:statusor",
+        "@highway//:hwy",
     ],
 )
 

@@ -6,6 +6,7 @@
 #include <utility>
 #include <vector>
 
+#include "hwy/cache_control.h"
 #include "tbe/cpu/schedule.h"
 #include "tbe/cpu/worker.h"
 #include "tbe/quant/float_env.h"
@@ -236,12 +237,14 @@ class CpuContext final : public Context {
     if (workers == 1) {
       const ScopedIeeeFloats ieee;
       for (int piece = 0; piece < pieces; ++piece) run(0, piece);
+      hwy::FlushStream();
       return;
     }
     alignas(kCacheLine) std::atomic<int> next = 0;
     engine_->executor->Run(workers, [&](int worker) {
       const ScopedIeeeFloats ieee;
       for (int piece = next++; piece < pieces; piece = next++) run(worker, piece);
+      hwy::FlushStream();
     });
   }
 

@@ -36,7 +36,7 @@ struct Destination {
   uint8_t* data;
   int64_t stride;  // bytes from one output row to the next
   FloatType type;
-  bool streaming = false;  // the output is too large to stay in the cache
+  bool streaming = false;  // may bypass the cache; the caller then calls FlushStream
 };
 
 // Bags that follow one another in a RowList, which starts at `offsets[0]`.
@@ -49,7 +49,7 @@ struct BagList {
 
 // What Kernels::find_rows left to its caller.
 struct Misses {
-  bool any = false;
+  bool any = false;         // some id may have no row
   bool not_pruned = false;  // some id that has no row is not kPrunedId
 };
 

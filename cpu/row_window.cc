@@ -31,7 +31,7 @@ void PrefetchRemap(const TableLayout& table, int64_t id) {
 }  // namespace
 
 int PrefetchDistance(const TableLayout& table) {
-  constexpr int kBytesInFlight = 4096;
+  constexpr int kBytesInFlight = 8192;
   return std::clamp(kBytesInFlight / (table.row_bytes() + kCacheLine), 4, kMaxAhead);
 }
 

@@ -9,9 +9,7 @@
 #endif
 
 #include <cstdint>
-#include <cstring>
 
-#include "hwy/cache_control.h"
 #include "hwy/highway.h"
 #include "tbe/cpu/decode-inl.h"
 #include "tbe/cpu/prefetch.h"
@@ -20,10 +18,12 @@
 HWY_BEFORE_NAMESPACE();
 namespace tbe::cpu::HWY_NAMESPACE {
 
-template <RowFormat kFormat>
+// With a finite header, an integer row has no NaN.
+template <RowFormat kFormat, FloatType kType>
 HWY_INLINE FloatVec DecodeVector(const uint8_t* bytes, FloatVec scale, FloatVec bias) {
   const FloatVec stored = InOrder<kFormat>(LoadStored<kFormat>(bytes));
-  return IsInteger(kFormat) ? hn::MulAdd(scale, stored, bias) : stored;
+  if constexpr (IsInteger(kFormat)) return hn::MulAdd(scale, stored, bias);
+  return kFormat == RowFormat::kFp8 ? stored : WithCanonicalNans<kType>(stored);
 }
 
 // The arguments are copies, which a store to the output cannot be taken to change.
@@ -33,9 +33,7 @@ void ExpandTo(const RowList list, int32_t count, const Destination out) {
   const int64_t whole_vectors = list.dim / kLanes;
   const int rest = list.dim % kLanes;
   const int read_bytes = RowBytes(kFormat, static_cast<int>(RoundUp(list.dim, kLanes)));
-  const bool streaming = out.streaming && rest == 0 &&
-                         reinterpret_cast<uintptr_t>(out.data) % (kLanes * sizeof(Bits)) == 0 &&
-                         kLanes * sizeof(Bits) >= 16;
+  const bool streaming = ShouldStream(out, kLanes * sizeof(Bits));
   for (int64_t i = 0; i < count; ++i) {
     PrefetchRow(list.rows[i + list.ahead], read_bytes);
     const uint8_t* from = list.rows[i];
@@ -43,6 +41,11 @@ void ExpandTo(const RowList list, int32_t count, const Destination out) {
     FloatVec bias = scale;
     if constexpr (IsInteger(kFormat)) {
       const PairVec header = LoadHeader<kFormat>(from);
+      if (HWY_UNLIKELY(!hn::AllTrue(Pair(), hn::IsFinite(header)))) {
+        ScalarKernels().expand({list.rows + i, nullptr, kFormat, list.dim, 0}, 1,
+                               {out.data + i * out.stride, 0, kType});
+        continue;
+      }
       scale = ScaleOf(header);
       bias = BiasOf(header);
       from += kHeaderBytes<kFormat>;
@@ -51,16 +54,15 @@ void ExpandTo(const RowList list, int32_t count, const Destination out) {
     const Bits* const end = to + whole_vectors * kLanes;
     if (streaming) {
       for (; to != end; to += kLanes, from += kVectorBytes<kFormat>) {
-        hn::Stream(Encode<kType>(DecodeVector<kFormat>(from, scale, bias)), LanesOf<Bits>(), to);
+        StreamAll<kType>(DecodeVector<kFormat, kType>(from, scale, bias), to);
       }
     } else {
       for (; to != end; to += kLanes, from += kVectorBytes<kFormat>) {
-        StoreAll<kType>(DecodeVector<kFormat>(from, scale, bias), to);
+        StoreAll<kType>(DecodeVector<kFormat, kType>(from, scale, bias), to);
       }
-      if (rest != 0) StoreFirst<kType>(DecodeVector<kFormat>(from, scale, bias), rest, to);
+      if (rest != 0) StoreFirst<kType>(DecodeVector<kFormat, kType>(from, scale, bias), rest, to);
     }
   }
-  if (streaming) hwy::FlushStream();
 }
 
 template <RowFormat kFormat>

@@ -19,31 +19,48 @@ namespace tbe::cpu::HWY_NAMESPACE {
 template <FloatType kType>
 using BitsOf = hwy::UnsignedFromSize<SizeOf(kType)>;
 
-// Rounds to nearest even, and gives every NaN its stated bits.
+// Replaces each NaN by one that Encode turns into the stated bits.
+template <FloatType kType>
+HWY_INLINE FloatVec WithCanonicalNans(FloatVec values) {
+  constexpr uint32_t kBits = kType == FloatType::kBf16 ? uint32_t{kNanBits16} << 16 : kNanBits32;
+  return hn::IfThenElse(hn::IsNaN(values),
+                        hn::BitCast(Floats(), hn::Set(LanesOf<uint32_t>(), kBits)), values);
+}
+
+// Rounds to nearest even.
 template <FloatType kType>
 HWY_INLINE hn::Vec<LanesOf<BitsOf<kType>>> Encode(FloatVec values) {
   const LanesOf<uint32_t> du;
-  const auto is_nan = hn::RebindMask(du, hn::IsNaN(values));
-  const auto nan = hn::Set(du, kNanBits32);
   const auto bits = hn::BitCast(du, values);
   if constexpr (kType == FloatType::kF32) {
-    return hn::IfThenElse(is_nan, nan, bits);
+    return bits;
   } else if constexpr (kType == FloatType::kF16) {
-    // The conversion keeps the top of a NaN's payload.
-    const FloatVec canonical = hn::BitCast(Floats(), hn::IfThenElse(is_nan, nan, bits));
-    return hn::BitCast(LanesOf<uint16_t>(), hn::DemoteTo(LanesOf<hwy::float16_t>(), canonical));
+    return hn::BitCast(LanesOf<uint16_t>(), hn::DemoteTo(LanesOf<hwy::float16_t>(), values));
   } else {
     // With integers, since the processors' own conversions flush subnormals.
     const auto odd = hn::And(hn::ShiftRight<16>(bits), hn::Set(du, 1));
     const auto rounded = hn::Add(hn::Add(bits, hn::Set(du, 0x7FFF)), odd);
-    return hn::TruncateTo(LanesOf<uint16_t>(),
-                          hn::ShiftRight<16>(hn::IfThenElse(is_nan, nan, rounded)));
+    return hn::TruncateTo(LanesOf<uint16_t>(), hn::ShiftRight<16>(rounded));
   }
 }
 
 template <FloatType kType>
 HWY_INLINE void StoreAll(FloatVec values, BitsOf<kType>* to) {
   hn::StoreU(Encode<kType>(values), LanesOf<BitsOf<kType>>(), to);
+}
+
+// Stores that bypass the cache need not read the lines that they fill. They do need alignment, and
+// a fence before another thread reads them.
+inline constexpr bool kCanStream = HWY_ARCH_X86 != 0;
+
+HWY_INLINE bool ShouldStream(const Destination& out, int alignment) {
+  return kCanStream && out.streaming &&
+         ((reinterpret_cast<intptr_t>(out.data) | out.stride) & (alignment - 1)) == 0;
+}
+
+template <FloatType kType>
+HWY_INLINE void StreamAll(FloatVec values, BitsOf<kType>* to) {
+  hn::Stream(Encode<kType>(values), LanesOf<BitsOf<kType>>(), to);
 }
 
 // `count` is less than kLanes. Highway would store a part of a vector with a mask, which is slow on

@@ -126,7 +126,9 @@ void Worker::WriteSum(int32_t bag, float* sum) const {
   }
   // The sum is an FP32 row, so expanding it rounds it to the output's type.
   const auto* row = reinterpret_cast<const uint8_t*>(sum);
-  lookup_.kernels->expand({&row, nullptr, RowFormat::kFp32, dim, 0}, 1, PlaceOf(bag));
+  Destination out = PlaceOf(bag);
+  out.streaming = false;
+  lookup_.kernels->expand({&row, nullptr, RowFormat::kFp32, dim, 0}, 1, out);
 }
 
 void ExpandRows(const Kernels& kernels, const TableLayout& table, int64_t begin, int64_t end,
