@@ -7,7 +7,7 @@
 
 #include "tbe/quant/recipe.h"
 
-// The quantizer is bound by memory, so three targets serve x86, and one other processors.
+// Newer instruction sets have nothing that this needs, and each costs seconds to compile.
 #ifndef HWY_DISABLED_TARGETS
 #define HWY_DISABLED_TARGETS \
   (~(HWY_AVX3 | HWY_AVX2 | HWY_SSE2 | HWY_NEON_WITHOUT_AES | HWY_EMU128 | HWY_SCALAR))
@@ -64,7 +64,11 @@ struct FloatRow {
   // Calls `visit(values, column, count)` for each vector of the row.
   template <typename Visit>
   HWY_INLINE void ForEach(const Visit& visit) const {
-    int column = 0;
+    ptrdiff_t column = 0;
+    // The common type gets a loop without the other types' branches.
+    for (; type == FloatType::kF32 && column + kLanes <= dim; column += kLanes) {
+      visit(Load(column, kLanes), column, kLanes);
+    }
     for (; column + kLanes <= dim; column += kLanes) visit(Load(column, kLanes), column, kLanes);
     if (column < dim) visit(Load(column, dim - column), column, dim - column);
   }
@@ -77,20 +81,33 @@ struct Range {
   float hi;
 };
 
+// The bits of `values`, with a copy of the first in the lanes from `count` on.
+HWY_INLINE Words FilledBits(Floats values, int count) {
+  const Words bits = hn::BitCast(kWords, values);
+  if (count == kLanes) return bits;
+  return hn::IfThenElse(hn::FirstN(kWords, count), bits, hn::BroadcastLane<0>(bits));
+}
+
+// The ends in FlipOrder's order, without its cost for each element. Of floats with both signs, the
+// greatest bits are those of the lowest if read unsigned, and of the highest if read signed.
 HWY_INLINE Range RangeOf(const FloatRow& row) {
-  auto lo = hn::Set(kInts, INT32_MAX);
-  auto hi = hn::Set(kInts, INT32_MIN);
-  row.ForEach([&](Floats values, int, int count) TBE_INLINE_LAMBDA {
-    const auto bits = hn::BitCast(kInts, values);
-    auto keys = hn::Xor(bits, hn::And(hn::BroadcastSignBit(bits), hn::Set(kInts, INT32_MAX)));
-    if (count != kLanes) {
-      keys = hn::IfThenElse(hn::FirstN(kInts, count), keys, hn::BroadcastLane<0>(keys));
-    }
-    lo = hn::Min(lo, keys);
-    hi = hn::Max(hi, keys);
+  Words as_unsigned = hn::Zero(kWords);
+  auto as_signed = hn::Set(kInts, INT32_MIN);
+  row.ForEach([&](Floats values, ptrdiff_t, int count) TBE_INLINE_LAMBDA {
+    as_unsigned = hn::Max(as_unsigned, FilledBits(values, count));
+    as_signed = hn::Max(as_signed, hn::BitCast(kInts, FilledBits(values, count)));
   });
-  return {BitCast<float>(FlipOrder(hn::ReduceMin(kInts, lo))),
-          BitCast<float>(FlipOrder(hn::ReduceMax(kInts, hi)))};
+  const uint32_t lo = hn::ReduceMax(kWords, as_unsigned);
+  const auto hi = static_cast<uint32_t>(hn::ReduceMax(kInts, as_signed));
+  if (HWY_LIKELY(lo != hi)) return {BitCast<float>(lo), BitCast<float>(hi)};
+
+  // All have one sign, and both maxima are the end that is far from zero.
+  Words least = hn::Set(kWords, UINT32_MAX);
+  row.ForEach([&](Floats values, ptrdiff_t, int count)
+                  TBE_INLINE_LAMBDA { least = hn::Min(least, FilledBits(values, count)); });
+  const auto near = BitCast<float>(hn::ReduceMin(kWords, least));
+  const auto far = BitCast<float>(lo);
+  return std::signbit(far) ? Range{far, near} : Range{near, far};
 }
 
 // Elements as a row stores them, one to a lane, and the values that they stand for.
@@ -129,10 +146,14 @@ HWY_INLINE Encoded Encode(Floats values, const RowScaling& scaling) {
     return Narrow<8, 3, 7>(values);
   } else {
     const Floats bias = hn::Set(kFloats, scaling.bias);
-    const Floats codes = NearestCodes(values, bias, hn::Set(kFloats, scaling.inverse),
-                                      hn::Set(kFloats, MaxCode(kFormat)));
-    return {hn::BitCast(kWords, hn::ConvertInRangeTo(kInts, codes)),
-            hn::MulAdd(codes, hn::Set(kFloats, scaling.scale), bias)};
+    // Adding 2^23 rounds to nearest even, and leaves the code in the low bits.
+    const Floats power = hn::Set(kFloats, 0x1p23F);
+    const Floats sum =
+        hn::Add(UnroundedCodes(hn::Sub(values, bias), hn::Set(kFloats, scaling.inverse),
+                               hn::Set(kFloats, MaxCode(kFormat))),
+                power);
+    return {hn::BitCast(kWords, hn::Xor(sum, power)),
+            hn::MulAdd(hn::Sub(sum, power), hn::Set(kFloats, scaling.scale), bias)};
   }
 }
 
@@ -164,10 +185,10 @@ HWY_INLINE void WriteRow(const FloatRow row, const RowScaling scaling, uint8_t* 
   constexpr int kBits = TraitsOf(kFormat).bits;
   std::memcpy(out, &scaling.header, TraitsOf(kFormat).header_bytes);
   out += TraitsOf(kFormat).header_bytes;
-  row.ForEach([&](Floats values, int column, int count) TBE_INLINE_LAMBDA {
+  row.ForEach([&](Floats values, ptrdiff_t column, int count) TBE_INLINE_LAMBDA {
     Words elements = Encode<kFormat>(values, scaling).bits;
     if (count != kLanes) elements = hn::IfThenElseZero(hn::FirstN(kWords, count), elements);
-    StoreElements(Pack<kBits>(elements), kBits, count, out + column * kBits / 8);
+    StoreElements(Pack<kBits>(elements), kBits, count, out + (column * kBits >> 3));
   });
 }
 
@@ -179,7 +200,7 @@ HWY_INLINE QuantizationError MeasureRow(const FloatRow& row, Range range, const 
   const Floats per_unit = hn::Set(kFloats, 1 / unit);
   Floats errors = hn::Zero(kFloats);
   Floats norms = errors;
-  row.ForEach([&](Floats values, int, int count) TBE_INLINE_LAMBDA {
+  row.ForEach([&](Floats values, ptrdiff_t, int count) TBE_INLINE_LAMBDA {
     Floats error = hn::Mul(hn::Sub(values, Encode<kFormat>(values, scaling).values), per_unit);
     if (count != kLanes) error = hn::IfThenElseZero(hn::FirstN(kFloats, count), error);
     errors = hn::MulAdd(error, error, errors);
@@ -195,7 +216,7 @@ HWY_INLINE QuantizationError MeasureRow(const FloatRow& row, Range range, const 
 HWY_NOINLINE RowScaling Search(RowFormat format, const FloatRow& row, Range range,
                                const RowScaling& min_max) {
   HWY_ALIGN float widened[kMaxDim];
-  row.ForEach([&](Floats values, int column, int)
+  row.ForEach([&](Floats values, ptrdiff_t column, int)
                   TBE_INLINE_LAMBDA { hn::Store(values, kFloats, widened + column); });
   return ScalingSearch(format, widened, row.dim, range.lo, range.hi).Improve(min_max);
 }

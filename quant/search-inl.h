@@ -24,9 +24,8 @@ using Floats = hn::Vec<FloatTag>;
 inline constexpr FloatTag kFloats;
 inline constexpr int kLanes = hn::MaxLanes(kFloats);
 
-// The codes of `values`, as floats.
-HWY_INLINE Floats NearestCodes(Floats values, Floats bias, Floats inverse, Floats max_code) {
-  return hn::Round(hn::Clamp(hn::Mul(hn::Sub(values, bias), inverse), hn::Zero(kFloats), max_code));
+HWY_INLINE Floats UnroundedCodes(Floats above_bias, Floats inverse, Floats max_code) {
+  return hn::Clamp(hn::Mul(above_bias, inverse), hn::Zero(kFloats), max_code);
 }
 
 class ScalingSearch {
@@ -119,20 +118,21 @@ class ScalingSearch {
     Floats sum_q = hn::Zero(kFloats);
     Floats sum_qq = sum_q;
     Floats sum_qx = sum_q;
-    float sum_x = 0;
+    Floats sum_x = sum_q;
     for (int j = 0; j < dim_; ++j) {
-      const Floats q = NearestCodes(Splat(values_[j]), lines.bias, inverse, max_code);
-      const float x = values_[j] - lo_;  // else a large mean would swamp the sums
+      const Floats x = hn::Sub(Splat(values_[j]), lines.bias);  // else a mean could swamp the sums
+      const Floats q = hn::Round(UnroundedCodes(x, inverse, max_code));
       sum_q = hn::Add(sum_q, q);
       sum_qq = hn::MulAdd(q, q, sum_qq);  // the product is exact, so fusing changes nothing
-      sum_qx = hn::Add(sum_qx, hn::Mul(q, Splat(x)));
-      sum_x += x;
+      sum_qx = hn::Add(sum_qx, hn::Mul(q, x));
+      sum_x = hn::Add(sum_x, x);
     }
-    const Floats mean_q = hn::Mul(sum_q, Splat(1 / static_cast<float>(dim_)));
+    const Floats share = Splat(1 / static_cast<float>(dim_));
+    const Floats mean_q = hn::Mul(sum_q, share);
     const Floats spread = hn::Sub(sum_qq, hn::Mul(mean_q, sum_q));
-    const Floats slope = hn::Div(hn::Sub(sum_qx, hn::Mul(mean_q, Splat(sum_x))), spread);
+    const Floats slope = hn::Div(hn::Sub(sum_qx, hn::Mul(mean_q, sum_x)), spread);
     const Floats scale = hn::IfThenElse(hn::Gt(spread, Splat(0.25F)), slope, lines.scale);
-    return {scale, hn::Sub(Splat(lo_ + sum_x / static_cast<float>(dim_)), hn::Mul(scale, mean_q))};
+    return {scale, hn::Add(lines.bias, hn::Sub(hn::Mul(sum_x, share), hn::Mul(scale, mean_q)))};
   }
 
   // With fp16 scales the products are exact, so these are the errors that a lookup shows.
@@ -142,7 +142,7 @@ class ScalingSearch {
     Floats sum = hn::Zero(kFloats);
     for (int j = 0; j < dim_; ++j) {
       const Floats x = Splat(values_[j]);
-      const Floats q = NearestCodes(x, lines.bias, inverse, max_code);
+      const Floats q = hn::Round(UnroundedCodes(hn::Sub(x, lines.bias), inverse, max_code));
       const Floats error = hn::Sub(x, hn::MulAdd(q, lines.scale, lines.bias));
       sum = hn::Add(sum, hn::Mul(error, error));
     }
