@@ -121,16 +121,50 @@ tbe_binary(
     deps = [":gpu_kernels"],
 )
 
+tbe_library(
+    name = "cpu_floor",
+    srcs = ["cpu_floor.cc"],
+    hdrs = ["cpu_floor.h"],
+    deps = [
+        ":synthetic",
+        "//tbe:executor",
+        "@abseil-cpp//absl/types:span",
+    ],
+)
+
+tbe_binary(
+    name = "libtbe_cpu_floor.so",
+    srcs = ["cpu_floor_library.cc"],
+    linkshared = True,
+    deps = [":cpu_floor"],
+)
+
+tbe_binary(
+    name = "libhide_avx512.so",
+    srcs = ["hide_avx512.cc"],
+    linkshared = True,
+)
+
+# What peers/cpu.py loads.
+filegroup(
+    name = "cpu_peers",
+    srcs = [
+        ":libhide_avx512.so",
+        ":libtbe_cpu_floor.so",
+        "//capi:libtbe.so",
+    ],
+)
+
 tbe_binary(
     name = "cpu_benchmark",
     srcs = ["cpu_benchmark.cc"],
     deps = [
+        ":cpu_floor",
         ":suite",
         "//cpu:engine",
         "//tbe:status_macros",
         "@abseil-cpp//absl/flags:flag",
         "@abseil-cpp//absl/flags:parse",
-        "@abseil-cpp//absl/functional:function_ref",
     ],
 )
 

@@ -3,15 +3,13 @@
 // each cache line of the same rows (prefetched into L1 or L2, whichever is faster), plus filling
 // the output with memset.
 #include <algorithm>
-#include <atomic>
 #include <chrono>
-#include <cstring>
 #include <string>
 #include <vector>
 
 #include "absl/flags/flag.h"
 #include "absl/flags/parse.h"
-#include "absl/functional/function_ref.h"
+#include "benchmarks/cpu_floor.h"
 #include "benchmarks/suite.h"
 #include "tbe/cpu/engine.h"
 #include "tbe/status_macros.h"
@@ -24,7 +22,6 @@ namespace tbe::bench {
 namespace {
 
 constexpr int kRounds = 9;
-constexpr int kCacheLine = 64;
 
 template <typename Call>
 double SecondsOf(const Call& call) {
@@ -38,51 +35,12 @@ double Median(std::vector<double> values) {
   return values[values.size() / 2];
 }
 
-void ForEachPiece(Executor& pool, int64_t size, int64_t piece,
-                  absl::FunctionRef<void(int64_t begin, int64_t end)> work) {
-  std::atomic<int64_t> next = 0;
-  pool.Run(size > piece ? pool.concurrency() : 1, [&](int /*worker*/) {
-    for (int64_t at = next.fetch_add(piece); at < size; at = next.fetch_add(piece)) {
-      work(at, std::min(at + piece, size));
-    }
-  });
-}
-
-template <int kLocality>
-void TouchRows(const Segment& segment, int64_t begin, int64_t end) {
-  constexpr int kAhead = 32;
-  const int last = segment.row_bytes - 1;
-  const auto row_at = [&](int64_t i) {
-    return segment.table + (segment.rows != nullptr ? segment.rows[i] : i) * segment.row_bytes;
-  };
-  unsigned digest = 0;
-  for (int64_t i = begin; i < end; ++i) {
-    const uint8_t* ahead = row_at(std::min<int64_t>(i + kAhead, segment.count - 1));
-    const uint8_t* row = row_at(i);
-    for (int at = 0; at < last; at += kCacheLine) {
-      __builtin_prefetch(ahead + at, 0, kLocality);
-      digest += row[at];
-    }
-    __builtin_prefetch(ahead + last, 0, kLocality);
-    digest += row[last];
-  }
-  benchmark::DoNotOptimize(digest);
-}
-
-template <int kLocality>
-absl::StatusOr<double> FloorSeconds(const Scenario& scenario, int i, Executor& pool) {
+absl::StatusOr<double> FloorSeconds(const Scenario& scenario, int i, Executor& pool, int variant) {
   Buffer storage;
   TBE_ASSIGN_OR_RETURN(const std::vector<Segment> segments, scenario.Segments(i, storage));
   const Output& out = scenario.output(i);
-  return SecondsOf([&] {
-    for (const Segment& segment : segments) {
-      ForEachPiece(pool, segment.count, 2048,
-                   [&](int64_t begin, int64_t end) { TouchRows<kLocality>(segment, begin, end); });
-    }
-    ForEachPiece(pool, out.size * SizeOf(out.type), 1 << 20, [&](int64_t begin, int64_t end) {
-      std::memset(static_cast<char*>(out.data) + begin, 0, end - begin);
-    });
-  });
+  return SecondsOf(
+      [&] { MoveBytes(pool, segments, out.data, out.size * SizeOf(out.type), variant); });
 }
 
 absl::Status Measure(const Workload& full, benchmark::State& state) {
@@ -101,8 +59,8 @@ absl::Status Measure(const Workload& full, benchmark::State& state) {
   Executor& pool = *options.executor;
   for (int i = 0; i < kRounds; ++i) {
     // A third of a cycle apart, so that none finds rows that another has just fetched.
-    TBE_ASSIGN_OR_RETURN(into_l1[i], FloorSeconds<3>(*scenario, (i + 3) % kRounds, pool));
-    TBE_ASSIGN_OR_RETURN(into_l2[i], FloorSeconds<2>(*scenario, (i + 6) % kRounds, pool));
+    TBE_ASSIGN_OR_RETURN(into_l1[i], FloorSeconds(*scenario, (i + 3) % kRounds, pool, 0));
+    TBE_ASSIGN_OR_RETURN(into_l2[i], FloorSeconds(*scenario, (i + 6) % kRounds, pool, 1));
     absl::Status status;
     lookups[i] = SecondsOf([&] { status = scenario->Run(*context, i); });
     TBE_RETURN_IF_ERROR(status);

@@ -98,6 +98,47 @@ def _dequantize(scenario: Scenario, i: int) -> Call:
     )
 
 
+def lookup_operator(
+    scenario: Scenario, weights: torch.Tensor, offsets: list[int], row_alignment: int
+) -> "partial[torch.Tensor]":
+    """The operator with all but a request, as FBGEMM's module calls it.
+
+    `offsets` has the first byte of each table in `weights`.
+    """
+    tensor = partial(torch.tensor, device=scenario.device)
+    zeros = partial(torch.zeros, device=scenario.device)
+    dims = [table.group.dim for table in scenario.tables]
+    types = [_ROW_TYPES[table.group.format] for table in scenario.tables]
+    placement = _DEVICE if scenario.device.type == "cuda" else _HOST
+
+    def max_dim(row_format: str) -> int:
+        return max((g.dim for g in scenario.slab_groups if g.format == row_format), default=0)
+
+    return partial(
+        torch.ops.fbgemm.int_nbit_split_embedding_codegen_lookup_function,
+        dev_weights=weights,
+        uvm_weights=zeros(0, dtype=torch.uint8),
+        weights_placements=tensor([placement] * len(types), dtype=torch.int32),
+        weights_offsets=tensor(offsets, dtype=torch.int64),
+        weights_tys=tensor(types, dtype=torch.uint8),
+        D_offsets=tensor([0, *itertools.accumulate(dims)], dtype=torch.int32),
+        total_D=scenario.width,
+        max_int2_D=max_dim("int2"),
+        max_int4_D=max_dim("int4"),
+        max_int8_D=max_dim("int8"),
+        max_float8_D=max_dim("fp8"),
+        max_float16_D=max_dim("fp16"),
+        max_float32_D=max_dim("fp32"),
+        pooling_mode=_SUM if scenario.workload.op == "sum" else _NO_POOLING,
+        output_dtype=_OUTPUT_TYPES[scenario.workload.output_type],
+        lxu_cache_weights=zeros(0, 0, dtype=torch.uint8),
+        lxu_cache_locations=zeros(0, dtype=torch.int32),
+        row_alignment=row_alignment,
+        fp8_exponent_bits=4,
+        fp8_exponent_bias=7,
+    )
+
+
 class _Lookup:
     """A padded copy of the tables, and the operator's arguments as FBGEMM's module passes them."""
 
@@ -118,35 +159,7 @@ class _Lookup:
             padded.view(len(slab), -1)[:, : slab.shape[1]] = slab
         starts = [0, *itertools.accumulate(sizes)]
         offsets = [starts[t.slab] + t.first_row * strides[t.slab] for t in scenario.tables]
-        types = [_ROW_TYPES[table.group.format] for table in scenario.tables]
-        placement = _DEVICE if scenario.device.type == "cuda" else _HOST
-
-        def max_dim(row_format: str) -> int:
-            return max((g.dim for g in scenario.slab_groups if g.format == row_format), default=0)
-
-        self._operator = partial(
-            torch.ops.fbgemm.int_nbit_split_embedding_codegen_lookup_function,
-            dev_weights=weights,
-            uvm_weights=zeros(0, dtype=torch.uint8),
-            weights_placements=tensor([placement] * len(types), dtype=torch.int32),
-            weights_offsets=tensor(offsets, dtype=torch.int64),
-            weights_tys=tensor(types, dtype=torch.uint8),
-            D_offsets=tensor([0, *itertools.accumulate(self._dims)], dtype=torch.int32),
-            total_D=scenario.width,
-            max_int2_D=max_dim("int2"),
-            max_int4_D=max_dim("int4"),
-            max_int8_D=max_dim("int8"),
-            max_float8_D=max_dim("fp8"),
-            max_float16_D=max_dim("fp16"),
-            max_float32_D=max_dim("fp32"),
-            pooling_mode=_SUM if scenario.workload.op == "sum" else _NO_POOLING,
-            output_dtype=_OUTPUT_TYPES[scenario.workload.output_type],
-            lxu_cache_weights=zeros(0, 0, dtype=torch.uint8),
-            lxu_cache_locations=zeros(0, dtype=torch.int32),
-            row_alignment=_ROW_ALIGNMENT,
-            fp8_exponent_bits=4,
-            fp8_exponent_bias=7,
-        )
+        self._operator = lookup_operator(scenario, weights, offsets, _ROW_ALIGNMENT)
 
     def prepare(self, i: int, offsets: torch.Tensor) -> Call:
         request = self._scenario.requests[i]

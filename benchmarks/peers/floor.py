@@ -8,20 +8,10 @@ from pathlib import Path
 
 import torch
 from gpu_timer import GpuTimer
+from segments import segments_of
 from workloads import Request, Scenario
 
 DEFAULT_PATH = Path(__file__).parents[2] / "bazel-bin/benchmarks/libtbe_floor.so"
-
-
-class _Segment(ctypes.Structure):
-    """See ../segment.h."""
-
-    _fields_ = (
-        ("table", ctypes.c_void_p),
-        ("rows", ctypes.c_void_p),
-        ("count", ctypes.c_int32),
-        ("row_bytes", ctypes.c_int32),
-    )
 
 
 class Floor:
@@ -43,14 +33,7 @@ class Floor:
         return gathering + copied / timer.copy_bytes_per_us
 
     def _prepare(self, scenario: Scenario, request: Request) -> Callable[[int], None]:
-        segments = (_Segment * len(scenario.slabs))()
-        for feature, table in enumerate(scenario.tables):
-            begin, end = request.starts[feature : feature + 2]
-            if table.first_row == 0:
-                slab = scenario.slabs[table.slab]
-                rows = request.slab_rows.data_ptr() + 4 * begin
-                segments[table.slab] = _Segment(slab.data_ptr(), rows, 0, slab.shape[1])
-            segments[table.slab].count += end - begin
+        segments = segments_of(scenario, request)
         stream = ctypes.c_void_p(torch.cuda.current_stream().cuda_stream)
 
         def gather(variant: int) -> None:

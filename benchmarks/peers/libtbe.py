@@ -145,21 +145,29 @@ class Server:
             packed = c_void_p(scenario.packed_rows(i).data_ptr())
             inputs = (packed, c_int64(group.rows), group.dim, _FORMAT_CODES[group.format])
         else:
-            given = scenario.requests[i]
-            request = _Request(
-                ctypes.sizeof(_Request),
-                indices=_indices(given.indices),
-                offsets=_indices(given.offsets),
-                weights=None if given.weights is None else given.weights.data_ptr(),
-            )
-            inputs = (byref(request),)
+            inputs = (byref(self._request(i)),)
         function = "pooled" if scenario.workload.op == "sum" else scenario.workload.op
         arguments = (self._context, *inputs, byref(output), self._stream)
         return partial(self._library.call, f"tbe_{function}", *arguments)
 
+    def prepare_gather(self, i: int, out: torch.Tensor) -> Callable[[], None]:
+        """The packed rows of request `i`, into a tensor of bytes."""
+        room = (c_void_p(out.data_ptr()), c_int64(out.numel()))
+        arguments = (self._context, byref(self._request(i)), *room, self._stream)
+        return partial(self._library.call, "tbe_gather_packed", *arguments)
+
     def wait(self) -> None:
         """Raises the fault, if any, of the lookups queued so far."""
         self._library.call("tbe_wait_on", self._context, self._stream)
+
+    def _request(self, i: int) -> _Request:
+        given = self._scenario.requests[i]
+        return _Request(
+            ctypes.sizeof(_Request),
+            indices=_indices(given.indices),
+            offsets=_indices(given.offsets),
+            weights=None if given.weights is None else given.weights.data_ptr(),
+        )
 
     def _create(self, kind: str, verb: str, *arguments: object) -> c_void_p:
         handle = c_void_p()
