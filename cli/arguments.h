@@ -45,7 +45,8 @@ class Arguments {
   std::vector<std::string> List(const std::string& flag) const;
 
   template <typename T>
-  absl::StatusOr<T> Choice(const std::string& flag, std::vector<std::pair<const char*, T>> choices,
+  absl::StatusOr<T> Choice(const std::string& flag,
+                           const std::vector<std::pair<const char*, T>>& choices,
                            const char* fallback = nullptr) const {
     const absl::StatusOr<std::string> text = Text(flag, fallback);
     std::string names;

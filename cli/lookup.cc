@@ -124,7 +124,7 @@ absl::StatusOr<Buffer> AllocateOutput(std::vector<MemoryTensor>& tensors) {
                                                      ", but this machine's memory is ",
                                                      FormatBytes(memory), ": split the request"));
   }
-  TBE_ASSIGN_OR_RETURN(const Buffer buffer, Buffer::Allocate(bytes));
+  TBE_ASSIGN_OR_RETURN(Buffer buffer, Buffer::Allocate(bytes));
   const uint8_t* next = buffer.data();
   for (MemoryTensor& tensor : tensors) tensor.data = std::exchange(next, next + tensor.bytes);
   return buffer;

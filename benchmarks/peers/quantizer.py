@@ -21,6 +21,7 @@ from safetensors.torch import load_file, save_file
 COMMAND = Path(__file__).parents[2] / "bazel-bin/cli/tbe"
 METHODS = ("minmax", "search")
 HEADER_BYTES = 4
+MAX_SEARCHED_ELEMENTS = 1 << 24  # PyTorch takes seconds for so many
 
 
 class _Floats(ctypes.Structure):
@@ -64,7 +65,9 @@ def packed_by_command(table: torch.Tensor, method: str) -> torch.Tensor:
         floats, model = Path(directory, "floats"), Path(directory, "model")
         save_file({"t": table}, floats)
         flags = ("--format=int4", f"--method={method}")
-        subprocess.run((COMMAND, "quantize", floats, model, *flags), check=True, capture_output=True)
+        subprocess.run(
+            (COMMAND, "quantize", floats, model, *flags), check=True, capture_output=True
+        )
         rows: torch.Tensor = load_file(model)["table/t"].roll(-HEADER_BYTES, dims=1)
         return rows
 
@@ -92,6 +95,7 @@ def synthetic_tables() -> dict[str, torch.Tensor]:
         tables[f"normal, dim {dim}"] = torch.randn(elements // dim, dim)
         student = torch.distributions.StudentT(3)
         tables[f"Student's t(3), dim {dim}"] = student.sample((elements // dim, dim))
+    tables["normal, dim 128, 256 MiB"] = torch.randn(1 << 19, 128)
     return tables
 
 
@@ -107,7 +111,7 @@ def main() -> None:
     print(f"PyTorch {torch.__version__}; times in ns an element")
     print("| Table | Method | tbe | PyTorch | Speed-up | tbe's error | PyTorch's error |")
     for name, table in tables.items():
-        for method in METHODS:
+        for method in METHODS if table.numel() <= MAX_SEARCHED_ELEMENTS else METHODS[:1]:
             ours, theirs = packed_by_command(table, method), prepack(table, method)
             if method == "minmax" and not torch.equal(ours, theirs):
                 raise SystemExit(f"{name}: the bytes differ")

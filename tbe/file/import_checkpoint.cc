@@ -58,7 +58,7 @@ std::optional<std::string> TorchRecName(absl::string_view key) {
   const std::string path = absl::StrCat(".", key);
   size_t start = 0;
   for (const absl::string_view collection : {".embedding_bags.", ".embeddings."}) {
-    const size_t found = path.rfind(collection.data());
+    const size_t found = absl::string_view(path).rfind(collection);
     if (found != std::string::npos) start = std::max(start, found + collection.size());
   }
   if (start == 0) return std::nullopt;

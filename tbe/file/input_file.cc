@@ -10,7 +10,7 @@
 namespace tbe {
 
 absl::StatusOr<std::shared_ptr<const InputFile>> InputFile::Open(const std::string& path) {
-  const std::shared_ptr<InputFile> file(new InputFile);
+  std::shared_ptr<InputFile> file(new InputFile);
   // Without O_NONBLOCK, opening a named pipe would wait for a writer.
   file->descriptor_ = open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK);
   struct stat status = {};

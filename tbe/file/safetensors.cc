@@ -190,7 +190,7 @@ std::string TensorInfo::Describe() const {
 }
 
 absl::StatusOr<Buffer> FileTensor::ReadAll() const {
-  TBE_ASSIGN_OR_RETURN(const Buffer buffer, Buffer::Allocate(bytes));
+  TBE_ASSIGN_OR_RETURN(Buffer buffer, Buffer::Allocate(bytes));
   TBE_RETURN_IF_ERROR(Read(0, bytes, buffer.data()));
   return buffer;
 }

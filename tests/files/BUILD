@@ -17,7 +17,6 @@ tbe_library(
 
 tbe_test(
     name = "quantize_test",
-    size = "medium",
     srcs = ["quantize_test.cc"],
     deps = [
         ":files",
