@@ -37,8 +37,12 @@ class GpuContext final : public Context {
 
   absl::Status Pooled(const Request& request, const Output& out, Stream stream) override {
     TBE_ASSIGN_OR_RETURN(const RequestShape shape, CheckPooled(plan(), options_, request, out));
-    PooledCall call = {NewCall(request, shape),       request.weights,     out, scratch_.long_bags,
-                       engine_->shapes.Pooled(shape), Divisor(shape.batch)};
+    PooledCall call = {NewCall(request, shape),
+                       request.weights,
+                       out,
+                       scratch_.long_bags,
+                       engine_->shapes.Pooled(shape, request.weights != nullptr),
+                       Divisor(shape.batch)};
     if (out.row_stride == 0) call.out.row_stride = plan().width();
     return Lookup(request, shape, {"the output", out.data, out.size}, stream,
                   [&](Queue queue) { return LaunchPooled(call, queue); });

@@ -65,9 +65,13 @@ struct LongBagScratch {
 
 // See pooled_tile.cuh.
 struct PooledShape {
-  int32_t window;
+  int32_t half_window;
+  int32_t halves_first;  // tiles of half a window, before those of a whole one
+  int32_t wholes;        // the tiles after these have half a window again
+  int32_t tiles;
   int32_t bag_cost;
-  int32_t slice_blocks;  // that share a tile, each taking some slices of its rows
+  int32_t prefetch_blocks;  // that ask for all the ids between them
+  int32_t slice_blocks;     // that share a tile, each taking some slices of its rows
 };
 
 struct PooledCall : Call {

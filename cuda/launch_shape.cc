@@ -21,6 +21,7 @@ int MeanLanes(const Plan& plan) {
 
 LaunchShapes::LaunchShapes(const Plan& plan, int multiprocessors)
     : multiprocessors_(multiprocessors),
+      features_(plan.feature_count()),
       mean_dim_(static_cast<int>(plan.width() / plan.feature_count())),
       slice_blocks_(SliceCount(mean_dim_)),
       mean_lanes_(static_cast<int>(DivideUp(MeanLanes(plan), slice_blocks_))) {}
@@ -29,8 +30,9 @@ int LaunchShapes::CheckBlocks(const RequestShape& request) {
   return request.bags / (tuning::kThreads * tuning::kOffsetsPerThread) + 1;
 }
 
-PooledShape LaunchShapes::Pooled(const RequestShape& request) const {
+PooledShape LaunchShapes::Pooled(const RequestShape& request, bool weighted) const {
   constexpr int kMaxBags = tuning::kThreads - 1;  // one thread is for a bag begun earlier
+  const int max_window = weighted ? tuning::kMaxWeightedWindow : tuning::kMaxWindow;
   const int64_t bags = std::max(request.bags, 1);
   const int64_t length = DivideUp(request.ids, bags);
   const int64_t per_bag = length + tuning::kMinBagCost;
@@ -39,7 +41,7 @@ PooledShape LaunchShapes::Pooled(const RequestShape& request) const {
   const int64_t one_wave = DivideUp((request.ids + bags * tuning::kMinBagCost) * slice_blocks_,
                                     multiprocessors_ * tuning::kPooledBlocksPerSm);
   int64_t window = std::min<int64_t>(one_wave, tuning::kLaneRowsPerBlock / mean_lanes_);
-  window = std::clamp<int64_t>(window, tuning::kMinWindow, tuning::kMaxWindow);
+  window = std::clamp<int64_t>(window, tuning::kMinWindow, max_window);
   int64_t bag_cost = std::max<int64_t>(tuning::kMinBagCost, DivideUp(window, kMaxBags));
 
   // Bags are often all of one length. Then a whole number of them for each group leaves none idle.
@@ -51,13 +53,28 @@ PooledShape LaunchShapes::Pooled(const RequestShape& request) const {
     if (whole_bags < kMaxBags) {
       const int64_t cost = std::max<int64_t>(tuning::kMinBagCost,
                                              DivideUp(whole_bags * length, kMaxBags - whole_bags));
-      if (whole_bags * (length + cost) <= tuning::kMaxWindow) {
+      if (whole_bags * (length + cost) <= max_window) {
         window = whole_bags * (length + cost);
         bag_cost = cost;
       }
     }
   }
-  return {static_cast<int32_t>(window), static_cast<int32_t>(bag_cost), slice_blocks_};
+  const int64_t half = window / 2;
+  const int64_t halves =
+      (request.ids + bag_cost * request.bags) / half + 2 * int64_t{features_} - 1;
+  const int wave = multiprocessors_ * tuning::kPooledBlocksPerSm;
+  const bool staggered = halves * slice_blocks_ > 3 * int64_t{wave};
+  const int first = staggered ? multiprocessors_ * tuning::kHalfWindowsFirst / slice_blocks_ : 0;
+  const int last = staggered ? multiprocessors_ * tuning::kHalfWindowsLast / slice_blocks_ : 0;
+  const int64_t wholes = DivideUp(halves - first - last, 2);
+  const int64_t tiles = std::max(halves - wholes, wholes);
+  return {static_cast<int32_t>(half),
+          first,
+          static_cast<int32_t>(wholes),
+          static_cast<int32_t>(tiles),
+          static_cast<int32_t>(bag_cost),
+          static_cast<int32_t>(std::min<int64_t>(tiles, wave)),
+          slice_blocks_};
 }
 
 int LaunchShapes::RowsPerBlock(int64_t rows, int dim) const {

@@ -13,7 +13,7 @@ class LaunchShapes {
 
   static int CheckBlocks(const RequestShape& request);
 
-  PooledShape Pooled(const RequestShape& request) const;
+  PooledShape Pooled(const RequestShape& request, bool weighted) const;
 
   // For `rows` rows of `dim` elements.
   int RowsPerBlock(int64_t rows, int dim) const;
@@ -22,6 +22,7 @@ class LaunchShapes {
 
  private:
   int multiprocessors_;
+  int features_;
   int mean_dim_;
   int slice_blocks_;
   int mean_lanes_;  // that one row takes in one block

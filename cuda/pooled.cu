@@ -44,9 +44,10 @@ __device__ void SumSlice(const PooledCall& call, const Tile<kWeighted>& tile, in
     const auto index = [&] {
       return round + static_cast<int>(threadIdx.x >> tile.feature.lanes_log2);
     };
-    if (round >= tile.shared_runs && __all_sync(~0U, index() >= tile.all_runs)) break;
-    const Run run = index() < tile.all_runs ? tile.runs[index()] : Run{};
+    const auto own_run = [&] { return index() < tile.all_runs ? tile.runs[index()] : Run{}; };
+    if (round >= tile.shared_runs && index() >= tile.all_runs) break;
 
+    Run run = own_run();
     Sum sum;
     WithDecoder(tile.feature.shape, [&](auto decoder) {
       RunSummer<decltype(decoder), kWeighted>({tile.feature, first_octet}, tile.rows + run.start(),
@@ -56,6 +57,7 @@ __device__ void SumSlice(const PooledCall& call, const Tile<kWeighted>& tile, in
     });
     // What follows reads shared memory again, and so holds no register while the rows are summed.
     asm volatile("" ::: "memory");
+    run = own_run();
     const Lane lane = {tile.feature, Opaque(first_octet)};
     if (round < tile.shared_runs && !AddRunsOfSegment(run, lane, exchange, sum)) continue;
     if (index() >= tile.all_runs) continue;
@@ -72,7 +74,18 @@ __device__ void SumSlice(const PooledCall& call, const Tile<kWeighted>& tile, in
 // Bad offsets can leave a node of a long bag without some of its children.
 __device__ void ClearArrivals(const PooledCall& call) {
   const int64_t count = LongBagScratch::FirstSlot(call.shape.ids) * call.scratch.slices_per_slot;
-  for (int64_t i = threadIdx.x; i < count; i += 32) call.scratch.arrivals[i] = 0;
+  for (int64_t i = 0; i < count; ++i) call.scratch.arrivals[i] = 0;
+}
+
+// A tile finds its ids only after several loads that depend on one another. So the first blocks ask
+// for all the ids at once, and each tile then finds its own in the L2 cache.
+__device__ void Prefetch(const void* data, int64_t bytes, int blocks) {
+  constexpr int kLine = 128;
+  const int end = static_cast<int>(min(bytes, int64_t{tuning::kMaxPrefetchBytes}));
+#pragma unroll 1
+  for (int at = (blockIdx.x * 32 + threadIdx.x % 32) * kLine; at < end; at += blocks * 32 * kLine) {
+    asm volatile("prefetch.global.L2 [%0];" : : "l"(static_cast<const char*>(data) + at));
+  }
 }
 
 template <bool kWeighted>
@@ -81,6 +94,13 @@ __global__ void __launch_bounds__(kThreads, tuning::kPooledBlocksPerSm)
   __shared__ Tile<kWeighted> tile;
   __shared__ Exchange exchange;
 
+  if (const int blocks = call.tiling.prefetch_blocks; blockIdx.x < blocks && blockIdx.y == 0) {
+    const int warp = threadIdx.x / 32;
+    if (warp == 1) Prefetch(call.offsets.data, call.offsets.bytes(), blocks);
+    if (warp == 2) Prefetch(call.indices.data, call.indices.bytes(), blocks);
+    if (warp == 3 && kWeighted)
+      Prefetch(call.weights, call.shape.ids * int64_t{sizeof(float)}, blocks);
+  }
   AwaitEarlierKernels();
   if (blockIdx.x < call.check_blocks) {
     CheckOffsets(call);
@@ -92,16 +112,15 @@ __global__ void __launch_bounds__(kThreads, tuning::kPooledBlocksPerSm)
     }
   }
 
-  __syncthreads();
-  if (threadIdx.x >= 32) return;
-  const bool bad_offsets = threadIdx.x == 0 && RedeemTicket(call, TakeTicket(call));
-  if (__any_sync(~0U, bad_offsets)) ClearArrivals(call);
+  // The last warp has the shortest runs, so its ticket travels while the others finish.
+  if (blockIdx.x < call.check_blocks || tile.has_long_bags) __syncthreads();
+  if (threadIdx.x == kThreads - 1 && RedeemTicket(call, TakeTicket(call))) ClearArrivals(call);
 }
 
 }  // namespace
 
 cudaError_t LaunchPooled(const PooledCall& call, Queue queue) {
-  const dim3 blocks(call.check_blocks + TileCount(call), call.tiling.slice_blocks);
+  const dim3 blocks(call.check_blocks + call.tiling.tiles, call.tiling.slice_blocks);
   return Launch(call.weights != nullptr ? Pooled<true> : Pooled<false>, blocks, call, queue);
 }
 

@@ -44,7 +44,8 @@ struct Sum {
   float values[kOctetsPerLane * kOctet];
 };
 
-// Sums one run. Rows are taken kCount at a time: all their loads first, then their arithmetic.
+// Sums one run. Its rows pass through two batches of registers, so that one is on its way from
+// memory while the other is added.
 template <typename Decoder, bool kWeighted>
 class RunSummer {
  public:
@@ -57,17 +58,29 @@ class RunSummer {
                    (HasAdjacentOctets(Decoder::kFormat) ? 1 : lane.lanes())),
         bytes_left_(lane.feature.shape.row_bytes - first_),
         left_(lane.has(0) ? length : 0),
-        has_second_(lane.has(1)) {}
+        has_second_(Opaque(lane.has(1)) != 0) {}
 
-  // Every lane of the warp calls it.
   __device__ __forceinline__ void SumInto(Sum& sum) {
-    constexpr int kInFlight = tuning::PooledRowsInFlight(Decoder::kFormat, Decoder::kWholeOctets);
-    constexpr int kFewer = kInFlight >= 8 ? kInFlight / 2 : 0;  // spares short runs idle slots
     sum = {};
+    if constexpr (tuning::UsesTwoBatches(Decoder::kFormat, Decoder::kWholeOctets)) {
+      Batch even, odd;
+      Load(0, even);
+      if (left_ > kBatch) Load(kBatch, odd);
 #pragma unroll 1
-    while (__any_sync(~0U, left_ > kFewer)) AddRows<kInFlight>(sum);
-    if constexpr (kFewer != 0) {
-      if (left_ > 0) AddRows<kFewer>(sum);
+      for (; left_ > 0; Advance(2 * kBatch)) {
+        Add(0, even, sum);
+        if (left_ <= kBatch) break;
+        if (left_ > 2 * kBatch) Load(2 * kBatch, even);
+        Add(kBatch, odd, sum);
+        if (left_ > 3 * kBatch) Load(3 * kBatch, odd);
+      }
+    } else {
+#pragma unroll 1
+      for (; left_ > 0; Advance(kBatch)) {
+        Batch batch;
+        Load(0, batch);
+        Add(0, batch, sum);
+      }
     }
     if constexpr (Decoder::kInteger) {
 #pragma unroll
@@ -86,31 +99,45 @@ class RunSummer {
   // does not hold for weights or fp32 scales.
   static constexpr bool kTiny = Decoder::kHeaderBytes == 4 && !kWeighted;
 
-  template <int kCount>
-  __device__ __forceinline__ void AddRows(Sum& sum) {
-    typename Decoder::Header headers[kCount];
-    Octet octets[kCount][kOctetsPerLane];
+  static constexpr int kBatch = tuning::PooledRowsPerBatch(Decoder::kFormat, Decoder::kWholeOctets);
+
+  struct Batch {
+    typename Decoder::Header headers[kBatch];
+    Octet octets[kBatch][kOctetsPerLane];
+  };
+
+  __device__ void Advance(int rows) {
+    rows_ += rows;
+    weights_ += rows;
+    left_ -= rows;
+  }
+
+  __device__ __forceinline__ void Load(int from, Batch& batch) const {
 #pragma unroll
-    for (int j = 0; j < kCount; ++j) {
-      const uint8_t* row = rows_[j];
+    for (int j = 0; j < kBatch; ++j) {
+      const uint8_t* row = rows_[from + j];
       const uint8_t* first = row + first_;
-      octets[j][0].Load(first, bytes_left_, j < left_);
-      octets[j][1].Load(first + to_second_, bytes_left_ - to_second_, j < left_ && has_second_);
-      headers[j].Load(row, j < left_);
+      const bool wanted = from + j < left_;
+      batch.octets[j][0].Load(first, bytes_left_, wanted);
+      batch.octets[j][1].Load(first + to_second_, bytes_left_ - to_second_, wanted && has_second_);
+      batch.headers[j].Load(row, wanted);
     }
+  }
+
+  __device__ __forceinline__ void Add(int from, const Batch& batch, Sum& sum) {
 #pragma unroll
-    for (int j = 0; j < kCount; ++j) {
-      if (j >= left_) break;
-      const float weight = kWeighted ? weights_[j] : 1.0F;
+    for (int j = 0; j < kBatch; ++j) {
+      if (j > 0 && from + j >= left_) break;
+      const float weight = kWeighted ? weights_[from + j] : 1.0F;
       float factor = weight;
       if constexpr (Decoder::kInteger) {
-        const float2 scale_and_bias = headers[j].ScaleAndBias();
+        const float2 scale_and_bias = batch.headers[j].ScaleAndBias();
         factor = scale_and_bias.x * (kTiny ? 0x1p100F : weight);
         biases_ = fmaf(weight, scale_and_bias.y, biases_);
       }
 #pragma unroll
       for (int i = 0; i < kOctetsPerLane * kOctet; ++i) {
-        const Octet& octet = octets[j][i / kOctet];
+        const Octet& octet = batch.octets[j][i / kOctet];
         if constexpr (kTiny) {
           sum.values[i] = fmaf(factor, octet.Tiny(i % kOctet), sum.values[i]);
         } else {
@@ -118,9 +145,6 @@ class RunSummer {
         }
       }
     }
-    rows_ += kCount;
-    weights_ += kCount;
-    left_ -= kCount;
   }
 
   const uint8_t* const* rows_;

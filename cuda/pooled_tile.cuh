@@ -16,7 +16,6 @@ namespace tbe::cuda {
 
 using tuning::kThreads;
 inline constexpr int kWarps = kThreads / 32;
-inline constexpr int kMaxTileIds = tuning::kMaxWindow + kSegmentLength;
 
 // A run of a tile, in one word.
 struct Run {
@@ -32,19 +31,34 @@ struct Run {
 
   uint32_t bits;
 };
-static_assert(kMaxTileIds < 1 << 11 && kRunLength < 1 << 6 && kThreads <= 1 << 7 &&
-              kTreeFanOut <= 1 << 4);
+static_assert(kRunLength < 1 << 6 && kThreads <= 1 << 7 && kTreeFanOut <= 1 << 4);
 
-// Three counts that one integer scan adds up at once.
+// Several small counts, packed so that one scan adds them all up. The runs that are a whole bag are
+// counted in four classes by length and listed class by class, since a warp takes as long as the
+// longest of its runs.
 struct TileCounts {
-  __device__ static TileCounts Of(int ids, int shared_runs, int lone_runs) {
-    return {static_cast<uint32_t>(ids | shared_runs << 12 | lone_runs << 22)};
+  __device__ static int ShiftOfClass(int length) {
+    return length > 20 ? 0 : length > 10 ? 8 : length > 4 ? 16 : 24;
   }
-  __device__ int ids() const { return bits & 0xFFF; }
-  __device__ int shared_runs() const { return bits >> 12 & 0x3FF; }  // of bags with several
-  __device__ int lone_runs() const { return bits >> 22; }            // each a whole bag
 
-  uint32_t bits;
+  __device__ bool empty() const { return (totals | lone_runs) == 0; }
+  __device__ int ids() const { return totals & 0xFFFF; }
+  __device__ int shared_runs() const { return totals >> 16; }  // of bags with several
+  __device__ int runs() const { return shared_runs() + (lone_runs * 0x01010101 >> 24); }
+
+  // Of all of a tile: where the lone run that follows those `before` it is listed.
+  __device__ int IndexOfLoneRun(TileCounts before, int length) const {
+    return shared_runs() +
+           ((lone_runs * 0x01010100 + before.lone_runs) >> ShiftOfClass(length) & 0xFF);
+  }
+
+  __device__ void operator+=(TileCounts other) {
+    totals += other.totals;
+    lone_runs += other.lone_runs;
+  }
+
+  alignas(8) uint32_t totals;
+  uint32_t lone_runs;  // a byte for each class
 };
 
 struct BagExtent {
@@ -67,39 +81,54 @@ struct TileFeature {
 // In shared memory.
 template <bool kWeighted>
 struct Tile {
+  static constexpr int kMaxIds =
+      (kWeighted ? tuning::kMaxWeightedWindow : tuning::kMaxWindow) + kSegmentLength;
+  static_assert(kMaxIds < 1 << 11);
+
   TileFeature feature;
+  int32_t has_long_bags;
   int32_t shared_runs;
   int32_t all_runs;
   int32_t first_bag;
   int32_t first_position;  // of id 0
   int32_t feature_number;
-  uint32_t warp_counts[kWarps];
+  TileCounts warp_counts[kWarps];
   BagExtent bags[kThreads];
-  Run runs[kThreads + kMaxTileIds / kRunLength];  // the shared ones first
-  const uint8_t* rows[kMaxTileIds + kRunLength];  // a run may look past its end
-  float weights[kWeighted ? kMaxTileIds : 1];
+  Run runs[kThreads + kMaxIds / kRunLength];  // the shared ones first
+  const uint8_t* rows[kMaxIds + kRunLength];  // a run may look past its end
+  float weights[kWeighted ? kMaxIds : 1];
 };
 
-inline int64_t TileCount(const PooledCall& call) {
-  const int64_t last_start = call.shape.ids + int64_t{call.tiling.bag_cost} * call.shape.bags;
-  return last_start / call.tiling.window + call.feature_count;
-}
+// This block's stretch of the line.
+struct Window {
+  __device__ static Window Of(const PooledCall& call) {
+    const PooledShape& tiling = call.tiling;
+    const int tile = blockIdx.x - call.check_blocks;
+    const int wholes_before = tile - tiling.halves_first;
+    const bool whole = static_cast<uint32_t>(wholes_before) < tiling.wholes;
+    return {tile + min(max(wholes_before, 0), tiling.wholes),
+            tiling.half_window << (whole ? 1 : 0)};
+  }
 
-// Where a bag begins on the line, measured from the start of this block's window.
-__device__ inline int64_t PlaceInWindow(const PooledCall& call, int bag, int offset) {
-  const int windows = call.by_batch.Divide(bag) - static_cast<int>(blockIdx.x - call.check_blocks);
-  return offset + int64_t{call.tiling.bag_cost} * bag + int64_t{call.tiling.window} * windows;
-}
+  // Where a bag begins, measured from the start of the window.
+  __device__ int64_t Place(const PooledCall& call, int bag, int offset) const {
+    const int halves = 2 * call.by_batch.Divide(bag) - halves_before;
+    return offset + int64_t{call.tiling.bag_cost} * bag + int64_t{call.tiling.half_window} * halves;
+  }
+
+  int halves_before;
+  int size;
+};
 
 // The last bag that begins no later than the window. One warp calls it, and searches 32 ways.
-__device__ inline int FindFirstBag(const PooledCall& call) {
+__device__ inline int FindFirstBag(const PooledCall& call, Window window) {
   uint32_t first = 0;
   uint32_t step = call.shape.bags;
   while (step > 1) {
     step = (step + 31) / 32;
     const int bag = min(first + threadIdx.x * step, call.shape.bags - 1);
     const uint32_t before =
-        __ballot_sync(~0U, PlaceInWindow(call, bag, ClampedOffset(call, bag)) <= 0);
+        __ballot_sync(~0U, window.Place(call, bag, ClampedOffset(call, bag)) <= 0);
     first = min(first + __popc(before >> 1) * step, call.shape.bags - 1);
   }
   return first;
@@ -113,19 +142,21 @@ struct BagPart {
   int runs = 0;  // an empty bag has one
 
   __device__ TileCounts counts() const {
-    return bag.length > kRunLength ? TileCounts::Of(ids, runs, 0) : TileCounts::Of(ids, 0, runs);
+    if (bag.length > kRunLength) return {static_cast<uint32_t>(ids | runs << 16), 0};
+    return {static_cast<uint32_t>(ids), static_cast<uint32_t>(runs)
+                                            << TileCounts::ShiftOfClass(ids)};
   }
 };
 
 // Returns false if the offsets are bad. As neighbours read the same offset, a tile in which no
 // thread says so has rising offsets, and stays within its limits whatever the others hold.
-__device__ inline bool FindBagPart(const PooledCall& call, int bag, BagPart& part) {
+__device__ inline bool FindBagPart(const PooledCall& call, Window window, int bag, BagPart& part) {
   if (bag >= call.shape.bags) return true;
   const int begin = ClampedOffset(call, bag);
   const int length = ClampedOffset(call, bag + 1) - begin;
-  const int64_t place = PlaceInWindow(call, bag, begin);
+  const int64_t place = window.Place(call, bag, begin);
   if (length < 0 || (threadIdx.x == 0) != (place <= 0)) return false;
-  if (place >= call.tiling.window || place < -int64_t{length}) return true;
+  if (place >= window.size || place < -int64_t{length}) return true;
   // How many of its ids are in segments that begin before `limit`.
   const auto ids_before = [&](int limit) {
     return min(max((limit - static_cast<int>(place) + kSegmentLength - 1) & -kSegmentLength, 0),
@@ -133,7 +164,7 @@ __device__ inline bool FindBagPart(const PooledCall& call, int bag, BagPart& par
   };
   part.bag = {begin, length};
   part.skipped = ids_before(0);
-  part.ids = ids_before(call.tiling.window) - part.skipped;
+  part.ids = ids_before(window.size) - part.skipped;
   part.runs = length == 0 ? 1 : (static_cast<uint32_t>(part.ids) + kRunLength - 1) / kRunLength;
   return true;
 }
@@ -209,48 +240,54 @@ template <bool kWeighted>
 __device__ bool LoadTile(const PooledCall& call, Tile<kWeighted>& tile) {
   const int lane = threadIdx.x % 32;
   const int warp = threadIdx.x / 32;
+  const Window window = Window::Of(call);
   if (warp == 0) {
-    const int first_bag = FindFirstBag(call);
-    if (lane == 0) tile.first_bag = first_bag;
+    const int first_bag = FindFirstBag(call, window);
+    if (lane == 0) {
+      tile.first_bag = first_bag;
+      tile.has_long_bags = false;
+    }
   }
   __syncthreads();
 
   const int bag = tile.first_bag + threadIdx.x;
   BagPart part;
-  const bool sound = FindBagPart(call, bag, part);
-  const uint32_t own = part.counts().bits;
-  uint32_t scan = own;
-  if (__any_sync(~0U, own != 0)) {
+  const bool sound = FindBagPart(call, window, bag, part);
+  const TileCounts own = part.counts();
+  TileCounts scan = own;
+  if (__any_sync(~0U, part.runs != 0)) {
 #pragma unroll
     for (int distance = 1; distance < 32; distance *= 2) {
-      const uint32_t lower = __shfl_up_sync(~0U, scan, distance);
+      const TileCounts lower = {__shfl_up_sync(~0U, scan.totals, distance),
+                                __shfl_up_sync(~0U, scan.lone_runs, distance)};
       if (lane >= distance) scan += lower;
-    }
-    if (warp == 0 && own != 0 && scan == own) {  // the first bag with a run: thread 0's or 1's
-      tile.feature_number = call.by_batch.Divide(bag);
-      tile.first_position = part.bag.begin + part.skipped;
     }
     tile.bags[threadIdx.x] = part.bag;
   }
+  TileCounts before = {scan.totals - own.totals, scan.lone_runs - own.lone_runs};
+  if (threadIdx.x < 2 && part.runs != 0 && before.empty()) {
+    tile.feature_number = call.by_batch.Divide(bag);
+    tile.first_position = part.bag.begin + part.skipped;
+  }
+  if (part.bag.length > kSegmentLength) atomicOr(&tile.has_long_bags, 1);
   if (lane == 31) tile.warp_counts[warp] = scan;
   if (__syncthreads_or(!sound)) return false;
 
-  TileCounts before = {scan - own};
-  TileCounts all = {0};
+  TileCounts all = {};
 #pragma unroll
   for (int i = 0; i < kWarps; ++i) {
-    if (i < warp) before.bits += tile.warp_counts[i];
-    all.bits += tile.warp_counts[i];
+    if (i < warp) before += tile.warp_counts[i];
+    all += tile.warp_counts[i];
   }
-  if (all.bits == 0) return false;
+  if (all.empty()) return false;
+  StageRows(call, all.ids(), tile);
   ListRuns(part, before.ids(),
            tile.runs + (part.bag.length > kRunLength ? before.shared_runs()
-                                                     : all.shared_runs() + before.lone_runs()));
-  StageRows(call, all.ids(), tile);
+                                                     : all.IndexOfLoneRun(before, part.ids)));
   if (threadIdx.x == kThreads - 1) {
     StageFeature(call, tile);
     tile.shared_runs = all.shared_runs();
-    tile.all_runs = all.shared_runs() + all.lone_runs();
+    tile.all_runs = all.runs();
   }
   __syncthreads();
   return true;

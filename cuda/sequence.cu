@@ -84,7 +84,7 @@ struct KeepPacked {
 #pragma unroll 4
     for (uint32_t item = threadIdx.x; item < count * row_units; item += kThreads) {
       const auto* row = reinterpret_cast<const Unit*>(rows[item / row_units]);
-      __stcs(to + item, __ldg(row + item % row_units));
+      __stcg(to + item, __ldg(row + item % row_units));
     }
   }
 };

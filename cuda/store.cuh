@@ -1,4 +1,4 @@
-// Writing floats to the output. Stores are streaming: the rows are worth more in the cache.
+// Writing floats to the output.
 #pragma once
 
 #include <cuda_bf16.h>
@@ -22,7 +22,7 @@ __device__ inline uint32_t RoundPair(FloatType type, float low, float high) {
 __device__ inline void StoreAlignedOctet(FloatType type, void* out, uint32_t octet,
                                          const float* values) {
   const auto halves = [&](FloatType to) {
-    __stcs(static_cast<uint4*>(out) + octet,
+    __stcg(static_cast<uint4*>(out) + octet,
            {RoundPair(to, values[0], values[1]), RoundPair(to, values[2], values[3]),
             RoundPair(to, values[4], values[5]), RoundPair(to, values[6], values[7])});
   };
@@ -32,8 +32,8 @@ __device__ inline void StoreAlignedOctet(FloatType type, void* out, uint32_t oct
     halves(FloatType::kBf16);
   } else {
     float4* to = static_cast<float4*>(out) + uint64_t{octet} * 2;
-    __stcs(to, {values[0], values[1], values[2], values[3]});
-    __stcs(to + 1, {values[4], values[5], values[6], values[7]});
+    __stcg(to, {values[0], values[1], values[2], values[3]});
+    __stcg(to + 1, {values[4], values[5], values[6], values[7]});
   }
 }
 
@@ -47,12 +47,12 @@ __device__ inline void StoreOctet(FloatType type, void* out, int place, const fl
 #pragma unroll
     for (int i = 0; i < kOctet; i += 4) {
       if (aligned && i + 4 <= count) {
-        __stcs(reinterpret_cast<float4*>(to + i),
+        __stcg(reinterpret_cast<float4*>(to + i),
                {values[i], values[i + 1], values[i + 2], values[i + 3]});
       } else {
 #pragma unroll
         for (int j = i; j < i + 4; ++j) {
-          if (j < count) __stcs(to + j, values[j]);
+          if (j < count) __stcg(to + j, values[j]);
         }
       }
     }
@@ -66,11 +66,11 @@ __device__ inline void StoreOctet(FloatType type, void* out, int place, const fl
 #pragma unroll
   for (int i = 0; i < kOctet; i += 4) {
     if (aligned && i + 4 <= count) {
-      __stcs(reinterpret_cast<uint2*>(to + i), {pairs[i / 2], pairs[i / 2 + 1]});
+      __stcg(reinterpret_cast<uint2*>(to + i), {pairs[i / 2], pairs[i / 2 + 1]});
     } else {
 #pragma unroll
       for (int j = i; j < i + 4; ++j) {
-        if (j < count) __stcs(to + j, static_cast<uint16_t>(pairs[j / 2] >> j % 2 * 16));
+        if (j < count) __stcg(to + j, static_cast<uint16_t>(pairs[j / 2] >> j % 2 * 16));
       }
     }
   }

@@ -10,15 +10,22 @@ inline constexpr int kOffsetsPerThread = 4;
 
 inline constexpr int kPooledBlocksPerSm = 8;
 inline constexpr int kMaxWindow = 896;
+inline constexpr int kMaxWeightedWindow = 544;
+inline constexpr int kHalfWindowsFirst = 4;
+inline constexpr int kHalfWindowsLast = 4;
+inline constexpr int kMaxPrefetchBytes = 16 << 20;
 inline constexpr int kIdsInFlight = 6;
 inline constexpr int kMinWindow = 16;
 inline constexpr int kMinBagCost = 4;
 inline constexpr int kLaneRowsPerBlock = 6144;
 
-TBE_HOST_DEVICE constexpr int PooledRowsInFlight(RowFormat format, bool whole_octets) {
+TBE_HOST_DEVICE constexpr int PooledRowsPerBatch(RowFormat format, bool whole_octets) {
   const int bits = TraitsOf(format).bits;
   if (!whole_octets) return bits <= 8 ? 2 : 1;
-  return bits <= 4 ? 8 : bits <= 8 ? 4 : bits <= 16 ? 3 : 1;
+  return bits <= 4 ? 4 : bits <= 8 ? 2 : 1;
+}
+TBE_HOST_DEVICE constexpr bool UsesTwoBatches(RowFormat format, bool whole_octets) {
+  return whole_octets && TraitsOf(format).bits <= 16;
 }
 
 inline constexpr int kSequenceBlocksPerSm = 10;
