@@ -79,6 +79,8 @@ class CpuContext final : public Context {
         scratch_(std::move(scratch)),
         schedule_(engine_->threads, plan().max_dim(), Scratch<float>(layout_.sums)),
         tallies_(engine_->threads) {
+    int64_t all_bytes = 0;
+    for (const Table& table : plan().model().tables()) all_bytes += table.layout.bytes();
     std::vector<bool> seen(layout_.tails.size());
     for (const PlannedFeature& feature : plan().features()) {
       TableTail tail = {engine_->kernels->SafeRows(feature.layout), nullptr};
@@ -90,8 +92,8 @@ class CpuContext final : public Context {
         tail.copy = Scratch<uint8_t>(layout_.tails[feature.table]);
         std::memset(tail.copy, 0, TableTail::Bytes(*engine_->kernels, feature.layout));
       }
-      features_.push_back(
-          {feature.layout, tail, feature.pooling == Pooling::kMean, feature.column});
+      features_.push_back({feature.layout, tail, feature.pooling == Pooling::kMean, feature.column,
+                           PrefetchDistance(feature.layout, all_bytes)});
     }
   }
 

@@ -59,9 +59,7 @@ HWY_INLINE FloatVec ScaleOf(PairVec header) {
   return hn::BroadcastLane<0>(hn::ResizeBitCast(Floats(), header));
 }
 
-HWY_INLINE FloatVec BiasOf(PairVec header) {
-  return hn::BroadcastLane<1>(hn::ResizeBitCast(Floats(), header));
-}
+HWY_INLINE FloatVec BiasOf(PairVec header) { return ScaleOf(hn::Reverse2(Pair(), header)); }
 
 // Codes narrower than a byte. A broadcasting load, which takes no shuffle unit, gives every lane
 // all of them, and each lane shifts its own to the bottom. Where they fill two 32-bit words, the

@@ -15,7 +15,7 @@ namespace tbe::cpu {
 
 inline constexpr int kCacheLine = 64;
 inline constexpr int kMaxLanes = 16;  // floats in a vector
-inline constexpr int kMaxAhead = 64;  // rows between a prefetch and its use
+inline constexpr int kMaxAhead = 64;
 
 constexpr int64_t DivideUp(int64_t value, int64_t unit) { return (value + unit - 1) / unit; }
 constexpr int64_t RoundUp(int64_t value, int64_t unit) { return DivideUp(value, unit) * unit; }
@@ -26,10 +26,10 @@ const uint8_t* ZeroRow();
 // Rows of one table, in the order of their ids.
 struct RowList {
   const uint8_t* const* rows;  // followed by kMaxAhead more, which are only prefetched
-  const float* weights;        // one for each row
+  const float* weights;        // one for each row, or null
   RowFormat format;
   int dim;
-  int ahead;  // from 0 to kMaxAhead
+  int ahead;  // rows between a prefetch and its use, up to kMaxAhead; 0 if none is needed
 };
 
 struct Destination {

@@ -28,7 +28,16 @@ struct BoundFeature {
   TableTail tail;
   bool mean;
   int32_t column;  // its first in a pooled output
+  int ahead;       // see RowList
 };
+
+// How many rows before its use a row of `table` is prefetched, among tables of `all_bytes`.
+inline int PrefetchDistance(const TableLayout& table, int64_t all_bytes) {
+  constexpr int64_t kCachedBytes = 512 << 10;  // half of a server core's second-level cache
+  constexpr int kBytesInFlight = 8192;
+  if (all_bytes <= kCachedBytes) return 0;
+  return std::clamp(kBytesInFlight / (table.row_bytes() + kCacheLine), 4, kMaxAhead);
+}
 
 enum class Operation : uint8_t { kPooled, kSequence, kGatherPacked };
 

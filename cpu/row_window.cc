@@ -1,18 +1,11 @@
 #include "tbe/cpu/row_window.h"
 
 #include <algorithm>
-#include <array>
-#include <cstring>
+
+#include "tbe/cpu/prefetch.h"
 
 namespace tbe::cpu {
 namespace {
-
-// A multiplication by one is exact, so one kernel serves bags with and without weights.
-constexpr std::array<float, kSegmentLength> kOnes = [] {
-  std::array<float, kSegmentLength> ones = {};
-  for (float& one : ones) one = 1;
-  return ones;
-}();
 
 // Times a zero row this gives -0, the one value whose addition changes no sum. A sum without
 // weights is never -0, so there +0 does as well.
@@ -21,19 +14,13 @@ constexpr float kWeightOfMiss = -0.0F;
 void PrefetchRemap(const TableLayout& table, int64_t id) {
   const Remap& remap = table.remap;
   if (remap.kind == Remap::Kind::kHash) {
-    __builtin_prefetch(static_cast<const RemapSlot*>(remap.data) +
-                       (HashOfId(id) & (remap.size - 1)));
+    PrefetchLine(static_cast<const RemapSlot*>(remap.data) + (HashOfId(id) & (remap.size - 1)));
   } else if (id >= 0 && id < remap.size) {
-    __builtin_prefetch(static_cast<const uint32_t*>(remap.data) + id);
+    PrefetchLine(static_cast<const uint32_t*>(remap.data) + id);
   }
 }
 
 }  // namespace
-
-int PrefetchDistance(const TableLayout& table) {
-  constexpr int kBytesInFlight = 8192;
-  return std::clamp(kBytesInFlight / (table.row_bytes() + kCacheLine), 4, kMaxAhead);
-}
 
 RowWindow::RowWindow(const Lookup& lookup, int32_t feature, int32_t begin, int32_t end,
                      BadIdTally& bad_ids)
@@ -42,19 +29,18 @@ RowWindow::RowWindow(const Lookup& lookup, int32_t feature, int32_t begin, int32
       feature_(feature),
       base_(begin),
       found_(begin),
-      end_(end),
-      weights_(lookup.weights != nullptr ? own_weights_ : kOnes.data()) {
+      end_(end) {
   Fill();
   // No kernel comes before these rows to prefetch them.
-  const TableLayout& table = lookup.features[feature].table;
-  const int first_rows = std::min(end - begin, PrefetchDistance(table));
-  for (int i = 0; i < first_rows; ++i) __builtin_prefetch(rows_[i]);
+  const BoundFeature& first = lookup.features[feature];
+  const int first_rows = std::min(end - begin, first.ahead);
+  for (int i = 0; i < first_rows; ++i) PrefetchBytes(rows_[i], first.table.row_bytes());
 }
 
 void RowWindow::Slide(int32_t base) {
   std::copy(rows_ + (base - base_), rows_ + (found_ - base_), rows_);
   if (lookup_.weights != nullptr) {
-    std::copy(own_weights_ + (base - base_), own_weights_ + (found_ - base_), own_weights_);
+    std::copy(weights_ + (base - base_), weights_ + (found_ - base_), weights_);
   }
   base_ = base;
   Fill();
@@ -68,8 +54,21 @@ void RowWindow::Fill() {
     Find(lookup_.features[feature_], found_, stop);
     found_ = stop;
   }
+  PrefetchRequest();
   const int filled = found_ - base_;
   std::fill(rows_ + filled, rows_ + std::min(filled + kMaxAhead, kCapacity), zero_row_);
+}
+
+// What the next Fill will read.
+void RowWindow::PrefetchRequest() const {
+  const int64_t count = std::min(end_ - found_, kSegmentLength);
+  if (count == 0) return;
+  const int64_t id_bytes = lookup_.indices.element_bytes();
+  PrefetchBytes(static_cast<const uint8_t*>(lookup_.indices.data) + found_ * id_bytes,
+                count * id_bytes);
+  if (lookup_.weights == nullptr) return;
+  PrefetchBytes(reinterpret_cast<const uint8_t*>(lookup_.weights + found_),
+                count * SizeOf(FloatType::kF32));
 }
 
 void RowWindow::Find(const BoundFeature& feature, int32_t begin, int32_t end) {
@@ -91,7 +90,7 @@ void RowWindow::Find(const BoundFeature& feature, int32_t begin, int32_t end) {
     for (int32_t i = 0; i < count; ++i) rows[i] = FindOne(feature, begin + i);
   }
   if (lookup_.weights == nullptr) return;
-  float* weights = own_weights_ + (begin - base_);
+  float* weights = weights_ + (begin - base_);
   std::copy_n(lookup_.weights + begin, count, weights);
   if (!misses.any) return;
   for (int32_t i = 0; i < count; ++i) {

@@ -9,9 +9,6 @@
 
 namespace tbe::cpu {
 
-// How many rows before its use a row of this table is prefetched.
-int PrefetchDistance(const TableLayout& table);
-
 // Slides over the positions from `begin` up to `end`, the first of which belongs to `feature` or
 // to a later one.
 class RowWindow {
@@ -20,10 +17,11 @@ class RowWindow {
 
   // The rows from position `begin`, which never falls from one call to the next. They reach up to
   // limit(), and at least to `end`, which is at most kSegmentLength further.
-  RowList Rows(const TableLayout& table, int32_t begin, int32_t end) {
+  RowList Rows(const BoundFeature& feature, int32_t begin, int32_t end) {
     if (end > limit()) Slide(begin);
-    return {rows_ + (begin - base_), weights_ + (begin - base_), table.format, table.dim,
-            PrefetchDistance(table)};
+    const float* weights = lookup_.weights != nullptr ? weights_ + (begin - base_) : nullptr;
+    return {rows_ + (begin - base_), weights, feature.table.format, feature.table.dim,
+            feature.ahead};
   }
 
   int32_t limit() const { return base_ + kSegmentLength; }
@@ -33,6 +31,7 @@ class RowWindow {
 
   void Slide(int32_t base);
   void Fill();
+  void PrefetchRequest() const;
   void Find(const BoundFeature& feature, int32_t begin, int32_t end);
   const uint8_t* FindOne(const BoundFeature& feature, int32_t position);
 
@@ -43,9 +42,8 @@ class RowWindow {
   int32_t base_;     // the position of rows_[0]
   int32_t found_;    // the first position whose row is not known yet
   int32_t end_;
-  const float* weights_;  // `own_weights_`, or all ones
   alignas(kCacheLine) const uint8_t* rows_[kCapacity];
-  alignas(kCacheLine) float own_weights_[kCapacity];
+  alignas(kCacheLine) float weights_[kCapacity];
 };
 
 }  // namespace tbe::cpu

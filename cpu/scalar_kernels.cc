@@ -33,8 +33,9 @@ float SumRun(const RowList& list, int32_t begin, int32_t end, int column) {
   for (int32_t i = begin; i < end; ++i) {
     const RowHeader header = has_header ? LoadHeader(list.format, list.rows[i]) : RowHeader{1, 0};
     const float stored = LoadStored(list.format, list.rows[i], column);
-    sum = std::fma(list.weights[i] * header.scale, stored, sum);
-    biases = std::fma(list.weights[i], header.bias, biases);
+    const float weight = list.weights != nullptr ? list.weights[i] : 1.0F;
+    sum = std::fma(weight * header.scale, stored, sum);
+    biases = std::fma(weight, header.bias, biases);
   }
   return has_header ? sum + biases : sum;
 }

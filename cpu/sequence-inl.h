@@ -33,9 +33,9 @@ void ExpandTo(const RowList list, int32_t count, const Destination out) {
   const int64_t whole_vectors = list.dim / kLanes;
   const int rest = list.dim % kLanes;
   const int read_bytes = RowBytes(kFormat, static_cast<int>(RoundUp(list.dim, kLanes)));
-  const bool streaming = ShouldStream(out, kLanes * sizeof(Bits));
+  const bool streaming = rest == 0 && ShouldStream(out, kLanes * sizeof(Bits));
   for (int64_t i = 0; i < count; ++i) {
-    PrefetchRow(list.rows[i + list.ahead], read_bytes);
+    PrefetchBytes(list.rows[i + list.ahead], read_bytes);
     const uint8_t* from = list.rows[i];
     FloatVec scale = hn::Zero(Floats());
     FloatVec bias = scale;
@@ -88,7 +88,7 @@ void GatherInChunks(const RowList list, int32_t count, const Destination out) {
   const int64_t last = bytes - kChunk;
   uint8_t* to = out.data;
   for (int64_t i = 0; i < count; ++i, to += bytes) {
-    PrefetchRow(list.rows[i + list.ahead], bytes);
+    PrefetchBytes(list.rows[i + list.ahead], bytes);
     const uint8_t* from = list.rows[i];
     for (int64_t at = 0; at < last; at += kChunk) hn::StoreU(hn::LoadU(d, from + at), d, to + at);
     hn::StoreU(hn::LoadU(d, from + last), d, to + last);

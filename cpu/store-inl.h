@@ -9,6 +9,7 @@
 #endif
 
 #include <cstdint>
+#include <cstring>
 
 #include "hwy/highway.h"
 #include "tbe/cpu/decode-inl.h"
@@ -63,11 +64,13 @@ HWY_INLINE void StreamAll(FloatVec values, BitsOf<kType>* to) {
   hn::Stream(Encode<kType>(values), LanesOf<BitsOf<kType>>(), to);
 }
 
-// `count` is less than kLanes. Highway would store a part of a vector with a mask, which is slow on
-// AMD cores, so this takes halves, quarters and so on.
+// `count` is less than kLanes. The masked stores of AVX2 are slow on AMD cores, so there this takes
+// halves, quarters and so on.
 template <typename D>
 HWY_INLINE void StoreFirstLanes(D d, hn::Vec<D> lanes, int count, hn::TFromD<D>* to) {
-  if constexpr (hn::MaxLanes(d) > 1) {
+  if constexpr (HWY_TARGET == HWY_AVX3) {
+    hn::StoreN(lanes, d, to, count);
+  } else if constexpr (hn::MaxLanes(d) > 1) {
     const hn::Half<D> half;
     constexpr int kHalf = static_cast<int>(hn::MaxLanes(half));
     auto rest = hn::LowerHalf(half, lanes);
@@ -81,8 +84,22 @@ HWY_INLINE void StoreFirstLanes(D d, hn::Vec<D> lanes, int count, hn::TFromD<D>*
 }
 
 template <FloatType kType>
-HWY_NOINLINE void StoreFirst(FloatVec values, int count, BitsOf<kType>* to) {
+HWY_INLINE void StoreFirst(FloatVec values, int count, BitsOf<kType>* to) {
   StoreFirstLanes(LanesOf<BitsOf<kType>>(), Encode<kType>(values), count, to);
+}
+
+// Gives the stated bits to the NaNs among `count` values that have been stored.
+template <FloatType kType>
+void MakeNansCanonical(uint8_t* bytes, int count) {
+  static_assert(kType != FloatType::kBf16);
+  constexpr bool kWide = kType == FloatType::kF32;
+  constexpr BitsOf<kType> kNan = kWide ? kNanBits32 : kNanBits16;  // all but the sign
+  constexpr BitsOf<kType> kInfinity = kWide ? 0x7F800000 : 0x7C00;
+  for (int i = 0; i < count; ++i, bytes += sizeof(kNan)) {
+    BitsOf<kType> bits;
+    std::memcpy(&bits, bytes, sizeof(bits));
+    if ((bits & kNan) > kInfinity) std::memcpy(bytes, &kNan, sizeof(kNan));
+  }
 }
 
 }  // namespace tbe::cpu::HWY_NAMESPACE

@@ -39,13 +39,14 @@ void SumTree(int64_t begin, int64_t end, int64_t leaf_ids, const SumLeaf& sum_le
   }
 }
 
-void SumSegments(const Kernels& kernels, const TableLayout& table, RowWindow& window, int32_t begin,
-                 int32_t end, float* sum, float* spare) {
-  const int64_t floats = Worker::SumFloats(table.dim);
+void SumSegments(const Kernels& kernels, const BoundFeature& feature, RowWindow& window,
+                 int32_t begin, int32_t end, float* sum, float* spare) {
+  const int dim = feature.table.dim;
+  const int64_t floats = Worker::SumFloats(dim);
   const auto sum_segment = [&](int32_t first, int32_t last, float* to) {
     const int32_t offsets[] = {first, last};
-    std::fill(to + table.dim, to + floats, 0.0F);
-    kernels.pool(window.Rows(table, first, last), {offsets, 1, last, false},
+    std::fill(to + dim, to + floats, 0.0F);
+    kernels.pool(window.Rows(feature, first, last), {offsets, 1, last, false},
                  {reinterpret_cast<uint8_t*>(to), 0, FloatType::kF32});
   };
   SumTree(begin, end, kSegmentLength, sum_segment, floats, sum, spare);
@@ -63,11 +64,11 @@ void Worker::PoolBags(int32_t first_bag, int32_t end_bag) {
     const int32_t number = bag / lookup_.batch;
     const BoundFeature& feature = lookup_.features[number];
     if (offsets[bag + 1] - offsets[bag] > kSegmentLength) {
-      SumSegments(*lookup_.kernels, feature.table, window, offsets[bag], offsets[bag + 1], scratch_,
+      SumSegments(*lookup_.kernels, feature, window, offsets[bag], offsets[bag + 1], scratch_,
                   scratch_ + SumFloats(feature.table.dim));
       WriteSum(bag++, scratch_);
     } else {
-      const RowList rows = window.Rows(feature.table, offsets[bag], offsets[bag + 1]);
+      const RowList rows = window.Rows(feature, offsets[bag], offsets[bag + 1]);
       const int32_t count = std::min(end_bag, (number + 1) * lookup_.batch) - bag;
       bag += lookup_.kernels->pool(rows, {offsets + bag, count, window.limit(), feature.mean},
                                    PlaceOf(bag));
@@ -78,7 +79,7 @@ void Worker::PoolBags(int32_t first_bag, int32_t end_bag) {
 void Worker::SumSubtree(int32_t bag, int32_t begin, int32_t end, float* sum) {
   const int32_t feature = bag / lookup_.batch;
   RowWindow window(lookup_, feature, begin, end, bad_ids_);
-  SumSegments(*lookup_.kernels, lookup_.features[feature].table, window, begin, end, sum, scratch_);
+  SumSegments(*lookup_.kernels, lookup_.features[feature], window, begin, end, sum, scratch_);
 }
 
 void Worker::JoinSubtrees(int32_t bag, int64_t subtree_ids, const float* sums, int64_t sum_stride) {
@@ -101,7 +102,7 @@ void Worker::WriteRows(const IdRange& range) {
   for (int32_t at = range.begin, number = range.feature; at < range.end;) {
     number = lookup_.FeatureAt(at, number);
     const BoundFeature& feature = lookup_.features[number];
-    const RowList rows = window.Rows(feature.table, at, at + 1);
+    const RowList rows = window.Rows(feature, at, at + 1);
     const int32_t count = std::min({range.end, lookup_.Start(number + 1), window.limit()}) - at;
     out.stride = lookup_.OutputRowBytes(feature);
     write(rows, count, out);

@@ -29,7 +29,17 @@ template <typename Condition>
 void SpinBriefly(Condition done) {
   const auto deadline = std::chrono::steady_clock::now() + std::chrono::microseconds(50);
   while (!done() && std::chrono::steady_clock::now() < deadline) {
+#if defined(__x86_64__)
+    __builtin_ia32_pause();  // leaves the core to its other thread
+#endif
   }
+}
+
+// All the threads come for the mutex at once, at the start of a job and at its end. Were they to
+// sleep on it, each would have to wait until the one before it had been woken.
+void LockSoon(std::unique_lock<std::mutex>& lock) {
+  if (!lock.try_lock()) SpinBriefly([&] { return lock.try_lock(); });
+  if (!lock.owns_lock()) lock.lock();
 }
 
 class ThreadPool final : public Executor {
@@ -50,18 +60,18 @@ class ThreadPool final : public Executor {
   void Run(int workers, absl::FunctionRef<void(int)> work) override {
     Job job = {work, std::min(workers, concurrency())};
     if (job.workers <= 1) return work(0);
-    {
-      const std::lock_guard lock(mutex_);
-      job.next = open_jobs_;
-      open_jobs_ = &job;
-    }
+    std::unique_lock lock(mutex_, std::defer_lock);
+    LockSoon(lock);
+    job.next = open_jobs_;
+    open_jobs_ = &job;
+    lock.unlock();
     for (int i = 1; i < job.workers; ++i) job_posted_.notify_one();
     work(0);
-    std::unique_lock lock(mutex_);
+    LockSoon(lock);
     Close(job);
     lock.unlock();
     SpinBriefly([&] { return job.running == 0; });
-    lock.lock();
+    LockSoon(lock);
     job_finished_.wait(lock, [&] { return job.running == 0; });
   }
 
@@ -85,7 +95,8 @@ class ThreadPool final : public Executor {
   void Serve() {
     while (true) {
       SpinBriefly([&] { return open_jobs_ != nullptr; });
-      std::unique_lock lock(mutex_);
+      std::unique_lock lock(mutex_, std::defer_lock);
+      LockSoon(lock);
       job_posted_.wait(lock, [&] { return stopping_ || open_jobs_ != nullptr; });
       if (stopping_) return;
       Job& job = *open_jobs_;
@@ -94,7 +105,7 @@ class ThreadPool final : public Executor {
       if (job.started == job.workers) Close(job);
       lock.unlock();
       job.work(worker);
-      lock.lock();
+      LockSoon(lock);
       if (--job.running == 0) job_finished_.notify_all();
     }
   }

@@ -113,37 +113,100 @@ TEST(BorrowedTable, IsNotReadPastItsEndAndMayChangeBetweenLookups) {
   }
 }
 
-// Outputs this large bypass the cache, by other instructions.
-TEST(LargeOutput, HasTheBitsOfSmallOnes) {
-  constexpr int64_t kIds = 1 << 12;
-  constexpr int64_t kCopies = 40;
-  Random random(2);
-  const Model model = RandomModel({{RowFormat::kInt4, 128}}, random);
-  const Plan plan = Must(Plan::Create(model));
-  const Batch part = RandomBatch(plan, {kIds}, random);
-  Ints ids;
-  for (int copy = 0; copy < kCopies; ++copy)
-    ids.insert(ids.end(), part.ids.begin(), part.ids.end());
-  const Batch whole(1, ids, {kIds * kCopies});
-  const Buffer out = Must(Buffer::Allocate(kIds * kCopies * 128 * 4 + 64));
+Ints Repeated(const Ints& values, int64_t copies) {
+  Ints all;
+  for (int64_t copy = 0; copy < copies; ++copy) all.insert(all.end(), values.begin(), values.end());
+  return all;
+}
 
+void ExpectCopies(const uint8_t* actual, const Bytes& expected, int64_t copies) {
+  for (int64_t copy = 0; copy < copies; ++copy, actual += expected.size()) {
+    ASSERT_EQ(std::memcmp(actual, expected.data(), expected.size()), 0) << "copy " << copy;
+  }
+}
+
+// One for each target but the scalar one, which has no special cases.
+std::vector<std::unique_ptr<Context>> VectorContexts(const Model& model) {
+  std::vector<std::unique_ptr<Context>> contexts;
   CpuOptions options;
   options.threads = 2;
+  for (const std::string& target : CpuEngine::Targets()) {
+    if (target == "scalar") continue;
+    options.target = target;
+    contexts.push_back(
+        Must(Must(CpuEngine::Create(model, options))->NewContext({1 << 20, 1 << 16})));
+  }
+  return contexts;
+}
+
+// Outputs this large bypass the cache, by other instructions.
+TEST(LargeOutput, OfASequenceHasTheBitsOfSmallOnes) {
+  constexpr int64_t kIds = 1 << 10;
+  constexpr int64_t kCopies = 65;
+  constexpr int kDim = 128;
+  Random random(2);
+  const Model model = RandomModel({{RowFormat::kInt4, kDim}}, random);
+  const Plan plan = Must(Plan::Create(model));
+  const Batch part = RandomBatch(plan, {kIds}, random);
+  const Batch whole(1, Repeated(part.ids, kCopies), {kIds * kCopies});
+  const Buffer out = Must(Buffer::Allocate(kIds * kCopies * kDim * 4 + 64));
+
   for (const FloatType type : kFloatTypes) {
-    Bytes expected(kIds * 128 * SizeOf(type));
+    Bytes expected(kIds * kDim * SizeOf(type));
     ASSERT_OK(reference::Sequence(plan, RequestOf(part), OutputIn(expected, type)));
-    for (const std::string& target : CpuEngine::Targets()) {
-      if (target == "scalar") continue;  // it has one way to store, and is slow
-      options.target = target;
-      const auto context = Must(Must(CpuEngine::Create(model, options))->NewContext());
+    for (const auto& context : VectorContexts(model)) {
       for (const int shift : {0, 4, 16}) {
         std::memset(out.data(), 0xA5, out.size());
         ASSERT_OK(
-            context->Sequence(RequestOf(whole), {out.data() + shift, kIds * kCopies * 128, type}));
-        for (int64_t copy = 0; copy < kCopies; ++copy) {
-          const uint8_t* actual = out.data() + shift + copy * expected.size();
-          ASSERT_EQ(std::memcmp(actual, expected.data(), expected.size()), 0) << target;
-        }
+            context->Sequence(RequestOf(whole), {out.data() + shift, kIds * kCopies * kDim, type}));
+        ExpectCopies(out.data() + shift, expected, kCopies);
+      }
+    }
+  }
+}
+
+TEST(LargeOutput, OfPooledBagsHasTheBitsOfSmallOnes) {
+  constexpr int64_t kBags = 1 << 9;
+  constexpr int64_t kCopies = 64;
+  constexpr int kDim = 352;  // its tiles overlap
+  Random random(6);
+  const Model model =
+      RandomModel({{RowFormat::kInt8, kDim, 4001, Placement::kTight, Values::kNonFinite}}, random);
+  const Plan plan = Must(Plan::Create(model));
+  const Batch part = RandomBatch(plan, RandomLengths(kBags, 3, random), random);
+  const Batch whole(1, Repeated(part.ids, kCopies), Repeated(part.lengths, kCopies));
+  constexpr int64_t kStride = 384;  // whole cache lines in each type
+  const Buffer out = Must(Buffer::Allocate(kBags * kCopies * kStride * 4));
+
+  for (const FloatType type : kFloatTypes) {
+    Bytes expected(kBags * kStride * SizeOf(type));
+    ASSERT_OK(reference::Pooled(plan, RequestOf(part),
+                                {expected.data(), kBags * kStride, type, kStride}));
+    for (const auto& context : VectorContexts(model)) {
+      std::memset(out.data(), 0, out.size());
+      ASSERT_OK(context->Pooled(RequestOf(whole),
+                                {out.data(), kBags * kCopies * kStride, type, kStride}));
+      ExpectCopies(out.data(), expected, kCopies);
+    }
+  }
+}
+
+// They have a loop of their own, which a feature enters only if it has many.
+TEST(BagsOfOneId, HaveTheBitsOfTheReference) {
+  Random random(7);
+  for (const RowFormat format : kRowFormats) {
+    for (const Values values : kAllValues) {
+      const int dim = random.Pick({5, 16, 40, 128, 150});
+      const Model model = RandomModel({{format, dim, 61, Placement::kTight, values}}, random);
+      const Plan plan = Must(Plan::Create(model));
+      Ints lengths(kSegmentLength + 100, 1);
+      const Batch ones = RandomBatch(plan, lengths, random);
+      lengths[40] = 0;
+      lengths[41] = 2;
+      const Batch one_on_average = RandomBatch(plan, lengths, random);
+      for (const auto& context : VectorContexts(model)) {
+        ExpectPooledAsReference(*context, plan, ones);
+        ExpectPooledAsReference(*context, plan, one_on_average);
       }
     }
   }

@@ -1,0 +1,130 @@
+// The sums of one tile, in the order that tbe/summation.h sets.
+
+// Highway includes this file once for each target.
+#if defined(TBE_CPU_SUM_INL_H_) == defined(HWY_TARGET_TOGGLE)
+#ifdef TBE_CPU_SUM_INL_H_
+#undef TBE_CPU_SUM_INL_H_
+#else
+#define TBE_CPU_SUM_INL_H_
+#endif
+
+#include <algorithm>
+#include <cstdint>
+
+#include "hwy/highway.h"
+#include "tbe/cpu/decode-inl.h"
+#include "tbe/cpu/prefetch.h"
+#include "tbe/cpu/tile-inl.h"
+#include "tbe/summation.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace tbe::cpu::HWY_NAMESPACE {
+
+template <RowFormat kFormat, int kVectors, bool kWeighted>
+class TileSummer {
+ public:
+  // A code times an fp16 scale is exact, and no sum of such products overflows.
+  static constexpr bool kExactTerms = !kWeighted && kHeaderBytes<kFormat> == 2 * sizeof(uint16_t);
+
+  TileSummer(const RowList& list, int first_vector)
+      : rows_(list.rows),
+        later_rows_(list.rows + list.ahead),
+        weights_(list.weights),
+        offset_(int64_t{first_vector} * kVectorBytes<kFormat>) {}
+
+  // Of the rows from `begin` up to `end`, which are at most kSegmentLength.
+  HWY_INLINE Tile<kVectors> Segment(int64_t begin, int64_t end) const {
+    Tile<kVectors> sum;
+    if (HWY_LIKELY(end - begin <= kRunLength)) {
+      sum = Run(begin, end);
+    } else {
+      TBE_FOR_EACH_VECTOR(v) sum[v] = hn::Set(Floats(), -0.0F);  // which changes no term
+      for (; begin < end; begin += kRunLength) {
+        const Tile<kVectors> run = Run(begin, std::min(begin + kRunLength, end));
+        TBE_FOR_EACH_VECTOR(v) sum[v] = hn::Add(sum[v], run[v]);
+      }
+    }
+    TBE_FOR_EACH_VECTOR(v) sum[v] = InOrder<kFormat>(sum[v]);
+    return sum;
+  }
+
+  // The same as Segment(i, i + 1), in fewer steps.
+  HWY_INLINE Tile<kVectors> OneRow(int64_t i) const {
+    Tile<kVectors> sum;
+    if constexpr (kExactTerms) {
+      // One rounding does for both sums. They start from +0, which shows in the sign of a zero.
+      Prefetch(i);
+      const PairVec header = hn::Add(LoadHeader<kFormat>(rows_[i]), hn::Zero(Pair()));
+      const uint8_t* tile = TileOf(i);
+      TBE_FOR_EACH_VECTOR(v) sum[v] = hn::MulAdd(ScaleOf(header), Stored(tile, v), BiasOf(header));
+    } else {
+      sum = Run(i, i + 1);
+    }
+    TBE_FOR_EACH_VECTOR(v) sum[v] = InOrder<kFormat>(sum[v]);
+    return sum;
+  }
+
+ private:
+  // A core walks the page tables only for the prefetches in its window of instructions. Where a
+  // cache line takes many instructions that is too few, and the prefetches get a loop of their own.
+  // On Zen 4 this gains a fifth on large INT4 tables, and would lose a tenth on INT8.
+  static constexpr bool kPrefetchApart = TraitsOf(kFormat).bits < 8 && kVectors > 4;
+
+  HWY_INLINE Tile<kVectors> Run(int64_t begin, int64_t end) const {
+    if (kPrefetchApart && later_rows_ != rows_) {
+      for (int64_t i = begin; i < end; ++i) Prefetch(i);
+    }
+    Tile<kVectors> sum;
+    TBE_FOR_EACH_VECTOR(v) sum[v] = hn::Zero(Floats());
+    PairVec headers = hn::Zero(Pair());  // only the biases are of use
+    for (int64_t i = begin; i < end; ++i) {
+      if (!kPrefetchApart) Prefetch(i);
+      const uint8_t* tile = TileOf(i);
+      if constexpr (IsInteger(kFormat)) {
+        PairVec header = LoadHeader<kFormat>(rows_[i]);
+        if constexpr (kWeighted) {
+          const PairVec weight = hn::Set(Pair(), weights_[i]);
+          headers = hn::MulAdd(weight, header, headers);
+          header = hn::Mul(weight, header);
+        } else {
+          headers = hn::Add(headers, header);
+        }
+        TBE_FOR_EACH_VECTOR(v) sum[v] = hn::MulAdd(ScaleOf(header), Stored(tile, v), sum[v]);
+      } else if constexpr (kWeighted) {
+        const FloatVec weight = hn::Set(Floats(), weights_[i]);
+        TBE_FOR_EACH_VECTOR(v) sum[v] = hn::MulAdd(weight, Stored(tile, v), sum[v]);
+      } else {
+        TBE_FOR_EACH_VECTOR(v) sum[v] = hn::Add(sum[v], Stored(tile, v));
+      }
+    }
+    if constexpr (IsInteger(kFormat)) {
+      TBE_FOR_EACH_VECTOR(v) sum[v] = hn::Add(sum[v], BiasOf(headers));
+    }
+    return sum;
+  }
+
+  HWY_INLINE void Prefetch(int64_t i) const {
+    constexpr int kBytes = kHeaderBytes<kFormat> + kVectors * kVectorBytes<kFormat>;
+    PrefetchBytes<kBytes>(later_rows_[i] + offset_);
+  }
+
+  HWY_INLINE const uint8_t* TileOf(int64_t i) const {
+    const uint8_t* tile = rows_[i] + offset_;
+    asm("" : "+r"(tile));  // or GCC keeps each vector's offset in a register of its own
+    return tile;
+  }
+
+  static HWY_INLINE FloatVec Stored(const uint8_t* tile, int64_t v) {
+    return LoadStored<kFormat>(tile + kHeaderBytes<kFormat> + v * kVectorBytes<kFormat>);
+  }
+
+  const uint8_t* const* rows_;
+  const uint8_t* const* later_rows_;
+  const float* weights_;
+  int64_t offset_;  // of the tile, in bytes
+};
+
+}  // namespace tbe::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#endif
