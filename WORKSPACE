@@ -11,7 +11,6 @@ workspace(name = "tbe")
     "googletest",
     "highway",
     "nlohmann_json",
-    "re2",
 ]]
 
 load("//tools:cuda_configure.bzl", "cuda_configure")
