@@ -4,20 +4,19 @@ load("@rules_cc//cc:cc_binary.bzl", "cc_binary")
 load("@rules_cc//cc:cc_library.bzl", "cc_library")
 load("@rules_cc//cc:cc_test.bzl", "cc_test")
 
-# Here and not in .bazelrc, which a project that depends on tbe does not read. They follow the
-# user's own flags, so -ffast-math there cannot change a result.
-_COPTS = [
-    "-fno-fast-math",
-    "-ffp-contract=off",
-    "-Wall",
-    "-Wextra",
-]
+# A project that depends on tbe does not read .bazelrc. These flags follow its own, so that a
+# -ffast-math or -fno-exceptions there, or Bazel 7's default of C++14, cannot change the library.
+def _copts():
+    exact = ["-fno-fast-math", "-ffp-contract=off"]
+    if native.repository_name() == "@":
+        return exact + ["-Wall", "-Wextra"]
+    return exact + ["-std=c++17", "-fexceptions"]
 
 def tbe_library(name, copts = [], **kwargs):
-    cc_library(name = name, copts = _COPTS + copts, linkstatic = True, **kwargs)
+    cc_library(name = name, copts = _copts() + copts, linkstatic = True, **kwargs)
 
 def tbe_binary(name, copts = [], **kwargs):
-    cc_binary(name = name, copts = _COPTS + copts, **kwargs)
+    cc_binary(name = name, copts = _copts() + copts, **kwargs)
 
 def tbe_test(name, copts = [], size = "small", **kwargs):
-    cc_test(name = name, copts = _COPTS + copts, linkstatic = True, size = size, **kwargs)
+    cc_test(name = name, copts = _copts() + copts, linkstatic = True, size = size, **kwargs)

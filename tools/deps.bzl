@@ -1,0 +1,34 @@
+"""For projects that use WORKSPACE. Those that use Bzlmod get all this from MODULE.bazel."""
+
+load("@bazel_tools//tools/build_defs/repo:http.bzl", "http_archive")
+load("@bazel_tools//tools/build_defs/repo:utils.bzl", "maybe")
+load(":cuda_configure.bzl", "cuda_configure")
+
+def tbe_dependencies():
+    """Finds the CUDA Toolkit, and declares the libraries that the project has not declared.
+
+    Abseil is left to the project, and so are the rules_cc, bazel_skylib and platforms that it needs.
+    """
+    maybe(cuda_configure, name = "tbe_cuda")
+    maybe(
+        http_archive,
+        name = "crc32c",
+        build_file = Label("//tools:crc32c.BUILD"),
+        integrity = "sha256-rAeEBRMHK3/OvaboIQaKoEiJAY8k4Q5GGBBo+yFNflY=",
+        strip_prefix = "crc32c-1.1.2",
+        url = "https://github.com/google/crc32c/archive/refs/tags/1.1.2.tar.gz",
+    )
+    maybe(
+        http_archive,
+        name = "highway",
+        integrity = "sha256-NvZyq0jds8hVXp6J4W/kAM19FsbrRVoaPQwUamOrq9w=",
+        strip_prefix = "highway-1.4.0",
+        url = "https://github.com/google/highway/releases/download/1.4.0/highway-1.4.0.tar.gz",
+    )
+    maybe(
+        http_archive,
+        name = "nlohmann_json",
+        build_file = Label("//tools:nlohmann_json.BUILD"),
+        integrity = "sha256-uMsO8t1/V/GJM5l8mTS7H6liWU9wHNWo08LIBUFVk3I=",
+        url = "https://github.com/nlohmann/json/releases/download/v3.12.0/include.zip",
+    )
