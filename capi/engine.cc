@@ -3,6 +3,7 @@
 #include <vector>
 
 #include "capi/boundary.h"
+#include "tbe/device/host_lookup.h"
 #include "tbe/device/select.h"
 
 struct tbe_engine {
@@ -16,6 +17,10 @@ struct tbe_context {
 
 struct tbe_buffer {
   tbe::Buffer buffer;
+};
+
+struct tbe_thread_pool {
+  std::shared_ptr<tbe::Executor> executor;
 };
 
 namespace tbe::capi {
@@ -56,15 +61,15 @@ absl::StatusOr<DeviceOptions> ToDeviceOptions(const tbe_engine_options* options)
 }
 
 absl::StatusOr<Request> ToRequest(const tbe_request* request) {
-  TBE_RETURN_IF_ERROR(CheckStruct(request, "request"));
-  return Request{ToSpan(request->indices), ToSpan(request->offsets), ToSpan(request->lengths),
-                 request->weights, request->indices_are_capacity != 0};
+  TBE_ASSIGN_OR_RETURN(const tbe_request given, ReadStruct(request, "request"));
+  return Request{ToSpan(given.indices), ToSpan(given.offsets), ToSpan(given.lengths), given.weights,
+                 given.indices_are_capacity != 0};
 }
 
 absl::StatusOr<Output> ToOutput(const tbe_output* out) {
-  TBE_RETURN_IF_ERROR(CheckStruct(out, "out"));
-  TBE_ASSIGN_OR_RETURN(const FloatType type, ToFloatType(out->type));
-  return Output(out->data, out->size, type, out->row_stride);
+  TBE_ASSIGN_OR_RETURN(const tbe_output given, ReadStruct(out, "out"));
+  TBE_ASSIGN_OR_RETURN(const FloatType type, ToFloatType(given.type));
+  return Output(given.data, given.size, type, given.row_stride);
 }
 
 template <typename Body>
@@ -85,10 +90,37 @@ tbe_status LookUp(absl::Status (Context::*call)(const Request&, const Output&, S
   });
 }
 
+tbe_status LookUpFromHost(decltype(PooledFromHost)* call, const tbe_engine* engine,
+                          tbe_context* context, const tbe_request* request, const tbe_output* out) {
+  return WithContext(context, [&](Context& self) -> absl::Status {
+    TBE_REQUIRE(engine);
+    TBE_ASSIGN_OR_RETURN(const Request converted, ToRequest(request));
+    TBE_ASSIGN_OR_RETURN(const Output output, ToOutput(out));
+    return call(*engine->engine, self, converted, output);
+  });
+}
+
 }  // namespace
 
 // Functions of C linkage are the same in every namespace.
 extern "C" {
+
+tbe_status tbe_thread_pool_create(int32_t threads, tbe_thread_pool** pool) {
+  return Create(pool, [&]() -> absl::StatusOr<tbe_thread_pool> {
+    TBE_ASSIGN_OR_RETURN(auto made, NewThreadPool(threads));
+    return tbe_thread_pool{std::move(made)};
+  });
+}
+
+tbe_executor tbe_thread_pool_executor(const tbe_thread_pool* pool) {
+  if (pool == nullptr) return {};
+  const auto run = [](void* user, int32_t workers, void (*work)(void*, int32_t), void* job) {
+    static_cast<Executor*>(user)->Run(workers, [&](int worker) { work(job, worker); });
+  };
+  return {pool->executor.get(), pool->executor->concurrency(), run};
+}
+
+void tbe_thread_pool_free(tbe_thread_pool* pool) { delete pool; }
 
 tbe_status tbe_engine_create(const tbe_model* model, const char* device,
                              const tbe_engine_options* options, tbe_engine** engine) {
@@ -99,6 +131,10 @@ tbe_status tbe_engine_create(const tbe_model* model, const char* device,
     TBE_ASSIGN_OR_RETURN(auto made, CreateEngine(model->model, device, converted));
     return tbe_engine{made->description(), std::move(made)};
   });
+}
+
+tbe_status tbe_check_gpu(int32_t gpu) {
+  return Guard([&] { return CudaEngine::CheckDevice(gpu); });
 }
 
 const char* tbe_cpu_target(int32_t index) {
@@ -121,6 +157,23 @@ int32_t tbe_engine_feature_count(const tbe_engine* engine) {
 
 int64_t tbe_engine_width(const tbe_engine* engine) {
   return engine != nullptr ? engine->engine->plan().width() : 0;
+}
+
+tbe_status tbe_engine_feature(const tbe_engine* engine, int32_t index, int32_t* table,
+                              int64_t* column) {
+  return Guard([&]() -> absl::Status {
+    TBE_REQUIRE(engine);
+    TBE_REQUIRE(table);
+    TBE_REQUIRE(column);
+    const Plan& plan = engine->engine->plan();
+    if (index < 0 || index >= plan.feature_count()) {
+      return InvalidArgument("an engine of ", plan.feature_count(), " features has no feature ",
+                             index);
+    }
+    *table = plan.features()[index].table;
+    *column = plan.features()[index].column;
+    return absl::OkStatus();
+  });
 }
 
 const char* tbe_engine_description(const tbe_engine* engine) {
@@ -193,6 +246,16 @@ tbe_status tbe_dequantize(tbe_context* context, const void* packed, int64_t rows
     TBE_ASSIGN_OR_RETURN(const Output output, ToOutput(out));
     return self.Dequantize({packed, rows, dim, row_format}, output, stream);
   });
+}
+
+tbe_status tbe_pooled_from_host(const tbe_engine* engine, tbe_context* context,
+                                const tbe_request* request, const tbe_output* out) {
+  return LookUpFromHost(PooledFromHost, engine, context, request, out);
+}
+
+tbe_status tbe_sequence_from_host(const tbe_engine* engine, tbe_context* context,
+                                  const tbe_request* request, const tbe_output* out) {
+  return LookUpFromHost(SequenceFromHost, engine, context, request, out);
 }
 
 tbe_status tbe_wait(tbe_context* context) {

@@ -14,8 +14,8 @@
 //   rows of a borrowed table, remain the caller's.
 // - Callbacks may be called from any thread, until all that was made with them has been freed.
 // - A struct that may grow starts with its own size, and a field of zero means the default:
-//   `tbe_request request = {sizeof request};`. An older library refuses fields that it does not
-//   know unless they are zero.
+//   `tbe_request request = {sizeof request};`. A newer library takes the fields that a shorter
+//   struct lacks as zero. An older one refuses fields that it does not know unless they are zero.
 #ifndef TBE_CAPI_TBE_H_
 #define TBE_CAPI_TBE_H_
 
@@ -31,6 +31,7 @@ typedef struct tbe_model tbe_model;      // any number of threads may use it at 
 typedef struct tbe_engine tbe_engine;    // likewise
 typedef struct tbe_context tbe_context;  // one thread at a time
 typedef struct tbe_buffer tbe_buffer;
+typedef struct tbe_thread_pool tbe_thread_pool;
 typedef struct CUstream_st* tbe_stream;  // a cudaStream_t; the CPU ignores it
 
 // ---- Errors ----
@@ -86,6 +87,12 @@ typedef struct {
   void (*run)(void* user, int32_t workers, void (*work)(void* job, int32_t worker), void* job);
 } tbe_executor;
 
+// Threads for several engines to share, in place of a pool for each. The calling thread counts as
+// one; 0 means one for each usable core. Free the pool after all that was made with its executor.
+tbe_status tbe_thread_pool_create(int32_t threads, tbe_thread_pool** pool);
+tbe_executor tbe_thread_pool_executor(const tbe_thread_pool* pool);
+void tbe_thread_pool_free(tbe_thread_pool* pool);
+
 // ---- Tables ----
 
 enum { TBE_REMAP_NONE, TBE_REMAP_ARRAY, TBE_REMAP_HASH };
@@ -119,13 +126,21 @@ typedef struct {
 
 enum { TBE_MIN_MAX, TBE_SEARCH };
 
+// What quantizing has cost: the norm of the difference over that of the input.
+typedef struct {
+  double relative;
+  int64_t worst_row;  // -1 if all are exact
+  double worst_row_relative;
+} tbe_quantization_error;
+
 typedef struct {
   size_t struct_size;
   tbe_format format;  // 0: TBE_INT4
   int32_t method;
-  int32_t stride;           // 0: no padding
-  int32_t threads;          // 0: one for each usable core
-  tbe_allocator allocator;  // zeros: huge pages
+  int32_t stride;                 // 0: no padding
+  int32_t threads;                // 0: one for each usable core
+  tbe_allocator allocator;        // zeros: huge pages
+  tbe_quantization_error* error;  // set on success, unless NULL
 } tbe_quantize_options;
 
 // The table owns its rows.
@@ -164,12 +179,49 @@ tbe_status tbe_model_upload(const tbe_model* model, int32_t gpu, const tbe_alloc
 // 0 for NULL, as the other counts below are.
 int32_t tbe_model_table_count(const tbe_model* model);
 
+// The index of the table, or -1 if there is none of that name.
+int32_t tbe_model_find(const tbe_model* model, const char* name);
+
 // Tables are in byte order of their names. The caller sets `layout->struct_size`. What `name` and
 // `layout` then point to lives as long as the model.
 tbe_status tbe_model_table(const tbe_model* model, int32_t index, const char** name,
                            tbe_layout* layout);
 
 void tbe_model_free(tbe_model* model);
+
+// ---- Checkpoints ----
+
+enum { TBE_FROM_FLOATS, TBE_FROM_PYTORCH, TBE_FROM_TORCHREC };
+
+// Where one table differs from the rest. Zero: as the rest.
+typedef struct {
+  const char* table;
+  tbe_format format;
+  int32_t dim;
+} tbe_table_setting;
+
+typedef struct {
+  size_t struct_size;
+  int32_t from;       // floats are quantized, and packed rows imported
+  tbe_format format;  // 0: TBE_INT4 for floats. Packed rows need one
+  int32_t dim;        // packed rows only, where padding leaves it open
+  int32_t method;     // floats only
+  int32_t threads;    // 0: one for each usable core
+  int32_t setting_count;
+  const tbe_table_setting* settings;
+  const char* remaps;  // the path of a file with the remaps of pruned tables, or NULL
+
+  // Each may be NULL. The last two are called once the model is written.
+  void* user;
+  int32_t (*select)(void* user, const char* key);  // whether to take this tensor
+  void (*progress)(void* user, int64_t done_bytes, int64_t total_bytes);
+  void (*converted)(void* user, const char* table, const tbe_quantization_error* error);
+  void (*left_out)(void* user, const char* key, const char* reason);
+} tbe_convert_options;
+
+// Streams a safetensors checkpoint into a model file; see tbe/file/convert.h.
+tbe_status tbe_convert_checkpoint(const char* input, const char* output,
+                                  const tbe_convert_options* options);
 
 // ---- Engines ----
 
@@ -200,6 +252,9 @@ typedef struct {
 tbe_status tbe_engine_create(const tbe_model* model, const char* device,
                              const tbe_engine_options* options, tbe_engine** engine);
 
+// TBE_OK if the GPU can run lookups, or else TBE_UNAVAILABLE with the reason.
+tbe_status tbe_check_gpu(int32_t gpu);
+
 // The instruction sets that this processor can run, best first, and NULL past the last.
 const char* tbe_cpu_target(int32_t index);
 
@@ -209,6 +264,10 @@ int32_t tbe_engine_feature_count(const tbe_engine* engine);
 
 // The columns of a pooled output.
 int64_t tbe_engine_width(const tbe_engine* engine);
+
+// The index of a feature's table in the model, and its first column in a pooled output.
+tbe_status tbe_engine_feature(const tbe_engine* engine, int32_t index, int32_t* table,
+                              int64_t* column);
 
 // For people. It lives as long as the engine.
 const char* tbe_engine_description(const tbe_engine* engine);
@@ -262,6 +321,13 @@ tbe_status tbe_gather_packed(tbe_context* context, const tbe_request* request, v
                              int64_t out_bytes, tbe_stream stream);
 tbe_status tbe_dequantize(tbe_context* context, const void* packed, int64_t rows, int32_t dim,
                           tbe_format format, const tbe_output* out, tbe_stream stream);
+
+// From host memory to host memory on either device, with one of the engine's contexts. They block,
+// and return the whole verdict. On a GPU they allocate and copy, so they suit tools, not servers.
+tbe_status tbe_pooled_from_host(const tbe_engine* engine, tbe_context* context,
+                                const tbe_request* request, const tbe_output* out);
+tbe_status tbe_sequence_from_host(const tbe_engine* engine, tbe_context* context,
+                                  const tbe_request* request, const tbe_output* out);
 
 // Once a lookup has been captured in a graph, tbe_wait waits for the whole GPU, and tbe_wait_on for
 // the stream that replays it. tbe_poll never blocks.

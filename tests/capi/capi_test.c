@@ -168,10 +168,20 @@ static void TestBadIds(const tbe_model* model, const char* device, int skip) {
   Stop(&server);
 }
 
-static tbe_model* SaveAndLoad(const tbe_model* model) {
+typedef struct {
+  char text[4096];
+} Path;
+
+static Path TemporaryPath(const char* name) {
   const char* folder = getenv("TEST_TMPDIR");
-  char path[4096];
-  snprintf(path, sizeof path, "%s/capi_test.safetensors", folder != NULL ? folder : "/tmp");
+  Path path;
+  snprintf(path.text, sizeof path.text, "%s/%s", folder != NULL ? folder : "/tmp", name);
+  return path;
+}
+
+static tbe_model* SaveAndLoad(const tbe_model* model) {
+  const Path file = TemporaryPath("capi_test.safetensors");
+  const char* path = file.text;
   tbe_model* loaded;
   CHECK_OK(tbe_model_save(model, path));
   CHECK_OK(tbe_model_load(path, NULL, &loaded));
@@ -233,6 +243,30 @@ static void TestAllocatorAndExecutor(const tbe_model* model) {
   CHECK(live_bytes == 0);
 }
 
+static void TestEnginesShareAThreadPool(const tbe_model* model) {
+  tbe_thread_pool* pool;
+  CHECK_FAILS(tbe_thread_pool_create(-1, &pool), TBE_INVALID_ARGUMENT, "thread count");
+  CHECK_OK(tbe_thread_pool_create(3, &pool));
+  tbe_engine_options options = kInt4Only;
+  options.executor = tbe_thread_pool_executor(pool);
+  Server servers[] = {Start(model, "cpu", &options, NULL), Start(model, "cpu", &options, NULL)};
+
+  enum { kBags = 1 << 12, kLength = 64 };
+  static int32_t ids[kBags * kLength];
+  static int32_t lengths[kBags];
+  static float sums[2][kBags][kDim];
+  for (int i = 0; i < kBags; ++i) lengths[i] = kLength;
+  const tbe_request request = {sizeof request, .indices = INT32S(ids), .lengths = INT32S(lengths)};
+  for (int s = 0; s < 2; ++s) {
+    CHECK(strstr(tbe_engine_description(servers[s].engine), "3 threads") != NULL);
+    const tbe_output out = {sizeof out, .data = sums[s], .size = kBags * kDim};
+    CHECK_OK(tbe_pooled(servers[s].context, &request, &out, NULL));
+    for (int i = 0; i < kBags; ++i) CHECK(sums[s][i][3] == kLength * kFloats[0][3]);
+    Stop(&servers[s]);
+  }
+  tbe_thread_pool_free(pool);
+}
+
 static void Remember(void* text, const char* line) { snprintf(text, 256, "%s", line); }
 
 static void TestAutoSaysWhatItPicked(const tbe_model* model) {
@@ -244,6 +278,7 @@ static void TestAutoSaysWhatItPicked(const tbe_model* model) {
   tbe_model* uploaded;
   const int gpu = tbe_engine_gpu(server.engine);
   CHECK(tbe_model_upload(model, 0, NULL, &uploaded) == (gpu == 0 ? TBE_OK : TBE_UNAVAILABLE));
+  CHECK(tbe_check_gpu(0) == (gpu == 0 ? TBE_OK : TBE_UNAVAILABLE));
   if (gpu == 0) TestPooled(uploaded, "cuda");
   tbe_model_free(uploaded);
   Stop(&server);
@@ -276,9 +311,157 @@ static void TestStructsOfOtherVersions(const tbe_model* model) {
   tbe_engine_free(engine);
   newer.added = 1;
   CHECK_FAILS(tbe_engine_create(model, "cpu", &newer.known, &engine), TBE_UNIMPLEMENTED, "field");
-  newer.known.struct_size = 0;
-  CHECK_FAILS(tbe_engine_create(model, "cpu", &newer.known, &engine), TBE_INVALID_ARGUMENT,
-              "struct_size");
+  const size_t wrong_sizes[] = {0, sizeof(void*), sizeof newer.known - 1, 1 << 20};
+  for (int i = 0; i < 4; ++i) {
+    newer.known.struct_size = wrong_sizes[i];
+    CHECK_FAILS(tbe_engine_create(model, "cpu", &newer.known, &engine), TBE_INVALID_ARGUMENT,
+                "struct_size");
+  }
+}
+
+// Makes `value` the struct of a header that ends before `field`. What follows it in memory would
+// make the call fail, or crash, if it were read.
+#define END_BEFORE(value, field) \
+  EndAt(&(value), (char*)&(value).field - (char*)&(value), sizeof(value))
+
+static void EndAt(void* sized, size_t size, size_t full_size) {
+  memcpy(sized, &size, sizeof size);
+  memset((char*)sized + size, 0x7F, full_size - size);
+}
+
+static void TestShorterStructs(void) {
+  tbe_floats floats = {0, .data = kFloats, .rows = kRows, .dim = kDim};
+  tbe_quantize_options how = {0, .format = TBE_FP16};
+  tbe_layout lent = {0, .data = kFloats, .rows = kRows, .dim = kDim, .format = TBE_FP32};
+  END_BEFORE(floats, row_stride);
+  END_BEFORE(how, stride);
+  END_BEFORE(lent, gpu);
+  tbe_table* tables[2];
+  tbe_model* model;
+  CHECK_OK(tbe_table_quantize("half", &floats, &how, &tables[0]));
+  CHECK_OK(tbe_table_borrow("lent", &lent, &tables[1]));
+  CHECK_OK(tbe_model_create(tables, 2, &model));
+
+  const char* name;
+  tbe_layout layout = {0};
+  END_BEFORE(layout, gpu);
+  CHECK_OK(tbe_model_table(model, 0, &name, &layout));
+  CHECK(layout.format == TBE_FP16 && layout.struct_size == offsetof(tbe_layout, gpu));
+  CHECK(layout.gpu == 0x7F7F7F7F);  // not written either
+
+  const tbe_feature feature = {"half", TBE_SUM};
+  tbe_engine_options options = {0, .features = &feature, .feature_count = 1};
+  tbe_context_options limits = {0, .max_ids = 1};
+  END_BEFORE(options, target);
+  END_BEFORE(limits, max_bags);
+  Server server = Start(model, "cpu", &options, &limits);
+
+  int32_t ids[] = {1};
+  const int32_t offsets[] = {0, 1};
+  float row[kDim];
+  tbe_request request = {0, .indices = INT32S(ids), .offsets = INT32S(offsets)};
+  tbe_output out = {0, .data = row, .size = kDim};
+  END_BEFORE(request, lengths);
+  END_BEFORE(out, type);
+  CHECK_OK(tbe_pooled(server.context, &request, &out, NULL));
+  CHECK(Equal(row, kFloats[1], sizeof row));
+  ids[0] = kRows;
+  CHECK(tbe_pooled(server.context, &request, &out, NULL) == TBE_OUT_OF_RANGE);
+
+  Stop(&server);
+  tbe_model_free(model);
+  for (int i = 0; i < 2; ++i) tbe_table_free(tables[i]);
+}
+
+static void TestFromHost(const tbe_model* model, const char* device) {
+  const tbe_feature features[] = {{"int4", TBE_SUM}, {"borrowed", TBE_SUM}};
+  const tbe_engine_options options = {sizeof options, .features = features, .feature_count = 2};
+  Server server = Start(model, device, &options, NULL);
+  int32_t table;
+  int64_t column;
+  CHECK_OK(tbe_engine_feature(server.engine, 1, &table, &column));
+  CHECK(table == tbe_model_find(model, "borrowed") && table == 0 && column == kDim);
+  CHECK(tbe_model_find(model, "lost") == -1);
+  CHECK_FAILS(tbe_engine_feature(server.engine, 2, &table, &column), TBE_INVALID_ARGUMENT,
+              "no feature 2");
+
+  int32_t ids[] = {0, 1, 2};
+  const int32_t lengths[] = {2, 1};
+  const float sums[] = {-8, 23, 2, 17, 1, 1.5f, 8.5f, 4};
+  float actual[kRows * kDim];
+  const tbe_request request = {sizeof request, .indices = INT32S(ids), .lengths = INT32S(lengths)};
+  const tbe_output out = {sizeof out, .data = actual, .size = sizeof actual / sizeof(float)};
+  CHECK_OK(tbe_pooled_from_host(server.engine, server.context, &request, &out));
+  CHECK(Equal(actual, sums, sizeof sums));
+  CHECK_OK(tbe_sequence_from_host(server.engine, server.context, &request, &out));
+  CHECK(Equal(actual, (const float*)kFloats, sizeof kFloats));
+  ids[2] = 77;
+  CHECK_FAILS(tbe_pooled_from_host(server.engine, server.context, &request, &out), TBE_OUT_OF_RANGE,
+              "id 77");
+  Stop(&server);
+}
+
+static void TestQuantizationError(void) {
+  const float rows[][3] = {{0, 1, 15}, {0, 1.25f, 15}};
+  const tbe_floats floats = {sizeof floats, .data = rows, .rows = 2, .dim = 3};
+  tbe_quantization_error error;
+  const tbe_quantize_options options = {sizeof options, .error = &error};
+  tbe_table* table;
+  CHECK_OK(tbe_table_quantize("t", &floats, &options, &table));
+  CHECK(error.worst_row == 1 && fabs(error.worst_row_relative - 0.01661) < 1e-5);
+  CHECK(fabs(error.relative - 0.01175) < 1e-5);
+  tbe_table_free(table);
+}
+
+static void NoteTable(void* notes, const char* table, const tbe_quantization_error* error) {
+  sprintf((char*)notes + strlen(notes), "+%s(%g) ", table, error->relative);
+}
+
+static void NoteLeftOut(void* notes, const char* key, const char* reason) {
+  CHECK(reason[0] != '\0');
+  sprintf((char*)notes + strlen(notes), "-%s ", key);
+}
+
+static tbe_format FormatIn(const char* path, const char* table) {
+  tbe_model* model;
+  tbe_layout layout = {sizeof layout, .data = NULL};
+  CHECK_OK(tbe_model_load(path, NULL, &model));
+  CHECK_OK(tbe_model_table(model, tbe_model_find(model, table), &table, &layout));
+  tbe_model_free(model);
+  return layout.format;
+}
+
+static void TestCheckpoints(void) {
+  // The floats, and a row of PyTorch's 4-bit form: codes, then a scale of 1 and a bias of 0.
+  const char header[] =
+      "{\"floats\":{\"dtype\":\"F32\",\"shape\":[3,4],\"data_offsets\":[0,48]},"
+      "\"packed\":{\"dtype\":\"U8\",\"shape\":[1,6],\"data_offsets\":[48,54]}}";
+  const uint8_t packed[] = {0x10, 0xF2, 0, 0x3C, 0, 0};
+  const uint64_t header_bytes = strlen(header);
+  const Path input = TemporaryPath("capi_checkpoint.safetensors");
+  const Path output = TemporaryPath("capi_converted.tbe");
+  FILE* file = fopen(input.text, "wb");
+  CHECK(file && fwrite(&header_bytes, 8, 1, file) && fwrite(header, header_bytes, 1, file) &&
+        fwrite(kFloats, sizeof kFloats, 1, file) && fwrite(packed, sizeof packed, 1, file) &&
+        fclose(file) == 0);
+
+  CHECK_OK(tbe_convert_checkpoint(input.text, output.text, NULL));
+  CHECK(FormatIn(output.text, "floats") == TBE_INT4);
+
+  char notes[256] = "";
+  const tbe_table_setting half = {"floats", TBE_FP16, 0};
+  tbe_convert_options options = {sizeof options, .settings = &half,      .setting_count = 1,
+                                 .user = notes,  .converted = NoteTable, .left_out = NoteLeftOut};
+  CHECK_OK(tbe_convert_checkpoint(input.text, output.text, &options));
+  CHECK(FormatIn(output.text, "floats") == TBE_FP16 && strcmp(notes, "+floats(0) -packed ") == 0);
+
+  options = (tbe_convert_options){sizeof options, .format = TBE_INT4, .dim = kDim};
+  CHECK_FAILS(tbe_convert_checkpoint(input.text, output.text, &options), TBE_INVALID_ARGUMENT,
+              "dim");
+  options.from = TBE_FROM_PYTORCH;
+  CHECK_OK(tbe_convert_checkpoint(input.text, output.text, &options));
+  CHECK(FormatIn(output.text, "packed") == TBE_INT4);
+  CHECK(remove(input.text) == 0 && remove(output.text) == 0);
 }
 
 int main(void) {
@@ -292,13 +475,18 @@ int main(void) {
   for (int i = 0; i < 2; ++i) {
     TestPooled(model, devices[i]);
     TestSequenceAndPackedRows(model, devices[i]);
+    TestFromHost(model, devices[i]);
     TestBadIds(model, devices[i], 0);
     TestBadIds(model, devices[i], 1);
   }
   TestAllocatorAndExecutor(model);
+  TestEnginesShareAThreadPool(model);
   TestAutoSaysWhatItPicked(model);
   TestWrongCalls(model);
   TestStructsOfOtherVersions(model);
+  TestShorterStructs();
+  TestQuantizationError();
+  TestCheckpoints();
   tbe_model_free(model);
   puts("passed");
   return 0;
