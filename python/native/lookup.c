@@ -1,0 +1,183 @@
+// Contexts and lookups. The caller keeps two threads from using one context at once.
+#include "python/native/array.h"
+#include "python/native/module.h"
+
+#define CONTEXT "tbe.context"
+
+typedef struct {
+  tbe_context* context;
+  PyObject* engine_capsule;
+  const tbe_engine* engine;
+  tbe_buffer* staging;  // on the GPU, for requests that come from the host
+  int64_t staging_bytes;
+} Context;
+
+enum { kIndices, kOffsets, kLengths, kWeights, kOut, kArrays };
+
+typedef struct {
+  Array arrays[kArrays];  // all zeros for one that is absent
+  int pooled;
+  int indices_are_capacity;
+  int wait;
+  tbe_stream stream;
+} Call;
+
+static void FreeContext(PyObject* capsule) {
+  Context* self = PyCapsule_GetPointer(capsule, CONTEXT);
+  tbe_context_free(self->context);
+  tbe_buffer_free(self->staging);
+  Py_DECREF(self->engine_capsule);
+  PyMem_Free(self);
+}
+
+static PyObject* NewContext(PyObject* Py_UNUSED(module), PyObject* args) {
+  PyObject* capsule;
+  long long max_ids, max_bags;
+  int skip_bad_ids;
+  if (!PyArg_ParseTuple(args, "OLLp", &capsule, &max_ids, &max_bags, &skip_bad_ids)) return NULL;
+  const tbe_engine* engine = PyCapsule_GetPointer(capsule, ENGINE);
+  if (engine == NULL) return NULL;
+  Context* self = PyMem_Calloc(1, sizeof(Context));
+  if (self == NULL) return PyErr_NoMemory();
+  const tbe_context_options options = {sizeof options, max_ids, max_bags, skip_bad_ids};
+  tbe_status status;
+  WITHOUT_GIL(status, tbe_context_create(engine, &options, &self->context));
+  if (status != TBE_OK) {
+    PyMem_Free(self);
+    return Raise(status);
+  }
+  self->engine = engine;
+  self->engine_capsule = Py_NewRef(capsule);
+  return PyCapsule_New(self, CONTEXT, FreeContext);
+}
+
+static tbe_indices ToIndices(const Array* array) {
+  return (tbe_indices){array->data, array->columns, array->element_bytes == 8};
+}
+
+static tbe_status Run(const Context* self, const Call* call) {
+  const Array* arrays = call->arrays;
+  const tbe_request request = {sizeof request,
+                               ToIndices(&arrays[kIndices]),
+                               ToIndices(&arrays[kOffsets]),
+                               ToIndices(&arrays[kLengths]),
+                               arrays[kWeights].data,
+                               call->indices_are_capacity};
+  const Array* to = &arrays[kOut];
+  const tbe_output out = {sizeof out, to->data, Extent(to), to->float_type,
+                          to->row_stride == to->columns ? 0 : to->row_stride};
+  const tbe_status status =
+      (call->pooled ? tbe_pooled : tbe_sequence)(self->context, &request, &out, call->stream);
+  return status == TBE_OK && call->wait ? tbe_wait(self->context) : status;
+}
+
+static int64_t Bytes(const Array* array) { return Extent(array) * array->element_bytes; }
+static int64_t StagedBytes(const Array* array) { return (Bytes(array) + 255) & -256; }
+
+static tbe_status ReserveStaging(Context* self, int64_t bytes) {
+  if (self->staging != NULL && bytes <= self->staging_bytes) return TBE_OK;
+  tbe_buffer_free(self->staging);
+  self->staging_bytes = bytes + bytes / 4;  // so that slowly growing requests seldom allocate
+  return tbe_engine_allocate(self->engine, self->staging_bytes, &self->staging);
+}
+
+// Copies the request to the GPU, and the output back.
+static tbe_status RunFromHost(Context* self, const Call* call) {
+  int64_t bytes = 0;
+  for (int i = 0; i < kArrays; ++i) bytes += StagedBytes(&call->arrays[i]);
+  tbe_status status = ReserveStaging(self, bytes);
+  Call staged = *call;
+  staged.wait = true;
+  char* next = tbe_buffer_data(self->staging);
+  for (int i = 0; i < kArrays && status == TBE_OK; ++i) {
+    const Array* array = &call->arrays[i];
+    if (Bytes(array) == 0) continue;
+    staged.arrays[i].data = next;
+    if (i != kOut) status = tbe_engine_copy(self->engine, next, array->data, Bytes(array));
+    next += StagedBytes(array);
+  }
+  if (status == TBE_OK) status = Run(self, &staged);
+  if (status != TBE_OK && status != TBE_OUT_OF_RANGE) return status;  // a bad id leaves it whole
+  const Array* out = &call->arrays[kOut];
+  const tbe_status copied =
+      tbe_engine_copy(self->engine, out->data, staged.arrays[kOut].data, Bytes(out));
+  return copied != TBE_OK ? copied : status;
+}
+
+static bool ReadArrays(PyObject* const* capsules, Array* arrays) {
+  if (!ReadIndices(capsules[kIndices], "indices", &arrays[kIndices]) ||
+      (capsules[kOffsets] != Py_None &&
+       !ReadIndices(capsules[kOffsets], "offsets", &arrays[kOffsets])) ||
+      (capsules[kLengths] != Py_None &&
+       !ReadIndices(capsules[kLengths], "lengths", &arrays[kLengths])) ||
+      !ReadFloats(capsules[kOut], "out", 2, &arrays[kOut])) {
+    return false;
+  }
+  if (capsules[kWeights] == Py_None) return true;
+  const Array* weights = &arrays[kWeights];
+  if (!ReadFloats(capsules[kWeights], "weights", 1, &arrays[kWeights])) return false;
+  if (weights->float_type == TBE_FLOAT32 && weights->columns == arrays[kIndices].columns) {
+    return true;
+  }
+  PyErr_Format(PyExc_ValueError, "there are %lld weights, but %lld ids that each need a float32",
+               (long long)weights->columns, (long long)arrays[kIndices].columns);
+  return false;
+}
+
+static bool CheckDevices(const Array* arrays, int engine_gpu) {
+  const int gpu = arrays[kIndices].gpu;
+  for (int i = 0; i < kArrays; ++i) {
+    if (arrays[i].name != NULL && arrays[i].gpu != gpu) {
+      PyErr_Format(PyExc_ValueError, "`%s` and `indices` are on different devices", arrays[i].name);
+      return false;
+    }
+  }
+  if (gpu == engine_gpu) return true;
+  if (gpu != kHost) {
+    PyErr_Format(PyExc_ValueError, "the request is on cuda:%d, but the tables are not", gpu);
+    return false;
+  }
+  if (arrays[kOut].row_stride == arrays[kOut].columns) return true;
+  PyErr_SetString(PyExc_ValueError, "`out` must have no gaps when it is copied from a GPU");
+  return false;
+}
+
+static PyObject* Lookup(PyObject* Py_UNUSED(module), PyObject* args) {
+  PyObject *context, *capsules[kArrays];
+  unsigned long long stream;
+  Call call = {0};
+  if (!PyArg_ParseTuple(args, "OOOOOOppKp", &context, &capsules[kIndices], &capsules[kOffsets],
+                        &capsules[kLengths], &capsules[kWeights], &capsules[kOut], &call.pooled,
+                        &call.indices_are_capacity, &stream, &call.wait)) {
+    return NULL;
+  }
+  call.stream = (tbe_stream)(uintptr_t)stream;
+  Context* self = PyCapsule_GetPointer(context, CONTEXT);
+  if (self == NULL || !ReadArrays(capsules, call.arrays)) return NULL;
+  const int gpu = tbe_engine_gpu(self->engine);
+  if (!CheckDevices(call.arrays, gpu)) return NULL;
+  tbe_status status;
+  WITHOUT_GIL(status, call.arrays[kOut].gpu == gpu ? Run(self, &call) : RunFromHost(self, &call));
+  return status != TBE_OK ? Raise(status) : Py_NewRef(Py_None);
+}
+
+static PyObject* Wait(PyObject* Py_UNUSED(module), PyObject* context) {
+  const Context* self = PyCapsule_GetPointer(context, CONTEXT);
+  if (self == NULL) return NULL;
+  tbe_status status;
+  WITHOUT_GIL(status, tbe_wait(self->context));
+  return status != TBE_OK ? Raise(status) : Py_NewRef(Py_None);
+}
+
+static PyObject* BadIdCount(PyObject* Py_UNUSED(module), PyObject* context) {
+  const Context* self = PyCapsule_GetPointer(context, CONTEXT);
+  return self != NULL ? PyLong_FromLongLong(tbe_context_bad_id_count(self->context)) : NULL;
+}
+
+PyMethodDef lookup_functions[] = {
+    {"new_context", NewContext, METH_VARARGS, NULL},
+    {"lookup", Lookup, METH_VARARGS, NULL},
+    {"wait", Wait, METH_O, NULL},
+    {"bad_id_count", BadIdCount, METH_O, NULL},
+    {NULL, NULL, 0, NULL},
+};

@@ -1,0 +1,143 @@
+"""What a lookup needs of an array library. PyTorch is never imported here, only recognised."""
+
+from __future__ import annotations
+
+import sys
+from functools import cache
+from typing import TYPE_CHECKING, Any, Protocol, TypeAlias, cast
+
+import numpy as np
+
+from tbe._errors import choice
+
+if TYPE_CHECKING:
+    from tbe._native import DLPack
+
+Array: TypeAlias = Any
+"""A NumPy array or a PyTorch tensor."""
+
+_FLOAT_TYPES = ("float32", "float16", "bfloat16")
+_SHORT_NAMES = {"f32": "float32", "f16": "float16", "bf16": "bfloat16"}
+
+
+class Library(Protocol):
+    def dense(self, array: Array, name: str) -> Array:
+        """The array itself, or a copy if it is strided."""
+
+    def floats(self, array: Array, name: str, *, narrow: bool) -> Array:
+        """Likewise, as float32. With `narrow`, 16-bit floats stay as they are."""
+
+    def to_host(self, array: Array) -> Array: ...
+
+    def empty(self, like: Array, rows: int, columns: int, dtype: object) -> Array: ...
+
+    def check_output(self, out: Array, dtype: object) -> None:
+        """Refuses what the extension cannot see to be wrong."""
+
+    def export(self, array: Array) -> DLPack: ...
+
+    def stream(self, array: Array) -> int | None:
+        """The CUDA stream that work on the array belongs on, or None on the host."""
+
+
+@cache
+def _float_name(dtype: Any) -> str:  # noqa: ANN401
+    name = "float32" if dtype is None else getattr(dtype, "__name__", str(dtype))
+    name = _SHORT_NAMES.get(name, name.removeprefix("torch."))
+    choice("dtype", name, _FLOAT_TYPES)
+    return name
+
+
+def _check_output_type(out: Array, dtype: object) -> None:
+    if dtype is not None and _float_name(dtype) != _float_name(out.dtype):
+        raise TypeError(f"`out` is {out.dtype}, but `dtype` is {dtype}")
+
+
+class _NumPy:
+    def dense(self, array: Array, name: str) -> Array:
+        return np.asarray(array, order="C")
+
+    def floats(self, array: Array, name: str, *, narrow: bool) -> Array:
+        array = np.asarray(array)
+        if array.dtype.kind != "f":
+            raise TypeError(f"`{name}` must hold floats, not {array.dtype}")
+        keep = narrow and array.dtype == np.float16
+        return np.asarray(array, np.float16 if keep else np.float32, order="C")
+
+    def to_host(self, array: Array) -> Array:
+        return array
+
+    def empty(self, like: Array, rows: int, columns: int, dtype: object) -> Array:
+        name = _float_name(dtype)
+        if name == "bfloat16":
+            raise TypeError("NumPy has no bfloat16: pass PyTorch tensors")
+        return np.empty((rows, columns), name)
+
+    def check_output(self, out: Array, dtype: object) -> None:
+        if not isinstance(out, np.ndarray) or not out.flags.writeable:
+            raise TypeError("`out` must be a writable NumPy array, as `indices` is no tensor")
+        _check_output_type(out, dtype)
+
+    def export(self, array: Array) -> DLPack:
+        return cast("DLPack", array.__dlpack__(max_version=(1, 0)))
+
+    def stream(self, array: Array) -> int | None:
+        return None
+
+
+class _PyTorch:
+    def __init__(self) -> None:
+        self._torch = sys.modules["torch"]
+        self._dtypes = {name: getattr(self._torch, name) for name in _FLOAT_TYPES}
+        # Tensor.__dlpack__ takes several times as long, to order streams that are one here.
+        self.export = self._torch.utils.dlpack.to_dlpack
+
+    def dense(self, array: Array, name: str) -> Array:
+        if not isinstance(array, self._torch.Tensor):
+            raise TypeError(f"`{name}` must be a tensor, as `indices` is")
+        return array.contiguous()
+
+    def floats(self, array: Array, name: str, *, narrow: bool) -> Array:
+        array = self.dense(array, name)
+        if array.dtype is self._torch.float32 and not array.is_neg():
+            return array
+        array = array.resolve_neg()
+        if not array.is_floating_point():
+            raise TypeError(f"`{name}` must hold floats, not {array.dtype}")
+        return array if narrow and array.dtype in self._dtypes.values() else array.float()
+
+    def to_host(self, array: Array) -> Array:
+        return array.detach().cpu()
+
+    def empty(self, like: Array, rows: int, columns: int, dtype: object) -> Array:
+        return like.new_empty((rows, columns), dtype=self._dtypes[_float_name(dtype)])
+
+    def check_output(self, out: Array, dtype: object) -> None:
+        if not isinstance(out, self._torch.Tensor) or out.requires_grad or out.is_neg():
+            raise TypeError("`out` must be a plain tensor that needs no gradient")
+        _check_output_type(out, dtype)
+
+    def stream(self, array: Array) -> int | None:
+        if not array.is_cuda:
+            return None
+        # As PyTorch's compiled code does: a Stream object costs more than the rest of the call.
+        stream: int = self._torch._C._cuda_getCurrentRawStream(array.get_device())
+        return stream
+
+
+_by_type: dict[type, Library] = {}
+
+
+def library_of(array: Array) -> Library:
+    library = _by_type.get(type(array))
+    if library is None:
+        torch = sys.modules.get("torch")
+        is_tensor = torch is not None and isinstance(array, torch.Tensor)
+        library = _by_type[type(array)] = _PyTorch() if is_tensor else _NumPy()
+    return library
+
+
+def is_capturing() -> bool:
+    """Whether PyTorch is capturing a CUDA graph on this thread's current stream."""
+    cuda = sys.modules.get("torch.cuda")
+    return cuda is not None and cuda.is_initialized() and cuda.is_current_stream_capturing()

@@ -1,0 +1,152 @@
+"""A lookup, from arrays to the extension's call."""
+
+from __future__ import annotations
+
+from collections import deque
+from collections.abc import Sequence
+from typing import Any
+
+from tbe import _native
+from tbe._arrays import Array, is_capturing, library_of
+from tbe._contexts import MAX_BAGS, MAX_IDS, Contexts
+from tbe._errors import BadIdError, Error, InvalidArgumentError, choice, log
+
+POOLINGS = ("sum", "mean")
+
+
+def assign_pooling(features: Sequence[str], pooling: str | Sequence[str]) -> list[tuple[str, int]]:
+    """Each feature's table, with the code of its pooling. A sequence lookup ignores the code."""
+    if not features:
+        raise ValueError("a lookup needs at least one feature")
+    if isinstance(pooling, str):
+        choice("pooling", pooling, (*POOLINGS, "none"))
+        pooling = ["sum" if pooling == "none" else pooling] * len(features)
+    if len(pooling) != len(features):
+        raise ValueError(f"there are {len(pooling)} poolings for {len(features)} features")
+    codes = [choice("pooling of a feature", each, POOLINGS) for each in pooling]
+    return list(zip(features, codes, strict=True))
+
+
+class Plan:
+    """Features on a device, pooled or not. Any number of threads may use it at once."""
+
+    def __init__(self, contexts: Contexts, dims: Sequence[int], pooled: bool) -> None:
+        self.contexts = contexts
+        self._dims = dims
+        self._pooled = pooled
+        self._columns = sum(dims) if pooled else max(dims)
+        self._ragged = not pooled and min(dims) != max(dims)
+        self._first_fault: deque[Error] = deque(maxlen=1)  # of host arrays, for `collect_faults`
+
+    def lookup(
+        self,
+        indices: Array,
+        offsets: Array | None,
+        lengths: Array | None,
+        weights: Array | None,
+        dtype: object,
+        out: Array | None,
+        indices_are_capacity: bool,
+        wait: bool,
+    ) -> Any:  # noqa: ANN401
+        library = library_of(indices)
+        indices = library.dense(indices, "indices")
+        if (offsets is None) == (lengths is None):
+            raise TypeError("a lookup takes either `offsets` or `lengths`")
+        if offsets is not None:
+            bounds = library.dense(offsets, "offsets")
+        else:
+            bounds = library.dense(lengths, "lengths")
+        ids, bags = self._count(indices.shape, bounds.shape, offsets is not None)
+        if weights is not None:
+            if not self._pooled:
+                raise ValueError("a sequence lookup takes no weights")
+            weights = library.export(library.floats(weights, "weights", narrow=False))
+        stream = library.stream(indices)
+        capturing = stream is not None and is_capturing()
+        if self._ragged and (out is not None or capturing or not wait):
+            raise ValueError("a sequence lookup of different dims must wait, and takes no `out`")
+
+        rows = bags // len(self._dims) if self._pooled else ids
+        if out is None:
+            out = library.empty(indices, rows, self._columns, dtype)
+        else:
+            library.check_output(out, dtype)
+            if out.shape != (rows, self._columns):
+                raise ValueError(f"`out` is {list(out.shape)}, not {[rows, self._columns]}")
+
+        queued = stream is not None and (capturing or not wait)
+        if stream is None or not queued:
+            context = self.contexts.take(ids, bags)
+        elif capturing:
+            context = self.contexts.for_graph(ids, bags)
+        else:
+            context = self.contexts.for_stream(stream, ids, bags)
+        try:
+            exported = library.export(bounds)
+            with context.lock:
+                _native.lookup(
+                    context.handle,
+                    library.export(indices),
+                    exported if offsets is not None else None,
+                    exported if offsets is None else None,
+                    weights,
+                    library.export(out),
+                    self._pooled,
+                    indices_are_capacity,
+                    stream or 0,
+                    not queued,
+                )
+        except (BadIdError, InvalidArgumentError) as fault:
+            if wait or queued:
+                raise
+            self._defer(fault)
+        finally:
+            if not queued:
+                self.contexts.give_back(context)
+        return self._split(out, bounds, offsets is not None) if self._ragged else out
+
+    def collect_faults(self) -> list[Error]:
+        """Waits for the lookups that did not, and hands over their faults, once."""
+        faults = self.contexts.collect_faults()
+        try:
+            return [self._first_fault.pop(), *faults]
+        except IndexError:
+            return faults
+
+    def _count(
+        self, indices: Sequence[int], bounds: Sequence[int], are_offsets: bool
+    ) -> tuple[int, int]:
+        name = "offsets" if are_offsets else "lengths"
+        if len(indices) != 1 or len(bounds) != 1:
+            raise ValueError(
+                f"`indices` and `{name}` must be 1-D, not {list(indices)} and {list(bounds)}"
+            )
+        ids, bags = indices[0], bounds[0] - are_offsets
+        if bags < 0 or bags % len(self._dims) != 0:
+            raise ValueError(
+                f"`{name}` has {bounds[0]} values, but {len(self._dims)} features need a multiple"
+                f" of {len(self._dims)}{', plus one' if are_offsets else ''}"
+            )
+        if ids > MAX_IDS or bags > MAX_BAGS:
+            raise ValueError(
+                f"{ids} ids in {bags} bags are past the limits of {MAX_IDS} and {MAX_BAGS}"
+            )
+        return ids, bags
+
+    def _defer(self, fault: Error) -> None:
+        """Makes the CPU report as a GPU does. The line is for those who never call `check`."""
+        log.warning("a lookup that did not wait failed: %s", fault)
+        if not self._first_fault:
+            self._first_fault.append(fault.with_traceback(None))
+
+    def _split(self, out: Array, bounds: Array, are_offsets: bool) -> list[Array]:
+        """The features' blocks of rows, which follow one another at the start of `out`."""
+        lengths = bounds[1:] - bounds[:-1] if are_offsets else bounds
+        counts = lengths.reshape(len(self._dims), len(lengths) // len(self._dims)).sum(1).tolist()
+        rest = out.reshape(-1)
+        blocks = []
+        for count, dim in zip(counts, self._dims, strict=True):
+            blocks.append(rest[: count * dim].reshape(count, dim))
+            rest = rest[count * dim :]
+        return blocks

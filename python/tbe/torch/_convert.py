@@ -1,0 +1,111 @@
+"""Replaces the embedding modules of a model."""
+
+import sys
+from collections.abc import Callable, Collection, Iterator, Mapping
+from functools import partial
+from typing import Any
+
+from torch import Tensor, nn
+
+from tbe import Model, quantize
+from tbe.torch._modules import Embedding, EmbeddingBag
+
+Quantizer = Callable[[Mapping[str, Tensor]], Model]
+Converter = Callable[[Any, Quantizer, dict[str, Any]], nn.Module]
+
+
+def convert(
+    module: nn.Module,
+    format: str = "int4",
+    *,
+    method: str = "minmax",
+    skip: Collection[str] = (),
+    **options: Any,  # noqa: ANN401
+) -> nn.Module:
+    """Quantizes the tables of `module`, in place, and returns it, or its stand-in if it is a table.
+
+    That is each `nn.Embedding` and `nn.EmbeddingBag`, and each of TorchRec's unsharded collections.
+    A collection that TorchRec has quantized keeps its rows as they are. If a module cannot be
+    converted faithfully, this raises a ValueError that names it, and changes nothing.
+
+    Args:
+        format: One of `tbe.FORMATS`.
+        method: As for `tbe.quantize`.
+        skip: Names of submodules, as in `named_modules`, to leave as they are.
+        options: Those of `TableBatchedEmbedding`. The output keeps its type by default.
+    """
+    skip = {skip} if isinstance(skip, str) else set(skip)
+    if unknown := skip - dict(module.named_modules(remove_duplicate=False)).keys():
+        raise ValueError(f"`skip` names no submodule in {sorted(unknown)}")
+    converters = _converters()
+    found = list(_find(module, tuple(converters), skip))
+    if not found:
+        raise ValueError("the module has no embedding tables to convert")
+    quantizer = partial(quantize, format=format, method=method)
+    stand_ins: dict[nn.Module, nn.Module] = {}  # a module that is shared stays shared
+    for name, original in found:
+        if original in stand_ins:
+            continue
+        try:
+            _check_is_plain(original, converters)
+            stand_in = converters[type(original)](original, quantizer, options)
+        except ValueError as error:
+            raise ValueError(f"cannot convert {name or 'the module'}: {error}") from error
+        stand_ins[original] = stand_in.train(original.training)
+    if module in stand_ins:
+        return stand_ins[module]
+    for name, original in found:
+        module.set_submodule(name, stand_ins[original])
+    return module
+
+
+def _converters() -> dict[type, Converter]:
+    converters: dict[type, Converter] = {nn.Embedding: _embedding, nn.EmbeddingBag: _embedding_bag}
+    if "torchrec" in sys.modules:  # or else the model has none of its modules
+        from tbe.torch._convert_torchrec import CONVERTERS
+
+        converters |= CONVERTERS
+    return converters
+
+
+def _find(
+    module: nn.Module, kinds: tuple[type, ...], skip: set[str]
+) -> Iterator[tuple[str, nn.Module]]:
+    closed = None  # the name of the last submodule whose children are not to be visited
+    for name, each in module.named_modules(remove_duplicate=False):
+        if closed is not None and (closed == "" or name.startswith(closed + ".")):
+            continue
+        if name in skip or isinstance(each, kinds):
+            closed = name
+            if name not in skip:
+                yield name, each
+
+
+def _check_is_plain(module: nn.Module, kinds: Collection[type]) -> None:
+    if type(module) not in kinds:
+        raise ValueError(f"{type(module).__name__} is a subclass, whose behaviour would be lost")
+    for part in module.modules():
+        if part._forward_hooks or part._forward_pre_hooks or "forward" in vars(part):
+            raise ValueError("its hooks would be lost")
+        if getattr(part, "max_norm", None) is not None:
+            raise ValueError("max_norm is not supported")
+    if any(tensor.is_meta for tensor in (*module.parameters(), *module.buffers())):
+        raise ValueError("its weights are on the meta device, so have no values")
+
+
+def _embedding(module: nn.Embedding, quantizer: Quantizer, options: dict[str, Any]) -> nn.Module:
+    weight = module.weight
+    options = {"dtype": weight.dtype, **options}
+    return Embedding(quantizer({"weight": weight}), **options).to(weight.device)
+
+
+def _embedding_bag(
+    module: nn.EmbeddingBag, quantizer: Quantizer, options: dict[str, Any]
+) -> nn.Module:
+    return EmbeddingBag(
+        quantizer({"weight": module.weight}),
+        mode=module.mode,
+        include_last_offset=module.include_last_offset,
+        padding_idx=module.padding_idx,
+        **{"dtype": module.weight.dtype, **options},
+    ).to(module.weight.device)

@@ -1,0 +1,138 @@
+"""The operators `tbe::pooled` and `tbe::sequence`.
+
+They read the tables from a tensor, so moving, saving and exporting a module need nothing of ours.
+"""
+
+import weakref
+
+import torch
+from torch import Tensor
+
+from tbe import _native
+from tbe._contexts import Contexts
+from tbe._errors import Error
+from tbe._plan import Plan
+from tbe._table import format_code
+from tbe.torch._layout import parse
+
+# By all that a plan depends on, the rows' address first. An entry goes when the rows are freed.
+_plans: dict[tuple[int, int, int, str, bool, int], Plan] = {}
+
+
+def _plan(rows: Tensor, layout: str, pooled: bool, indices: Tensor) -> Plan:
+    if rows.dtype != torch.uint8 or not rows.is_contiguous():
+        raise TypeError("`rows` must be a contiguous uint8 tensor")
+    if rows.device != indices.device:
+        raise ValueError(f"the tables are on {rows.device}, but the ids on {indices.device}")
+    threads = 0 if rows.is_cuda else torch.get_num_threads()
+    key = (rows.data_ptr(), rows.get_device(), rows.numel(), layout, pooled, threads)
+    plan = _plans.get(key)
+    if plan is None:
+        plan = _plans.setdefault(key, _new_plan(*key))
+        weakref.finalize(rows.untyped_storage(), _plans.pop, key, None)
+    return plan
+
+
+def _new_plan(address: int, gpu: int, size: int, text: str, pooled: bool, threads: int) -> Plan:
+    layout = parse(text)
+    if not pooled and len(set(layout.dims)) != 1:
+        raise ValueError("the features of a sequence lookup must have one dim")
+    tables = []
+    for name, at in layout.tables.items():
+        if at.stride < 1 or not 0 <= at.start <= at.end <= size:
+            raise ValueError(f"table {name!r} lies outside the {size} bytes of `rows`")
+        code = format_code(at.format)
+        tables.append(
+            _native.borrow(name, address + at.start, at.rows, at.dim, at.stride, code, gpu)
+        )
+    model = _native.new_model(*tables)
+    contexts = Contexts(model, gpu, tuple(layout.features), threads, layout.skip_bad_ids)
+    return Plan(contexts, layout.dims, pooled)
+
+
+def plans_of(rows: Tensor) -> list[Plan]:
+    place = (rows.data_ptr(), rows.get_device())
+    return [plan for key, plan in _plans.copy().items() if key[:2] == place]
+
+
+def collect_faults(plans: list[Plan] | None) -> list[Error]:
+    """Of these plans, or of all."""
+    chosen = _plans.copy().values() if plans is None else plans
+    return [fault for plan in chosen for fault in plan.collect_faults()]
+
+
+@torch.library.custom_op("tbe::pooled", mutates_args=(), device_types=("cpu", "cuda"))
+def pooled(
+    rows: Tensor,
+    layout: str,
+    indices: Tensor,
+    offsets: Tensor | None,
+    lengths: Tensor | None = None,
+    weights: Tensor | None = None,
+    dtype: torch.dtype = torch.float32,
+    indices_are_capacity: bool = False,
+    wait: bool = True,
+) -> Tensor:
+    """[B, sum of the dims]. `rows` and `layout` are those of a `TableBatchedEmbedding`."""
+    out: Tensor = _plan(rows, layout, True, indices).lookup(
+        indices, offsets, lengths, weights, dtype, None, indices_are_capacity, wait
+    )
+    return out
+
+
+@torch.library.custom_op("tbe::sequence", mutates_args=(), device_types=("cpu", "cuda"))
+def sequence(
+    rows: Tensor,
+    layout: str,
+    indices: Tensor,
+    offsets: Tensor | None,
+    lengths: Tensor | None = None,
+    weights: Tensor | None = None,
+    dtype: torch.dtype = torch.float32,
+    indices_are_capacity: bool = False,
+    wait: bool = True,
+) -> Tensor:
+    """[ids, dim]. Weights are refused."""
+    out: Tensor = _plan(rows, layout, False, indices).lookup(
+        indices, offsets, lengths, weights, dtype, None, indices_are_capacity, wait
+    )
+    return out
+
+
+def _fake_pooled(
+    rows: Tensor,
+    layout: str,
+    indices: Tensor,
+    offsets: Tensor | None,
+    lengths: Tensor | None = None,
+    weights: Tensor | None = None,
+    dtype: torch.dtype = torch.float32,
+    indices_are_capacity: bool = False,
+    wait: bool = True,
+) -> Tensor:
+    if offsets is not None:
+        bags = offsets.shape[0] - 1
+    elif lengths is not None:
+        bags = lengths.shape[0]
+    else:
+        raise TypeError("a lookup takes either `offsets` or `lengths`")
+    dims = parse(layout).dims
+    return indices.new_empty((bags // len(dims), sum(dims)), dtype=dtype)
+
+
+def _fake_sequence(
+    rows: Tensor,
+    layout: str,
+    indices: Tensor,
+    offsets: Tensor | None,
+    lengths: Tensor | None = None,
+    weights: Tensor | None = None,
+    dtype: torch.dtype = torch.float32,
+    indices_are_capacity: bool = False,
+    wait: bool = True,
+) -> Tensor:
+    return indices.new_empty((indices.shape[0], parse(layout).dims[0]), dtype=dtype)
+
+
+pooled.register_fake(_fake_pooled)
+sequence.register_fake(_fake_sequence)

@@ -1,0 +1,53 @@
+"""Builds the library and the command with Bazel, and the extension module against that library.
+
+TBE_CUDA=0 leaves CUDA out and TBE_CUDA=1 requires it. TBE_BAZEL_FLAGS adds flags to `bazel build`.
+"""
+
+import os
+import shlex
+import subprocess
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from setuptools import Extension, setup
+from setuptools.command.build_ext import build_ext
+
+
+class BuildWithBazel(build_ext):  # type: ignore[misc]
+    def build_extension(self, extension: Extension) -> None:
+        bundle = Path(self.get_ext_fullpath(extension.name)).parent / "_bundle"
+        # pip's checkout is temporary, so no server, output or link may outlive the build.
+        with TemporaryDirectory() as work:
+            subprocess.run(
+                [
+                    *("tools/bazel", "--batch", f"--output_base={work}/base", "build"),
+                    f"--symlink_prefix={work}/",
+                    *shlex.split(os.environ.get("TBE_BAZEL_FLAGS", "")),
+                    *("//capi:libtbe.so", "//cli:tbe"),
+                ],
+                check=True,
+            )
+            built = [f"{work}/bin/capi/libtbe.so", f"{work}/bin/cli/tbe"]
+            subprocess.run(["tools/bundle.sh", bundle, *built], check=True)
+        extension.library_dirs = [str(bundle)]
+        super().build_extension(extension)
+
+
+native = Extension(
+    "tbe._native",
+    sources=sorted(map(str, Path("python/native").glob("*.c"))),
+    include_dirs=["."],
+    define_macros=[("Py_LIMITED_API", "0x030B0000")],
+    extra_compile_args=["-std=c11", "-Wall", "-Wextra", "-fvisibility=hidden", "-g0"],
+    libraries=["tbe"],
+    runtime_library_dirs=["$ORIGIN/_bundle"],
+    py_limited_api=True,
+)
+
+# A fresh folder, since setuptools would pack whatever an earlier build left in it.
+with TemporaryDirectory() as build:
+    setup(
+        ext_modules=[native],
+        cmdclass={"build_ext": BuildWithBazel},
+        options={"build": {"build_base": build}, "bdist_wheel": {"py_limited_api": "cp311"}},
+    )

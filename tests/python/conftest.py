@@ -1,0 +1,33 @@
+import os
+from functools import cache
+
+import numpy as np
+import pytest
+from tables import A
+
+import tbe
+
+
+@cache
+def why_no_gpu() -> str | None:
+    try:
+        tbe.quantize({"a": np.zeros((1, 1))}).to("cuda")
+    except tbe.UnavailableError as why:
+        return str(why)
+    return None
+
+
+@pytest.fixture(autouse=True)
+def require_gpu(request: pytest.FixtureRequest) -> None:
+    if request.node.get_closest_marker("gpu") and (why := why_no_gpu()):
+        (pytest.fail if os.environ.get("TBE_REQUIRE_GPU") == "1" else pytest.skip)(why)
+
+
+@pytest.fixture(params=["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
+def device(request: pytest.FixtureRequest) -> str:
+    return request.param
+
+
+@pytest.fixture
+def model(device: str) -> tbe.Model:
+    return tbe.quantize({"a": A}).to(device)

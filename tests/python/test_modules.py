@@ -1,0 +1,225 @@
+"""The operators, and the modules that need no TorchRec."""
+
+import copy
+import gc
+import io
+from pathlib import Path
+
+import pytest
+import tbe.torch
+import torch
+from tables import A, exact_table
+from tbe.torch import _ops
+from torch import Tensor, nn
+
+import tbe
+
+
+def assert_same(actual: Tensor, expected: Tensor) -> None:
+    torch.testing.assert_close(actual, expected, rtol=0, atol=0)
+
+
+def table(seed: int = 0) -> Tensor:
+    return torch.from_numpy(exact_table(20, 12, seed))
+
+
+class Ranker(nn.Module):
+    def __init__(self) -> None:
+        super().__init__()
+        self.user = nn.Embedding.from_pretrained(table(1))
+        self.towers = nn.ModuleList([nn.EmbeddingBag.from_pretrained(table(2), mode="sum")])
+
+    def forward(self, users: Tensor, items: Tensor, offsets: Tensor) -> Tensor:
+        return (self.user(users) * self.towers[0](items, offsets)).sum(1)
+
+
+def batch(size: int, device: str) -> tuple[Tensor, Tensor, Tensor]:
+    items = torch.arange(3 * size + 1, device=device) * size % 20
+    return items[1 : size + 1].clone(), items, torch.arange(size, device=device) * 3
+
+
+def twins(device: str) -> tuple[nn.Module, nn.Module]:
+    return Ranker().to(device), tbe.torch.convert(Ranker().to(device))
+
+
+@pytest.mark.parametrize("operator", ["pooled", "sequence"])
+@pytest.mark.parametrize("given", ["offsets", "lengths"])
+def test_opcheck(device: str, operator: str, given: str) -> None:
+    module = tbe.torch.TableBatchedEmbedding(tbe.quantize({"a": A, "b": A})).to(device)
+    ids = torch.tensor([0, 1, 2, 2, 1], device=device)
+    bounds = torch.tensor([0, 2, 2, 3, 5], device=device)
+    options = {"offsets": bounds}
+    if given == "lengths":
+        weights = torch.ones(5, device=device) if operator == "pooled" else None
+        options = {"offsets": None, "lengths": bounds.diff(), "weights": weights}
+        options["dtype"] = torch.bfloat16
+    torch.library.opcheck(getattr(tbe.torch, operator), (module.rows, module.layout, ids), options)
+
+
+def test_an_operator_refuses_rows_that_its_layout_overruns() -> None:
+    module = tbe.torch.TableBatchedEmbedding(tbe.quantize({"a": A}))
+    with pytest.raises(ValueError, match="lies outside"):
+        tbe.torch.pooled(module.rows[:-1], module.layout, torch.tensor([0]), torch.tensor([0, 1]))
+
+
+@pytest.mark.parametrize("format", tbe.FORMATS)
+def test_the_batched_module_gives_the_bits_of_its_model(device: str, format: str) -> None:
+    model = tbe.quantize({"a": table()[:, :5] / 7, "b": table().repeat(1, 5) / 3, "c": A}, format)
+    features, pooling = ["b", "a", "b"], ["sum", "mean", "mean"]
+    request = (torch.arange(12), torch.tensor([0, 2, 2, 5, 6, 9, 12]), torch.arange(12) / 5)
+    expected = model.lookup(*request[:2], pooling, request[2], features=features)
+    module = tbe.torch.TableBatchedEmbedding(model, features, pooling).to(device)
+    assert_same(module(*(tensor.to(device) for tensor in request)).cpu(), expected)
+
+
+@pytest.mark.parametrize("shape", [(), (0,), (5,), (2, 3, 2)])
+def test_embedding(device: str, shape: tuple[int, ...]) -> None:
+    original = nn.Embedding.from_pretrained(table(), padding_idx=3).to(device)
+    ids = torch.arange(torch.Size(shape).numel(), device=device).view(shape)
+    assert_same(tbe.torch.convert(original)(ids), original(ids))
+
+
+@pytest.mark.parametrize(
+    "options",
+    [{}, {"mode": "sum"}, {"mode": "sum", "padding_idx": -2}, {"include_last_offset": True}],
+)
+def test_embedding_bag(device: str, options: dict) -> None:
+    original = nn.EmbeddingBag.from_pretrained(table(), **options).to(device)
+    converted = tbe.torch.convert(original)
+    ids = torch.tensor([1, 18, 3, 3, 18, 7, 0, 19], device=device)
+    offsets = torch.tensor([0, 0, 2, 6, 8], device=device)
+    calls = [(ids, offsets), (ids.int(), offsets.int()), (ids.view(2, 4).T,)]
+    if original.mode == "sum":
+        calls += [(ids, offsets[:3], ids / 2), (ids.view(2, 4), None, ids.view(2, 4) / 2)]
+    for call in calls:
+        assert_same(converted(*call), original(*call))
+
+
+def test_the_output_type_follows_the_module(device: str) -> None:
+    converted = tbe.torch.convert(nn.Embedding.from_pretrained(table().bfloat16())).to(device)
+    ids = torch.tensor([4], device=device)
+    assert_same(converted(ids).cpu(), table()[4:5].bfloat16())
+    assert_same(converted.half()(ids).cpu(), table()[4:5].half())
+
+
+@pytest.mark.parametrize("backend", ["aot_eager", "inductor"])
+def test_compile(device: str, backend: str) -> None:
+    torch.compiler.reset()
+    original, converted = twins(device)
+    graphs = {"mode": "reduce-overhead"} if (device, backend) == ("cuda", "inductor") else {}
+    compiled = torch.compile(converted, fullgraph=True, dynamic=True, backend=backend, **graphs)
+    for size in (4, 4, 4, 7):
+        assert_same(compiled(*batch(size, device)), original(*batch(size, device)))
+    tbe.torch.check()
+    users, items, offsets = batch(4, device)
+    items[2] = 20
+    compiled(users, items, offsets)
+    tbe.torch.check(converted.user)
+    with pytest.raises(tbe.BadIdError, match="id 20"):
+        tbe.torch.check(converted)
+    with pytest.raises(tbe.BadIdError, match="id 20"):
+        converted(users, items, offsets)
+
+
+def test_an_exported_program_holds_its_tables(device: str, tmp_path: Path) -> None:
+    original, converted = twins(device)
+    shapes = [{0: torch.export.Dim.DYNAMIC}] * 3
+    program = torch.export.export(converted, batch(4, device), dynamic_shapes=shapes)
+    torch.export.save(program, tmp_path / "ranker.pt2")
+    del converted, program
+    loaded = torch.export.load(tmp_path / "ranker.pt2").module()
+    assert_same(loaded(*batch(6, device)), original(*batch(6, device)))
+    tbe.torch.check()
+
+
+@pytest.mark.gpu
+def test_a_cuda_graph_of_a_converted_model() -> None:
+    original, converted = twins("cuda")
+    users, items, offsets = batch(4, "cuda")
+    original(users, items, offsets)
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        out = converted(users, items, offsets)
+    gc.collect()
+    items.copy_(items.flip(0))
+    graph.replay()
+    tbe.torch.check(converted)
+    assert_same(out, original(users, items, offsets))
+    users.fill_(20)
+    graph.replay()
+    with pytest.raises(tbe.BadIdError, match="id 20"):
+        tbe.torch.check(converted)
+
+
+def test_state_travels_as_any_modules_does(device: str) -> None:
+    ids = torch.arange(20, device=device)
+    first, second = (tbe.torch.Embedding(tbe.quantize({"a": table(s)})).to(device) for s in (1, 2))
+    saved = io.BytesIO()
+    torch.save(first, saved)
+    pickled = torch.load(io.BytesIO(saved.getvalue()), weights_only=False)
+    copied = copy.deepcopy(first)
+    first(ids)
+    first.load_state_dict(second.state_dict())
+    assert_same(first(ids).cpu(), table(2))
+    assert_same(copied(ids).cpu(), table(1))
+    assert_same(pickled.cpu()(ids.cpu()), table(1))
+
+
+def test_a_state_of_the_same_size_in_another_format_is_refused() -> None:
+    fp16, bf16 = (tbe.torch.Embedding(tbe.quantize({"a": A}, f)) for f in ("fp16", "bf16"))
+    with pytest.raises(ValueError, match="other names, shapes or formats"):
+        fp16.load_state_dict(bf16.state_dict())
+
+
+def test_scratch_lives_as_long_as_the_rows(device: str) -> None:
+    module = tbe.torch.Embedding(tbe.quantize({"a": A}), bad_ids="skip").to(device)
+    gc.collect()
+    before = set(_ops._plans)
+    for count in (1, 2):
+        assert module(torch.tensor([3], device=device)).tolist() == [[0] * 4]
+        gc.collect()
+        assert module.lookup.bad_id_count == count
+    del module
+    assert set(_ops._plans) == before
+
+
+def test_convert_keeps_sharing_and_skips_what_it_is_told_to() -> None:
+    model = Ranker()
+    model.again = model.user
+    assert tbe.torch.convert(model, "int8", skip=["towers"]) is model
+    assert model.again is model.user
+    assert model.user.format == "int8"
+    assert type(model.towers[0]) is nn.EmbeddingBag
+
+
+class Scaled(nn.Embedding):
+    def forward(self, input: Tensor) -> Tensor:
+        return 2 * super().forward(input)
+
+
+def hooked() -> nn.Module:
+    module = nn.Embedding(3, 4)
+    module.register_forward_hook(lambda module, args, out: 2 * out)
+    return module
+
+
+@pytest.mark.parametrize(
+    ("module", "message"),
+    [
+        (nn.Embedding(3, 4, max_norm=1), "max_norm"),
+        (nn.Embedding(3, 4, dtype=torch.float64), "float64"),
+        (nn.Embedding(3, 4, device="meta"), "meta"),
+        (nn.Embedding.from_pretrained(torch.full((3, 4), torch.inf)), "row 0"),
+        (nn.EmbeddingBag(3, 4, mode="max"), "'max'"),
+        (nn.EmbeddingBag(3, 4, mode="mean", padding_idx=0), "padding_idx"),
+        (Scaled(3, 4), "subclass"),
+        (hooked(), "hooks"),
+    ],
+)
+def test_convert_refuses_what_it_cannot_honour_and_changes_nothing(
+    module: nn.Module, message: str
+) -> None:
+    model = nn.ModuleDict({"fine": nn.Embedding(3, 4), "odd": module})
+    with pytest.raises(ValueError, match=f"cannot convert odd: .*{message}"):
+        tbe.torch.convert(model)
+    assert type(model.fine) is nn.Embedding

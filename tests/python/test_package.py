@@ -1,0 +1,50 @@
+"""What must hold of any installation. Needs NumPy alone."""
+
+import json
+import re
+import subprocess
+import sys
+from importlib import metadata
+from pathlib import Path
+
+import pytest
+from tables import A
+
+import tbe
+
+ROOT = Path(__file__).parents[2]
+
+
+def run(*command: object) -> str:
+    return subprocess.run(
+        list(map(str, command)), check=True, stdout=subprocess.PIPE
+    ).stdout.decode()
+
+
+def test_the_first_example_of_the_manual_prints_what_it_says(
+    tmp_path: Path, monkeypatch: pytest.MonkeyPatch
+) -> None:
+    monkeypatch.chdir(tmp_path)
+    example = re.findall(r"```python\n(.*?)```", (ROOT / "docs/python.md").read_text(), re.S)[0]
+    assert run(sys.executable, "-c", example).strip() == example.rpartition("# ")[2].strip()
+
+
+def test_the_command_comes_along_and_reads_what_python_saved(tmp_path: Path) -> None:
+    tbe.quantize({"ítems": A}).save(tmp_path / "a model")
+    (command,) = [file.locate() for file in metadata.files("tbe") if file.match("bin/tbe")]
+    report = json.loads(run(command, "inspect", tmp_path / "a model", "--json"))
+    assert [table["name"] for table in report["tables"]] == ["ítems"]
+    assert subprocess.run([command, "frobnicate"], capture_output=True).returncode == 2
+
+
+def test_it_loads_no_library_of_pytorch_or_of_the_build() -> None:
+    maps = run(sys.executable, "-c", "import tbe; print(open('/proc/self/maps').read())")
+    assert "libtorch" not in maps
+    ours = re.findall(r"/.*/lib(?:tbe|absl|hwy|crc32c).*", maps)
+    assert ours
+    assert all(Path(path).is_relative_to(Path(tbe.__file__).resolve().parent) for path in ours)
+
+
+def test_one_typed_wheel_serves_every_python() -> None:
+    assert "Tag: cp311-abi3-" in metadata.distribution("tbe").read_text("WHEEL")
+    assert (Path(tbe.__file__).parent / "py.typed").exists()

@@ -1,0 +1,128 @@
+"""The collections, against TorchRec's own."""
+
+import copy
+
+import pytest
+import tbe.torch
+import torch
+from torch import nn
+
+torchrec = pytest.importorskip("torchrec")
+dlrm = pytest.importorskip("torchrec.models.dlrm")
+inference = pytest.importorskip("torchrec.inference.modules")
+
+ROWS, DIM, BATCH, MAX_LENGTH = 200, 16, 32, 20
+FORMATS = {"int8": torch.int8, "int4": torch.quint4x2, "int2": torch.quint2x4, "fp16": torch.half}
+FEATURES = {"t2": ["a"], "t1": ["c", "b"], "t0": ["d"]}
+
+# With rows in [-1, 1] and weights in [0, 1], the terms of an element (scaled codes and biases) add
+# up to at most 3 * MAX_LENGTH in magnitude. Each library rounds at most 2 * MAX_LENGTH + 5 times.
+BOUND = 2 * (2 * MAX_LENGTH + 5) * 2**-24 * 3 * MAX_LENGTH
+
+
+def filled(collection: nn.Module) -> nn.Module:
+    torch.manual_seed(0)
+    for weight in collection.parameters():
+        nn.init.uniform_(weight, -1, 1)
+    return collection
+
+
+def bags(weighted: bool = False, features: dict = FEATURES) -> nn.Module:
+    configs = [
+        torchrec.EmbeddingBagConfig(ROWS, DIM, name, feature_names=names)
+        for name, names in features.items()
+    ]
+    if not weighted:
+        configs[1].pooling = torchrec.PoolingType.MEAN
+    return filled(torchrec.EmbeddingBagCollection(configs, is_weighted=weighted))
+
+
+def sequences() -> nn.Module:
+    configs = [
+        torchrec.EmbeddingConfig(ROWS, DIM, name, feature_names=names)
+        for name, names in FEATURES.items()
+    ]
+    return filled(torchrec.EmbeddingCollection(configs, need_indices=True))
+
+
+def batch(keys: str = "acbd") -> object:
+    torch.manual_seed(1)
+    lengths = torch.randint(MAX_LENGTH + 1, (len(keys) * BATCH,), dtype=torch.int32)
+    ids = torch.randint(ROWS, (int(lengths.sum()),))
+    return torchrec.KeyedJaggedTensor(list(keys), ids, torch.rand(len(ids)), lengths)
+
+
+def quantized_by_torchrec(model: nn.Module, format: str, split: bool = False) -> nn.Module:
+    holder = nn.Sequential(copy.deepcopy(model))
+    if split:
+        torchrec.quant.embedding_modules.quant_prep_enable_quant_state_dict_split_scale_bias(holder)
+    kinds = [torchrec.EmbeddingBagCollection, torchrec.EmbeddingCollection]
+    mapping = {kind: getattr(torchrec.quant.embedding_modules, kind.__name__) for kind in kinds}
+    return inference.quantize_embeddings(holder, FORMATS[format], True, kinds, mapping)[0]
+
+
+def assert_close(actual: dict, expected: dict) -> None:
+    torch.testing.assert_close(actual, expected, rtol=0, atol=BOUND)
+
+
+@pytest.mark.parametrize("format", FORMATS)
+def test_a_converted_dlrm_predicts_as_its_quantized_twin(format: str) -> None:
+    model = dlrm.DLRM(bags(), 8, [32, DIM], [32, 1]).eval()
+    twin = quantized_by_torchrec(model, format)
+    dense, sparse = torch.rand(BATCH, 8), batch()
+    unquantized = model(dense, sparse)
+    tbe.torch.convert(model, format)
+    assert_close(model.sparse_arch(sparse), twin.sparse_arch(sparse))
+    torch.testing.assert_close(model(dense, sparse), twin(dense, sparse), rtol=0, atol=1e-5)
+    assert (model(dense, sparse) - unquantized).abs().max() > 1e-4  # so the bound tells them apart
+
+
+@pytest.mark.parametrize("weighted", [False, True])
+@pytest.mark.parametrize("keys", ["acbd", "dxcba"])
+def test_bags_with_keys_in_any_order_and_a_shared_feature(weighted: bool, keys: str) -> None:
+    original = bags(weighted, {**FEATURES, "t3": ["a"]})
+    out = tbe.torch.convert(original)(batch(keys))
+    assert out.keys() == original(batch(keys)).keys()
+    assert_close(out.to_dict(), quantized_by_torchrec(original, "int4")(batch(keys)).to_dict())
+
+
+@pytest.mark.parametrize("format", FORMATS)
+@pytest.mark.parametrize("split", [False, True])
+def test_quantized_bags_keep_their_rows_and_their_order(format: str, split: bool) -> None:
+    twin = quantized_by_torchrec(bags(), format, split)
+    out, expected = tbe.torch.convert(twin)(batch()), twin(batch())
+    assert out.keys() == expected.keys()
+    assert_close(out.values(), expected.values())
+
+
+@pytest.mark.parametrize("already_quantized", [False, True])
+def test_sequences(already_quantized: bool) -> None:
+    twin = quantized_by_torchrec(sequences(), "int4")
+    out = tbe.torch.convert(twin if already_quantized else sequences())(batch("dxcba"))
+    expected = twin(batch("dxcba"))
+    assert list(out) == list(expected)
+    for name, jagged in expected.items():
+        torch.testing.assert_close(out[name].values(), jagged.values(), rtol=0, atol=2**-23)
+        assert torch.equal(out[name].lengths(), jagged.lengths())
+        assert torch.equal(out[name].weights(), jagged.weights())
+
+
+def test_a_converted_dlrm_compiles_whole() -> None:
+    model = tbe.torch.convert(dlrm.DLRM(bags(), 8, [32, DIM], [32, 1]).eval())
+    dense, sparse = torch.rand(BATCH, 8), batch()
+    compiled = torch.compile(model, fullgraph=True, backend="aot_eager")
+    with torch.no_grad():
+        assert torch.equal(compiled(dense, sparse), model(dense, sparse))
+    tbe.torch.check(model)
+
+
+def test_batches_that_cannot_be_served_are_refused() -> None:
+    converted = tbe.torch.convert(bags())
+    with pytest.raises(ValueError, match=r"lacks the features \['d'\]"):
+        converted(batch("abc"))
+    ones = torch.ones(5, dtype=torch.int64)
+    uneven = torchrec.KeyedJaggedTensor(
+        list("acbd"), ones, lengths=ones, stride_per_key_per_rank=[[1], [2], [1], [1]]
+    )
+    with pytest.raises(ValueError, match="varies by feature"):
+        converted(uneven)
