@@ -93,7 +93,7 @@ class CpuContext final : public Context {
         std::memset(tail.copy, 0, TableTail::Bytes(*engine_->kernels, feature.layout));
       }
       features_.push_back({feature.layout, tail, feature.pooling == Pooling::kMean, feature.column,
-                           PrefetchDistance(feature.layout, all_bytes)});
+                           PrefetchingFor(feature.layout, all_bytes)});
     }
   }
 

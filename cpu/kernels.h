@@ -23,13 +23,18 @@ constexpr int64_t RoundUp(int64_t value, int64_t unit) { return DivideUp(value, 
 // A row of zeros in every format and dim.
 const uint8_t* ZeroRow();
 
+struct Prefetching {
+  int ahead = 0;  // rows between a prefetch and its use, up to kMaxAhead
+  bool from_memory = false;
+};
+
 // Rows of one table, in the order of their ids.
 struct RowList {
   const uint8_t* const* rows;  // followed by kMaxAhead more, which are only prefetched
   const float* weights;        // one for each row, or null
   RowFormat format;
   int dim;
-  int ahead;  // rows between a prefetch and its use, up to kMaxAhead; 0 if none is needed
+  Prefetching prefetching = {};
 };
 
 struct Destination {

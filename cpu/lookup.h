@@ -28,15 +28,16 @@ struct BoundFeature {
   TableTail tail;
   bool mean;
   int32_t column;  // its first in a pooled output
-  int ahead;       // see RowList
+  Prefetching prefetching;
 };
 
-// How many rows before its use a row of `table` is prefetched, among tables of `all_bytes`.
-inline int PrefetchDistance(const TableLayout& table, int64_t all_bytes) {
+// For `table`, among tables of `all_bytes`.
+inline Prefetching PrefetchingFor(const TableLayout& table, int64_t all_bytes) {
   constexpr int64_t kCachedBytes = 512 << 10;  // half of a server core's second-level cache
-  constexpr int kBytesInFlight = 8192;
-  if (all_bytes <= kCachedBytes) return 0;
-  return std::clamp(kBytesInFlight / (table.row_bytes() + kCacheLine), 4, kMaxAhead);
+  const bool from_memory = all_bytes > kCachedBytes;
+  const int bytes_in_flight = from_memory ? 8192 : 2048;
+  return {std::clamp(bytes_in_flight / (table.row_bytes() + kCacheLine), 4, kMaxAhead),
+          from_memory};
 }
 
 enum class Operation : uint8_t { kPooled, kSequence, kGatherPacked };

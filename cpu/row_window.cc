@@ -33,7 +33,7 @@ RowWindow::RowWindow(const Lookup& lookup, int32_t feature, int32_t begin, int32
   Fill();
   // No kernel comes before these rows to prefetch them.
   const BoundFeature& first = lookup.features[feature];
-  const int first_rows = std::min(end - begin, first.ahead);
+  const int first_rows = std::min(end - begin, first.prefetching.ahead);
   for (int i = 0; i < first_rows; ++i) PrefetchBytes(rows_[i], first.table.row_bytes());
 }
 

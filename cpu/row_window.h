@@ -21,7 +21,7 @@ class RowWindow {
     if (end > limit()) Slide(begin);
     const float* weights = lookup_.weights != nullptr ? weights_ + (begin - base_) : nullptr;
     return {rows_ + (begin - base_), weights, feature.table.format, feature.table.dim,
-            feature.ahead};
+            feature.prefetching};
   }
 
   int32_t limit() const { return base_ + kSegmentLength; }

@@ -35,14 +35,14 @@ void ExpandTo(const RowList list, int32_t count, const Destination out) {
   const int read_bytes = RowBytes(kFormat, static_cast<int>(RoundUp(list.dim, kLanes)));
   const bool streaming = rest == 0 && ShouldStream(out, kLanes * sizeof(Bits));
   for (int64_t i = 0; i < count; ++i) {
-    PrefetchBytes(list.rows[i + list.ahead], read_bytes);
+    PrefetchBytes(list.rows[i + list.prefetching.ahead], read_bytes);
     const uint8_t* from = list.rows[i];
     FloatVec scale = hn::Zero(Floats());
     FloatVec bias = scale;
     if constexpr (IsInteger(kFormat)) {
       const PairVec header = LoadHeader<kFormat>(from);
       if (HWY_UNLIKELY(!hn::AllTrue(Pair(), hn::IsFinite(header)))) {
-        ScalarKernels().expand({list.rows + i, nullptr, kFormat, list.dim, 0}, 1,
+        ScalarKernels().expand({list.rows + i, nullptr, kFormat, list.dim}, 1,
                                {out.data + i * out.stride, 0, kType});
         continue;
       }
@@ -88,7 +88,7 @@ void GatherInChunks(const RowList list, int32_t count, const Destination out) {
   const int64_t last = bytes - kChunk;
   uint8_t* to = out.data;
   for (int64_t i = 0; i < count; ++i, to += bytes) {
-    PrefetchBytes(list.rows[i + list.ahead], bytes);
+    PrefetchBytes(list.rows[i + list.prefetching.ahead], bytes);
     const uint8_t* from = list.rows[i];
     for (int64_t at = 0; at < last; at += kChunk) hn::StoreU(hn::LoadU(d, from + at), d, to + at);
     hn::StoreU(hn::LoadU(d, from + last), d, to + last);

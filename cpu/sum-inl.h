@@ -28,9 +28,10 @@ class TileSummer {
 
   TileSummer(const RowList& list, int first_vector)
       : rows_(list.rows),
-        later_rows_(list.rows + list.ahead),
+        later_rows_(list.rows + list.prefetching.ahead),
         weights_(list.weights),
-        offset_(int64_t{first_vector} * kVectorBytes<kFormat>) {}
+        offset_(int64_t{first_vector} * kVectorBytes<kFormat>),
+        from_memory_(list.prefetching.from_memory) {}
 
   // Of the rows from `begin` up to `end`, which are at most kSegmentLength.
   HWY_INLINE Tile<kVectors> Segment(int64_t begin, int64_t end) const {
@@ -58,7 +59,7 @@ class TileSummer {
       const uint8_t* tile = TileOf(i);
       TBE_FOR_EACH_VECTOR(v) sum[v] = hn::MulAdd(ScaleOf(header), Stored(tile, v), BiasOf(header));
     } else {
-      sum = Run(i, i + 1);
+      sum = AddRows</*kPrefetch=*/true>(i, i + 1);
     }
     TBE_FOR_EACH_VECTOR(v) sum[v] = InOrder<kFormat>(sum[v]);
     return sum;
@@ -71,14 +72,22 @@ class TileSummer {
   static constexpr bool kPrefetchApart = TraitsOf(kFormat).bits < 8 && kVectors > 4;
 
   HWY_INLINE Tile<kVectors> Run(int64_t begin, int64_t end) const {
-    if (kPrefetchApart && later_rows_ != rows_) {
-      for (int64_t i = begin; i < end; ++i) Prefetch(i);
+    if constexpr (kPrefetchApart) {
+      if (from_memory_) {
+        for (int64_t i = begin; i < end; ++i) Prefetch(i);
+        return AddRows</*kPrefetch=*/false>(begin, end);
+      }
     }
+    return AddRows</*kPrefetch=*/true>(begin, end);
+  }
+
+  template <bool kPrefetch>
+  HWY_INLINE Tile<kVectors> AddRows(int64_t begin, int64_t end) const {
     Tile<kVectors> sum;
     TBE_FOR_EACH_VECTOR(v) sum[v] = hn::Zero(Floats());
     PairVec headers = hn::Zero(Pair());  // only the biases are of use
     for (int64_t i = begin; i < end; ++i) {
-      if (!kPrefetchApart) Prefetch(i);
+      if constexpr (kPrefetch) Prefetch(i);
       const uint8_t* tile = TileOf(i);
       if constexpr (IsInteger(kFormat)) {
         PairVec header = LoadHeader<kFormat>(rows_[i]);
@@ -122,6 +131,7 @@ class TileSummer {
   const uint8_t* const* later_rows_;
   const float* weights_;
   int64_t offset_;  // of the tile, in bytes
+  bool from_memory_;
 };
 
 }  // namespace tbe::cpu::HWY_NAMESPACE

@@ -129,7 +129,7 @@ void Worker::WriteSum(int32_t bag, float* sum) const {
   const auto* row = reinterpret_cast<const uint8_t*>(sum);
   Destination out = PlaceOf(bag);
   out.streaming = false;
-  lookup_.kernels->expand({&row, nullptr, RowFormat::kFp32, dim, 0}, 1, out);
+  lookup_.kernels->expand({&row, nullptr, RowFormat::kFp32, dim}, 1, out);
 }
 
 void ExpandRows(const Kernels& kernels, const TableLayout& table, int64_t begin, int64_t end,
@@ -145,7 +145,7 @@ void ExpandRows(const Kernels& kernels, const TableLayout& table, int64_t begin,
     place.data += begin * out.stride;
     // The processor prefetches consecutive rows by itself.
     (safe ? kernels : ScalarKernels())
-        .expand({rows, nullptr, table.format, table.dim, 0}, static_cast<int32_t>(stop - begin),
+        .expand({rows, nullptr, table.format, table.dim}, static_cast<int32_t>(stop - begin),
                 place);
     begin = stop;
   }

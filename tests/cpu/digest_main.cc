@@ -15,7 +15,7 @@ namespace {
 void LookUp(const cpu::Kernels& kernels, const DigestLookup& given, std::vector<uint8_t>& out) {
   const auto bags = static_cast<int32_t>(given.offsets.size() - 1);
   const cpu::BoundFeature feature = {
-      given.table, {given.table.rows, nullptr}, given.mean, 0, cpu::kMaxAhead};
+      given.table, {given.table.rows, nullptr}, given.mean, 0, {cpu::kMaxAhead, true}};
   const cpu::Lookup lookup = {
       &kernels,
       given.pooled ? cpu::Operation::kPooled : cpu::Operation::kSequence,
