@@ -54,6 +54,7 @@ class GpuContext final : public Context {
                                out.data,
                                out.size,
                                out.type,
+                               engine_->shapes.dims_are_octets(),
                                CommonSize(plan().min_dim(), plan().max_dim()),
                                RowsPerBlock(shape)};
     return Lookup(request, shape, {"the output", out.data, out.size}, stream,
@@ -68,6 +69,7 @@ class GpuContext final : public Context {
                                out.data,
                                out.bytes,
                                {},
+                               false,
                                CommonSize(plan().min_row_bytes(), plan().max_row_bytes()),
                                RowsPerBlock(shape)};
     return Lookup(request, shape, {"the output", out.data, out.bytes}, stream,

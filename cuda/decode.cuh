@@ -6,54 +6,16 @@
 
 #include <type_traits>
 
+#include "cuda/load.cuh"
 #include "cuda/record.h"
 
 namespace tbe::cuda {
-
-// Up to four bytes from any address. Those from `count` on are not touched, and read as zero.
-__device__ inline uint32_t LoadBytes(const uint8_t* from, int count) {
-  if (count >= 4 && reinterpret_cast<uintptr_t>(from) % 4 == 0) {
-    return __ldg(reinterpret_cast<const uint32_t*>(from));
-  }
-  uint32_t word = 0;
-#pragma unroll
-  for (int i = 0; i < 4; ++i) {
-    if (i < count) word |= uint32_t{__ldg(from + i)} << (8 * i);
-  }
-  return word;
-}
-
-// Loads kBytes from an aligned address, or leaves `to` as it is. Written in PTX for two reasons.
-// The compiler turns a condition around several loads into a branch. And it reorders plain loads,
-// while these stay in order, and are still served by the L1 cache: when a row's codes are asked for
-// before its header, one request brings both, and narrow rows are bound by requests, not bytes.
-template <int kBytes>
-__device__ __forceinline__ void LoadIf(bool wanted, const uint8_t* from, uint32_t* to) {
-#define TBE_LOAD_IF(flag, rest) \
-  "{.reg .pred p; setp.ne.u32 p, " flag ", 0; @p ld.relaxed.cta.global" rest ";}"
-  const uint32_t flag = wanted;
-  if constexpr (kBytes == 16) {
-    asm volatile(TBE_LOAD_IF("%5", ".v4.u32 {%0, %1, %2, %3}, [%4]")
-                 : "+r"(to[0]), "+r"(to[1]), "+r"(to[2]), "+r"(to[3])
-                 : "l"(from), "r"(flag));
-  } else if constexpr (kBytes == 8) {
-    asm volatile(TBE_LOAD_IF("%3", ".v2.u32 {%0, %1}, [%2]")
-                 : "+r"(to[0]), "+r"(to[1])
-                 : "l"(from), "r"(flag));
-  } else if constexpr (kBytes == 4) {
-    asm volatile(TBE_LOAD_IF("%2", ".u32 %0, [%1]") : "+r"(to[0]) : "l"(from), "r"(flag));
-  } else {
-    asm volatile(TBE_LOAD_IF("%2", ".u16 %0, [%1]") : "+r"(to[0]) : "l"(from), "r"(flag));
-  }
-#undef TBE_LOAD_IF
-}
 
 __device__ inline float2 HalvesToFloats(uint32_t word) {
   return __half22float2(reinterpret_cast<const __half2&>(word));
 }
 
-// The parts of a row of one format. Loading and decoding are apart, so that a thread can have many
-// loads in flight before it needs the first.
+// The parts of a row of one format.
 template <RowFormat kRowFormat, bool kHasWholeOctets>
 struct Decoder {
   static constexpr RowFormat kFormat = kRowFormat;
@@ -65,51 +27,45 @@ struct Decoder {
   // Where an octet begins in its row.
   __device__ static int Offset(int octet) { return kHeaderBytes + octet * OctetBytes(kFormat); }
 
+  template <int kBytes>
+  using Bytes = std::conditional_t<kWholeOctets, AlignedBytes<kBytes, LoadAlignment(kFormat)>,
+                                   UnalignedBytes<kBytes>>;
+
   class Header {
    public:
-    __device__ void Load(const uint8_t* row, bool wanted = true) {
-#pragma unroll
-      for (int i = 0; i < kHeaderBytes / 4; ++i) {
-        if constexpr (kWholeOctets) {
-          LoadIf<4>(wanted, row + 4 * i, &words_[i]);
-        } else {
-          words_[i] = LoadBytes(row + 4 * i, wanted ? 4 : 0);
-        }
-      }
+    __device__ void Load(const uint8_t* row, const RowShape& shape, bool wanted = true) {
+      if constexpr (kInteger) bytes_.Load(row, shape, wanted);
+    }
+
+    __device__ void Finish(const uint8_t* row, const RowShape& shape) {
+      if constexpr (kInteger) bytes_.Finish(row, shape);
     }
 
     // x is the scale and y the bias.
     __device__ float2 ScaleAndBias() const {
-      if constexpr (kHeaderBytes == 8)
-        return {__uint_as_float(words_[0]), __uint_as_float(words_[1])};
-      return HalvesToFloats(words_[0]);
+      if constexpr (kHeaderBytes == 8) {
+        return {__uint_as_float(bytes_.word(0)), __uint_as_float(bytes_.word(1))};
+      }
+      return HalvesToFloats(bytes_.word(0));
     }
 
    private:
-    uint32_t words_[2] = {};
+    Bytes<kInteger ? kHeaderBytes : 4> bytes_;
   };
 
   class Octet {
    public:
-    // `bytes_left` is what remains of the row at `from`.
-    __device__ void Load(const uint8_t* from, int bytes_left, bool wanted = true) {
-      constexpr int kBytes = OctetBytes(kFormat);
-      constexpr int kWidth = kWholeOctets && kBytes >= 4 ? LoadAlignment(kFormat)
-                             : kBytes < 4                ? kBytes
-                                                         : 4;
-#pragma unroll
-      for (int at = 0; at < kBytes; at += kWidth) {
-        if constexpr (kWholeOctets) {
-          LoadIf<kWidth>(wanted, from + at, &words_[at / 4]);
-        } else {
-          words_[at / 4] = LoadBytes(from + at, wanted ? min(bytes_left, kBytes) - at : 0);
-        }
-      }
+    __device__ void Load(const uint8_t* from, const RowShape& shape, bool wanted = true) {
+      bytes_.Load(from, shape, wanted);
+    }
+
+    __device__ void Finish(const uint8_t* from, const RowShape& shape) {
+      bytes_.Finish(from, shape);
     }
 
     // Element i as it is stored: the code of an integer row, the value of a float row.
     __device__ float Stored(int i) const {
-      const uint32_t word = words_[i * kBits / 32];
+      const uint32_t word = bytes_.word(i * kBits / 32);
       const int shift = i * kBits % 32;
       if constexpr (kInteger) {
         // The code becomes the low byte of 2^23, as converting an integer runs at an eighth of the
@@ -131,7 +87,7 @@ struct Decoder {
     // Code i times 2^(TinyShift(i) - 149), in one instruction for most i: an integer below 2^24,
     // read as a float, is that many of the smallest subnormal.
     __device__ float Tiny(int i) const {
-      const uint32_t word = words_[i * kBits / 32];
+      const uint32_t word = bytes_.word(i * kBits / 32);
       return __uint_as_float(word >> (i * kBits % 32 - TinyShift(i)) & kCodeMask << TinyShift(i));
     }
     __device__ static constexpr int TinyShift(int i) {
@@ -146,11 +102,15 @@ struct Decoder {
     }
 
    private:
-    static constexpr int kWords = (OctetBytes(kFormat) + 3) / 4;
     static constexpr uint32_t kCodeMask = (uint64_t{1} << kBits) - 1;
 
-    uint32_t words_[kWords] = {};
+    Bytes<OctetBytes(kFormat)> bytes_;
   };
+
+  // That a header and so many octets take.
+  static constexpr int Registers(int octets) {
+    return ((kInteger ? sizeof(Header) : 0) + octets * sizeof(Octet)) / sizeof(uint32_t);
+  }
 };
 
 // Hides a value from the optimizer, which otherwise hoists what each of the sixteen Decoders

@@ -28,27 +28,6 @@ struct Call {
   IndexSpan lengths;
 };
 
-// A group of lanes sums a slice of a row: two octets for each lane, and at most a warp of lanes.
-inline constexpr int kOctetsPerLane = 2;
-inline constexpr int kMaxSliceOctets = 32 * kOctetsPerLane;
-
-// A lane's octets are neighbours if they are small, so that a group's first load asks for the whole
-// row at once. Those that fill a 16-byte load are a group's width apart, to use whole sectors.
-TBE_HOST_DEVICE constexpr bool HasAdjacentOctets(RowFormat format) {
-  return OctetBytes(format) < 16;
-}
-
-TBE_HOST_DEVICE constexpr int SliceCount(int dim) {
-  return (OctetCount(dim) + kMaxSliceOctets - 1) / kMaxSliceOctets;
-}
-
-constexpr int GroupLanesLog2(int dim) {
-  int log2 = 0;
-  while ((kOctetsPerLane << log2) < OctetCount(dim) && (kOctetsPerLane << log2) < kMaxSliceOctets)
-    ++log2;
-  return log2;
-}
-
 // Where the blocks that share a bag of several segments meet. Such a bag's segments have
 // consecutive slots, from FirstSlot of its first position. As it is longer than one segment, it
 // ends before the slots of the next such bag begin.
@@ -86,7 +65,8 @@ struct SequenceCall : Call {
   void* out;
   int64_t room;  // in elements, or in bytes where the rows stay packed
   FloatType out_type;
-  int32_t row_size;  // in the unit of `room`, or 0 if the features differ in it
+  bool dims_are_octets;  // all are multiples of eight
+  int32_t row_size;      // in the unit of `room`, or 0 if the features differ in it
   int32_t rows_per_block;
 };
 

@@ -9,22 +9,32 @@ namespace {
 
 constexpr int64_t DivideUp(int64_t a, int64_t b) { return (a + b - 1) / b; }
 
-int MeanLanes(const Plan& plan) {
-  int64_t lanes = 0;
-  for (const PlannedFeature& feature : plan.features()) {
-    lanes += int64_t{SliceCount(feature.layout.dim)} << GroupLanesLog2(feature.layout.dim);
-  }
-  return static_cast<int>(DivideUp(lanes, plan.feature_count()));
-}
-
 }  // namespace
+
+GroupShape GroupShapeOf(RowFormat format, int dim, bool whole_octets) {
+  const int octets = OctetCount(dim);
+  const int per_lane = tuning::OctetsPerLane(format, whole_octets);
+  int lanes_log2 = per_lane == 2 && octets > 1 ? 1 : 0;  // such lanes come in pairs
+  while (lanes_log2 < 5 && per_lane << lanes_log2 < octets) ++lanes_log2;
+  return {octets, static_cast<int16_t>(DivideUp(octets, per_lane << lanes_log2)),
+          static_cast<int8_t>(lanes_log2), static_cast<int8_t>(per_lane)};
+}
 
 LaunchShapes::LaunchShapes(const Plan& plan, int multiprocessors)
     : multiprocessors_(multiprocessors),
       features_(plan.feature_count()),
-      mean_dim_(static_cast<int>(plan.width() / plan.feature_count())),
-      slice_blocks_(SliceCount(mean_dim_)),
-      mean_lanes_(static_cast<int>(DivideUp(MeanLanes(plan), slice_blocks_))) {}
+      mean_dim_(static_cast<int>(plan.width() / features_)) {
+  int64_t slices = 0;
+  int64_t lanes = 0;
+  for (const PlannedFeature& feature : plan.features()) {
+    const GroupShape group = GroupShapeOf(feature.layout.format, feature.layout.dim, true);
+    dims_are_octets_ &= feature.layout.dim % kOctet == 0;
+    slices += group.slices;
+    lanes += group.slices << group.lanes_log2;
+  }
+  slice_blocks_ = static_cast<int>(slices / features_);
+  mean_lanes_ = static_cast<int>(DivideUp(lanes, int64_t{features_} * slice_blocks_));
+}
 
 int LaunchShapes::CheckBlocks(const RequestShape& request) {
   return request.bags / (tuning::kThreads * tuning::kOffsetsPerThread) + 1;

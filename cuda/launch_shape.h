@@ -7,6 +7,8 @@
 
 namespace tbe::cuda {
 
+GroupShape GroupShapeOf(RowFormat format, int dim, bool whole_octets);
+
 class LaunchShapes {
  public:
   LaunchShapes(const Plan& plan, int multiprocessors);
@@ -19,11 +21,13 @@ class LaunchShapes {
   int RowsPerBlock(int64_t rows, int dim) const;
 
   int mean_dim() const { return mean_dim_; }
+  bool dims_are_octets() const { return dims_are_octets_; }
 
  private:
   int multiprocessors_;
   int features_;
   int mean_dim_;
+  bool dims_are_octets_ = true;
   int slice_blocks_;
   int mean_lanes_;  // that one row takes in one block
 };

@@ -23,34 +23,36 @@ __device__ void StoreBag(const PooledCall& call, const Tile<kWeighted>& tile, ui
       tile.feature.out + uint64_t{bag * SizeOf(type)} * static_cast<uint32_t>(call.out.row_stride);
   if (tile.feature.aligned_output) {
 #pragma unroll
-    for (int k = 0; k < kOctetsPerLane; ++k) {
+    for (int k = 0; k < kMaxOctetsPerLane; ++k) {
       if (lane.has(k)) StoreAlignedOctet(type, out, lane.octet(k), &sum.values[k * kOctet]);
     }
     return;
   }
 #pragma unroll
-  for (int k = 0; k < kOctetsPerLane; ++k) {
+  for (int k = 0; k < kMaxOctetsPerLane; ++k) {
     const int column = Opaque(lane.octet(k)) * kOctet;
-    StoreOctet(type, out, column, &sum.values[k * kOctet], tile.feature.shape.dim - column);
+    if (lane.has(k))
+      StoreOctet(type, out, column, &sum.values[k * kOctet], tile.feature.shape.dim - column);
   }
 }
 
 // In each round, consecutive groups take consecutive runs. The runs that share a bag come first:
 // once they are done, no round has a barrier.
 template <bool kWeighted>
-__device__ void SumSlice(const PooledCall& call, const Tile<kWeighted>& tile, int first_octet,
+__device__ void SumSlice(const PooledCall& call, const Tile<kWeighted>& tile, int slice,
                          Exchange& exchange) {
-  for (int round = 0;; round += kThreads >> tile.feature.lanes_log2) {
+  for (int round = 0;; round += kThreads >> tile.feature.group.lanes_log2) {
     const auto index = [&] {
-      return round + static_cast<int>(threadIdx.x >> tile.feature.lanes_log2);
+      return round + static_cast<int>(threadIdx.x >> tile.feature.group.lanes_log2);
     };
     const auto own_run = [&] { return index() < tile.all_runs ? tile.runs[index()] : Run{}; };
     if (round >= tile.shared_runs && index() >= tile.all_runs) break;
 
     Run run = own_run();
+    const Lane first_lane(tile.feature, slice);
     Sum sum;
     WithDecoder(tile.feature.shape, [&](auto decoder) {
-      RunSummer<decltype(decoder), kWeighted>({tile.feature, first_octet}, tile.rows + run.start(),
+      RunSummer<decltype(decoder), kWeighted>(first_lane, tile.rows + run.start(),
                                               tile.weights + (kWeighted ? run.start() : 0),
                                               run.length())
           .SumInto(sum);
@@ -58,7 +60,7 @@ __device__ void SumSlice(const PooledCall& call, const Tile<kWeighted>& tile, in
     // What follows reads shared memory again, and so holds no register while the rows are summed.
     asm volatile("" ::: "memory");
     run = own_run();
-    const Lane lane = {tile.feature, Opaque(first_octet)};
+    const Lane lane(tile.feature, Opaque(slice));
     if (round < tile.shared_runs && !AddRunsOfSegment(run, lane, exchange, sum)) continue;
     if (index() >= tile.all_runs) continue;
 
@@ -105,10 +107,8 @@ __global__ void __launch_bounds__(kThreads, tuning::kPooledBlocksPerSm)
   if (blockIdx.x < call.check_blocks) {
     CheckOffsets(call);
   } else if (LoadTile(call, tile)) {
-    for (int first = Lane::Of(tile.feature, blockIdx.y).first;
-         (first & -kMaxSliceOctets) < tile.feature.row_octets;
-         first += gridDim.y * kMaxSliceOctets) {
-      SumSlice(call, tile, first, exchange);
+    for (int slice = blockIdx.y; slice < tile.feature.group.slices; slice += gridDim.y) {
+      SumSlice(call, tile, slice, exchange);
     }
   }
 

@@ -7,28 +7,34 @@
 
 namespace tbe::cuda {
 
-// One lane of a group, and its two octets. The last lanes of a group may lack one or both. All but
-// `first` stays in shared memory, as registers are better spent on rows in flight.
+inline constexpr int kMaxOctetsPerLane = 2;
+
+// One lane of a group, and its octets, which the last lanes of a group may lack. Lanes with two
+// octets come in pairs: one has octets 0 and 2 of four, the other 1 and 3. So a group's first load
+// asks for the whole row, and each store of a pair fills a sector.
 struct Lane {
-  __device__ static Lane Of(const TileFeature& feature, int slice) {
-    const int index = threadIdx.x & (feature.lanes - 1);
-    return {feature, slice * kMaxSliceOctets +
-                         (feature.to_second_octet == 1 ? index * kOctetsPerLane : index)};
+  static constexpr int kToSecondOctet = 2;
+
+  __device__ Lane(const TileFeature& feature, int slice) : feature(feature), slice(slice) {
+    const int in_row = (slice << feature.group.lanes_log2) + index();
+    first = feature.group.octets_per_lane == 2 ? 2 * in_row - (in_row & 1) : in_row;
   }
 
-  __device__ int lanes() const { return feature.lanes; }
+  __device__ int lanes() const { return 1 << feature.group.lanes_log2; }
   __device__ int index() const { return threadIdx.x & (lanes() - 1); }
-  __device__ int slice() const { return static_cast<uint32_t>(first) / kMaxSliceOctets; }
-  __device__ int octet(int k) const { return first + k * feature.to_second_octet; }
-  __device__ bool has(int k) const { return octet(k) < feature.row_octets; }
+  __device__ int octet(int k) const { return first + k * kToSecondOctet; }
+  __device__ bool has(int k) const {
+    return (k == 0 || feature.group.octets_per_lane == 2) && octet(k) < feature.group.row_octets;
+  }
 
   const TileFeature& feature;
+  int slice;
   int first;
 };
 
 // A lane's columns of a sum.
 struct Sum {
-  static constexpr int kQuads = kOctetsPerLane * kOctet / 4;
+  static constexpr int kQuads = kMaxOctetsPerLane * kOctet / 4;
 
   __device__ float4 quad(int q) const {
     return {values[4 * q], values[4 * q + 1], values[4 * q + 2], values[4 * q + 3]};
@@ -41,7 +47,7 @@ struct Sum {
     values[4 * q + 3] += quad.w;
   }
 
-  float values[kOctetsPerLane * kOctet];
+  float values[kMaxOctetsPerLane * kOctet];
 };
 
 // Sums one run. Its rows pass through two batches of registers, so that one is on its way from
@@ -51,35 +57,35 @@ class RunSummer {
  public:
   __device__ RunSummer(const Lane& lane, const uint8_t* const* rows, const float* weights,
                        int length)
-      : rows_(rows),
+      : shape_(lane.feature.shape),
+        rows_(rows),
         weights_(weights),
         first_(Decoder::Offset(Opaque(lane.first))),
-        to_second_(OctetBytes(Decoder::kFormat) *
-                   (HasAdjacentOctets(Decoder::kFormat) ? 1 : lane.lanes())),
-        bytes_left_(lane.feature.shape.row_bytes - first_),
         left_(lane.has(0) ? length : 0),
         has_second_(Opaque(lane.has(1)) != 0) {}
 
   __device__ __forceinline__ void SumInto(Sum& sum) {
     sum = {};
-    if constexpr (tuning::UsesTwoBatches(Decoder::kFormat, Decoder::kWholeOctets)) {
+    if (left_ == 0) return;
+    if constexpr (kTwoBatches) {
       Batch even, odd;
       Load(0, even);
-      if (left_ > kBatch) Load(kBatch, odd);
+      Load(kBatch, odd);
 #pragma unroll 1
-      for (; left_ > 0; Advance(2 * kBatch)) {
-        Add(0, even, sum);
-        if (left_ <= kBatch) break;
-        if (left_ > 2 * kBatch) Load(2 * kBatch, even);
-        Add(kBatch, odd, sum);
-        if (left_ > 3 * kBatch) Load(3 * kBatch, odd);
+      for (; left_ > 2 * kBatch; Advance(2 * kBatch)) {
+        Add(0, even, sum, kBatch);
+        Load(2 * kBatch, even);
+        Add(kBatch, odd, sum, kBatch);
+        Load(3 * kBatch, odd);
       }
+      Add(0, even, sum, left_);
+      if (left_ > kBatch) Add(kBatch, odd, sum, left_ - kBatch);
     } else {
 #pragma unroll 1
       for (; left_ > 0; Advance(kBatch)) {
         Batch batch;
         Load(0, batch);
-        Add(0, batch, sum);
+        Add(0, batch, sum, left_);
       }
     }
     if constexpr (Decoder::kInteger) {
@@ -99,7 +105,15 @@ class RunSummer {
   // does not hold for weights or fp32 scales.
   static constexpr bool kTiny = Decoder::kHeaderBytes == 4 && !kWeighted;
 
-  static constexpr int kBatch = tuning::PooledRowsPerBatch(Decoder::kFormat, Decoder::kWholeOctets);
+  static constexpr int kOctetsPerLane =
+      tuning::OctetsPerLane(Decoder::kFormat, Decoder::kWholeOctets);
+  static constexpr bool kTwoBatches =
+      tuning::UsesTwoBatches(Decoder::kFormat, Decoder::kWholeOctets);
+  static constexpr int kRegisters = !Decoder::kWholeOctets ? tuning::kUnalignedRowRegisters
+                                    : kOctetsPerLane == 2  ? tuning::kRowRegistersOfTwoOctets
+                                                           : tuning::kRowRegistersOfOneOctet;
+  static constexpr int kBatch =
+      kRegisters / Decoder::Registers(kOctetsPerLane) / (kTwoBatches ? 2 : 1);
 
   struct Batch {
     typename Decoder::Header headers[kBatch];
@@ -118,16 +132,22 @@ class RunSummer {
       const uint8_t* row = rows_[from + j];
       const uint8_t* first = row + first_;
       const bool wanted = from + j < left_;
-      batch.octets[j][0].Load(first, bytes_left_, wanted);
-      batch.octets[j][1].Load(first + to_second_, bytes_left_ - to_second_, wanted && has_second_);
-      batch.headers[j].Load(row, wanted);
+      batch.octets[j][0].Load(first, shape_, wanted);
+      if constexpr (kOctetsPerLane == 2) {
+        batch.octets[j][1].Load(first + Lane::kToSecondOctet * OctetBytes(Decoder::kFormat), shape_,
+                                wanted && has_second_);
+      }
+      batch.headers[j].Load(row, shape_, wanted);
     }
   }
 
-  __device__ __forceinline__ void Add(int from, const Batch& batch, Sum& sum) {
+  __device__ __forceinline__ void Add(int from, Batch& batch, Sum& sum, int count) {
 #pragma unroll
     for (int j = 0; j < kBatch; ++j) {
-      if (j > 0 && from + j >= left_) break;
+      if (j > 0 && j >= count) break;
+      static_assert(Decoder::kWholeOctets || kOctetsPerLane == 1);
+      batch.headers[j].Finish(rows_[from + j], shape_);
+      batch.octets[j][0].Finish(rows_[from + j] + first_, shape_);
       const float weight = kWeighted ? weights_[from + j] : 1.0F;
       float factor = weight;
       if constexpr (Decoder::kInteger) {
@@ -147,12 +167,11 @@ class RunSummer {
     }
   }
 
+  const RowShape& shape_;
   const uint8_t* const* rows_;
   const float* weights_;
   uint32_t first_;  // where the lane's first octet is in a row
-  uint32_t to_second_;
-  int bytes_left_;
-  int left_;  // rows
+  int left_;        // rows
   bool has_second_;
   float biases_ = 0;
 };
@@ -197,45 +216,58 @@ __device__ inline bool AddRunsOfSegment(Run run, const Lane& lane, Exchange& exc
 // Cheaper than __threadfence, which is sequentially consistent.
 __device__ inline void FenceAcquireRelease() { asm volatile("fence.acq_rel.gpu;" ::: "memory"); }
 
+// Whether this group is the last of `groups` to get here. It then sees what the others have
+// written. The count wraps to zero by itself.
+__device__ inline bool ArrivesLast(uint32_t* arrivals, int groups, const Lane& lane) {
+  const uint32_t group = ~0U >> (32 - lane.lanes()) << (threadIdx.x % 32 - lane.index());
+  FenceAcquireRelease();
+  __syncwarp(group);
+  const int arrived = lane.index() == 0 ? atomicInc(arrivals, groups - 1) : 0;
+  if (__shfl_sync(group, arrived, 0, lane.lanes()) != groups - 1) return false;
+  FenceAcquireRelease();
+  return true;
+}
+
 // Climbs the tree from one segment of a long bag. At each node a group leaves its sum in global
 // memory, and only the last to arrive goes on, adding the node's children in order. Returns whether
 // this group has reached the root, and so has the bag's sum.
 __device__ inline bool AddSegmentsOfBag(const LongBagScratch& scratch, BagExtent bag, int segment,
                                         const Lane& lane, Sum& sum) {
+  constexpr int kFanOutLog2 = 4;
+  static_assert(kTreeFanOut == 1 << kFanOutLog2);
   const int segments = (bag.length + kSegmentLength - 1) / kSegmentLength;
-  const int64_t first_slot = LongBagScratch::FirstSlot(bag.begin);
-  const uint32_t group = ~0U >> (32 - lane.lanes()) << (threadIdx.x % 32 - lane.index());
+  const auto first_slot = static_cast<uint32_t>(LongBagScratch::FirstSlot(bag.begin));
   // A subtree's sum goes in the slot of its first segment.
-  const auto quad_in = [&](int slot, int q) {
-    float* row = scratch.sums + (first_slot + slot) * scratch.sums_per_slot;
-    return reinterpret_cast<float4*>(row) + (lane.has(q / 2) ? lane.octet(q / 2) : 0) * 2 + q % 2;
+  const auto quad_in = [&](uint32_t slot, int q) {
+    float* row =
+        scratch.sums + uint64_t{first_slot + slot} * static_cast<uint32_t>(scratch.sums_per_slot);
+    return reinterpret_cast<float4*>(row + lane.first * kOctet) + q / 2 * 2 * Lane::kToSecondOctet +
+           q % 2;
   };
-  for (int child_size = 1; child_size < segments; child_size *= kTreeFanOut) {
-    const int node = segment & -(child_size * kTreeFanOut);
-    const int children = min(kTreeFanOut, (segments - node - 1) / child_size + 1);
+  for (int height = 0; 1 << height < segments; height += kFanOutLog2) {
+    const int node = segment & -(kTreeFanOut << height);
+    const int children = min(kTreeFanOut, ((segments - node - 1) >> height) + 1);
     if (children == 1) continue;
 #pragma unroll
     for (int q = 0; q < Sum::kQuads; ++q) {
       if (lane.has(q / 2)) __stcg(quad_in(segment, q), sum.quad(q));
     }
-    FenceAcquireRelease();
-    __syncwarp(group);
-    int arrived = 0;
-    if (lane.index() == 0) {
-      // No two nodes have their second child in the same slot. The count wraps to zero by itself.
-      const int64_t slot = first_slot + node + child_size;
-      arrived =
-          atomicInc(&scratch.arrivals[slot * scratch.slices_per_slot + lane.slice()], children - 1);
-    }
-    if (__shfl_sync(group, arrived, 0, lane.lanes()) != children - 1) return false;
-    FenceAcquireRelease();
+    // No two nodes have their second child in the same slot.
+    const uint32_t counter =
+        (first_slot + node + (1 << height)) * scratch.slices_per_slot + lane.slice;
+    if (!ArrivesLast(&scratch.arrivals[counter], children, lane)) return false;
+    // -0 is the one value that leaves the first child as it is.
 #pragma unroll
-    for (int q = 0; q < Sum::kQuads; ++q) sum.Set(q, __ldcg(quad_in(node, q)));
+    for (float& value : sum.values) value = -0.0F;
 #pragma unroll 2
-    for (int child = 1; child < children; ++child) {
+    for (int child = 0; child < children; ++child) {
+      float4 quads[Sum::kQuads] = {};
 #pragma unroll
-      for (int q = 0; q < Sum::kQuads; ++q)
-        sum.Add(q, __ldcg(quad_in(node + child * child_size, q)));
+      for (int q = 0; q < Sum::kQuads; ++q) {
+        if (lane.has(q / 2)) quads[q] = __ldcg(quad_in(node + (child << height), q));
+      }
+#pragma unroll
+      for (int q = 0; q < Sum::kQuads; ++q) sum.Add(q, quads[q]);
     }
     segment = node;
   }

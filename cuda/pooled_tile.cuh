@@ -70,10 +70,7 @@ struct BagExtent {
 struct TileFeature {
   RowShape shape;
   uint8_t* out;  // for the tile's bag 0
-  int32_t row_octets;
-  int32_t lanes;  // of a group
-  int32_t lanes_log2;
-  int32_t to_second_octet;
+  GroupShape group;
   bool mean;
   bool aligned_output;  // every octet of it is whole and aligned to 16 bytes
 };
@@ -224,15 +221,10 @@ __device__ void StageFeature(const PooledCall& call, Tile<kWeighted>& tile) {
   const int size = SizeOf(call.out.type);
   const uintptr_t out = reinterpret_cast<uintptr_t>(call.out.data) +
                         (sample * call.out.row_stride + feature.column) * size;
-  const int lanes = 1 << feature.group_lanes_log2;
-  tile.feature = {feature.shape,
-                  reinterpret_cast<uint8_t*>(out),
-                  OctetCount(feature.shape.dim),
-                  lanes,
-                  feature.group_lanes_log2,
-                  feature.adjacent_octets ? 1 : lanes,
-                  feature.mean,
-                  (out | call.out.row_stride * size) % 16 == 0 && feature.shape.dim % kOctet == 0};
+  const bool aligned =
+      (out | call.out.row_stride * size) % 16 == 0 && feature.shape.dim % kOctet == 0;
+  tile.feature = TileFeature{feature.shape, reinterpret_cast<uint8_t*>(out), feature.group,
+                             feature.mean, aligned};
 }
 
 // Fills `tile`. Returns false if it is empty, or if the offsets are bad.

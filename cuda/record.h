@@ -26,7 +26,7 @@ constexpr int WholeOctetStride(RowFormat format, int dim) {
 }
 
 // Whether every octet, the last one too, can be read with aligned loads that stay inside the
-// table. Other tables are read word by word, or byte by byte.
+// table. Other tables take more loads, and shifts.
 inline bool HasWholeOctets(const TableLayout& table) {
   const uintptr_t bits = reinterpret_cast<uintptr_t>(table.data) | table.stride;
   return bits % LoadAlignment(table.format) == 0 &&
@@ -59,22 +59,39 @@ struct alignas(16) RowShape {
   int16_t dim;
   RowFormat format;
   bool whole_octets;
+  const uint8_t* begin;  // of the table. Needed only without whole octets
+  const uint8_t* end;
 
   static RowShape Of(const TableLayout& table) {
-    return {Divisor(OctetCount(table.dim)), table.row_bytes(), static_cast<int16_t>(table.dim),
-            table.format, HasWholeOctets(table)};
+    return {Divisor(OctetCount(table.dim)),  table.row_bytes(),
+            static_cast<int16_t>(table.dim), table.format,
+            HasWholeOctets(table),           table.data,
+            table.data + table.bytes()};
   }
+
+  // Whether it serves for the rows of that table too.
+  bool Covers(const RowShape& other) const {
+    return format == other.format && dim == other.dim && whole_octets == other.whole_octets &&
+           (whole_octets || (begin == other.begin && end == other.end));
+  }
+};
+
+// How a group of lanes shares a row in the pooled kernel. A wide row is summed slice by slice.
+struct GroupShape {
+  int32_t row_octets;
+  int16_t slices;
+  int8_t lanes_log2;
+  int8_t octets_per_lane;
 };
 
 // Kernels find the rows only through these. Each context has its own, at a fixed address.
 struct DeviceFeature {
   RowShape shape;
+  GroupShape group;
   TableLayout table;
   uint32_t plain_rows;  // ids below this are their own row numbers. Below 2^31; 0 with a remap
   int32_t column;       // its first in the pooled output
   int32_t span;         // the same for consecutive features of the same shape
-  int8_t group_lanes_log2;
-  bool adjacent_octets;
   bool mean;
 };
 

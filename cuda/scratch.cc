@@ -4,6 +4,7 @@
 #include <new>
 #include <vector>
 
+#include "cuda/launch_shape.h"
 #include "tbe/status_macros.h"
 
 namespace tbe::cuda {
@@ -14,19 +15,12 @@ std::vector<DeviceFeature> DescribeFeatures(const Plan& plan) {
   int32_t span = 0;
   for (const PlannedFeature& feature : plan.features()) {
     const RowShape shape = RowShape::Of(feature.layout);
-    if (!features.empty()) {
-      const RowShape& last = features.back().shape;
-      if (last.format != shape.format || last.dim != shape.dim ||
-          last.whole_octets != shape.whole_octets) {
-        ++span;
-      }
-    }
-    const bool plain = feature.layout.remap.kind == Remap::Kind::kNone;
-    features.push_back(
-        {shape, feature.layout,
-         plain ? static_cast<uint32_t>(std::min<int64_t>(feature.layout.rows, INT32_MAX)) : 0,
-         feature.column, span, static_cast<int8_t>(GroupLanesLog2(shape.dim)),
-         HasAdjacentOctets(shape.format), feature.pooling == Pooling::kMean});
+    if (!features.empty() && !features.back().shape.Covers(shape)) ++span;
+    const TableLayout& table = feature.layout;
+    const int64_t plain_rows = table.remap.kind == Remap::Kind::kNone ? table.rows : 0;
+    features.push_back({shape, GroupShapeOf(table.format, table.dim, shape.whole_octets), table,
+                        static_cast<uint32_t>(std::min<int64_t>(plain_rows, INT32_MAX)),
+                        feature.column, span, feature.pooling == Pooling::kMean});
   }
   return features;
 }
@@ -59,7 +53,7 @@ absl::StatusOr<Scratch> Scratch::Create(const Gpu& gpu, const Plan& plan,
                "size the scan of lengths"));
   const int64_t slots = LongBagScratch::FirstSlot(options.max_ids);
   const int sums_per_slot = OctetCount(plan.max_dim()) * kOctet;
-  const int slices = SliceCount(plan.max_dim());
+  const int slices = (OctetCount(plan.max_dim()) + 31) / 32;
 
   Parts parts;
   const int64_t ledger = parts.Add<Ledger>(1);

@@ -3,6 +3,8 @@
 // A block owns consecutive ids, whatever bags they are in. First each thread turns one id into a
 // row's address. Then the threads share out the octets of those rows in the order of the output, so
 // that every lane is busy at any dim and a warp's stores are adjacent.
+#include <algorithm>
+
 #include "cuda/checks.cuh"
 #include "cuda/decode.cuh"
 #include "cuda/launch.cuh"
@@ -14,53 +16,67 @@ namespace {
 
 using tuning::kThreads;
 
-template <typename Decoder>
+// With kDirect, the output is FP16 or BF16 and each octet of it is whole and aligned.
+template <typename Decoder, bool kDirect>
 __device__ __forceinline__ void ExpandRows(const RowShape& shape, const uint8_t* const* rows,
-                                           int count, FloatType type, void* out) {
-  constexpr int kInFlight = tuning::SequenceOctetsInFlight(Decoder::kFormat, Decoder::kWholeOctets);
+                                           int count, FloatType type, void* out,
+                                           WarpStage* stages) {
+  constexpr int kInFlight = std::min(tuning::kSequenceRowRegisters / Decoder::Registers(1),
+                                     tuning::kMaxOctetsInFlight / (kDirect ? 1 : 2));
   const int row_octets = OctetCount(shape.dim);
   const int items = count * row_octets;
-  const bool aligned = (reinterpret_cast<uintptr_t>(out) % 16 | shape.dim % kOctet) == 0;
+  const int end = kDirect ? items : (items + 31) & -32;  // whole warps
 #pragma unroll 1
-  for (int base = Opaque(threadIdx.x); base < items; base += kInFlight * kThreads) {
+  for (int base = Opaque(threadIdx.x); base < end; base += kInFlight * kThreads) {
     typename Decoder::Header headers[kInFlight];
     typename Decoder::Octet octets[kInFlight];
 #pragma unroll
     for (int j = 0; j < kInFlight; ++j) {
       const int item = min(base + j * kThreads, items - 1);
+      const bool wanted = base + j * kThreads < items;
       const int i = shape.by_octets.Divide(item);
-      const uint32_t offset = Decoder::Offset(item - i * row_octets);
-      octets[j].Load(rows[i] + offset, shape.row_bytes - offset);
-      headers[j].Load(rows[i]);
+      const uint8_t* row = rows[i];
+      octets[j].Load(row + static_cast<uint32_t>(Decoder::Offset(item - i * row_octets)), shape,
+                     wanted);
+      headers[j].Load(row, shape, wanted);
     }
 #pragma unroll
     for (int j = 0; j < kInFlight; ++j) {
       const int item = Opaque(base + j * kThreads);
-      if (item >= items) break;
+      if (j > 0 && item >= end) break;
+      const int i = shape.by_octets.Divide(min(item, items));
+      const int octet = min(item, items) - i * row_octets;
+      if (item < items) {
+        headers[j].Finish(rows[i], shape);
+        octets[j].Finish(rows[i] + Decoder::Offset(octet), shape);
+      }
       const float2 scale_and_bias = headers[j].ScaleAndBias();
       float values[kOctet];
 #pragma unroll
       for (int e = 0; e < kOctet; ++e) values[e] = octets[j].Value(e, scale_and_bias);
-      if (aligned) {
-        StoreAlignedOctet(type, out, item, values);
+      if constexpr (kDirect) {
+        __stcg(static_cast<uint4*>(out) + item, RoundOctet(type, values));
       } else {
-        const int i = shape.by_octets.Divide(item);
-        const int column = (item - i * row_octets) * kOctet;
-        StoreOctet(type, out, i * shape.dim + column, values, shape.dim - column);
+        const int column = octet * kOctet;
+        StoreOctetsOfWarp(type, out, i * shape.dim + column, values,
+                          item < items ? min(shape.dim - column, kOctet) : 0,
+                          stages[threadIdx.x / 32]);
       }
     }
   }
 }
 
 // The two things that can be done with rows, and the size of a row in the output of each.
+template <bool kDirect>
 struct Expand {
   __device__ static int RowSize(const RowShape& shape) { return shape.dim; }
 
   __device__ static void Write(const RowShape& shape, const uint8_t* const* rows, int count,
                                FloatType type, void* out, int64_t place) {
+    __shared__ WarpStage stages[kThreads / 32];
     void* first = static_cast<uint8_t*>(out) + place * SizeOf(type);
     WithDecoder(shape, [&](auto decoder) {
-      ExpandRows<decltype(decoder)>(shape, rows, count, type, first);
+      ExpandRows<decltype(decoder), kDirect>(shape, rows, count, type, first, stages);
     });
   }
 };
@@ -160,7 +176,7 @@ __device__ int StageRows(const SequenceCall& call, int first, StagedRows& staged
     const DeviceFeature& feature = call.features[f];
     const uint8_t* row = feature.table.row(id.low);
     staged.spans[threadIdx.x] = feature.span;
-    staged.shapes[threadIdx.x] = feature.shape;
+    if (threadIdx.x == 0 || feature.span != 0) staged.shapes[threadIdx.x] = feature.shape;
     if (!id.IsPlain(feature.plain_rows)) row = FindUnusualRow(call, f, position, true);
     staged.addresses[threadIdx.x] = row;
   }
@@ -197,6 +213,7 @@ __global__ void __launch_bounds__(kThreads, tuning::kSequenceBlocksPerSm)
   if (threadIdx.x == 0) RedeemTicket(call, ticket);
 }
 
+template <bool kDirect>
 __global__ void __launch_bounds__(kThreads, tuning::kSequenceBlocksPerSm)
     Dequantize(const __grid_constant__ DequantizeCall call) {
   __shared__ const uint8_t* addresses[kThreads];
@@ -207,8 +224,13 @@ __global__ void __launch_bounds__(kThreads, tuning::kSequenceBlocksPerSm)
   AwaitEarlierKernels();
   __syncthreads();
   const int count = static_cast<int>(min(int64_t{call.rows_per_block}, call.rows.rows - first));
-  Expand::Write(call.shape, addresses, count, call.out.type, call.out.data, first * call.shape.dim);
+  Expand<kDirect>::Write(call.shape, addresses, count, call.out.type, call.out.data,
+                         first * call.shape.dim);
   if (blockIdx.x == 0 && threadIdx.x == 0) atomicAdd(&call.ledger->calls, 1);
+}
+
+bool CanStoreDirectly(FloatType type, const void* out, bool dims_are_octets) {
+  return SizeOf(type) == 2 && reinterpret_cast<uintptr_t>(out) % 16 == 0 && dims_are_octets;
 }
 
 int64_t BlocksFor(int64_t rows, int rows_per_block) {
@@ -224,7 +246,9 @@ cudaError_t LaunchWith(const SequenceCall& call, Queue queue) {
 }  // namespace
 
 cudaError_t LaunchSequence(const SequenceCall& call, Queue queue) {
-  return LaunchWith<Expand>(call, queue);
+  return CanStoreDirectly(call.out_type, call.out, call.dims_are_octets)
+             ? LaunchWith<Expand<true>>(call, queue)
+             : LaunchWith<Expand<false>>(call, queue);
 }
 
 cudaError_t LaunchGatherPacked(const SequenceCall& call, Queue queue) {
@@ -232,11 +256,14 @@ cudaError_t LaunchGatherPacked(const SequenceCall& call, Queue queue) {
 }
 
 cudaError_t LaunchDequantize(const DequantizeCall& call, Queue queue) {
-  return Launch(Dequantize, BlocksFor(call.rows.rows, call.rows_per_block), call, queue);
+  const bool direct = CanStoreDirectly(call.out.type, call.out.data, call.rows.dim % kOctet == 0);
+  return Launch(direct ? Dequantize<true> : Dequantize<false>,
+                BlocksFor(call.rows.rows, call.rows_per_block), call, queue);
 }
 
 cudaError_t LoadSequenceKernels() {
-  return Load(Sequence<Expand>, Sequence<KeepPacked>, Dequantize);
+  return Load(Sequence<Expand<true>>, Sequence<Expand<false>>, Sequence<KeepPacked>,
+              Dequantize<true>, Dequantize<false>);
 }
 
 }  // namespace tbe::cuda

@@ -18,22 +18,24 @@ __device__ inline uint32_t RoundPair(FloatType type, float low, float high) {
   return reinterpret_cast<const uint32_t&>(pair);
 }
 
+// An octet as FP16 or BF16.
+__device__ inline uint4 RoundOctet(FloatType type, const float* values) {
+  const auto round = [&](FloatType to) -> uint4 {
+    return {RoundPair(to, values[0], values[1]), RoundPair(to, values[2], values[3]),
+            RoundPair(to, values[4], values[5]), RoundPair(to, values[6], values[7])};
+  };
+  return type == FloatType::kF16 ? round(FloatType::kF16) : round(FloatType::kBf16);
+}
+
 // Writes octet number `octet` of `out`, which is aligned to 16 bytes.
 __device__ inline void StoreAlignedOctet(FloatType type, void* out, uint32_t octet,
                                          const float* values) {
-  const auto halves = [&](FloatType to) {
-    __stcg(static_cast<uint4*>(out) + octet,
-           {RoundPair(to, values[0], values[1]), RoundPair(to, values[2], values[3]),
-            RoundPair(to, values[4], values[5]), RoundPair(to, values[6], values[7])});
-  };
-  if (type == FloatType::kF16) {
-    halves(FloatType::kF16);
-  } else if (type == FloatType::kBf16) {
-    halves(FloatType::kBf16);
-  } else {
+  if (type == FloatType::kF32) {
     float4* to = static_cast<float4*>(out) + uint64_t{octet} * 2;
     __stcg(to, {values[0], values[1], values[2], values[3]});
     __stcg(to + 1, {values[4], values[5], values[6], values[7]});
+  } else {
+    __stcg(static_cast<uint4*>(out) + octet, RoundOctet(type, values));
   }
 }
 
@@ -58,9 +60,8 @@ __device__ inline void StoreOctet(FloatType type, void* out, int place, const fl
     }
     return;
   }
-  uint32_t pairs[kOctet / 2];
-#pragma unroll
-  for (int i = 0; i < kOctet / 2; ++i) pairs[i] = RoundPair(type, values[2 * i], values[2 * i + 1]);
+  const uint4 rounded = RoundOctet(type, values);
+  const uint32_t pairs[] = {rounded.x, rounded.y, rounded.z, rounded.w};
   uint16_t* to = static_cast<uint16_t*>(out) + place;
   const bool aligned = reinterpret_cast<uintptr_t>(to) % 8 == 0;
 #pragma unroll
@@ -73,6 +74,76 @@ __device__ inline void StoreOctet(FloatType type, void* out, int place, const fl
         if (j < count) __stcg(to + j, static_cast<uint16_t>(pairs[j / 2] >> j % 2 * 16));
       }
     }
+  }
+}
+
+// Room for an octet of FP32 from each lane of a warp, at any offset from 16 bytes.
+using WarpStage = uint4[2 * 32 + 1];
+
+// The lanes of a warp have consecutive stretches of the output: `count` elements, at most an octet,
+// from `place` on. Stored as they are, those would each fill a part of a sector, so they pass
+// through shared memory and leave as aligned 16-byte stores. Every lane of the warp calls it.
+template <typename Element>
+__device__ __forceinline__ void StoreTogether(Element* out, int place,
+                                              const uint32_t (&values)[kOctet], int count,
+                                              WarpStage& stage) {
+  constexpr int kPerVector = sizeof(uint4) / sizeof(Element);
+  const int lane = threadIdx.x % 32;
+  const int warp_place = __shfl_sync(~0U, place, 0);
+  const int begin = reinterpret_cast<uintptr_t>(out + warp_place) / sizeof(Element) % kPerVector;
+  const int own = begin + place - warp_place;
+  const int end = __shfl_sync(~0U, own + count, 31);
+  Element* staged = reinterpret_cast<Element*>(stage);
+  Element* to = out + warp_place - begin;
+
+  if (sizeof(Element) == 4 && __all_sync(~0U, own % kPerVector == 0 && count == kOctet)) {
+    stage[own / kPerVector] = {values[0], values[1], values[2], values[3]};
+    stage[own / kPerVector + 1] = {values[4], values[5], values[6], values[7]};
+  } else {
+#pragma unroll
+    for (int i = 0; i < kOctet; ++i) {
+      if (i < count) staged[own + i] = values[i];
+    }
+  }
+  __syncwarp();
+  const int whole_begin = begin == 0 ? 0 : kPerVector;
+  const int whole_end = end & -kPerVector;
+#pragma unroll
+  for (int i = 0; i < kOctet / kPerVector; ++i) {
+    const int at = whole_begin + (lane + 32 * i) * kPerVector;
+    if (at < whole_end)
+      __stcg(reinterpret_cast<uint4*>(to + at), *reinterpret_cast<uint4*>(staged + at));
+  }
+  // The first lanes take what comes before the whole vectors, and the next ones what comes after.
+  const int at = lane < kPerVector ? lane : max(whole_begin, whole_end) + lane - kPerVector;
+  if (at >= begin && at < (lane < kPerVector ? min(whole_begin, end) : end))
+    __stcg(to + at, staged[at]);
+  __syncwarp();
+}
+
+__device__ __noinline__ inline void StoreFloatsOfWarp(uint32_t* out, int place, uint4 low,
+                                                      uint4 high, int count, WarpStage& stage) {
+  StoreTogether(out, place, {low.x, low.y, low.z, low.w, high.x, high.y, high.z, high.w}, count,
+                stage);
+}
+
+__device__ __noinline__ inline void StoreHalvesOfWarp(uint16_t* out, int place, uint4 pairs,
+                                                      int count, WarpStage& stage) {
+  StoreTogether(out, place,
+                {pairs.x, pairs.x >> 16, pairs.y, pairs.y >> 16, pairs.z, pairs.z >> 16, pairs.w,
+                 pairs.w >> 16},
+                count, stage);
+}
+
+// StoreTogether, for any type. It is called from many places, so its body is out of line.
+__device__ inline void StoreOctetsOfWarp(FloatType type, void* out, int place, const float* values,
+                                         int count, WarpStage& stage) {
+  if (type == FloatType::kF32) {
+    uint4 quads[2];
+    memcpy(quads, values, sizeof(quads));
+    StoreFloatsOfWarp(static_cast<uint32_t*>(out), place, quads[0], quads[1], count, stage);
+  } else {
+    StoreHalvesOfWarp(static_cast<uint16_t*>(out), place, RoundOctet(type, values), count, stage);
   }
 }
 

@@ -19,21 +19,22 @@ inline constexpr int kMinWindow = 16;
 inline constexpr int kMinBagCost = 4;
 inline constexpr int kLaneRowsPerBlock = 6144;
 
-TBE_HOST_DEVICE constexpr int PooledRowsPerBatch(RowFormat format, bool whole_octets) {
-  const int bits = TraitsOf(format).bits;
-  if (!whole_octets) return bits <= 8 ? 2 : 1;
-  return bits <= 4 ? 4 : bits <= 8 ? 2 : 1;
-}
-TBE_HOST_DEVICE constexpr bool UsesTwoBatches(RowFormat format, bool whole_octets) {
-  return whole_octets && TraitsOf(format).bits <= 16;
+TBE_HOST_DEVICE constexpr int OctetsPerLane(RowFormat format, bool whole_octets) {
+  return whole_octets && TraitsOf(format).bits <= 8 ? 2 : 1;
 }
 
-inline constexpr int kSequenceBlocksPerSm = 10;
+inline constexpr int kRowRegistersOfTwoOctets = 24;
+inline constexpr int kRowRegistersOfOneOctet = 32;
+inline constexpr int kUnalignedRowRegisters = 28;
+TBE_HOST_DEVICE constexpr bool UsesTwoBatches(RowFormat format, bool whole_octets) {
+  return whole_octets && TraitsOf(format).bits <= 4;
+}
+
+inline constexpr int kSequenceBlocksPerSm = 8;
 inline constexpr int kOctetsPerSequenceBlock = 1024;
 inline constexpr int kSmallSequenceBlocksPerSm = 4;
 
-TBE_HOST_DEVICE constexpr int SequenceOctetsInFlight(RowFormat format, bool whole_octets) {
-  return whole_octets && TraitsOf(format).bits <= 16 ? 4 : 2;
-}
+inline constexpr int kSequenceRowRegisters = 16;
+inline constexpr int kMaxOctetsInFlight = 8;
 
 }  // namespace tbe::cuda::tuning
