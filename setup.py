@@ -32,6 +32,10 @@ class BuildWithBazel(build_ext):  # type: ignore[misc]
         extension.library_dirs = [str(bundle)]
         super().build_extension(extension)
 
+    def copy_extensions_to_source(self) -> None:  # for `pip install -e`
+        super().copy_extensions_to_source()
+        self.copy_tree(f"{self.build_lib}/tbe/_bundle", "python/tbe/_bundle")
+
 
 native = Extension(
     "tbe._native",

@@ -110,7 +110,7 @@ class _PyTorch:
         return array.detach().cpu()
 
     def empty(self, like: Array, rows: int, columns: int, dtype: object) -> Array:
-        return like.new_empty((rows, columns), dtype=self._dtypes[_float_name(dtype)])
+        return like.new_empty(rows, columns, dtype=self._dtypes[_float_name(dtype)])
 
     def check_output(self, out: Array, dtype: object) -> None:
         if not isinstance(out, self._torch.Tensor) or out.requires_grad or out.is_neg():

@@ -14,7 +14,7 @@ from tbe import _native
 from tbe._arrays import Array, library_of
 from tbe._contexts import Contexts, thread_pool
 from tbe._errors import ResourceExhaustedError, UnavailableError, choice, log, raise_first
-from tbe._plan import Plan, assign_pooling
+from tbe._plan import Plan, assign_pooling, skips_bad_ids
 from tbe._table import HOST, Table, describe, format_code, row_bytes
 
 Path: TypeAlias = str | bytes | os.PathLike[str]
@@ -35,7 +35,7 @@ class Model:
         bad_ids: str = "error",
         lender: object = None,
     ) -> None:
-        choice("bad_ids", bad_ids, ("error", "skip"))
+        self._skip_bad_ids = skips_bad_ids(bad_ids)
         if gpu == HOST and threads:
             thread_pool(threads)  # refuses a bad count now, and not at the first lookup
         self._handle = handle
@@ -114,15 +114,13 @@ class Model:
         self, device: object = None, threads: int | None = None, *, bad_ids: str | None = None
     ) -> Model:
         """The same tables with other settings of `load`. They are copied only to reach a GPU."""
-        name = self.device if device is None else str(device)
+        name = self.device if device is None else _device_name(device)
         handle, gpu = self._handle, self._gpu
         if name == "auto":
             handle, gpu = self._pick_device()
-        elif match := re.fullmatch(r"cuda(?::([0-9]{1,4}))?", name):
-            gpu = int(match[1] or 0)
-            handle = _native.upload(handle, gpu)
         elif name != "cpu":
-            raise ValueError(f"unknown device {name!r}: use cpu, cuda, cuda:N or auto")
+            gpu = int(name.partition(":")[2] or 0)
+            handle = _native.upload(handle, gpu)
         elif gpu != HOST:
             raise ValueError(f"tables on {self.device} cannot move back: load them again")
         threads = self._threads if threads is None else threads
@@ -159,9 +157,16 @@ class Model:
             self._gpu,
             tuple(assign_pooling(features, pooling)),
             self._threads or 0,
-            self._bad_ids == "skip",
+            self._skip_bad_ids,
         )
         return Plan(contexts, [self._tables[name].dim for name in features], pooling != "none")
+
+
+def _device_name(device: object) -> str:
+    name = str(device)
+    if not re.fullmatch(r"cpu|auto|cuda(:[0-9]{1,4})?", name):
+        raise ValueError(f"unknown device {name!r}: use cpu, cuda, cuda:N or auto")
+    return name
 
 
 def load(
@@ -182,6 +187,8 @@ def load(
         map: Map the file read-only, so that processes share one copy.
         verify: Check the rows against the file's checksums.
     """
+    device = _device_name(device)  # before the file, which may take minutes to read
+    skips_bad_ids(bad_ids)
     handle = _native.load(os.fsencode(path), not verify, map, threads or 0)
     return Model(handle).to(device, threads, bad_ids=bad_ids)
 

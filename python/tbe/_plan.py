@@ -14,6 +14,10 @@ from tbe._errors import BadIdError, Error, InvalidArgumentError, choice, log
 POOLINGS = ("sum", "mean")
 
 
+def skips_bad_ids(bad_ids: str) -> bool:
+    return bool(choice("bad_ids", bad_ids, ("error", "skip")))
+
+
 def assign_pooling(features: Sequence[str], pooling: str | Sequence[str]) -> list[tuple[str, int]]:
     """Each feature's table, with the code of its pooling. A sequence lookup ignores the code."""
     if not features:

@@ -8,8 +8,8 @@ import torch
 from torch import Tensor, nn
 
 from tbe import Model
-from tbe._errors import choice, raise_first
-from tbe._plan import assign_pooling
+from tbe._errors import raise_first
+from tbe._plan import assign_pooling, skips_bad_ids
 from tbe.torch import _ops
 from tbe.torch._layout import Layout, pack
 
@@ -38,14 +38,13 @@ class TableBatchedEmbedding(nn.Module):
         super().__init__()
         if dtype not in (torch.float32, torch.float16, torch.bfloat16):
             raise ValueError(f"the output is float32, float16 or bfloat16, not {dtype}")
-        choice("bad_ids", bad_ids, ("error", "skip"))
         if features is None:
             features = list(model.tables)
         elif isinstance(features, str):
             features = [features]
         assigned = assign_pooling(features, pooling)
         rows, tables = pack(model, features)
-        layout = Layout(tables, assigned, bad_ids == "skip")
+        layout = Layout(tables, assigned, skips_bad_ids(bad_ids))
         self.pooled = pooling != "none"
         if not self.pooled and len(set(layout.dims)) != 1:
             raise ValueError("the features of a sequence lookup must have one dim")

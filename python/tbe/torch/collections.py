@@ -99,7 +99,7 @@ class EmbeddingCollection(_Collection):
     def forward(self, features: KeyedJaggedTensor) -> dict[str, JaggedTensor]:
         features = self._select(features)
         counts = features.length_per_key()
-        rows = self._look_up(features, None).split(counts)
+        rows = self._look_up(features, None).split_with_sizes(counts)
         ids = features.values().split(counts)
         lengths = features.lengths().view(len(self._names), features.stride())
         return {
