@@ -1,13 +1,15 @@
 #!/usr/bin/env python3
-"""count_tests.py EVENTS: prints how many test cases of one `bazel test` passed, failed and skipped.
+"""count_tests.py RESULTS: prints how many test cases passed, failed and skipped.
 
-Bazel itself counts targets, and calls one passed even if all its cases skipped. EVENTS is what
---build_event_json_file wrote, so results left by earlier commands are not counted.
+Bazel itself counts targets, and calls one passed even if all its cases skipped. RESULTS is what
+--build_event_json_file wrote, so results left by earlier commands are not counted, or else a folder
+of JUnit reports.
 """
 
 import json
 import sys
 from collections import Counter
+from collections.abc import Iterator
 from pathlib import Path
 from urllib.parse import unquote, urlparse
 from xml.etree import ElementTree
@@ -21,13 +23,17 @@ def verdict(case: ElementTree.Element) -> str:
     return "passed"
 
 
-def main(events: Path) -> None:
-    counts: Counter[str] = Counter()
+def bazel_reports(events: Path) -> Iterator[Path]:
     for line in events.read_text().splitlines():
         for output in json.loads(line).get("testResult", {}).get("testActionOutput", []):
             if output["name"] == "test.xml":
-                report = ElementTree.parse(unquote(urlparse(output["uri"]).path))
-                counts.update(verdict(case) for case in report.iter("testcase"))
+                yield Path(unquote(urlparse(output["uri"]).path))
+
+
+def main(results: Path) -> None:
+    counts: Counter[str] = Counter()
+    for report in results.glob("*.xml") if results.is_dir() else bazel_reports(results):
+        counts.update(verdict(case) for case in ElementTree.parse(report).iter("testcase"))
     print(counts["passed"], counts["failed"], counts["skipped"])
 
 

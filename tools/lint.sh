@@ -34,6 +34,14 @@ check shellcheck '\.sh$|^tools/bazel$|^\.ci/run$' "$bin/shellcheck"
 check "ruff check" '\.py$' "$bin/ruff" check --quiet --no-cache
 check "ruff format" '\.py$' "$bin/ruff" format --quiet --no-cache --diff
 files=$(sed -E '/^tests\/.*\.py$/d' <<<"$files")
+# The package is checked against PyTorch's own annotations.
+package='^python/.*\.py$|^benchmarks/python_overhead\.py$'
+if grep -Eq "$package" <<<"$files"; then
+  MYPYPATH=python check "mypy on the package" "$package" "$bin/mypy" --no-error-summary \
+    --cache-dir="$linters/mypy-package-cache" --python-version=3.12 --native-parser \
+    --python-executable="$(tools/peers_env.sh)"
+fi
+files=$(sed -E "\%$package%d" <<<"$files")
 check mypy '\.py$' "$bin/mypy" --cache-dir="$linters/mypy-cache" --no-error-summary
 
 # The build says how each source is compiled. One that it leaves out, such as CUDA's host code
