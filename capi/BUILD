@@ -12,37 +12,51 @@ tbe_library(
     visibility = ["//visibility:public"],
 )
 
-# The CUDA runtime is linked in and hidden, so the library loads without a driver, and beside the
-# runtime of another version.
-tbe_binary(
-    name = "libtbe.so",
+tbe_library(
+    name = "functions",
     srcs = [
         "boundary.cc",
         "boundary.h",
+        "convert.cc",
         "engine.cc",
         "model.cc",
     ],
-    additional_linker_inputs = ["exports.lds"],
-    linkopts = [
-        "-Wl,--version-script=$(location exports.lds)",
-        "-Wl,-soname,libtbe.so",
-        "-Wl,--gc-sections",
-    ],
-    linkshared = True,
-    visibility = ["//visibility:public"],
     deps = [
         ":header",
         "//cuda:engine",
+        "//device:host_lookup",
         "//device:select",
+        "//quant:quantize",
         "//tbe:descriptors",
         "//tbe:executor",
         "//tbe:model",
         "//tbe:remap",
         "//tbe:status_macros",
+        "//tbe/file:convert",
         "//tbe/file:model_file",
         "//tbe/file:quantize_table",
         "@abseil-cpp//absl/status",
         "@abseil-cpp//absl/status:statusor",
         "@abseil-cpp//absl/strings:string_view",
     ],
+    alwayslink = True,
 )
+
+# The CUDA runtime is linked in and hidden, so the library loads without a driver, and beside the
+# runtime of another version. The archive has the numbered name, whose number rises when a program
+# that was linked earlier would no longer work.
+[tbe_binary(
+    name = soname,
+    additional_linker_inputs = ["exports.lds"],
+    linkopts = [
+        "-Wl,--version-script=$(location exports.lds)",
+        "-Wl,-soname," + soname,
+        "-Wl,--gc-sections",
+    ],
+    linkshared = True,
+    visibility = ["//visibility:public"],
+    deps = [":functions"],
+) for soname in [
+    "libtbe.so",
+    "libtbe.so.0",
+]]

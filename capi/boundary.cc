@@ -54,18 +54,22 @@ tbe_status Fail(absl::StatusCode code, absl::string_view message) noexcept {
   return static_cast<tbe_status>(code);
 }
 
-absl::Status CheckOtherSize(const void* sized, size_t size, size_t known, const char* name) {
+absl::Status ReadOtherVersion(const void* sized, size_t size, void* ours, size_t known,
+                              const char* name) {
   constexpr size_t kMaxStructSize = 1024;
-  if (size < known || size > kMaxStructSize) {
+  // A size that leaves room for no field is that of a pointer, taken by mistake.
+  if (size <= sizeof(size_t) || size % alignof(size_t) != 0 || size > kMaxStructSize) {
     return InvalidArgument("the struct_size of `", name, "` is ", size, ", but the struct has ",
                            known, " bytes");
   }
+  const size_t shared = std::min(size, known);
   const auto* bytes = static_cast<const char*>(sized);
-  if (std::all_of(bytes + known, bytes + size, [](char byte) { return byte == 0; })) {
-    return absl::OkStatus();
+  if (std::any_of(bytes + shared, bytes + size, [](char byte) { return byte != 0; })) {
+    return absl::UnimplementedError(
+        absl::StrCat("`", name, "` sets a field that this version of the library lacks"));
   }
-  return absl::UnimplementedError(
-      absl::StrCat("`", name, "` sets a field that this version of the library lacks"));
+  std::memcpy(ours, sized, shared);
+  return absl::OkStatus();
 }
 
 absl::StatusOr<RowFormat> ToFormat(tbe_format format) {

@@ -1,6 +1,7 @@
 // What every function of the C interface does where C meets C++.
 #pragma once
 
+#include <cstring>
 #include <exception>
 #include <memory>
 #include <new>
@@ -12,6 +13,7 @@
 #include "tbe/capi/tbe.h"
 #include "tbe/executor.h"
 #include "tbe/model.h"
+#include "tbe/quant/quantize.h"
 #include "tbe/request.h"
 #include "tbe/status_macros.h"
 
@@ -54,21 +56,26 @@ tbe_status Create(Handle** result, const Body& body) noexcept {
   });
 }
 
-absl::Status CheckOtherSize(const void* sized, size_t size, size_t known, const char* name);
+// Copies the fields that the caller's version of a struct shares with ours, which is all zeros.
+absl::Status ReadOtherVersion(const void* sized, size_t size, void* ours, size_t known,
+                              const char* name);
 
-// Checks that a struct which starts with its size is there, and can be read as the one we know.
+// Our version of a struct that starts with its size. `struct_size` stays the caller's.
 template <typename Sized>
-absl::Status CheckStruct(const Sized* sized, const char* name) {
+absl::StatusOr<Sized> ReadStruct(const Sized* sized, const char* name) {
   if (sized == nullptr) return InvalidArgument("`", name, "` is null");
-  if (sized->struct_size == sizeof(Sized)) return absl::OkStatus();
-  return CheckOtherSize(sized, sized->struct_size, sizeof(Sized), name);
+  size_t size = 0;
+  std::memcpy(&size, sized, sizeof(size));  // what it points to may be shorter than a Sized
+  if (size == sizeof(Sized)) return *sized;
+  Sized ours = {};
+  TBE_RETURN_IF_ERROR(ReadOtherVersion(sized, size, &ours, sizeof(Sized), name));
+  return ours;
 }
 
 template <typename Options>
 absl::StatusOr<Options> OptionsOrDefaults(const Options* options) {
   if (options == nullptr) return Options{};
-  TBE_RETURN_IF_ERROR(CheckStruct(options, "options"));
-  return *options;
+  return ReadStruct(options, "options");
 }
 
 // For a C enum whose values are those of the C++ one, from 0 to `last`.
@@ -86,6 +93,10 @@ inline absl::StatusOr<FloatType> ToFloatType(tbe_float_type type) {
 
 absl::StatusOr<RowFormat> ToFormat(tbe_format format);
 constexpr tbe_format FromFormat(RowFormat format) { return static_cast<tbe_format>(format) + 1; }
+
+inline tbe_quantization_error FromError(const QuantizationError& error) {
+  return {error.relative(), error.worst_row, error.worst_row_error};
+}
 
 inline IndexSpan ToSpan(const tbe_indices& indices) {
   if (indices.is_int64 != 0) return {static_cast<const int64_t*>(indices.data), indices.size};

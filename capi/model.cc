@@ -1,4 +1,6 @@
 // Tables and models.
+#include <algorithm>
+#include <cstring>
 #include <vector>
 
 #include "capi/boundary.h"
@@ -29,16 +31,16 @@ int32_t tbe_row_bytes(tbe_format format, int32_t dim) {
 tbe_status tbe_table_borrow(const char* name, const tbe_layout* layout, tbe_table** table) {
   return Create(table, [&]() -> absl::StatusOr<tbe_table> {
     TBE_REQUIRE(name);
-    TBE_RETURN_IF_ERROR(CheckStruct(layout, "layout"));
-    TBE_ASSIGN_OR_RETURN(const RowFormat format, ToFormat(layout->format));
+    TBE_ASSIGN_OR_RETURN(const tbe_layout given, ReadStruct(layout, "layout"));
+    TBE_ASSIGN_OR_RETURN(const RowFormat format, ToFormat(given.format));
     TBE_ASSIGN_OR_RETURN(const Remap::Kind kind,
-                         ToEnum(layout->remap_kind, Remap::Kind::kHash, "kind of remap"));
+                         ToEnum(given.remap_kind, Remap::Kind::kHash, "kind of remap"));
     const int32_t stride =
-        layout->stride != 0 ? layout->stride : tbe_row_bytes(layout->format, layout->dim);
-    const Remap remap = {kind, layout->remap_size, layout->remap_data};
-    const auto* data = static_cast<const uint8_t*>(layout->data);
-    Table borrowed = {name, {data, layout->rows, layout->dim, stride, format, remap}};
-    if (layout->on_gpu != 0) borrowed.gpu = layout->gpu;
+        given.stride != 0 ? given.stride : tbe_row_bytes(given.format, given.dim);
+    const Remap remap = {kind, given.remap_size, given.remap_data};
+    const auto* data = static_cast<const uint8_t*>(given.data);
+    Table borrowed = {name, {data, given.rows, given.dim, stride, format, remap}};
+    if (given.on_gpu != 0) borrowed.gpu = given.gpu;
     return tbe_table{std::move(borrowed)};
   });
 }
@@ -47,8 +49,8 @@ tbe_status tbe_table_quantize(const char* name, const tbe_floats* floats,
                               const tbe_quantize_options* options, tbe_table** table) {
   return Create(table, [&]() -> absl::StatusOr<tbe_table> {
     TBE_REQUIRE(name);
-    TBE_RETURN_IF_ERROR(CheckStruct(floats, "floats"));
-    TBE_ASSIGN_OR_RETURN(const FloatType type, ToFloatType(floats->type));
+    TBE_ASSIGN_OR_RETURN(const tbe_floats input, ReadStruct(floats, "floats"));
+    TBE_ASSIGN_OR_RETURN(const FloatType type, ToFloatType(input.type));
     TBE_ASSIGN_OR_RETURN(const auto given, OptionsOrDefaults(options));
     QuantizeOptions how;
     TBE_ASSIGN_OR_RETURN(how.format, ToFormat(given.format != 0 ? given.format : TBE_INT4));
@@ -56,8 +58,11 @@ tbe_status tbe_table_quantize(const char* name, const tbe_floats* floats,
     TBE_ASSIGN_OR_RETURN(how.allocator, ToAllocator(given.allocator));
     how.stride = given.stride;
     how.threads = given.threads;
-    const FloatRows rows = {floats->data, floats->rows, floats->dim, type, floats->row_stride};
-    TBE_ASSIGN_OR_RETURN(Table quantized, QuantizeTable(name, rows, how));
+    const FloatRows rows = {input.data, input.rows, input.dim, type, input.row_stride};
+    QuantizationError error;
+    TBE_ASSIGN_OR_RETURN(Table quantized,
+                         QuantizeTable(name, rows, how, given.error != nullptr ? &error : nullptr));
+    if (given.error != nullptr) *given.error = FromError(error);
     return tbe_table{std::move(quantized)};
   });
 }
@@ -132,28 +137,33 @@ int32_t tbe_model_table_count(const tbe_model* model) {
   return model != nullptr ? static_cast<int32_t>(model->model.tables().size()) : 0;
 }
 
+int32_t tbe_model_find(const tbe_model* model, const char* name) {
+  return model != nullptr && name != nullptr ? model->model.Find(name).value_or(-1) : -1;
+}
+
 tbe_status tbe_model_table(const tbe_model* model, int32_t index, const char** name,
                            tbe_layout* layout) {
   return Guard([&]() -> absl::Status {
     TBE_REQUIRE(model);
     TBE_REQUIRE(name);
-    TBE_RETURN_IF_ERROR(CheckStruct(layout, "layout"));
+    TBE_ASSIGN_OR_RETURN(tbe_layout found, ReadStruct(layout, "layout"));
     if (index < 0 || index >= tbe_model_table_count(model)) {
       return InvalidArgument("a model of ", tbe_model_table_count(model), " tables has no table ",
                              index);
     }
     const Table& table = model->model.tables()[index];
     *name = table.name.c_str();
-    layout->data = table.layout.data;
-    layout->rows = table.layout.rows;
-    layout->dim = table.layout.dim;
-    layout->stride = table.layout.stride;
-    layout->format = FromFormat(table.layout.format);
-    layout->on_gpu = table.gpu.has_value();
-    layout->gpu = table.gpu.value_or(0);
-    layout->remap_kind = static_cast<int32_t>(table.layout.remap.kind);
-    layout->remap_size = table.layout.remap.size;
-    layout->remap_data = table.layout.remap.data;
+    found.data = table.layout.data;
+    found.rows = table.layout.rows;
+    found.dim = table.layout.dim;
+    found.stride = table.layout.stride;
+    found.format = FromFormat(table.layout.format);
+    found.on_gpu = table.gpu.has_value();
+    found.gpu = table.gpu.value_or(0);
+    found.remap_kind = static_cast<int32_t>(table.layout.remap.kind);
+    found.remap_size = table.layout.remap.size;
+    found.remap_data = table.layout.remap.data;
+    std::memcpy(layout, &found, std::min(found.struct_size, sizeof(found)));
     return absl::OkStatus();
   });
 }
