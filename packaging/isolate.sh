@@ -1,0 +1,38 @@
+#!/usr/bin/env bash
+# isolate.sh LIBS BINARY...: makes the libraries in LIBS, which tools/bundle.sh has filled, private
+# to the binaries. It edits both in place.
+#
+# The loader takes one library for each SONAME, and the first definition of each symbol. So another
+# build of Abseil or Highway in the process would replace ours, or ours it, unless both are renamed.
+set -euo pipefail
+libs=$1
+shift
+patchelf=$(dirname "$(readlink -f "$0")")/../.deps/env/bin/patchelf
+
+# Dependencies that Bazel has built from source are linked in, and hidden already.
+if [[ -z $(ls "$libs") ]]; then
+  rmdir "$libs"
+  exit
+fi
+
+tag=tbe$(cat "$libs"/* | sha256sum | cut -c1-8)
+symbols=$(mktemp)
+trap 'rm -f "$symbols"' EXIT
+nm -D --defined-only --without-symbol-versions "$libs"/* |
+  awk -v tag="$tag" 'NF == 3 && $3 ~ /[Aa]bsl|hwy|crc32c/ { print $3, $3 "." tag }' |
+  sort -u >"$symbols"
+
+sonames=()
+for library in "$libs"/*; do
+  soname=${library##*/}
+  private=${soname/.so/-$tag.so}
+  sonames+=(--replace-needed "$soname" "$private")
+  mv "$library" "$libs/$private"
+  "$patchelf" --set-soname "$private" "$libs/$private"
+done
+
+for file in "$libs"/* "$@"; do
+  "$patchelf" --set-rpath "\$ORIGIN/$(realpath --relative-to="$(dirname "$file")" "$libs")" "$file"
+  "$patchelf" "${sonames[@]}" "$file"
+  "$patchelf" --rename-dynamic-symbols "$symbols" "$file"
+done

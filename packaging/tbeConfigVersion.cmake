@@ -1,0 +1,11 @@
+# A later release of the same major version serves a program that asks for an earlier one.
+set(PACKAGE_VERSION "@VERSION@")
+string(REGEX MATCH "^[0-9]+" _tbe_major "${PACKAGE_VERSION}")
+
+if(PACKAGE_FIND_VERSION_MAJOR EQUAL _tbe_major
+   AND PACKAGE_FIND_VERSION VERSION_LESS_EQUAL PACKAGE_VERSION)
+  set(PACKAGE_VERSION_COMPATIBLE TRUE)
+endif()
+if(PACKAGE_FIND_VERSION VERSION_EQUAL PACKAGE_VERSION)
+  set(PACKAGE_VERSION_EXACT TRUE)
+endif()

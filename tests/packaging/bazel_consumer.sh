@@ -1,0 +1,69 @@
+#!/usr/bin/env bash
+# bazel_consumer.sh bzlmod|workspace EXPECTED [BAZEL_FLAG...]: builds and runs, in a temporary
+# folder, a project that has an Abseil of its own and depends on this checkout's HEAD by git URL.
+# EXPECTED is //tests/packaging:consumer, whose output the project's must equal.
+set -euo pipefail
+mode=$1 expected=$("$2")
+shift 2
+root=$(git -C "$(dirname "$0")" rev-parse --show-toplevel)
+origin="remote = \"file://$root\", commit = \"$(git -C "$root" rev-parse HEAD)\""
+modules=$(readlink -f "$root/.deps/modules")
+
+work=$(mktemp -d)
+bazel() { "$root/tools/bazel" --output_base="$work/out" "$@"; }
+trap 'bazel shutdown; chmod -R u+w "$work"; rm -rf "$work"' EXIT
+mkdir "$work/project" && cd "$work/project"
+cp -r "$modules/abseil-cpp" ../own_abseil
+cp "$root/tests/packaging/consumer.cc" .
+
+cat >BUILD <<'END'
+[cc_binary(
+    name = "server_" + device,
+    srcs = ["consumer.cc"],
+    copts = ["-std=c++20"],
+    deps = [
+        "@com_google_absl//absl/status",
+        "@com_google_absl//absl/strings",
+        "@tbe//:" + device,
+    ],
+) for device in ["cpu", "cuda"]]
+END
+echo "common --repo_env=TBE_CUDA=${TBE_CUDA:-0}" >.bazelrc
+
+case $mode in
+  bzlmod)
+    touch WORKSPACE.bzlmod # or Bazel 7 would download its defaults for WORKSPACE too
+    cat >MODULE.bazel <<END
+bazel_dep(name = "abseil-cpp", repo_name = "com_google_absl")
+bazel_dep(name = "tbe")
+git_override(module_name = "tbe", $origin)
+END
+    # tools/bazel stands in for the registry. Only tbe's own tests use the last two.
+    flags=(--override_module={abseil-cpp="$work/own_abseil",googletest=,google_benchmark=})
+    # Each of these would break the library if it took effect there.
+    flags+=(-c opt --copt={-ffast-math,-ffp-contract=fast,-fno-exceptions} --cxxopt=-std=c++14)
+    ;;
+  workspace)
+    cat >WORKSPACE <<END
+load("@bazel_tools//tools/build_defs/repo:git.bzl", "git_repository")
+local_repository(name = "com_google_absl", path = "../own_abseil")
+[local_repository(name = n, path = "$modules/" + n) for n in ["crc32c", "highway", "nlohmann_json"]]
+git_repository(name = "tbe", $origin, repo_mapping = {"@abseil-cpp": "@com_google_absl"})
+load("@tbe//tools:deps.bzl", "tbe_dependencies")
+tbe_dependencies()
+END
+    flags=(--config=workspace -c fastbuild)
+    ;;
+esac
+
+bazel build "${flags[@]}" "$@" //:all
+for server in bazel-bin/server_{cpu,cuda}; do
+  output=$("$server")
+  [[ $output == "15 0 3 4"$'\n'* ]]
+  diff <(echo "$expected") <(echo "$output")
+done
+
+# All that the servers take from any Abseil comes from the project's.
+abseils=$(bazel cquery "${flags[@]}" "$@" --output=location 'filter("absl/", deps(//:all))' |
+  sed 's|/absl/.*||' | xargs -d '\n' -I{} readlink -f {}/BUILD | sort -u)
+diff <(readlink -f ../own_abseil/BUILD) <(echo "$abseils")
