@@ -29,7 +29,9 @@ class BuildWithBazel(build_ext):  # type: ignore[misc]
             )
             built = [f"{work}/bin/capi/libtbe.so", f"{work}/bin/cli/tbe"]
             subprocess.run(["tools/bundle.sh", bundle, *built], check=True)
-        extension.library_dirs = [str(bundle)]
+        extension.extra_objects = [str(bundle / "libtbe.so")]
+        # Some Pythons add their own folder, which the wheel would then search on every machine.
+        self.compiler.linker_so = [arg for arg in self.compiler.linker_so if "-rpath" not in arg]
         super().build_extension(extension)
 
     def copy_extensions_to_source(self) -> None:  # for `pip install -e`
@@ -43,7 +45,6 @@ native = Extension(
     include_dirs=["."],
     define_macros=[("Py_LIMITED_API", "0x030B0000")],
     extra_compile_args=["-std=c11", "-Wall", "-Wextra", "-fvisibility=hidden", "-g0"],
-    libraries=["tbe"],
     runtime_library_dirs=["$ORIGIN/_bundle"],
     py_limited_api=True,
 )
