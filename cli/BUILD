@@ -4,7 +4,10 @@ tbe_library(
     name = "request_file",
     srcs = ["request_file.cc"],
     hdrs = ["request_file.h"],
-    visibility = ["//tests:__subpackages__"],
+    visibility = [
+        "//examples:__subpackages__",
+        "//tests:__subpackages__",
+    ],
     deps = [
         "//quant:scalar",
         "//tbe:descriptors",

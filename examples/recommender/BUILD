@@ -1,0 +1,33 @@
+load("//tools:cc.bzl", "tbe_binary", "tbe_test")
+
+tbe_binary(
+    name = "recommend",
+    srcs = [
+        "data.cc",
+        "data.h",
+        "main.cc",
+        "recommender.cc",
+        "recommender.h",
+    ],
+    deps = [
+        "//:cuda",
+        "//cli:request_file",
+        "@abseil-cpp//absl/flags:flag",
+        "@abseil-cpp//absl/flags:parse",
+        "@abseil-cpp//absl/flags:usage",
+        "@abseil-cpp//absl/status:statusor",
+        "@abseil-cpp//absl/strings:str_format",
+        "@abseil-cpp//absl/types:span",
+    ],
+)
+
+tbe_test(
+    name = "recommend_test",
+    srcs = ["recommend_test.cc"],
+    data = [":recommend"],
+    deps = [
+        "//:cpu",
+        "@abseil-cpp//absl/strings",
+        "@googletest//:gtest_main",
+    ],
+)
