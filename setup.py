@@ -29,6 +29,8 @@ class BuildWithBazel(build_ext):  # type: ignore[misc]
             )
             built = [f"{work}/bin/capi/libtbe.so", f"{work}/bin/cli/tbe"]
             subprocess.run(["tools/bundle.sh", bundle, *built], check=True)
+        bundled = [bundle / name for name in ("tbe-libs", "libtbe.so", "tbe")]
+        subprocess.run(["tools/isolate.sh", *bundled], check=True)
         extension.extra_objects = [str(bundle / "libtbe.so")]
         # Some Pythons add their own folder, which the wheel would then search on every machine.
         self.compiler.linker_so = [arg for arg in self.compiler.linker_so if "-rpath" not in arg]

@@ -23,7 +23,7 @@ tools/bundle.sh "$top/lib" "$command" "$library"
 ln -s libtbe.so.0 "$top/lib/libtbe.so"
 mkdir -p "$top"/{bin,lib/cmake/tbe,lib/pkgconfig,share}
 mv "$top/lib/tbe" "$top/bin"
-packaging/isolate.sh "$top/lib/tbe-libs" "$top/bin/tbe" "$top/lib/libtbe.so.0"
+tools/isolate.sh "$top/lib/tbe-libs" "$top/bin/tbe" "$top/lib/libtbe.so.0"
 [[ ! -d $top/lib/tbe-libs ]] || cp -r .deps/licenses "$top/share"
 
 install -Dm644 capi/tbe.h -t "$top/include/tbe/capi"

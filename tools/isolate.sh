@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# isolate.sh LIBS BINARY...: makes the libraries in LIBS, which tools/bundle.sh has filled, private
+# isolate.sh LIBS BINARY...: makes the libraries in LIBS, which bundle.sh has filled, private
 # to the binaries. It edits both in place.
 #
 # The loader takes one library for each SONAME, and the first definition of each symbol. So another
