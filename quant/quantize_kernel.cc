@@ -29,6 +29,7 @@ using Lanes = hn::Rebind<T, FloatTag>;
 using Words = hn::Vec<Lanes<uint32_t>>;
 constexpr Lanes<uint32_t> kWords;
 constexpr Lanes<int32_t> kInts;
+constexpr int kFloatsInCacheLine = 16;
 
 // Memory is read and written as bytes, since rows have no alignment.
 template <typename Tag>
@@ -61,10 +62,9 @@ struct FloatRow {
     return hn::PromoteTo(kFloats, hn::BitCast(Lanes<hwy::float16_t>(), bits));
   }
 
-  // Calls `visit(values, column, count)` for each vector of the row.
+  // Calls `visit(values, column, count)` for each vector of the row, from `column` on.
   template <typename Visit>
-  HWY_INLINE void ForEach(const Visit& visit) const {
-    ptrdiff_t column = 0;
+  HWY_INLINE void ForEach(const Visit& visit, ptrdiff_t column = 0) const {
     // The common type gets a loop without the other types' branches.
     for (; type == FloatType::kF32 && column + kLanes <= dim; column += kLanes) {
       visit(Load(column, kLanes), column, kLanes);
@@ -157,6 +157,20 @@ HWY_INLINE Encoded Encode(Floats values, const RowScaling& scaling) {
   }
 }
 
+// Drops the unused bits of each byte.
+template <int kBits, typename Bytes>
+HWY_INLINE auto PackBytes(Bytes codes) {
+  if constexpr (kBits == 8) {
+    return codes;
+  } else {
+    const hn::Repartition<hwy::UnsignedFromSize<8 / kBits>, hn::DFromV<Bytes>> tag;
+    auto groups = hn::BitCast(tag, codes);
+    groups = hn::Or(groups, hn::ShiftRight<8 - kBits>(groups));
+    if constexpr (kBits == 2) groups = hn::Or(groups, hn::ShiftRight<12>(groups));
+    return hn::TruncateTo(hn::Rebind<uint8_t, decltype(tag)>(), groups);
+  }
+}
+
 // Drops the unused bits of each lane.
 template <int kBits>
 HWY_INLINE auto Pack(Words elements) {
@@ -164,32 +178,52 @@ HWY_INLINE auto Pack(Words elements) {
     return elements;
   } else if constexpr (kBits == 16) {
     return hn::TruncateTo(Lanes<uint16_t>(), elements);
-  } else if constexpr (kBits == 8) {
-    return hn::TruncateTo(Lanes<uint8_t>(), elements);
-  } else if constexpr (kBits == 4) {
-    const hn::Repartition<uint64_t, FloatTag> tag;
-    const auto pairs = hn::BitCast(tag, elements);
-    return hn::TruncateTo(hn::Rebind<uint8_t, decltype(tag)>(),
-                          hn::Or(pairs, hn::ShiftRight<28>(pairs)));
   } else {
-    const hn::Repartition<uint32_t, Lanes<uint8_t>> tag;
-    auto fours = hn::BitCast(tag, Pack<8>(elements));
-    fours = hn::Or(fours, hn::ShiftRight<6>(fours));
-    return hn::TruncateTo(hn::Rebind<uint8_t, decltype(tag)>(),
-                          hn::Or(fours, hn::ShiftRight<12>(fours)));
+    return PackBytes<kBits>(hn::TruncateTo(Lanes<uint8_t>(), elements));
   }
 }
 
+// The codes of four vectors from `column` on, a byte each. Narrowing them together takes a third
+// of the shuffles, and clamps them on the way.
 template <RowFormat kFormat>
-HWY_INLINE void WriteRow(const FloatRow row, const RowScaling scaling, uint8_t* out) {
+HWY_INLINE auto EncodeFour(const FloatRow& row, const RowScaling& scaling, ptrdiff_t column) {
+  const hn::Repartition<int16_t, FloatTag> shorts;
+  const hn::Repartition<uint8_t, FloatTag> bytes;
+  const auto rounded = [&](ptrdiff_t i) TBE_INLINE_LAMBDA {
+    const Floats values = row.Load(column + i * kLanes, kLanes);
+    return hn::NearestInt(hn::Mul(hn::Sub(values, hn::Set(kFloats, scaling.bias)),
+                                  hn::Set(kFloats, scaling.inverse)));
+  };
+  return hn::Min(hn::OrderedDemote2To(bytes, hn::OrderedDemote2To(shorts, rounded(0), rounded(1)),
+                                      hn::OrderedDemote2To(shorts, rounded(2), rounded(3))),
+                 hn::Set(bytes, static_cast<uint8_t>(MaxCode(kFormat))));
+}
+
+// Prefetches the `upcoming` row meanwhile, or memory would idle until that row's range is taken.
+template <RowFormat kFormat>
+HWY_INLINE void WriteRow(const FloatRow row, const RowScaling scaling, uint8_t* out,
+                         const uint8_t* upcoming) {
   constexpr int kBits = TraitsOf(kFormat).bits;
+  const auto prefetch = [&](ptrdiff_t column) TBE_INLINE_LAMBDA {
+    __builtin_prefetch(upcoming + column * SizeOf(row.type), /*rw=*/0, /*locality=*/2);
+  };
   std::memcpy(out, &scaling.header, TraitsOf(kFormat).header_bytes);
   out += TraitsOf(kFormat).header_bytes;
-  row.ForEach([&](Floats values, ptrdiff_t column, int count) TBE_INLINE_LAMBDA {
+  ptrdiff_t first = 0;
+  if constexpr (IsInteger(kFormat)) {
+    for (; first + 4 * kLanes <= row.dim; first += 4 * kLanes) {
+      for (int i = 0; i < 4 * kLanes; i += kFloatsInCacheLine) prefetch(first + i);
+      StoreElements(PackBytes<kBits>(EncodeFour<kFormat>(row, scaling, first)), kBits, kLanes,
+                    out + (first * kBits >> 3));
+    }
+  }
+  const auto write = [&](Floats values, ptrdiff_t column, int count) TBE_INLINE_LAMBDA {
+    prefetch(column);
     Words elements = Encode<kFormat>(values, scaling).bits;
     if (count != kLanes) elements = hn::IfThenElseZero(hn::FirstN(kWords, count), elements);
     StoreElements(Pack<kBits>(elements), kBits, count, out + (column * kBits >> 3));
-  });
+  };
+  row.ForEach(write, first);
 }
 
 template <RowFormat kFormat>
@@ -227,17 +261,19 @@ HWY_NOINLINE RowScaling Search(RowFormat format, const FloatRow& row, Range rang
 // long chain, and those of several rows can overlap.
 template <RowFormat kFormat>
 std::optional<RefusedRow> QuantizeAs(const QuantizeJob& job) {
-  constexpr int kBatch = 8;
+  constexpr int kMaxBatch = 8;
+  constexpr int kBatchElements = 1280;  // more leave memory idle for longer between prefetches
   const FloatRows floats = job.floats;
   const int64_t stride = job.encoding.stride;
   const int row_bytes = RowBytes(kFormat, floats.dim);
   const bool search =
       TraitsOf(kFormat).header_bytes == 4 && job.encoding.method == QuantizeMethod::kSearch;
-  FloatRow rows[kBatch];
-  Range ranges[kBatch];
-  RowScaling scalings[kBatch];
-  for (int64_t first = 0; first < floats.rows; first += kBatch) {
-    const int count = static_cast<int>(std::min<int64_t>(kBatch, floats.rows - first));
+  const int batch = std::clamp(kBatchElements / floats.dim, 1, kMaxBatch);
+  FloatRow rows[kMaxBatch];
+  Range ranges[kMaxBatch];
+  RowScaling scalings[kMaxBatch];
+  for (int64_t first = 0; first < floats.rows; first += batch) {
+    const int count = static_cast<int>(std::min<int64_t>(batch, floats.rows - first));
     const int64_t number = job.first_row + first;
     for (int i = 0; i < count; ++i) {
       rows[i] = {static_cast<const uint8_t*>(floats.Slice(first + i, 1).data), floats.dim,
@@ -251,7 +287,8 @@ std::optional<RefusedRow> QuantizeAs(const QuantizeJob& job) {
     }
     for (int i = 0; i < count; ++i) {
       uint8_t* out = job.out + (first + i) * stride;
-      WriteRow<kFormat>(rows[i], scalings[i], out);
+      const int64_t ahead = first + i + batch < floats.rows ? batch * floats.stride_bytes() : 0;
+      WriteRow<kFormat>(rows[i], scalings[i], out, rows[i].data + ahead);
       if (stride != row_bytes) std::memset(out + row_bytes, 0, stride - row_bytes);
     }
     for (int i = 0; job.error != nullptr && i < count; ++i) {

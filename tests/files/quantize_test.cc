@@ -134,7 +134,7 @@ TEST_P(Quantizer, AgreesWithAScalarOneAtAnyDimAlignmentAndStride) {
   for (int trial = 0; trial < 1200; ++trial) {
     const RowFormat format = kRowFormats[trial % 8];
     const auto type = static_cast<FloatType>(trial % 3);
-    const int dim = trial < 8 ? kMaxDim : random.Between(1, 70);
+    const int dim = trial < 8 ? kMaxDim : random.Between(1, trial % 5 == 0 ? 700 : 70);
     const int rows = trial < 8 ? 1 : random.Between(1, 19);
     const int row_stride = dim + random.Pick({0, 0, 3});
     const int stride = RowBytes(format, dim) + random.Pick({0, 0, 5});
