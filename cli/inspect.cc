@@ -42,7 +42,7 @@ absl::StatusOr<std::string> AsJson(const Model& model) {
   std::vector<std::string> tables;
   for (const Table& table : model.tables()) {
     const TableLayout& layout = table.layout;
-    TBE_ASSIGN_OR_RETURN(const std::string name, JsonString(table.name));
+    TBE_ASSIGN_OR_RETURN(const std::string name, JsonString(table.name, /*ascii=*/true));
     tables.push_back(absl::StrFormat(
         R"(  {"name": %s, "format": "%s", "rows": %d, "dim": %d, "stride": %d, "bytes": %d, )"
         R"("remap": "%s", "remap_bytes": %d})",

@@ -1,5 +1,6 @@
 #include "cli/terminal.h"
 
+#include <sys/ioctl.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -67,13 +68,18 @@ ProgressBar::~ProgressBar() {
 }
 
 void ProgressBar::Show(int64_t done, int64_t total) {
-  constexpr int kWidth = 40;
   const auto now = std::chrono::steady_clock::now();
   if (!is_terminal_ || (now < next_drawing_ && done != total)) return;
   next_drawing_ = now + std::chrono::milliseconds(100);
-  std::cerr << absl::StrFormat("%s[%-*s] %3d%% of %s", kEraseLine, kWidth,
-                               std::string(done * kWidth / total, '#'), done * 100 / total,
-                               FormatBytes(total));
+  // A line that wraps could not be erased.
+  winsize window = {};
+  ioctl(STDERR_FILENO, TIOCGWINSZ, &window);
+  const int room = (window.ws_col != 0 ? window.ws_col : 80) - 1;
+  const int width = std::clamp(room - static_cast<int>(sizeof("[] 100% of 1000.0 MiB")), 0, 40);
+  const std::string line =
+      absl::StrFormat("[%-*s] %3d%% of %s", width, std::string(done * width / total, '#'),
+                      done * 100 / total, FormatBytes(total));
+  std::cerr << kEraseLine + line.substr(0, room);
 }
 
 }  // namespace tbe::cli

@@ -38,6 +38,25 @@ absl::Status CheckLayout(const TableLayout& layout) {
   return absl::OkStatus();
 }
 
+// The bytes of the character that `text` starts with. 0 if it is ASCII or not UTF-8, or if it would
+// steer a terminal, break a line or turn the direction of what follows.
+size_t PrintableNonAscii(absl::string_view text) {
+  const auto lead = static_cast<uint8_t>(text[0]);
+  if (lead < 0xC0 || lead >= 0xF8) return 0;
+  const size_t bytes = lead < 0xE0 ? 2 : lead < 0xF0 ? 3 : 4;
+  uint32_t code = lead & (0x7F >> bytes);
+  for (size_t i = 1; i < bytes; ++i) {
+    if (i == text.size() || (text[i] & 0xC0) != 0x80) return 0;
+    code = (code << 6) | (text[i] & 0x3F);
+  }
+  constexpr uint32_t kLeast[] = {0xA0, 0x800, 0x10000};  // below are C1 controls and overlong forms
+  const auto within = [code](uint32_t first, uint32_t last) {
+    return code >= first && code <= last;
+  };
+  const bool is_layout = within(0x2028, 0x202E) || within(0x2066, 0x2069);
+  return within(kLeast[bytes - 2], 0x10FFFF) && !within(0xD800, 0xDFFF) && !is_layout ? bytes : 0;
+}
+
 }  // namespace
 
 absl::Status CheckShape(const TableLayout& layout) {
@@ -60,7 +79,13 @@ absl::Status CheckShape(const TableLayout& layout) {
 }
 
 std::string Quoted(absl::string_view name) {
-  return absl::StrCat("\"", absl::Utf8SafeCEscape(name), "\"");
+  std::string quoted = "\"";
+  while (!name.empty()) {
+    const size_t bytes = PrintableNonAscii(name);
+    quoted += bytes != 0 ? std::string(name.substr(0, bytes)) : absl::CEscape(name.substr(0, 1));
+    name.remove_prefix(std::max<size_t>(bytes, 1));
+  }
+  return quoted + '"';
 }
 
 Model::Model(std::vector<Table> tables)

@@ -71,7 +71,7 @@ class Model {
 // Checks all of a layout but its pointers. The message does not name the table.
 absl::Status CheckShape(const TableLayout& layout);
 
-// `name` in double quotes for a message, with control characters escaped.
+// `name` in double quotes for a message, with control characters and what is not UTF-8 escaped.
 std::string Quoted(absl::string_view name);
 
 }  // namespace tbe

@@ -14,7 +14,9 @@ namespace {
 // Ten times as fast as the parser, so that what is past a limit is refused quickly.
 absl::Status CheckLimits(absl::string_view text) {
   // The parser would take it for the end, and pass over what follows.
-  if (text.find('\0') != absl::string_view::npos) return InvalidArgument("it has a zero byte");
+  if (text.find('\0') != absl::string_view::npos) {
+    return InvalidArgument("it has a zero byte, so it is not JSON in UTF-8");
+  }
   int64_t nesting = 0;
   int values = 0;
   bool in_string = false;
@@ -116,9 +118,9 @@ absl::StatusOr<Json> ParseJson(absl::string_view text) {
   return std::move(builder).Finish();
 }
 
-absl::StatusOr<std::string> JsonString(absl::string_view text) {
+absl::StatusOr<std::string> JsonString(absl::string_view text, bool ascii) {
   try {
-    return nlohmann::json(std::string(text)).dump();
+    return nlohmann::json(std::string(text)).dump(-1, ' ', /*ensure_ascii=*/ascii);
   } catch (const nlohmann::json::type_error&) {
     return InvalidArgument("the name \"", absl::CHexEscape(text), "\" is not valid UTF-8");
   }

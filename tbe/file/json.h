@@ -31,7 +31,8 @@ struct Json {
 // Refuses text past the limits before it parses any, and a key that occurs twice in an object.
 absl::StatusOr<Json> ParseJson(absl::string_view text);
 
-// `text` as a JSON string, in quotes. Refuses what is not UTF-8.
-absl::StatusOr<std::string> JsonString(absl::string_view text);
+// `text` as a JSON string, in quotes. Refuses what is not UTF-8. With `ascii`, all but printable
+// ASCII is escaped, so that it is safe on a terminal too.
+absl::StatusOr<std::string> JsonString(absl::string_view text, bool ascii = false);
 
 }  // namespace tbe

@@ -123,7 +123,14 @@ class ModelReader {
 
   absl::Status MapParts() {
     TBE_ASSIGN_OR_RETURN(const auto mapping, parts_.front().tensor->file->Map());
-    for (const Part& part : parts_) Point(part, mapping.get() + part.tensor->offset, mapping);
+    for (const Part& part : parts_) {
+      Point(part, mapping.get() + part.tensor->offset, mapping);
+      if (!part.is_remap || part.tensor->offset % alignof(RemapSlot) == 0) continue;
+      // Another tool has saved the file again, and kept no alignment.
+      TBE_ASSIGN_OR_RETURN(const Buffer copy, part.tensor->ReadAll());
+      Point(part, copy.data(),
+            std::make_shared<std::pair<std::shared_ptr<const void>, Buffer>>(mapping, copy));
+    }
     return absl::OkStatus();
   }
 

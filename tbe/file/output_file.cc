@@ -18,6 +18,7 @@ namespace tbe {
 namespace {
 
 constexpr mode_t kNewFileMode = 0666;
+constexpr int kMaxLinks = 40;  // as in Linux
 
 // Waits for the lock on an open file, and tells whether `path` still names that file.
 absl::StatusOr<bool> LockAt(int descriptor, const std::filesystem::path& path) {
@@ -48,6 +49,12 @@ absl::StatusOr<std::unique_ptr<OutputFile>> OutputFile::Create(const std::string
   std::unique_ptr<OutputFile> file(new OutputFile);
   std::error_code error;
   file->path_ = std::filesystem::absolute(path, error);
+  // weakly_canonical stops at a link whose target is yet to be made.
+  std::error_code no_link;
+  for (int i = 0; i < kMaxLinks && !error && std::filesystem::is_symlink(file->path_, no_link);
+       ++i) {
+    file->path_ = file->path_.parent_path() / std::filesystem::read_symlink(file->path_, error);
+  }
   if (!error) file->path_ = std::filesystem::weakly_canonical(file->path_, error);
   if (error) return absl::ErrnoToStatus(error.value(), "cannot create it");
   struct stat old = {};

@@ -161,6 +161,25 @@ TEST_F(Command, SelectsTablesAndTheirFormats) {
 TEST_F(Command, MatchesAVeryLongKey) {
   WriteTensors("in", {{std::string(200000, 'x'), F32({1, 1}, {1})}});
   EXPECT_TRUE(Exits(0, "quantize in m --tables='^(x|y)*$' --format=int4"));
+  EXPECT_TRUE(Exits(1, "quantize in m --tables='(x+x+)+y' --format=int4", "not selected"));
+}
+
+TEST_F(Command, MatchesOrRefusesAnyPattern) {
+  const auto with = [](const std::string& pattern) {
+    return absl::StrCat("quantize in m --format=int4 --tables='", pattern, "'");
+  };
+  EXPECT_TRUE(Exits(0, with("^(?!a)"), R"(left out "a")"));
+  EXPECT_TRUE(Exits(0, with("^c|a$"), R"(left out "b,c")"));
+  EXPECT_TRUE(Exits(0, with("(x?){3000}a"), R"(left out "b,c")"));
+  EXPECT_TRUE(Exits(2, with("(x?){15000}a"), "repeats too much"));
+  EXPECT_TRUE(Exits(2, with("a)(b"), "no regular expression"));
+  EXPECT_TRUE(Exits(2, with("*a*"), "any text is .*"));
+}
+
+TEST_F(Command, PrintsNoControlCharacterOfAName) {
+  WriteTensors("in", {{"a\u009B\x7F", F32({1, 1}, {1})}});
+  EXPECT_TRUE(Exits(0, "quantize in m --format=int4", R"(a\302\233\177)"));
+  EXPECT_TRUE(Exits(0, "inspect m --json", R"("a\u009b\u007f")"));
 }
 
 TEST_F(Command, ImportsPrunedTables) {

@@ -54,6 +54,16 @@ TEST_F(ModelFile, Version1IsStillReadAndWritten) {
   EXPECT_EQ(ReadFile("m"), ReadFile(DataPath(kVersion1)));
 }
 
+TEST_F(ModelFile, SavedAgainWithoutAlignmentIsStillMapped) {
+  const std::string bytes = ReadFile(DataPath(kVersion1));
+  const int64_t data = Must(Safetensors::Open(DataPath(kVersion1))).Find("table/array")->offset;
+  WriteRaw("m", bytes.substr(8, data - 8) + " ", bytes.substr(data));
+  const Model model = Must(Model::Load("m", Mapped(true)));
+  EXPECT_EQ(FindRow(model.tables()[0].layout, 0), 2);
+  EXPECT_EQ(FindRow(model.tables()[1].layout, INT64_MAX), 1);
+  EXPECT_EQ(ValuesOf(model.tables()[1]), SmallValues());
+}
+
 TEST_F(ModelFile, KeepsEveryFormatAndSizeAligned) {
   Random random(1);
   std::vector<float> values(30000 * 37);
@@ -147,6 +157,16 @@ TEST_F(ModelFile, SaysWhatIsWrongWithAHeader) {
   EXPECT_TRUE(IsInvalid(load_with("tbe.table/plain", "format=int4,dim=4,remap=hash"), "remap/"));
   EXPECT_TRUE(IsInvalid(load_with("tbe.table/more", "format=int4,dim=4,remap=none"), "table/more"));
   EXPECT_TRUE(IsInvalid(load_with("tbe.crc32c/table/plain", ""), "number of checksums"));
+}
+
+TEST(Quoted, KeepsTextAndEscapesWhatCouldSteerATerminal) {
+  EXPECT_EQ(Quoted("é 商品 \U0001F600"), "\"é 商品 \U0001F600\"");
+  EXPECT_EQ(Quoted("\x1B[2J\n\x7F\"\\"), R"("\033[2J\n\177\"\\")");
+  EXPECT_EQ(Quoted("\u009B"), R"("\302\233")");  // C1's escape
+  EXPECT_EQ(Quoted("\u2028"), R"("\342\200\250")");
+  EXPECT_EQ(Quoted(FromHex("e2 80 ae")), R"("\342\200\256")");  // right-to-left override
+  // Not UTF-8: a stray byte, an overlong escape, a surrogate, and a character cut short.
+  EXPECT_EQ(Quoted(FromHex("9b c0 9b ed a0 80 e5 95")), R"("\233\300\233\355\240\200\345\225")");
 }
 
 TEST(Remap, FindsEveryIdOfAHash) {

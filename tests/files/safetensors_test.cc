@@ -176,6 +176,10 @@ TEST_F(Replacement, FollowsLinksKeepsPermissionsAndSparesSpecialFiles) {
   Replace("link", "new");
   EXPECT_EQ(ReadFile("f"), "new");
   EXPECT_EQ(fs::status("f").permissions(), fs::perms::owner_read | fs::perms::owner_write);
+  fs::create_directory("d");
+  fs::create_symlink("unborn", "d/link");
+  Replace("d/link", "first");
+  EXPECT_EQ(ReadFile("d/unborn"), "first");
   ASSERT_EQ(mkfifo("pipe", 0600), 0);
   for (const char* path : {"pipe", ".", "new/"}) {
     EXPECT_TRUE(IsInvalid(OutputFile::Create(path).status(), "not a regular file"));
