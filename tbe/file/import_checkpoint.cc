@@ -91,6 +91,24 @@ std::vector<PackedTable> FindTorchRecTables(const Safetensors& file, Conversion&
   return tables;
 }
 
+// Read as PyTorch's, TorchRec's padded rows would pass every other check and give zeros.
+absl::Status CheckNotFromTorchRec(const Safetensors& file, const FileTensor& weight,
+                                  RowFormat format) {
+  if (!TorchRecName(weight.name)) return absl::OkStatus();
+  bool is_padded = false;
+  if (const int64_t width = weight.shape[1];
+      weight.shape[0] != 0 && width % kTorchRecAlignment == 0 && width <= kMaxDim) {
+    std::string row(width, '\0');
+    TBE_RETURN_IF_ERROR(weight.Read(0, width, row.data()));
+    // PyTorch's rows end in their header, which is zero only if the codes are.
+    const size_t last = row.find_last_not_of('\0');
+    const int header = TraitsOf(format).header_bytes;
+    is_padded = last != std::string::npos && static_cast<int64_t>(last) < width - header;
+  }
+  if (!is_padded && file.Find(weight.name + "_qscale") == nullptr) return absl::OkStatus();
+  return InvalidArgument("its rows are TorchRec's: import them with --from=torchrec");
+}
+
 absl::Status CheckSplitForm(const PackedTable& table, RowFormat format) {
   if (!IsInteger(format)) {
     return InvalidArgument("it has scales or biases, which ", TraitsOf(format).name, " rows lack");
@@ -175,10 +193,13 @@ absl::StatusOr<RowFormat> StoredFormat(Producer from, RowFormat format) {
   return InvalidArgument("TorchRec has no int8_f32 rows: its 8-bit rows are int8");
 }
 
-absl::Status AddTable(const PackedTable& table, const ImportOptions& options,
-                      Conversion& conversion) {
+absl::Status AddTable(const Safetensors& file, const PackedTable& table,
+                      const ImportOptions& options, Conversion& conversion) {
   TBE_ASSIGN_OR_RETURN(RowFormat format, conversion.FormatOf(table.name));
   TBE_ASSIGN_OR_RETURN(format, StoredFormat(options.from, format));
+  if (options.from == Producer::kPyTorch) {
+    TBE_RETURN_IF_ERROR(CheckNotFromTorchRec(file, *table.weight, format));
+  }
   const bool is_split = table.scales != nullptr || table.biases != nullptr;
   if (is_split) TBE_RETURN_IF_ERROR(CheckSplitForm(table, format));
   const int header = TraitsOf(format).header_bytes;
@@ -216,7 +237,8 @@ absl::StatusOr<ConvertReport> Import(const std::string& input, const std::string
   TBE_RETURN_IF_ERROR(Conversion::CheckNames(options.format, "format", names));
   TBE_RETURN_IF_ERROR(Conversion::CheckNames(options.dim, "dim", names));
   for (const PackedTable& table : tables) {
-    TBE_RETURN_IF_ERROR(Within(AddTable(table, options, conversion), "table ", Quoted(table.name)));
+    TBE_RETURN_IF_ERROR(Within(AddTable(checkpoint.contents, table, options, conversion), "table ",
+                               Quoted(table.name)));
   }
   return std::move(conversion).Write(checkpoint, output);
 }

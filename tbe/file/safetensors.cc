@@ -33,16 +33,29 @@ std::optional<int> BytesOf(absl::string_view dtype) {
   return std::nullopt;
 }
 
+// One line of Python. TorchRec, if it is installed, wraps its int4 and int2 tables in classes that
+// must be allowed and unwrapped. safetensors takes no tensor that is strided or shares its storage.
+std::string PickleConverter(const std::string& path) {
+  return absl::StrCat(
+      "import pydoc, torch, safetensors.torch; "
+      "torch.serialization.add_safe_globals([c for n in '24' if "
+      "(c := pydoc.locate(f'torchrec.tensor_types.UInt{n}Tensor'))]); "
+      "d = torch.load(",
+      Quoted(path),
+      ", map_location='cpu', weights_only=True); "
+      "safetensors.torch.save_file({k: getattr(v, 'elem', v).contiguous().clone() for k, v in "
+      "d.get('state_dict', d.get('model', d)).items() if torch.is_tensor(v)}, ",
+      Quoted(path + ".safetensors"), ")");
+}
+
 // What a file is that starts with `start` and has no safetensors header.
-absl::Status ExplainForeignFile(absl::string_view start) {
+absl::Status ExplainForeignFile(const std::string& path, absl::string_view start) {
   if (absl::StartsWith(start, "PK\x03\x04") ||
       (start.size() > 1 && start[0] == '\x80' && start[1] >= 2 && start[1] <= 5)) {
     return InvalidArgument(
-        "it is a pickle or a zip archive, as torch.save writes, and tbe never runs one. Convert it "
-        "in Python:\n  import torch, safetensors.torch; safetensors.torch.save_file({k: "
-        "(v.view(torch.uint8) if v.dtype == torch.uint8 else v).contiguous().clone() for k, v in "
-        "torch.load('model.pt', map_location='cpu', weights_only=True).items()}, "
-        "'model.safetensors')");
+        "it is a pickle or a zip archive, as torch.save writes, and tbe never runs one. For "
+        "torch.ao's quantized modules, see docs/migrating.md. Convert any other in Python:\n  ",
+        PickleConverter(path));
   }
   if (absl::StartsWith(start, "version https://git-lfs")) {
     return InvalidArgument("it is a Git LFS pointer: get the file itself with `git lfs pull`");
@@ -51,7 +64,7 @@ absl::Status ExplainForeignFile(absl::string_view start) {
   return InvalidArgument("it is not a safetensors file");
 }
 
-absl::StatusOr<std::string> ReadHeader(const InputFile& file) {
+absl::StatusOr<std::string> ReadHeader(const std::string& path, const InputFile& file) {
   std::string start(std::min<int64_t>(file.size(), 32), '\0');
   TBE_RETURN_IF_ERROR(file.Read(0, static_cast<int64_t>(start.size()), start.data()));
   if (file.size() <= kLengthBytes) {
@@ -61,7 +74,7 @@ absl::StatusOr<std::string> ReadHeader(const InputFile& file) {
   std::memcpy(&length, start.data(), kLengthBytes);
   const bool opens_object = start[kLengthBytes] == '{';
   const bool fits = length <= static_cast<uint64_t>(file.size() - kLengthBytes);
-  if (!opens_object && (!fits || length > kMaxJsonBytes)) return ExplainForeignFile(start);
+  if (!opens_object && (!fits || length > kMaxJsonBytes)) return ExplainForeignFile(path, start);
   if (length > kMaxJsonBytes) {
     return InvalidArgument("its header of ", length, " bytes is past the limit of ", kMaxJsonBytes);
   }
@@ -146,7 +159,7 @@ absl::Status CheckTiling(const std::vector<FileTensor>& tensors, int64_t data_by
 
 absl::StatusOr<Safetensors> Parse(const std::string& path) {
   TBE_ASSIGN_OR_RETURN(const auto file, InputFile::Open(path));
-  TBE_ASSIGN_OR_RETURN(const std::string header, ReadHeader(*file));
+  TBE_ASSIGN_OR_RETURN(const std::string header, ReadHeader(path, *file));
   const absl::StatusOr<Json> root = ParseJson(header);
   TBE_RETURN_IF_ERROR(Within(root.status(), "its header"));
   if (root->kind != Json::Kind::kObject) return InvalidArgument("its header is no JSON object");
