@@ -1,10 +1,14 @@
-// Every workload on GPU 0, with FP16 output. gpu_harness.h has the method.
+// Every workload on GPU 0, with FP16 output, by the method of gpu_harness.h; and the quantizer.
+#include <algorithm>
+#include <array>
+#include <chrono>
 #include <iostream>
 
 #include "absl/strings/str_format.h"
 #include "benchmarks/gpu_harness.h"
 #include "benchmarks/suite.h"
 #include "tbe/cuda/engine.h"
+#include "tbe/cuda/quantize.h"
 #include "tbe/status_macros.h"
 
 namespace tbe::bench {
@@ -18,6 +22,41 @@ absl::Status Measure(GpuHarness& gpu, const Workload& workload, benchmark::State
   TBE_ASSIGN_OR_RETURN(const double seconds, gpu.TimeAndCheck(*scenario, *context));
   Report(state, *scenario, seconds, floor);
   return absl::OkStatus();
+}
+
+// Whole calls on 8 GiB of floats. Bytes read and bytes written both count.
+absl::Status MeasureQuantizer(GpuHarness& gpu, RowFormat from, FloatType type, int dim,
+                              RowFormat format, benchmark::State& state) {
+  const int64_t rows = (int64_t{8} << 30) / RowBytes(from, dim);
+  TBE_ASSIGN_OR_RETURN(const Buffer floats, gpu.Allocate(rows * RowBytes(from, dim)));
+  TBE_ASSIGN_OR_RETURN(const Buffer packed, gpu.Allocate(rows * RowBytes(format, dim)));
+  gpu.FillRows({from, RowBytes(from, dim), 1}, rows, floats.data());
+  TBE_RETURN_IF_ERROR(gpu.Finish());
+  std::array<double, 9> seconds = {};
+  for (double& time : seconds) {
+    const auto start = std::chrono::steady_clock::now();
+    TBE_RETURN_IF_ERROR(
+        QuantizeRowsOnGpu({floats.data(), rows, dim, type}, packed.data(), {format}));
+    time = std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
+  }
+  std::sort(seconds.begin(), seconds.end());
+  const double median = seconds[seconds.size() / 2];
+  ReportSeconds(state, median);
+  state.counters["of_copy_bandwidth"] =
+      static_cast<double>(floats.size() + packed.size()) / median / gpu.copy_bandwidth();
+  return absl::OkStatus();
+}
+
+void RegisterQuantizer(GpuHarness& gpu, RowFormat from, FloatType type) {
+  for (const RowFormat format : {RowFormat::kInt4, RowFormat::kInt8}) {
+    for (const int dim : {32, 128, 1024}) {
+      Register(
+          absl::StrFormat("quantize/%s-%s/dim:%d", TraitsOf(from).name, TraitsOf(format).name, dim),
+          [=, &gpu](benchmark::State& state) {
+            return MeasureQuantizer(gpu, from, type, dim, format, state);
+          });
+    }
+  }
 }
 
 int Main() {
@@ -35,6 +74,8 @@ int Main() {
     Register(workload.name,
              [&](benchmark::State& state) { return Measure(**gpu, workload, state); });
   }
+  RegisterQuantizer(**gpu, RowFormat::kFp32, FloatType::kF32);
+  RegisterQuantizer(**gpu, RowFormat::kBf16, FloatType::kBf16);
   return RunRegistered();
 }
 

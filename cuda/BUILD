@@ -3,19 +3,29 @@ load("//tools:cuda.bzl", "HAVE_CUDA", "REQUIRES_CUDA", "cuda_library")
 
 tbe_library(
     name = "engine",
-    srcs = ["engine.cc" if HAVE_CUDA else "no_toolkit.cc"],
-    hdrs = ["engine.h"],
+    srcs = [
+        "engine.cc",
+        "quantize.cc",
+    ] if HAVE_CUDA else ["no_toolkit.cc"],
+    hdrs = [
+        "engine.h",
+        "quantize.h",
+    ],
     implementation_deps = [
         ":context",
+        ":kernels",
+        ":runtime",
         ":upload",
         "//tbe:status_macros",
     ] if HAVE_CUDA else [],
     include_prefix = "tbe/cuda",
     visibility = ["//:above_engines"],
     deps = [
+        "//quant:quantize",
         "//tbe:engine",
         "@abseil-cpp//absl/status",
         "@abseil-cpp//absl/status:statusor",
+        "@abseil-cpp//absl/strings:string_view",
     ],
 )
 
@@ -24,6 +34,7 @@ cuda_library(
     name = "kernels",
     srcs = [
         "pooled.cu",
+        "quantize_rows.cu",
         "scan_lengths.cu",
         "sequence.cu",
     ],
@@ -33,7 +44,14 @@ cuda_library(
         "tuning.h",
     ],
     cuda_hdrs = glob(["*.cuh"]),
-    deps = ["//tbe:descriptors"],
+    visibility = [
+        "//benchmarks:__pkg__",
+        "//tests:__subpackages__",
+    ],
+    deps = [
+        "//quant:recipe",
+        "//tbe:descriptors",
+    ],
 )
 
 tbe_library(

@@ -120,19 +120,28 @@ __device__ inline int Opaque(int value) {
   return value;
 }
 
-// Calls `body` with the Decoder for `shape`: the one step from run-time formats to templates.
+// Calls `body` with `format` as a constant: the one step from run-time formats to templates.
 template <size_t kIndex = 0, typename Body>
-__device__ __forceinline__ void WithDecoder(const RowShape& shape, Body body) {
+__device__ __forceinline__ void WithFormat(RowFormat format, Body body) {
   if constexpr (kIndex < std::extent_v<decltype(kRowFormats)>) {
     constexpr RowFormat kFormat = kRowFormats[kIndex];
-    if (shape.format != kFormat) {
-      WithDecoder<kIndex + 1>(shape, body);
-    } else if (shape.whole_octets) {
-      body(Decoder<kFormat, true>());
+    if (format == kFormat) {
+      body(std::integral_constant<RowFormat, kFormat>());
     } else {
-      body(Decoder<kFormat, false>());
+      WithFormat<kIndex + 1>(format, body);
     }
   }
+}
+
+template <typename Body>
+__device__ __forceinline__ void WithDecoder(const RowShape& shape, Body body) {
+  WithFormat(shape.format, [&](auto format) {
+    if (shape.whole_octets) {
+      body(Decoder<decltype(format)::value, true>());
+    } else {
+      body(Decoder<decltype(format)::value, false>());
+    }
+  });
 }
 
 }  // namespace tbe::cuda

@@ -25,7 +25,7 @@ class GpuEngine final : public CudaEngine {
   std::optional<int> gpu() const override { return state_->gpu.device; }
 
   std::string description() const override {
-    return absl::StrCat("cuda:", state_->gpu.device, " (", state_->gpu.name, ")");
+    return absl::StrCat("cuda:", state_->gpu.device, " (", cuda::GpuName(state_->gpu.device), ")");
   }
 
   absl::StatusOr<Buffer> Allocate(int64_t bytes) const override {

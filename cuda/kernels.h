@@ -78,6 +78,18 @@ struct DequantizeCall {
   int32_t rows_per_block;
 };
 
+struct QuantizeCall {
+  const uint8_t* floats;
+  int64_t float_stride;  // in bytes
+  int64_t rows;
+  int32_t dim;
+  FloatType type;
+  RowFormat format;
+  uint8_t* out;
+  int32_t stride;
+  uint64_t* first_refused;  // becomes that row's number, or all ones
+};
+
 struct Queue {
   cudaStream_t stream;
   bool overlap_launch;  // programmatic dependent launch, from compute capability 9.0
@@ -87,6 +99,8 @@ cudaError_t LaunchPooled(const PooledCall& call, Queue queue);
 cudaError_t LaunchSequence(const SequenceCall& call, Queue queue);
 cudaError_t LaunchGatherPacked(const SequenceCall& call, Queue queue);
 cudaError_t LaunchDequantize(const DequantizeCall& call, Queue queue);
+
+cudaError_t LaunchQuantize(const QuantizeCall& call, cudaStream_t stream);
 
 // CUDA loads a kernel at its first use, which may synchronize. These do it beforehand.
 cudaError_t LoadPooledKernels();

@@ -41,38 +41,14 @@ int LaunchShapes::CheckBlocks(const RequestShape& request) {
 }
 
 PooledShape LaunchShapes::Pooled(const RequestShape& request, bool weighted) const {
-  constexpr int kMaxBags = tuning::kThreads - 1;  // one thread is for a bag begun earlier
-  const int max_window = weighted ? tuning::kMaxWeightedWindow : tuning::kMaxWindow;
-  const int64_t bags = std::max(request.bags, 1);
-  const int64_t length = DivideUp(request.ids, bags);
-  const int64_t per_bag = length + tuning::kMinBagCost;
-
-  // Fill the GPU once if the request is small, and otherwise give each block its fill.
-  const int64_t one_wave = DivideUp((request.ids + bags * tuning::kMinBagCost) * slice_blocks_,
-                                    multiprocessors_ * tuning::kPooledBlocksPerSm);
-  int64_t window = std::min<int64_t>(one_wave, tuning::kLaneRowsPerBlock / mean_lanes_);
-  window = std::clamp<int64_t>(window, tuning::kMinWindow, max_window);
-  int64_t bag_cost = std::max<int64_t>(tuning::kMinBagCost, DivideUp(window, kMaxBags));
-
-  // Bags are often all of one length. Then a whole number of them for each group leaves none idle.
-  if (length <= kRunLength) {
-    const int64_t block_groups = std::max(tuning::kThreads / mean_lanes_, 1);
-    const int64_t tile_bags = DivideUp(window, per_bag);
-    const int64_t unit = tile_bags > block_groups / 2 ? block_groups : 1;
-    const int64_t whole_bags = DivideUp(tile_bags, unit) * unit;
-    if (whole_bags < kMaxBags) {
-      const int64_t cost = std::max<int64_t>(tuning::kMinBagCost,
-                                             DivideUp(whole_bags * length, kMaxBags - whole_bags));
-      if (whole_bags * (length + cost) <= max_window) {
-        window = whole_bags * (length + cost);
-        bag_cost = cost;
-      }
-    }
-  }
-  const int64_t half = window / 2;
-  const int64_t halves =
-      (request.ids + bag_cost * request.bags) / half + 2 * int64_t{features_} - 1;
   const int wave = multiprocessors_ * tuning::kPooledBlocksPerSm;
+  const Line line = ChooseLine(request, weighted, wave);
+  const int64_t half = line.window / 2;
+  const int64_t halves =
+      (request.ids + line.bag_cost * request.bags) / half + 2 * int64_t{features_} - 1;
+
+  // Blocks that start together finish together, and then all search at once while the memory idles.
+  // Half windows at the start put them out of step, and at the end they shorten the tail.
   const bool staggered = halves * slice_blocks_ > 3 * int64_t{wave};
   const int first = staggered ? multiprocessors_ * tuning::kHalfWindowsFirst / slice_blocks_ : 0;
   const int last = staggered ? multiprocessors_ * tuning::kHalfWindowsLast / slice_blocks_ : 0;
@@ -82,9 +58,41 @@ PooledShape LaunchShapes::Pooled(const RequestShape& request, bool weighted) con
           first,
           static_cast<int32_t>(wholes),
           static_cast<int32_t>(tiles),
-          static_cast<int32_t>(bag_cost),
+          static_cast<int32_t>(line.bag_cost),
           static_cast<int32_t>(std::min<int64_t>(tiles, wave)),
           slice_blocks_};
+}
+
+LaunchShapes::Line LaunchShapes::ChooseLine(const RequestShape& request, bool weighted,
+                                            int wave) const {
+  constexpr int kMaxBags = tuning::kThreads - 1;  // one thread is for a bag begun earlier
+  const int max_window = weighted ? tuning::kMaxWeightedWindow : tuning::kMaxWindow;
+  const int64_t work = request.ids + int64_t{request.bags} * tuning::kMinBagCost;
+  // A small request is spread over so many blocks, and a large one gives each block its fill.
+  const auto window_for = [&](int64_t blocks) {
+    const int64_t window = std::min<int64_t>(DivideUp(work * slice_blocks_, blocks),
+                                             tuning::kLaneRowsPerBlock / mean_lanes_);
+    return std::clamp<int64_t>(window, tuning::kMinWindow, max_window);
+  };
+
+  // If the bags are all of one length, a whole number of them for each group leaves none idle.
+  if (request.bags != 0 && request.ids % request.bags == 0 &&
+      request.ids / request.bags <= kRunLength) {
+    const int64_t length = request.ids / request.bags;
+    const int64_t groups = std::max(tuning::kThreads / mean_lanes_, 1);
+    int64_t bags = DivideUp(window_for(wave), length + tuning::kMinBagCost);
+    if (bags > groups / 2) bags = DivideUp(bags, groups) * groups;
+    if (bags < kMaxBags) {
+      const int64_t cost =
+          std::max<int64_t>(tuning::kMinBagCost, DivideUp(bags * length, kMaxBags - bags));
+      if (bags * (length + cost) <= max_window) return {bags * (length + cost), cost};
+    }
+  }
+  // Each feature's gap and the checks take blocks too, and one block past a wave doubles the time.
+  const int64_t others = int64_t{features_ + CheckBlocks(request)} * slice_blocks_;
+  const int64_t window = window_for(std::max<int64_t>(wave - others, wave / 2)) + 1;
+  return {std::min<int64_t>(window, max_window),
+          std::max<int64_t>(tuning::kMinBagCost, DivideUp(window, kMaxBags))};
 }
 
 int LaunchShapes::RowsPerBlock(int64_t rows, int dim) const {

@@ -24,6 +24,14 @@ class LaunchShapes {
   bool dims_are_octets() const { return dims_are_octets_; }
 
  private:
+  // See pooled_tile.cuh.
+  struct Line {
+    int64_t window;
+    int64_t bag_cost;
+  };
+
+  Line ChooseLine(const RequestShape& request, bool weighted, int wave) const;
+
   int multiprocessors_;
   int features_;
   int mean_dim_;

@@ -1,5 +1,6 @@
 // The GPU engine of a build without the CUDA Toolkit.
 #include "tbe/cuda/engine.h"
+#include "tbe/cuda/quantize.h"
 
 namespace tbe {
 
@@ -14,6 +15,16 @@ absl::StatusOr<std::unique_ptr<CudaEngine>> CudaEngine::Create(const Model& /*mo
 
 absl::StatusOr<Model> CudaEngine::Upload(const Model& /*model*/, const CudaOptions& options) {
   return CheckDevice(options.device);
+}
+
+absl::Status QuantizeRowsOnGpu(const FloatRows& /*floats*/, uint8_t* /*out*/,
+                               const GpuQuantizeOptions& options) {
+  return CudaEngine::CheckDevice(options.device);
+}
+
+absl::StatusOr<Table> QuantizeTableOnGpu(absl::string_view /*name*/, const FloatRows& /*floats*/,
+                                         const GpuQuantizeOptions& options) {
+  return CudaEngine::CheckDevice(options.device);
 }
 
 }  // namespace tbe

@@ -98,9 +98,10 @@ __global__ void __launch_bounds__(kThreads, tuning::kPooledBlocksPerSm)
 
   if (const int blocks = call.tiling.prefetch_blocks; blockIdx.x < blocks && blockIdx.y == 0) {
     const int warp = threadIdx.x / 32;
+    const bool counted = !call.shape.ids_are_capacity;
     if (warp == 1) Prefetch(call.offsets.data, call.offsets.bytes(), blocks);
-    if (warp == 2) Prefetch(call.indices.data, call.indices.bytes(), blocks);
-    if (warp == 3 && kWeighted)
+    if (warp == 2 && counted) Prefetch(call.indices.data, call.indices.bytes(), blocks);
+    if (warp == 3 && counted && kWeighted)
       Prefetch(call.weights, call.shape.ids * int64_t{sizeof(float)}, blocks);
   }
   AwaitEarlierKernels();

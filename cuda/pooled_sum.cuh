@@ -213,18 +213,22 @@ __device__ inline bool AddRunsOfSegment(Run run, const Lane& lane, Exchange& exc
   return leads && last < kThreads;
 }
 
-// Cheaper than __threadfence, which is sequentially consistent.
-__device__ inline void FenceAcquireRelease() { asm volatile("fence.acq_rel.gpu;" ::: "memory"); }
-
 // Whether this group is the last of `groups` to get here. It then sees what the others have
-// written. The count wraps to zero by itself.
+// written. The count wraps to zero by itself. Only the last one acquires, as that empties the L1
+// cache of the whole multiprocessor.
 __device__ inline bool ArrivesLast(uint32_t* arrivals, int groups, const Lane& lane) {
   const uint32_t group = ~0U >> (32 - lane.lanes()) << (threadIdx.x % 32 - lane.index());
-  FenceAcquireRelease();
   __syncwarp(group);
-  const int arrived = lane.index() == 0 ? atomicInc(arrivals, groups - 1) : 0;
+  int arrived = 0;
+  if (lane.index() == 0) {
+    asm volatile("atom.release.gpu.global.inc.u32 %0, [%1], %2;"
+                 : "=r"(arrived)
+                 : "l"(arrivals), "r"(groups - 1)
+                 : "memory");
+  }
   if (__shfl_sync(group, arrived, 0, lane.lanes()) != groups - 1) return false;
-  FenceAcquireRelease();
+  asm volatile("fence.acq_rel.gpu;" ::: "memory");
+  __syncwarp(group);
   return true;
 }
 

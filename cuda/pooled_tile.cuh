@@ -227,6 +227,15 @@ __device__ void StageFeature(const PooledCall& call, Tile<kWeighted>& tile) {
                              feature.mean, aligned};
 }
 
+// The tile's feature is that of its first bag, or the next one. One warp calls it.
+__device__ inline void PrefetchFeatures(const PooledCall& call, int first_bag) {
+  const int first = call.by_batch.Divide(first_bag);
+  const int bytes = min(2, call.feature_count - first) * sizeof(DeviceFeature);
+  const auto* part = reinterpret_cast<const uint8_t*>(call.features + first) +
+                     min(threadIdx.x % 32 * 32, bytes - 1);
+  asm volatile("prefetch.global.L1 [%0];" : : "l"(part));
+}
+
 // Fills `tile`. Returns false if it is empty, or if the offsets are bad.
 template <bool kWeighted>
 __device__ bool LoadTile(const PooledCall& call, Tile<kWeighted>& tile) {
@@ -243,6 +252,7 @@ __device__ bool LoadTile(const PooledCall& call, Tile<kWeighted>& tile) {
   __syncthreads();
 
   const int bag = tile.first_bag + threadIdx.x;
+  if (warp == kWarps - 1) PrefetchFeatures(call, tile.first_bag);
   BagPart part;
   const bool sound = FindBagPart(call, window, bag, part);
   const TileCounts own = part.counts();

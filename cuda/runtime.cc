@@ -56,7 +56,7 @@ class Pinned final : public Allocator {
   int device_;
 };
 
-absl::StatusOr<cudaDeviceProp> FindDevice(int device) {
+absl::Status CheckUsable(int device) {
   int driver = 0;
   TBE_RETURN_IF_ERROR(ToStatus(cudaDriverGetVersion(&driver), "ask for the driver's version"));
   if (driver == 0) return absl::UnavailableError("no NVIDIA driver is installed");
@@ -65,15 +65,11 @@ absl::StatusOr<cudaDeviceProp> FindDevice(int device) {
   if (device < 0 || device >= count) {
     return absl::UnavailableError(absl::StrCat("the machine has ", count, " GPUs"));
   }
-  cudaDeviceProp properties;
-  TBE_RETURN_IF_ERROR(ToStatus(cudaGetDeviceProperties(&properties, device), "query it"));
   const ScopedSetup setup(device);
   TBE_RETURN_IF_ERROR(setup.status());
   absl::Status loaded = ToStatus(LoadPooledKernels(), "load the kernels");
   loaded.Update(ToStatus(LoadSequenceKernels(), "load the kernels"));
-  TBE_RETURN_IF_ERROR(Within(loaded, properties.name, ", compute capability ", properties.major,
-                             ".", properties.minor));
-  return properties;
+  return loaded.ok() ? loaded : Within(loaded, GpuName(device));
 }
 
 }  // namespace
@@ -84,6 +80,12 @@ absl::Status ToStatus(cudaError_t error, const char* action) {
   return {error == cudaErrorMemoryAllocation ? absl::StatusCode::kResourceExhausted
                                              : absl::StatusCode::kInternal,
           absl::StrCat("cannot ", action, ": ", cudaGetErrorString(error))};
+}
+
+std::string GpuName(int device) {
+  cudaDeviceProp properties;
+  const bool known = ToStatus(cudaGetDeviceProperties(&properties, device), "name the GPU").ok();
+  return known ? properties.name : "unknown GPU";
 }
 
 ScopedDevice::ScopedDevice(int device) {
@@ -100,13 +102,16 @@ ScopedDevice::~ScopedDevice() {
 }
 
 absl::StatusOr<Gpu> Gpu::Open(int device, std::shared_ptr<Allocator> allocator) {
-  const absl::StatusOr<cudaDeviceProp> found = FindDevice(device);
-  if (!found.ok()) {
+  if (const absl::Status usable = CheckUsable(device); !usable.ok()) {
     return absl::UnavailableError(
-        absl::StrCat("GPU ", device, " is not usable: ", found.status().message()));
+        absl::StrCat("GPU ", device, " is not usable: ", usable.message()));
   }
   const ScopedDevice current(device);
-  return Gpu{device, found->multiProcessorCount, KernelsCanOverlap(), found->name,
+  int multiprocessors = 0;
+  TBE_RETURN_IF_ERROR(
+      ToStatus(cudaDeviceGetAttribute(&multiprocessors, cudaDevAttrMultiProcessorCount, device),
+               "query the GPU"));
+  return Gpu{device, multiprocessors, KernelsCanOverlap(),
              std::make_shared<DeviceAllocator>(device, std::move(allocator))};
 }
 

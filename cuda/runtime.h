@@ -15,6 +15,8 @@ namespace tbe::cuda {
 // `action` completes "cannot ...". Clears the runtime's last error.
 absl::Status ToStatus(cudaError_t error, const char* action);
 
+std::string GpuName(int device);
+
 // Makes a GPU current while it lives.
 class ScopedDevice {
  public:
@@ -47,7 +49,6 @@ struct Gpu {
   int device;
   int multiprocessors;
   bool overlaps_launches;
-  std::string name;
   std::shared_ptr<Allocator> allocator;  // may be called with any device current
 
   // Unavailable, with the reason, unless it can run the kernels. A null `allocator` is cudaMalloc.

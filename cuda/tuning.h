@@ -37,4 +37,6 @@ inline constexpr int kSmallSequenceBlocksPerSm = 4;
 inline constexpr int kSequenceRowRegisters = 16;
 inline constexpr int kMaxOctetsInFlight = 8;
 
+inline constexpr int kQuantizerOctetsPerLane = 4;
+
 }  // namespace tbe::cuda::tuning

@@ -19,14 +19,20 @@ tbe_test(
 
 tbe_test(
     name = "gpu_test",
-    srcs = ["gpu_test.cc"],
+    srcs = [
+        "gpu_quantize_test.cc",
+        "gpu_test.cc",
+    ],
     target_compatible_with = REQUIRES_CUDA,
     deps = [
+        "//device:host_lookup",
         "//device:select",
+        "//quant:scalar",
         "//tbe:status_macros",
         "//tests/support:harness",
         "//tests/support:status",
         "@abseil-cpp//absl/functional:function_ref",
+        "@abseil-cpp//absl/strings",
         "@googletest//:gtest_main",
         "@tbe_cuda//:cudart",
     ],
@@ -76,6 +82,18 @@ tbe_test(
         "//tests/support:data",
         "//tests/support:status",
         "@abseil-cpp//absl/base",
+        "@googletest//:gtest_main",
+    ],
+)
+
+tbe_test(
+    name = "launch_shape_test",
+    srcs = ["launch_shape_test.cc"],
+    deps = [
+        "//cuda:kernels",
+        "//cuda:launch_shape",
+        "//tests/support:harness",
+        "//tests/support:status",
         "@googletest//:gtest_main",
     ],
 )

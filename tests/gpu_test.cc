@@ -158,6 +158,13 @@ TEST_F(Gpu, TheVeryFirstLookupCanBeCaptured) {
   EXPECT_EQ(skipping->bad_id_count(), 1);
 }
 
+TEST_F(Gpu, ALookupMayBeTheFirstCudaCallOfItsThread) {
+  StagedCall& call = Stage(AnyBatch());
+  std::thread([&] { EXPECT_OK(call.Start(*context, nullptr)); }).join();
+  std::thread([&] { EXPECT_OK(context->Wait()); }).join();
+  call.ExpectAsReference();
+}
+
 TEST_F(Gpu, OneGraphServesRequestsOfAnySize) {
   constexpr int kCapacity = 12000;
   const NonBlockingStream capture;
