@@ -32,7 +32,7 @@ absl::StatusOr<std::vector<History>> Split(const tbe::Request& request) {
 absl::StatusOr<Data> MakeData() {
   constexpr int64_t kGenres = 10, kPerGenre = 1000, kItems = kGenres * kPerGenre, kUsers = 100;
   constexpr int kDim = 32;
-  std::mt19937 random(1);  // NOLINT(cert-msc32-c,cert-msc51-cpp): the same data on every run
+  std::mt19937 random(1);  // the same data on every run
   std::normal_distribution<float> noise(0, 0.1F);
 
   std::vector<float> floats(kItems * kDim);

@@ -64,6 +64,6 @@ for server in bazel-bin/server_{cpu,cuda}; do
 done
 
 # All that the servers take from any Abseil comes from the project's.
-abseils=$(bazel cquery "${flags[@]}" "$@" --output=location 'filter("absl/", deps(//:all))' |
-  sed 's|/absl/.*||' | xargs -d '\n' -I{} readlink -f {}/BUILD | sort -u)
-diff <(readlink -f ../own_abseil/BUILD) <(echo "$abseils")
+abseils=$(bazel cquery "${flags[@]}" "$@" 'filter("//absl/", deps(//:all))' \
+  --output=starlark --starlark:expr=target.label.workspace_root | sort -u)
+[[ $work/out/$abseils/BUILD -ef ../own_abseil/BUILD ]]

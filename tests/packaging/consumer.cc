@@ -41,7 +41,7 @@ size_t Digest(const void* data, size_t bytes) {
 
 absl::Status PrintDigests(tbe::QuantizeMethod method) {
   constexpr int kRows = 1000, kDim = 37;
-  std::mt19937 random(1);  // NOLINT(cert-msc32-c,cert-msc51-cpp)
+  std::mt19937 random(1);
   std::vector<float> floats(size_t{kRows} * kDim);
   for (float& value : floats) {  // exact under any flags
     value = std::ldexp(static_cast<float>(static_cast<int32_t>(random()) / 256), -23);
