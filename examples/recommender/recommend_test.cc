@@ -22,6 +22,7 @@ struct Result {
 
 Result Recommend(const std::string& arguments) {
   FILE* program = popen(("examples/recommender/recommend " + arguments).c_str(), "r");
+  if (program == nullptr) return {-1, "popen failed"};
   std::string output;
   for (int c = 0; (c = std::fgetc(program)) != EOF;) output += static_cast<char>(c);
   const int status = pclose(program);

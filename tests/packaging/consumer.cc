@@ -44,7 +44,8 @@ absl::Status PrintDigests(tbe::QuantizeMethod method) {
   std::mt19937 random(1);
   std::vector<float> floats(size_t{kRows} * kDim);
   for (float& value : floats) {  // exact under any flags
-    value = std::ldexp(static_cast<float>(static_cast<int32_t>(random()) / 256), -23);
+    const int32_t mantissa = static_cast<int32_t>(random()) / 256;
+    value = std::ldexp(static_cast<float>(mantissa), -23);
   }
   std::vector<int32_t> ids(kRows);
   for (int32_t& id : ids) id = static_cast<int32_t>(random() % kRows);
