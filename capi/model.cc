@@ -5,6 +5,7 @@
 
 #include "capi/boundary.h"
 #include "tbe/cuda/engine.h"
+#include "tbe/cuda/quantize.h"
 #include "tbe/file/quantize_table.h"
 #include "tbe/remap.h"
 
@@ -59,6 +60,15 @@ tbe_status tbe_table_quantize(const char* name, const tbe_floats* floats,
     how.stride = given.stride;
     how.threads = given.threads;
     const FloatRows rows = {input.data, input.rows, input.dim, type, input.row_stride};
+    if (input.on_gpu != 0) {
+      if (how.method != QuantizeMethod::kMinMax || given.error != nullptr) {
+        return InvalidArgument("a GPU neither searches for ranges nor measures the error");
+      }
+      const GpuQuantizeOptions where = {how.format, how.stride, input.gpu, input.stream,
+                                        how.allocator};
+      TBE_ASSIGN_OR_RETURN(Table quantized, QuantizeTableOnGpu(name, rows, where));
+      return tbe_table{std::move(quantized)};
+    }
     QuantizationError error;
     TBE_ASSIGN_OR_RETURN(Table quantized,
                          QuantizeTable(name, rows, how, given.error != nullptr ? &error : nullptr));

@@ -117,11 +117,14 @@ tbe_status tbe_table_borrow(const char* name, const tbe_layout* layout, tbe_tabl
 
 typedef struct {
   size_t struct_size;
-  const void* data;  // in host memory
+  const void* data;
   int64_t rows;
   int32_t dim;
   tbe_float_type type;
   int64_t row_stride;  // elements from a row to the next; 0: `dim`
+  int32_t on_gpu;      // whether `data` is in the memory of GPU `gpu`, or else the host's
+  int32_t gpu;
+  tbe_stream stream;  // GPU: the quantizer follows what is queued there
 } tbe_floats;
 
 enum { TBE_MIN_MAX, TBE_SEARCH };
@@ -138,12 +141,13 @@ typedef struct {
   tbe_format format;  // 0: TBE_INT4
   int32_t method;
   int32_t stride;                 // 0: no padding
-  int32_t threads;                // 0: one for each usable core
-  tbe_allocator allocator;        // zeros: huge pages
+  int32_t threads;                // CPU: 0: one for each usable core
+  tbe_allocator allocator;        // for the device of the floats; zeros: the library's own
   tbe_quantization_error* error;  // set on success, unless NULL
 } tbe_quantize_options;
 
-// The table owns its rows.
+// Blocks. The table owns its rows, which are on the device of the floats. A GPU makes the CPU's
+// bytes, but refuses TBE_SEARCH and `error`.
 tbe_status tbe_table_quantize(const char* name, const tbe_floats* floats,
                               const tbe_quantize_options* options, tbe_table** table);
 

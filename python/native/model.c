@@ -36,8 +36,12 @@ static PyObject* Quantize(PyObject* Py_UNUSED(module), PyObject* args) {
   if (array.gpu != kHost || array.columns > INT32_MAX) {
     return PyErr_Format(PyExc_ValueError, "`%s` is on a GPU, or far too wide", name);
   }
-  const tbe_floats floats = {sizeof floats,          array.data,       array.rows,
-                             (int32_t)array.columns, array.float_type, array.row_stride};
+  const tbe_floats floats = {sizeof floats,
+                             .data = array.data,
+                             .rows = array.rows,
+                             .dim = (int32_t)array.columns,
+                             .type = array.float_type,
+                             .row_stride = array.row_stride};
   tbe_table* table;
   tbe_status status;
   WITHOUT_GIL(status, tbe_table_quantize(name, &floats, &options, &table));

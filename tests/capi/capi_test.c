@@ -413,6 +413,38 @@ static void TestQuantizationError(void) {
   tbe_table_free(table);
 }
 
+static void TestQuantizeOnGpu(const tbe_model* on_host, const char* device) {
+  Server server = Start(on_host, device, &kInt4Only, NULL);
+  void* data = Reserve(&server);
+  CHECK_OK(tbe_engine_copy(server.engine, data, kFloats, sizeof kFloats));
+  const tbe_floats floats = {sizeof floats, .data = data, .rows = kRows, .dim = kDim, .on_gpu = 1};
+  tbe_quantization_error error;
+  const tbe_quantize_options search = {sizeof search, .method = TBE_SEARCH};
+  const tbe_quantize_options measure = {sizeof measure, .error = &error};
+  tbe_table* table;
+  CHECK_FAILS(tbe_table_quantize("t", &floats, &search, &table), TBE_INVALID_ARGUMENT, "a GPU");
+  CHECK_FAILS(tbe_table_quantize("t", &floats, &measure, &table), TBE_INVALID_ARGUMENT, "a GPU");
+
+  const int has_gpu = tbe_engine_gpu(server.engine) == 0;
+  CHECK(tbe_table_quantize("t", &floats, NULL, &table) == (has_gpu ? TBE_OK : TBE_UNAVAILABLE));
+  if (has_gpu) {
+    tbe_model* model;
+    const char* name;
+    tbe_layout made = {sizeof made, .data = NULL};
+    tbe_layout expected = made;
+    char rows[kRows * kRowBytes];
+    CHECK_OK(tbe_model_create(&table, 1, &model));
+    CHECK_OK(tbe_model_table(model, 0, &name, &made));
+    CHECK_OK(tbe_model_table(on_host, tbe_model_find(on_host, "int4"), &name, &expected));
+    CHECK(made.on_gpu && made.gpu == 0 && made.stride == expected.stride);
+    CHECK_OK(tbe_engine_copy(server.engine, rows, made.data, sizeof rows));
+    CHECK(memcmp(rows, expected.data, sizeof rows) == 0);
+    tbe_model_free(model);
+  }
+  tbe_table_free(table);
+  Stop(&server);
+}
+
 static void NoteTable(void* notes, const char* table, const tbe_quantization_error* error) {
   sprintf((char*)notes + strlen(notes), "+%s(%g) ", table, error->relative);
 }
@@ -486,6 +518,7 @@ int main(void) {
   TestStructsOfOtherVersions(model);
   TestShorterStructs();
   TestQuantizationError();
+  TestQuantizeOnGpu(model, devices[1]);
   TestCheckpoints();
   tbe_model_free(model);
   puts("passed");
