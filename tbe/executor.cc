@@ -1,6 +1,7 @@
 #include "tbe/executor.h"
 
 #include <sched.h>
+#include <unistd.h>
 
 #include <algorithm>
 #include <atomic>
@@ -55,11 +56,15 @@ class ThreadPool final : public Executor {
 
   void AddThread() { threads_.emplace_back(&ThreadPool::Serve, this); }
 
+  // A forked child has none of the threads, but their locks and waits as they left them. To wake,
+  // join or destroy any of that may block for ever.
+  bool inherited() const { return getpid() != process_; }
+
   int concurrency() const override { return static_cast<int>(threads_.size()) + 1; }
 
   void Run(int workers, absl::FunctionRef<void(int)> work) override {
     Job job = {work, std::min(workers, concurrency())};
-    if (job.workers <= 1) return work(0);
+    if (job.workers <= 1 || inherited()) return work(0);
     std::unique_lock lock(mutex_, std::defer_lock);
     LockSoon(lock);
     job.next = open_jobs_;
@@ -110,6 +115,7 @@ class ThreadPool final : public Executor {
     }
   }
 
+  const pid_t process_ = getpid();
   std::mutex mutex_;  // guards every write below, and to a posted Job
   std::condition_variable job_posted_;
   std::condition_variable job_finished_;
@@ -125,7 +131,9 @@ absl::StatusOr<std::shared_ptr<Executor>> NewThreadPool(int threads) {
     return InvalidArgument("a thread count of ", threads, " is outside 0 to ", kMaxThreads);
   }
   if (threads == 0) threads = UsableCores();
-  auto pool = std::make_shared<ThreadPool>();
+  std::shared_ptr<ThreadPool> pool(new ThreadPool, [](const ThreadPool* unused) {
+    if (!unused->inherited()) delete unused;
+  });
   try {
     for (int i = 1; i < threads; ++i) pool->AddThread();
   } catch (const std::system_error& error) {

@@ -1,6 +1,8 @@
 #include "tbe/executor.h"
 
 #include <sched.h>
+#include <sys/wait.h>
+#include <unistd.h>
 
 #include <atomic>
 #include <chrono>
@@ -111,6 +113,23 @@ TEST(ThreadPool, AJobMayStartAnother) {
     pool->Run(3, [&](int worker) { inner += worker == 0 ? 1 : 0; });
   });
   EXPECT_EQ(inner, outer);
+}
+
+TEST(ThreadPool, AForkedChildMayUseAndFreeIt) {
+  auto pool = Must(NewThreadPool(3));
+  RunOnAllThreads(*pool);
+  const pid_t child = fork();
+  if (child == 0) {
+    alarm(20);
+    int calls = 0;
+    for (int job = 0; job < 10; ++job) pool->Run(3, [&](int /*worker*/) { ++calls; });
+    pool.reset();
+    _exit(calls == 10 ? 0 : 1);
+  }
+  int status = -1;
+  ASSERT_EQ(waitpid(child, &status, 0), child);
+  EXPECT_EQ(status, 0);
+  RunOnAllThreads(*pool);
 }
 
 }  // namespace
