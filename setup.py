@@ -5,6 +5,7 @@ TBE_CUDA=0 leaves CUDA out and TBE_CUDA=1 requires it. TBE_BAZEL_FLAGS adds flag
 
 import os
 import shlex
+import shutil
 import subprocess
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -31,6 +32,8 @@ class BuildWithBazel(build_ext):  # type: ignore[misc]
             subprocess.run(["tools/bundle.sh", bundle, *built], check=True)
         bundled = [bundle / name for name in ("tbe-libs", "libtbe.so", "tbe")]
         subprocess.run(["tools/isolate.sh", *bundled], check=True)
+        if (bundle / "tbe-libs").exists():
+            shutil.copytree(".deps/licenses", bundle / "licenses")
         extension.extra_objects = [str(bundle / "libtbe.so")]
         # Some Pythons add their own folder, which the wheel would then search on every machine.
         self.compiler.linker_so = [arg for arg in self.compiler.linker_so if "-rpath" not in arg]

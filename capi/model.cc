@@ -1,6 +1,7 @@
 // Tables and models.
 #include <algorithm>
 #include <cstring>
+#include <string>
 #include <vector>
 
 #include "capi/boundary.h"
@@ -162,6 +163,10 @@ tbe_status tbe_model_table(const tbe_model* model, int32_t index, const char** n
                              index);
     }
     const Table& table = model->model.tables()[index];
+    if (table.name.find('\0') != std::string::npos) {  // cut short, it might be another's name
+      return InvalidArgument("the name of table ", Quoted(table.name),
+                             " holds a NUL, so only C++ and the command can use it");
+    }
     *name = table.name.c_str();
     found.data = table.layout.data;
     found.rows = table.layout.rows;

@@ -37,6 +37,23 @@ def test_the_command_comes_along_and_reads_what_python_saved(tmp_path: Path) -> 
     assert subprocess.run([command, "frobnicate"], capture_output=True).returncode == 2
 
 
+def test_a_name_with_a_nul_is_not_taken_for_another(tmp_path: Path) -> None:
+    tensors = {
+        name: {"dtype": "F32", "shape": [3, 4], "data_offsets": [48 * i, 48 * (i + 1)]}
+        for i, name in enumerate(["a", "a\0b"])
+    }
+    header = json.dumps(tensors).encode()
+    (tmp_path / "in").write_bytes(len(header).to_bytes(8, "little") + header + 2 * A.tobytes())
+    run(sys.executable, "-m", "tbe", "quantize", tmp_path / "in", tmp_path / "m", "--format=int4")
+    with pytest.raises(ValueError, match="holds a NUL"):
+        tbe.load(tmp_path / "m")
+
+
+def test_the_licences_of_what_it_bundles_come_along() -> None:
+    licensed = {file.parent.name for file in metadata.files("tbe") if file.stem == "LICENSE"}
+    assert licensed >= {"libabseil", "libcrc32c", "libhwy", "nlohmann_json"}
+
+
 def test_it_loads_no_library_of_pytorch_or_of_the_build() -> None:
     maps = run(sys.executable, "-c", "import tbe; print(open('/proc/self/maps').read())")
     assert "libtorch" not in maps
