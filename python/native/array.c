@@ -35,7 +35,7 @@ static const DlTensor* Open(PyObject* capsule) {
   return NULL;
 }
 
-static bool Refuse(PyObject* type, const char* name, const char* rule) {
+bool Refuse(PyObject* type, const char* name, const char* rule) {
   PyErr_Format(type, "`%s` must %s", name, rule);
   return false;
 }
@@ -57,7 +57,10 @@ static bool ReadLayout(const DlTensor* tensor, const char* name, int rank, Array
                    .columns = columns,
                    .row_stride = columns,
                    .element_bytes = tensor->bits / 8};
-  if (tensor->strides == NULL || Extent(array) == 0) return true;
+  if (array->rows == 0 || columns == 0) return true;
+  // Such as a tensor that wraps others. Null weights would pass for none.
+  if (array->data == NULL) return Refuse(PyExc_ValueError, name, "have memory of its own");
+  if (tensor->strides == NULL) return true;
   if (array->rows > 1) array->row_stride = tensor->strides[0];
   if ((columns == 1 || tensor->strides[rank - 1] == 1) && array->row_stride >= columns) return true;
   return Refuse(PyExc_ValueError, name, "be row-major, with no gaps inside a row");

@@ -16,6 +16,9 @@ typedef struct {
   tbe_float_type float_type;
 } Array;
 
+// Raises "`name` must rule", and returns false.
+bool Refuse(PyObject* type, const char* name, const char* rule);
+
 // These return false, with an exception set, for another type, rank or layout.
 bool ReadIndices(PyObject* capsule, const char* name, Array* array);
 bool ReadFloats(PyObject* capsule, const char* name, int rank, Array* array);

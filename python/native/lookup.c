@@ -137,9 +137,29 @@ static bool CheckDevices(const Array* arrays, int engine_gpu) {
     PyErr_Format(PyExc_ValueError, "the request is on cuda:%d, but the tables are not", gpu);
     return false;
   }
-  if (arrays[kOut].row_stride == arrays[kOut].columns) return true;
-  PyErr_SetString(PyExc_ValueError, "`out` must have no gaps when it is copied from a GPU");
-  return false;
+  return arrays[kOut].row_stride == arrays[kOut].columns ||
+         Refuse(PyExc_ValueError, "out", "have no gaps when it is copied from a GPU");
+}
+
+static bool Overlap(const Array* a, const Array* b) {
+  const uintptr_t from_a = (uintptr_t)a->data, from_b = (uintptr_t)b->data;
+  return Bytes(a) != 0 && Bytes(b) != 0 && from_a < from_b + Bytes(b) && from_b < from_a + Bytes(a);
+}
+
+// The library refuses these too, but with the status of bad offsets, which a call that does not
+// wait keeps for later.
+static bool CheckPlaces(const Call* call) {
+  const Array* out = &call->arrays[kOut];
+  for (const Array* array = call->arrays; array <= out; ++array) {
+    if (Bytes(array) != 0 && (uintptr_t)array->data % array->element_bytes != 0) {
+      return Refuse(PyExc_ValueError, array->name, "be aligned to its elements");
+    }
+    if (array != out && Overlap(array, out)) {
+      return Refuse(PyExc_ValueError, array->name, "not overlap `out`");
+    }
+  }
+  return call->pooled || out->row_stride == out->columns ||
+         Refuse(PyExc_ValueError, "out", "have no gaps in a sequence lookup");
 }
 
 static PyObject* Lookup(PyObject* Py_UNUSED(module), PyObject* args) {
@@ -155,7 +175,7 @@ static PyObject* Lookup(PyObject* Py_UNUSED(module), PyObject* args) {
   Context* self = PyCapsule_GetPointer(context, CONTEXT);
   if (self == NULL || !ReadArrays(capsules, call.arrays)) return NULL;
   const int gpu = tbe_engine_gpu(self->engine);
-  if (!CheckDevices(call.arrays, gpu)) return NULL;
+  if (!CheckDevices(call.arrays, gpu) || !CheckPlaces(&call)) return NULL;
   tbe_status status;
   WITHOUT_GIL(status, call.arrays[kOut].gpu == gpu ? Run(self, &call) : RunFromHost(self, &call));
   return status != TBE_OK ? Raise(status) : Py_NewRef(Py_None);

@@ -76,7 +76,7 @@ static PyObject* NewModel(PyObject* Py_UNUSED(module), PyObject* capsules) {
   }
   tbe_model* model = NULL;
   const tbe_status status = read < count ? TBE_OK : tbe_model_create(tables, count, &model);
-  PyMem_Free(tables);
+  PyMem_Free((void*)tables);
   if (status != TBE_OK) return Raise(status);
   return model != NULL ? PyCapsule_New(model, MODEL, FreeModel) : NULL;
 }

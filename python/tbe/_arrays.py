@@ -55,14 +55,15 @@ def _check_output_type(out: Array, dtype: object) -> None:
 
 class _NumPy:
     def dense(self, array: Array, name: str) -> Array:
-        return np.asarray(array, order="C")
+        array = np.asarray(array, order="C")
+        return array if array.flags.aligned else array.copy()
 
     def floats(self, array: Array, name: str, *, narrow: bool) -> Array:
         array = np.asarray(array)
         if array.dtype.kind != "f":
             raise TypeError(f"`{name}` must hold floats, not {array.dtype}")
         keep = narrow and array.dtype == np.float16
-        return np.asarray(array, np.float16 if keep else np.float32, order="C")
+        return self.dense(np.asarray(array, np.float16 if keep else np.float32), name)
 
     def to_host(self, array: Array) -> Array:
         return array
@@ -95,13 +96,13 @@ class _PyTorch:
     def dense(self, array: Array, name: str) -> Array:
         if not isinstance(array, self._torch.Tensor):
             raise TypeError(f"`{name}` must be a tensor, as `indices` is")
-        return array.contiguous()
+        array = array.contiguous()
+        return array.resolve_neg() if array.is_neg() else array  # DLPack would drop the sign
 
     def floats(self, array: Array, name: str, *, narrow: bool) -> Array:
         array = self.dense(array, name)
-        if array.dtype is self._torch.float32 and not array.is_neg():
+        if array.dtype is self._torch.float32:
             return array
-        array = array.resolve_neg()
         if not array.is_floating_point():
             raise TypeError(f"`{name}` must hold floats, not {array.dtype}")
         return array if narrow and array.dtype in self._dtypes.values() else array.float()

@@ -57,6 +57,12 @@ def test_strided_and_read_only_input(model: tbe.Model) -> None:
     assert_array_equal(model.lookup(ids, offsets, weights=weights), [2 * A[0], 2 * (A[1] + A[2])])
 
 
+def test_input_at_any_byte_of_a_message(model: tbe.Model) -> None:
+    message = b"x" + np.int64(2).tobytes() + np.float32(3).tobytes()
+    ids, weights = np.frombuffer(message, np.int64, 1, 1), np.frombuffer(message, np.float32, 1, 9)
+    assert_array_equal(model.lookup(ids, [0, 1], weights=weights), [3 * A[2]])
+
+
 def test_dense_input_is_not_copied() -> None:
     model = tbe.quantize({"a": A})
     ids, weights = np.zeros(1 << 20, np.int32), np.ones(1 << 20, np.float32)
@@ -109,6 +115,10 @@ def test_without_waiting_the_fault_comes_once_at_check(model: tbe.Model) -> None
     model.check()
 
 
+SHARED = np.zeros((2, 4), np.float32)
+
+
+@pytest.mark.parametrize("wait", [True, False])
 @pytest.mark.parametrize(
     ("change", "error", "message"),
     [
@@ -132,11 +142,18 @@ def test_without_waiting_the_fault_comes_once_at_check(model: tbe.Model) -> None
         ({"out": np.zeros((4, 2), np.float32).T}, ValueError, "row-major"),
         ({"out": np.zeros((2, 4), np.float32)[::-1]}, ValueError, "row-major"),
         ({"out": np.broadcast_to(A[:2], (2, 4))}, TypeError, "writable"),
+        ({"out": np.frombuffer(bytearray(33), "f4", 8, 1).reshape(2, 4)}, ValueError, "aligned"),
+        ({"out": SHARED, "weights": SHARED[1, 2:]}, ValueError, "`weights` must not overlap"),
+        ({"out": np.zeros((2, 5), np.float32)[:, :4], "pooling": "none"}, ValueError, "no gaps"),
     ],
 )
-def test_wrong_calls_are_refused(change: dict, error: type[Exception], message: str) -> None:
+def test_wrong_calls_are_refused(
+    change: dict, error: type[Exception], message: str, wait: bool
+) -> None:
     with pytest.raises(error, match=message):
-        tbe.quantize({"a": A}).lookup(**{"indices": [0, 1], "offsets": [0, 1, 2], **change})
+        tbe.quantize({"a": A}).lookup(
+            **{"indices": [0, 1], "offsets": [0, 1, 2], **change}, wait=wait
+        )
 
 
 def test_threads_share_a_model_and_each_gets_its_own_faults(device: str) -> None:

@@ -67,6 +67,18 @@ def test_a_fault_reaches_its_own_call_or_else_check(model: tbe.Model, device: st
     assert out.tolist() == [A[1].tolist()]
 
 
+class Wrapper(torch.Tensor):
+    __torch_dispatch__ = classmethod(lambda *_: NotImplemented)
+
+
+def test_tensors_that_are_more_than_their_memory_are_not_misread() -> None:
+    model, offsets = tbe.quantize({"a": A}), torch.tensor([0, 1])
+    ids, weights = torch._neg_view(torch.tensor([-1])), torch.tensor([2j]).conj().imag
+    assert model.lookup(ids, offsets, weights=weights).tolist() == [(-2 * A[1]).tolist()]
+    with pytest.raises(ValueError, match="`weights` must have memory of its own"):
+        model.lookup(ids, offsets, weights=torch.Tensor._make_wrapper_subclass(Wrapper, (1,)))
+
+
 def test_a_mix_of_libraries_is_refused() -> None:
     with pytest.raises(TypeError, match="`offsets` must be a tensor"):
         tbe.quantize({"a": A}).lookup(torch.tensor([0]), [0, 1])
