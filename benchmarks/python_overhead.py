@@ -44,7 +44,7 @@ def main(device: str) -> None:
             "  PyTorch, weighted", partial(model.lookup, ids, offsets, "sum", weights, wait=wait)
         )
         module = tbe.torch.TableBatchedEmbedding(on_host, wait=wait).to(device)
-        report("  module, through the operator", partial(module, ids, offsets))
+        report("  module", partial(module, ids, offsets))
     report("NumPy", partial(model.lookup, ids.cpu().numpy(), offsets.cpu().numpy()))
 
 

@@ -3,6 +3,7 @@
 import copy
 import gc
 import io
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
@@ -11,6 +12,7 @@ import torch
 from tables import A, exact_table
 from tbe.torch import _ops
 from torch import Tensor, nn
+from torch.fx.experimental.proxy_tensor import make_fx
 
 import tbe
 
@@ -119,6 +121,54 @@ def test_compile(device: str, backend: str) -> None:
         tbe.torch.check(converted)
     with pytest.raises(tbe.BadIdError, match="id 20"):
         converted(users, items, offsets)
+
+
+@pytest.mark.filterwarnings("ignore:.*torch.jit")
+@pytest.mark.parametrize("tracer", ["fx", "jit", "make_fx"])
+def test_tracers_record_the_operator_and_not_its_result(tracer: str) -> None:
+    class Traced(nn.Module):
+        def __init__(self) -> None:
+            super().__init__()
+            self.lookup = tbe.torch.TableBatchedEmbedding(tbe.quantize({"a": A}))
+
+        def forward(self, ids: Tensor, offsets: Tensor) -> Tensor:
+            return self.lookup(ids, offsets)
+
+    offsets = torch.tensor([0, 1])
+    traced = {
+        "fx": lambda module, _: torch.fx.symbolic_trace(module),
+        "jit": torch.jit.trace,
+        "make_fx": lambda module, example: make_fx(module)(*example),
+    }[tracer](Traced(), (torch.tensor([0]), offsets))
+    assert traced(torch.tensor([2]), offsets).tolist() == [A[2].tolist()]
+
+
+def test_a_module_takes_the_dispatcher_only_when_pytorch_needs_it(
+    monkeypatch: pytest.MonkeyPatch,
+) -> None:
+    module = tbe.torch.TableBatchedEmbedding(tbe.quantize({"a": A}))
+    ids, offsets = torch.tensor([2]), torch.tensor([0, 1])
+    with pytest.raises(RuntimeError, match="autograd"):
+        module(ids, offsets, torch.ones(1, requires_grad=True)).sum().backward()
+    mapped = torch.vmap(lambda each: module(each, offsets))(torch.tensor([[1], [0]]))
+    assert mapped[:, 0].tolist() == A[[1, 0]].tolist()
+    assert copy.deepcopy(module).to("meta")(ids.to("meta"), offsets.to("meta")).shape == (1, 4)
+    monkeypatch.setattr(torch.ops.tbe, "pooled", None)
+    assert module(ids, offsets).tolist() == [A[2].tolist()]
+
+
+def test_an_eager_call_raises_while_another_thread_exports() -> None:
+    served, bad = tbe.torch.Embedding(tbe.quantize({"a": A})), torch.tensor([3])
+    faults = []
+
+    class Other(nn.Module):
+        def forward(self, x: Tensor) -> Tensor:
+            with ThreadPoolExecutor(1) as thread:
+                faults.append(type(thread.submit(served, bad).exception()))
+            return x + 1
+
+    torch.export.export(Other(), (torch.ones(1),), strict=False)
+    assert faults == [tbe.BadIdError]
 
 
 def test_an_exported_program_holds_its_tables(device: str, tmp_path: Path) -> None:

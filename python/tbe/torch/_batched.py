@@ -64,18 +64,17 @@ class TableBatchedEmbedding(nn.Module):
         lengths: Tensor | None = None,
         indices_are_capacity: bool = False,
     ) -> Tensor:
-        operator = torch.ops.tbe.pooled if self.pooled else torch.ops.tbe.sequence
-        out: Tensor = operator.default(
-            self.rows,
-            self.layout,
-            indices,
-            offsets,
-            lengths,
-            weights,
-            self.like_output.dtype,
-            indices_are_capacity,
-            self.wait and not torch.compiler.is_compiling(),
-        )
+        rows, dtype = self.rows, self.like_output.dtype
+        request = (indices, offsets, lengths, weights)
+        out: Tensor
+        # `is_compiling` would not do here: it is also true while another thread compiles.
+        if torch.compiler.is_dynamo_compiling() or _ops.needs_dispatcher(rows, *request):
+            operator = torch.ops.tbe.pooled if self.pooled else torch.ops.tbe.sequence
+            wait = self.wait and not torch.compiler.is_compiling()
+            out = operator.default(rows, self.layout, *request, dtype, indices_are_capacity, wait)
+        else:
+            plan = _ops.plan_for(rows, self.layout, self.pooled, indices)
+            out = plan.lookup(*request, dtype, None, indices_are_capacity, self.wait)
         return out
 
     @property
@@ -97,7 +96,7 @@ class TableBatchedEmbedding(nn.Module):
 def check(module: nn.Module | None = None) -> None:
     """Waits for the lookups that did not wait, and raises a fault if one of them had any.
 
-    That is the lookups in the tables of `module`, or by default all that went through an operator.
+    That is the lookups in the tables of `module`, or by default those of all modules and operators.
     """
     plans = None
     if module is not None:

@@ -19,7 +19,25 @@ from tbe.torch._layout import parse
 _plans: dict[tuple[int, int, int, str, bool, int], Plan] = {}
 
 
-def _plan(rows: Tensor, layout: str, pooled: bool, indices: Tensor) -> Plan:
+def needs_dispatcher(*tensors: Tensor | None) -> bool:
+    """Whether a tracer, mode, transform, subclass or autograd must see a call on these.
+
+    If none does, a module skips the dispatcher, which costs several times the rest of a call.
+    """
+    for tensor in tensors:
+        if tensor is not None and (
+            type(tensor) is not Tensor or tensor.requires_grad or tensor.is_meta
+        ):
+            return True
+    return (
+        torch._C._is_tracing()
+        or torch._C._is_torch_function_mode_enabled()
+        or torch._C._len_torch_dispatch_stack() != 0
+        or torch._C._are_functorch_transforms_active()
+    )
+
+
+def plan_for(rows: Tensor, layout: str, pooled: bool, indices: Tensor) -> Plan:
     if rows.dtype != torch.uint8 or not rows.is_contiguous():
         raise TypeError("`rows` must be a contiguous uint8 tensor")
     if rows.device != indices.device:
@@ -74,7 +92,7 @@ def pooled(
     wait: bool = True,
 ) -> Tensor:
     """[B, sum of the dims]. `rows` and `layout` are those of a `TableBatchedEmbedding`."""
-    out: Tensor = _plan(rows, layout, True, indices).lookup(
+    out: Tensor = plan_for(rows, layout, True, indices).lookup(
         indices, offsets, lengths, weights, dtype, None, indices_are_capacity, wait
     )
     return out
@@ -93,7 +111,7 @@ def sequence(
     wait: bool = True,
 ) -> Tensor:
     """[ids, dim]. Weights are refused."""
-    out: Tensor = _plan(rows, layout, False, indices).lookup(
+    out: Tensor = plan_for(rows, layout, False, indices).lookup(
         indices, offsets, lengths, weights, dtype, None, indices_are_capacity, wait
     )
     return out
