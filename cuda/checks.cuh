@@ -8,6 +8,7 @@
 #include <cuda_runtime.h>
 
 #include "cuda/kernels.h"
+#include "cuda/load.cuh"
 #include "cuda/tuning.h"
 
 namespace tbe::cuda {
@@ -88,9 +89,12 @@ __device__ inline int ClampedOffset(const Call& call, int bag) {
 
 // An id as it comes from memory, so that many can be on their way before one is looked at.
 struct RawId {
-  __device__ static RawId Load(const Call& call, int position) {
-    const uint32_t* words = LowWord(call.indices, position);
-    return {words[0], call.indices.is_int64 ? words[1] : 0};
+  __device__ static RawId Load(const Call& call, int position, bool wanted = true) {
+    const auto* bytes = reinterpret_cast<const uint8_t*>(LowWord(call.indices, position));
+    RawId id = {};
+    LoadIf<4>(wanted, bytes, &id.low);
+    LoadIf<4>(wanted && call.indices.is_int64, bytes + 4, &id.high);
+    return id;
   }
 
   // Whether `low` is the row number, for a feature with these `plain_rows`.

@@ -31,7 +31,7 @@ class GpuContext final : public Context {
   // The scratch and the tables must outlive the lookups in flight.
   ~GpuContext() override {
     const ScopedSetup setup(engine_->gpu.device);
-    timeline_.Wait(std::nullopt).IgnoreError();
+    timeline_.WaitForQueued().IgnoreError();
     verdicts_.LogUncollected();
   }
 

@@ -113,7 +113,7 @@ struct Decoder {
   }
 };
 
-// Hides a value from the optimizer, which otherwise hoists what each of the sixteen Decoders
+// Hides a value from the optimizer, which otherwise hoists what each of the Decoders
 // derives from it above their switch, where it takes all the registers.
 __device__ inline int Opaque(int value) {
   asm volatile("" : "+r"(value));

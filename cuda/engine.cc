@@ -72,7 +72,7 @@ absl::StatusOr<std::unique_ptr<CudaEngine>> CudaEngine::Create(const Model& mode
   TBE_ASSIGN_OR_RETURN(cuda::Gpu gpu, cuda::Gpu::Open(options.device, options.allocator));
   TBE_ASSIGN_OR_RETURN(const Model uploaded, UploadUsed(gpu, model, options.features));
   TBE_ASSIGN_OR_RETURN(Plan plan, Plan::Create(uploaded, options.features));
-  const cuda::LaunchShapes shapes(plan, gpu.multiprocessors);
+  const cuda::LaunchShapes shapes(plan, gpu.capacity);
   return std::make_unique<GpuEngine>(
       cuda::EngineState{std::move(gpu), std::move(plan), shapes, options.log});
 }

@@ -51,6 +51,7 @@ struct PooledShape {
   int32_t bag_cost;
   int32_t prefetch_blocks;  // that ask for all the ids between them
   int32_t slice_blocks;     // that share a tile, each taking some slices of its rows
+  bool small_request;
 };
 
 struct PooledCall : Call {
@@ -90,6 +91,13 @@ struct QuantizeCall {
   uint64_t* first_refused;  // becomes that row's number, or all ones
 };
 
+// What a GPU runs at once.
+struct Capacity {
+  int multiprocessors;
+  int pooled_blocks;  // on each of them
+  int weighted_blocks;
+};
+
 struct Queue {
   cudaStream_t stream;
   bool overlap_launch;  // programmatic dependent launch, from compute capability 9.0
@@ -105,6 +113,8 @@ cudaError_t LaunchQuantize(const QuantizeCall& call, cudaStream_t stream);
 // CUDA loads a kernel at its first use, which may synchronize. These do it beforehand.
 cudaError_t LoadPooledKernels();
 cudaError_t LoadSequenceKernels();
+
+cudaError_t FindCapacity(int device, Capacity& capacity);  // `device` is the current one
 
 // Whether Queue::overlap_launch is safe on the current GPU. The code that runs decides, not the
 // card: what was compiled for an older one does not wait for the kernel before it.

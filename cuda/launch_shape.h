@@ -1,5 +1,5 @@
-// How much work a block gets. It depends on the sizes of a request and on dims alone: never on an
-// address or a row count, so that other tables can take their place under a captured graph.
+// How much work a block gets. It depends on the sizes of a request and on dims and formats: never
+// on an address or a row count, so that other tables can take their place under a captured graph.
 #pragma once
 
 #include "cuda/kernels.h"
@@ -7,11 +7,11 @@
 
 namespace tbe::cuda {
 
-GroupShape GroupShapeOf(RowFormat format, int dim, bool whole_octets);
+GroupShape GroupShapeOf(RowFormat format, int dim, bool whole_octets, bool small_request);
 
 class LaunchShapes {
  public:
-  LaunchShapes(const Plan& plan, int multiprocessors);
+  LaunchShapes(const Plan& plan, const Capacity& capacity);
 
   static int CheckBlocks(const RequestShape& request);
 
@@ -24,20 +24,28 @@ class LaunchShapes {
   bool dims_are_octets() const { return dims_are_octets_; }
 
  private:
+  // The features' groups, on average.
+  struct MeanGroup {
+    static MeanGroup Of(const Plan& plan, bool small_request);
+
+    int slice_blocks;
+    int lanes;  // that one row takes in one block
+  };
+
   // See pooled_tile.cuh.
   struct Line {
     int64_t window;
     int64_t bag_cost;
   };
 
-  Line ChooseLine(const RequestShape& request, bool weighted, int wave) const;
+  Line ChooseLine(const RequestShape& request, MeanGroup group, int wave) const;
 
-  int multiprocessors_;
+  Capacity capacity_;
   int features_;
   int mean_dim_;
-  bool dims_are_octets_ = true;
-  int slice_blocks_;
-  int mean_lanes_;  // that one row takes in one block
+  bool dims_are_octets_;
+  MeanGroup usual_group_;
+  MeanGroup small_request_group_;
 };
 
 }  // namespace tbe::cuda

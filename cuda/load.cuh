@@ -36,6 +36,10 @@ __device__ __forceinline__ void LoadIf(bool wanted, const uint8_t* from, uint32_
 #undef TBE_LOAD_IF
 }
 
+__device__ inline void PrefetchToL1(const void* address) {
+  asm volatile("prefetch.global.L1 [%0];" : : "l"(address));
+}
+
 // Bytes that are aligned to kAlignment and lie wholly in their table.
 template <int kBytes, int kAlignment>
 class AlignedBytes {

@@ -1,7 +1,7 @@
 // Pooled lookups: every table and format, and bags of any length, in one launch.
 //
 // A block owns a tile (pooled_tile.cuh). A group of 1 to 32 lanes owns one run of the tile at a
-// time, or one slice of a run if the rows are wide. A lane owns 16 columns of it.
+// time, or one slice of a run if the rows are wide. A lane owns 8 or 16 columns of it.
 #include "cuda/launch.cuh"
 #include "cuda/pooled_sum.cuh"
 #include "cuda/pooled_tile.cuh"
@@ -10,66 +10,71 @@
 namespace tbe::cuda {
 namespace {
 
+// Makes a sum a mean, where the feature asks for one.
+__device__ __forceinline__ void Pool(const TileFeature& feature, int length, Sum& sum) {
+  if (!feature.mean || length == 0) return;
+  const float inverse = __frcp_rn(static_cast<float>(length));
+#pragma unroll
+  for (float& value : sum.values) value *= inverse;
+}
+
+__device__ void* OutputOf(const PooledCall& call, const TileFeature& feature, uint32_t bag) {
+  return feature.out + uint64_t{bag << (call.out.type == FloatType::kF32 ? 2 : 1)} *
+                           static_cast<uint32_t>(call.out.row_stride);
+}
+
+// For a segment of a long bag, and for any bag of an unaligned output.
 template <bool kWeighted>
-__device__ void StoreBag(const PooledCall& call, const Tile<kWeighted>& tile, uint32_t bag,
-                         int length, const Lane& lane, Sum& sum) {
-  if (tile.feature.mean && length > 0) {
-    const float inverse = __frcp_rn(static_cast<float>(length));
-#pragma unroll
-    for (float& value : sum.values) value *= inverse;
-  }
-  const FloatType type = call.out.type;
-  void* out =
-      tile.feature.out + uint64_t{bag * SizeOf(type)} * static_cast<uint32_t>(call.out.row_stride);
-  if (tile.feature.aligned_output) {
-#pragma unroll
-    for (int k = 0; k < kMaxOctetsPerLane; ++k) {
-      if (lane.has(k)) StoreAlignedOctet(type, out, lane.octet(k), &sum.values[k * kOctet]);
-    }
-    return;
-  }
+__device__ __noinline__ void FinishUnusualSegment(const PooledCall& call,
+                                                  const Tile<kWeighted>& tile, Run run,
+                                                  int first_octet, Sum sum) {
+  const Lane lane = {tile.feature, first_octet};
+  const BagExtent bag = tile.bags[run.bag()];
+  const int segment = (tile.first_position + run.start() - bag.begin) / kSegmentLength;
+  if (!AddSegmentsOfBag(call.scratch, bag, segment, lane, sum)) return;
+  Pool(tile.feature, bag.length, sum);
 #pragma unroll
   for (int k = 0; k < kMaxOctetsPerLane; ++k) {
-    const int column = Opaque(lane.octet(k)) * kOctet;
-    if (lane.has(k))
-      StoreOctet(type, out, column, &sum.values[k * kOctet], tile.feature.shape.dim - column);
+    const int column = lane.octet(k) * kOctet;
+    if (!lane.has(k)) break;
+    StoreOctet(call.out.type, OutputOf(call, tile.feature, run.bag()), column,
+               &sum.values[k * kOctet], tile.feature.shape.dim - column);
   }
 }
 
 // In each round, consecutive groups take consecutive runs. The runs that share a bag come first:
 // once they are done, no round has a barrier.
-template <bool kWeighted>
-__device__ void SumSlice(const PooledCall& call, const Tile<kWeighted>& tile, int slice,
-                         Exchange& exchange) {
-  for (int round = 0;; round += kThreads >> tile.feature.group.lanes_log2) {
-    const auto index = [&] {
-      return round + static_cast<int>(threadIdx.x >> tile.feature.group.lanes_log2);
-    };
-    const auto own_run = [&] { return index() < tile.all_runs ? tile.runs[index()] : Run{}; };
-    if (round >= tile.shared_runs && index() >= tile.all_runs) break;
-
-    Run run = own_run();
-    const Lane first_lane(tile.feature, slice);
+template <typename Decoder, int kOctetsPerLane, bool kWeighted>
+__device__ __forceinline__ void SumSlice(const PooledCall& call, const Tile<kWeighted>& tile,
+                                         int first, Exchange& exchange) {
+  using Summer = RunSummer<Decoder, kOctetsPerLane, kWeighted>;
+  const TileFeature& feature = tile.feature;
+  const int octets = Opaque(feature.group.row_octets - first);  // from the lane's first on
+#pragma unroll 1
+  for (int index = threadIdx.x >> feature.group.lanes_log2;
+       __any_sync(~0U, index < max(tile.all_runs, tile.end_of_sharing));
+       index += kThreads >> feature.group.lanes_log2) {
+    const Run run = index < tile.all_runs ? tile.runs[index] : Run{};
     Sum sum;
-    WithDecoder(tile.feature.shape, [&](auto decoder) {
-      RunSummer<decltype(decoder), kWeighted>(first_lane, tile.rows + run.start(),
-                                              tile.weights + (kWeighted ? run.start() : 0),
-                                              run.length())
-          .SumInto(sum);
-    });
-    // What follows reads shared memory again, and so holds no register while the rows are summed.
-    asm volatile("" ::: "memory");
-    run = own_run();
-    const Lane lane(tile.feature, Opaque(slice));
-    if (round < tile.shared_runs && !AddRunsOfSegment(run, lane, exchange, sum)) continue;
-    if (index() >= tile.all_runs) continue;
+    Summer(feature.shape, first, octets > Lane::kToSecondOctet, tile.rows + run.start(),
+           tile.weights + (kWeighted ? run.start() : 0), octets > 0 ? run.length() : 0)
+        .SumInto(sum);
 
-    const BagExtent bag = tile.bags[run.bag()];
-    if (bag.length > kSegmentLength) {
-      const int segment = (tile.first_position + run.start() - bag.begin) / kSegmentLength;
-      if (!AddSegmentsOfBag(call.scratch, bag, segment, lane, sum)) continue;
+    int length = run.length();
+    if (index < tile.end_of_sharing) {
+      const bool whole =
+          AddRunsOfSegment<2 * kOctetsPerLane>(run, 1 << feature.group.lanes_log2, exchange, sum);
+      if (!whole) continue;
+      length = tile.bags[run.bag()].length;
     }
-    StoreBag(call, tile, run.bag(), bag.length, lane, sum);
+    if (index >= tile.all_runs) continue;
+    if (length > kSegmentLength || !feature.aligned_output) {
+      FinishUnusualSegment(call, tile, run, first, sum);
+      continue;
+    }
+    Pool(feature, length, sum);
+    StoreAlignedOctets<kOctetsPerLane, Lane::kToSecondOctet>(
+        call.out.type, OutputOf(call, feature, run.bag()), first, octets, sum.values);
   }
 }
 
@@ -91,7 +96,8 @@ __device__ void Prefetch(const void* data, int64_t bytes, int blocks) {
 }
 
 template <bool kWeighted>
-__global__ void __launch_bounds__(kThreads, tuning::kPooledBlocksPerSm)
+__global__ void __launch_bounds__(kThreads, kWeighted ? tuning::kWeightedBlocksPerSm
+                                                      : tuning::kPooledBlocksPerSm)
     Pooled(const __grid_constant__ PooledCall call) {
   __shared__ Tile<kWeighted> tile;
   __shared__ Exchange exchange;
@@ -108,8 +114,17 @@ __global__ void __launch_bounds__(kThreads, tuning::kPooledBlocksPerSm)
   if (blockIdx.x < call.check_blocks) {
     CheckOffsets(call);
   } else if (LoadTile(call, tile)) {
-    for (int slice = blockIdx.y; slice < tile.feature.group.slices; slice += gridDim.y) {
-      SumSlice(call, tile, slice, exchange);
+    const GroupShape& group = tile.feature.group;
+    for (int first = Lane::First(group, blockIdx.y);
+         Lane{tile.feature, first}.slice() < group.slices;
+         first += gridDim.y * group.octets_per_lane << group.lanes_log2) {
+      WithDecoder(tile.feature.shape, [&](auto decoder) {
+        using Decoder = decltype(decoder);
+        if constexpr (tuning::MayTakeTwoOctets(Decoder::kFormat, Decoder::kWholeOctets)) {
+          if (group.octets_per_lane == 2) return SumSlice<Decoder, 2>(call, tile, first, exchange);
+        }
+        SumSlice<Decoder, 1>(call, tile, first, exchange);
+      });
     }
   }
 
@@ -126,6 +141,18 @@ cudaError_t LaunchPooled(const PooledCall& call, Queue queue) {
 }
 
 cudaError_t LoadPooledKernels() { return Load(Pooled<false>, Pooled<true>); }
+
+cudaError_t FindCapacity(int device, Capacity& capacity) {
+  for (const cudaError_t error :
+       {cudaDeviceGetAttribute(&capacity.multiprocessors, cudaDevAttrMultiProcessorCount, device),
+        cudaOccupancyMaxActiveBlocksPerMultiprocessor(&capacity.pooled_blocks, Pooled<false>,
+                                                      kThreads, 0),
+        cudaOccupancyMaxActiveBlocksPerMultiprocessor(&capacity.weighted_blocks, Pooled<true>,
+                                                      kThreads, 0)}) {
+    if (error != cudaSuccess) return error;
+  }
+  return cudaSuccess;
+}
 
 bool KernelsCanOverlap() {
   cudaFuncAttributes attributes;

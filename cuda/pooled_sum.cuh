@@ -15,11 +15,15 @@ inline constexpr int kMaxOctetsPerLane = 2;
 struct Lane {
   static constexpr int kToSecondOctet = 2;
 
-  __device__ Lane(const TileFeature& feature, int slice) : feature(feature), slice(slice) {
-    const int in_row = (slice << feature.group.lanes_log2) + index();
-    first = feature.group.octets_per_lane == 2 ? 2 * in_row - (in_row & 1) : in_row;
+  // The first octet of this thread's lane in a slice.
+  __device__ static int First(const GroupShape& group, int slice) {
+    const int in_row = slice << group.lanes_log2 | threadIdx.x & ((1 << group.lanes_log2) - 1);
+    return group.octets_per_lane == 2 ? 2 * in_row - (in_row & 1) : in_row;
   }
 
+  __device__ int slice() const {
+    return first >> (feature.group.lanes_log2 + feature.group.octets_per_lane - 1);
+  }
   __device__ int lanes() const { return 1 << feature.group.lanes_log2; }
   __device__ int index() const { return threadIdx.x & (lanes() - 1); }
   __device__ int octet(int k) const { return first + k * kToSecondOctet; }
@@ -28,7 +32,6 @@ struct Lane {
   }
 
   const TileFeature& feature;
-  int slice;
   int first;
 };
 
@@ -50,24 +53,26 @@ struct Sum {
   float values[kMaxOctetsPerLane * kOctet];
 };
 
-// Sums one run. Its rows pass through two batches of registers, so that one is on its way from
-// memory while the other is added.
-template <typename Decoder, bool kWeighted>
+// Sums one run. Its rows pass through registers in batches: the loads of one, then its sums. With
+// two batches, one is on its way from memory while the other is added.
+template <typename Decoder, int kOctetsPerLane, bool kWeighted>
 class RunSummer {
  public:
-  __device__ RunSummer(const Lane& lane, const uint8_t* const* rows, const float* weights,
-                       int length)
-      : shape_(lane.feature.shape),
+  // `has_second` is Lane::has(1), and `length` is 0 for a lane with no octet.
+  __device__ RunSummer(const RowShape& shape, int first_octet, bool has_second,
+                       const uint8_t* const* rows, const float* weights, int length)
+      : shape_(shape),
         rows_(rows),
         weights_(weights),
-        first_(Decoder::Offset(Opaque(lane.first))),
-        left_(lane.has(0) ? length : 0),
-        has_second_(Opaque(lane.has(1)) != 0) {}
+        first_(Decoder::Offset(first_octet)),
+        left_(length),
+        has_second_(has_second) {}
 
   __device__ __forceinline__ void SumInto(Sum& sum) {
     sum = {};
     if (left_ == 0) return;
-    if constexpr (kTwoBatches) {
+    // Not a vote of the whole warp before that return: ptxas 13.0 moves it below, and it hangs.
+    if (kTwoBatches && __any_sync(__activemask(), left_ > kBatch)) {
       Batch even, odd;
       Load(0, even);
       Load(kBatch, odd);
@@ -82,11 +87,12 @@ class RunSummer {
       if (left_ > kBatch) Add(kBatch, odd, sum, left_ - kBatch);
     } else {
 #pragma unroll 1
-      for (; left_ > 0; Advance(kBatch)) {
+      do {
         Batch batch;
         Load(0, batch);
         Add(0, batch, sum, left_);
-      }
+        Advance(kBatch);
+      } while (!kTwoBatches && left_ > 0);
     }
     if constexpr (Decoder::kInteger) {
 #pragma unroll
@@ -105,8 +111,6 @@ class RunSummer {
   // does not hold for weights or fp32 scales.
   static constexpr bool kTiny = Decoder::kHeaderBytes == 4 && !kWeighted;
 
-  static constexpr int kOctetsPerLane =
-      tuning::OctetsPerLane(Decoder::kFormat, Decoder::kWholeOctets);
   static constexpr bool kTwoBatches =
       tuning::UsesTwoBatches(Decoder::kFormat, Decoder::kWholeOctets);
   static constexpr int kRegisters = !Decoder::kWholeOctets ? tuning::kUnalignedRowRegisters
@@ -183,11 +187,12 @@ using Exchange = float4[Sum::kQuads][kThreads];
 // after it. A segment that goes on in the next round is handed to group 0, whose own place in
 // `exchange` is never needed. Returns whether this group now has a whole segment. Every thread of
 // the block calls it; one without work passes a Run of zeros.
-__device__ inline bool AddRunsOfSegment(Run run, const Lane& lane, Exchange& exchange, Sum& sum) {
-  const bool leads = run.before() == 0 || threadIdx.x < lane.lanes();
+template <int kQuads>
+__device__ __forceinline__ bool AddRunsOfSegment(Run run, int lanes, Exchange& exchange, Sum& sum) {
+  const bool leads = run.before() == 0 || threadIdx.x < lanes;
   if (run.before() != 0) {
 #pragma unroll
-    for (int q = 0; q < Sum::kQuads; ++q) {
+    for (int q = 0; q < kQuads; ++q) {
       if (leads) {
         sum.Add(q, exchange[q][threadIdx.x]);
       } else {
@@ -196,17 +201,16 @@ __device__ inline bool AddRunsOfSegment(Run run, const Lane& lane, Exchange& exc
     }
   }
   __syncthreads();
-  const int last = threadIdx.x + run.after() * lane.lanes();
+  const int last = threadIdx.x + run.after() * lanes;
   if (leads) {
-#pragma unroll 2
-    for (int other = threadIdx.x + lane.lanes(); other <= min(last, kThreads - 1);
-         other += lane.lanes()) {
+#pragma unroll 1
+    for (int other = threadIdx.x + lanes; other <= min(last, kThreads - 1); other += lanes) {
 #pragma unroll
-      for (int q = 0; q < Sum::kQuads; ++q) sum.Add(q, exchange[q][other]);
+      for (int q = 0; q < kQuads; ++q) sum.Add(q, exchange[q][other]);
     }
     if (last >= kThreads) {
 #pragma unroll
-      for (int q = 0; q < Sum::kQuads; ++q) exchange[q][lane.index()] = sum.quad(q);
+      for (int q = 0; q < kQuads; ++q) exchange[q][threadIdx.x & (lanes - 1)] = sum.quad(q);
     }
   }
   __syncthreads();
@@ -235,18 +239,20 @@ __device__ inline bool ArrivesLast(uint32_t* arrivals, int groups, const Lane& l
 // Climbs the tree from one segment of a long bag. At each node a group leaves its sum in global
 // memory, and only the last to arrive goes on, adding the node's children in order. Returns whether
 // this group has reached the root, and so has the bag's sum.
-__device__ inline bool AddSegmentsOfBag(const LongBagScratch& scratch, BagExtent bag, int segment,
+__device__ inline bool AddSegmentsOfBag(LongBagScratch scratch, BagExtent bag, int segment,
                                         const Lane& lane, Sum& sum) {
   constexpr int kFanOutLog2 = 4;
   static_assert(kTreeFanOut == 1 << kFanOutLog2);
   const int segments = (bag.length + kSegmentLength - 1) / kSegmentLength;
   const auto first_slot = static_cast<uint32_t>(LongBagScratch::FirstSlot(bag.begin));
-  // A subtree's sum goes in the slot of its first segment.
+  // A subtree's sum goes in the slot of its first segment. An octet that the lane lacks is read
+  // all the same, from elsewhere in the slot: a condition would make each load wait for the last.
+  float4* const first =
+      reinterpret_cast<float4*>(scratch.sums) + (lane.has(0) ? 2 * lane.first : 0);
+  const int to_second = lane.has(1) ? 2 * Lane::kToSecondOctet : 0;
+  const uint32_t slot_quads = scratch.sums_per_slot / 4;
   const auto quad_in = [&](uint32_t slot, int q) {
-    float* row =
-        scratch.sums + uint64_t{first_slot + slot} * static_cast<uint32_t>(scratch.sums_per_slot);
-    return reinterpret_cast<float4*>(row + lane.first * kOctet) + q / 2 * 2 * Lane::kToSecondOctet +
-           q % 2;
+    return first + uint64_t{first_slot + slot} * slot_quads + q / 2 * to_second + q % 2;
   };
   for (int height = 0; 1 << height < segments; height += kFanOutLog2) {
     const int node = segment & -(kTreeFanOut << height);
@@ -258,20 +264,21 @@ __device__ inline bool AddSegmentsOfBag(const LongBagScratch& scratch, BagExtent
     }
     // No two nodes have their second child in the same slot.
     const uint32_t counter =
-        (first_slot + node + (1 << height)) * scratch.slices_per_slot + lane.slice;
+        (first_slot + node + (1 << height)) * scratch.slices_per_slot + lane.slice();
     if (!ArrivesLast(&scratch.arrivals[counter], children, lane)) return false;
     // -0 is the one value that leaves the first child as it is.
 #pragma unroll
     for (float& value : sum.values) value = -0.0F;
-#pragma unroll 2
+#pragma unroll 1
+    for (int child = 1; child < children; ++child) {
+      PrefetchToL1(quad_in(node + (child << height), 0));
+      PrefetchToL1(quad_in(node + (child << height), 2));
+    }
+#pragma unroll 1
     for (int child = 0; child < children; ++child) {
-      float4 quads[Sum::kQuads] = {};
 #pragma unroll
-      for (int q = 0; q < Sum::kQuads; ++q) {
-        if (lane.has(q / 2)) quads[q] = __ldcg(quad_in(node + (child << height), q));
-      }
-#pragma unroll
-      for (int q = 0; q < Sum::kQuads; ++q) sum.Add(q, quads[q]);
+      for (int q = 0; q < Sum::kQuads; ++q)
+        sum.Add(q, __ldca(quad_in(node + (child << height), q)));
     }
     segment = node;
   }

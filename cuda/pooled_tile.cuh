@@ -2,10 +2,10 @@
 //
 // The host knows how many ids and bags a request has, but not how they are spread. So all the work
 // is laid out on one line: an id takes 1 of it, a bag `bag_cost` more, and a gap of `window` lies
-// between features. Block k takes the segments (see tbe/summation.h) that begin from `k * window`
-// up to `(k + 1) * window`, and finds them by searching the offsets. That is its tile: a short
-// bag's only segment and a long bag's hundredth are the same to it. The gap keeps a tile to one
-// feature, and `bag_cost` keeps it to one bag for each thread.
+// between features. The line is cut into windows, some of them half size, and each block takes the
+// segments (see tbe/summation.h) that begin in one. It finds them by searching the offsets. That is
+// its tile: a short bag's only segment and a long bag's hundredth are the same to it. The gap keeps
+// a tile to one feature, and `bag_cost` keeps it to one bag for each thread.
 #pragma once
 
 #include "cuda/checks.cuh"
@@ -78,13 +78,12 @@ struct TileFeature {
 // In shared memory.
 template <bool kWeighted>
 struct Tile {
-  static constexpr int kMaxIds =
-      (kWeighted ? tuning::kMaxWeightedWindow : tuning::kMaxWindow) + kSegmentLength;
+  static constexpr int kMaxIds = tuning::kMaxWindow + kSegmentLength;
   static_assert(kMaxIds < 1 << 11);
 
   TileFeature feature;
   int32_t has_long_bags;
-  int32_t shared_runs;
+  int32_t end_of_sharing;  // the rounds below this run number have runs that share a bag
   int32_t all_runs;
   int32_t first_bag;
   int32_t first_position;  // of id 0
@@ -188,12 +187,15 @@ __device__ void StageRows(const PooledCall& call, int count, Tile<kWeighted>& ti
 #pragma unroll 1
   for (int base = threadIdx.x; base < count; base += kInFlight * kThreads) {
     RawId ids[kInFlight];
-    float weights[kInFlight];
+    uint32_t weights[kInFlight] = {};
 #pragma unroll
     for (int j = 0; j < kInFlight; ++j) {
-      const int position = first + min(base + j * kThreads, count - 1);
-      ids[j] = RawId::Load(call, position);
-      if constexpr (kWeighted) weights[j] = call.weights[position];
+      const int i = base + j * kThreads;
+      ids[j] = RawId::Load(call, first + i, i < count);
+      if constexpr (kWeighted) {
+        LoadIf<4>(i < count, reinterpret_cast<const uint8_t*>(call.weights + first + i),
+                  &weights[j]);
+      }
     }
     uint32_t unusual = 0;
 #pragma unroll
@@ -201,7 +203,7 @@ __device__ void StageRows(const PooledCall& call, int count, Tile<kWeighted>& ti
       const int i = base + j * kThreads;
       if (i >= count) break;
       tile.rows[i] = data + uint64_t{ids[j].low} * stride;
-      if constexpr (kWeighted) tile.weights[i] = weights[j];
+      if constexpr (kWeighted) tile.weights[i] = __uint_as_float(weights[j]);
       if (!ids[j].IsPlain(plain_rows)) unusual |= 1 << j;
     }
     for (; unusual != 0; unusual &= unusual - 1) {
@@ -216,15 +218,17 @@ __device__ void StageRows(const PooledCall& call, int count, Tile<kWeighted>& ti
 
 template <bool kWeighted>
 __device__ void StageFeature(const PooledCall& call, Tile<kWeighted>& tile) {
-  const DeviceFeature feature = call.features[tile.feature_number];
+  const DeviceFeature& feature = call.features[tile.feature_number];
   const int64_t sample = tile.first_bag - tile.feature_number * call.shape.batch;
   const int size = SizeOf(call.out.type);
   const uintptr_t out = reinterpret_cast<uintptr_t>(call.out.data) +
                         (sample * call.out.row_stride + feature.column) * size;
   const bool aligned =
       (out | call.out.row_stride * size) % 16 == 0 && feature.shape.dim % kOctet == 0;
-  tile.feature = TileFeature{feature.shape, reinterpret_cast<uint8_t*>(out), feature.group,
-                             feature.mean, aligned};
+  tile.feature =
+      TileFeature{feature.shape, reinterpret_cast<uint8_t*>(out),
+                  call.tiling.small_request ? feature.small_request_group : feature.group,
+                  feature.mean, aligned};
 }
 
 // The tile's feature is that of its first bag, or the next one. One warp calls it.
@@ -233,7 +237,7 @@ __device__ inline void PrefetchFeatures(const PooledCall& call, int first_bag) {
   const int bytes = min(2, call.feature_count - first) * sizeof(DeviceFeature);
   const auto* part = reinterpret_cast<const uint8_t*>(call.features + first) +
                      min(threadIdx.x % 32 * 32, bytes - 1);
-  asm volatile("prefetch.global.L1 [%0];" : : "l"(part));
+  PrefetchToL1(part);
 }
 
 // Fills `tile`. Returns false if it is empty, or if the offsets are bad.
@@ -288,7 +292,8 @@ __device__ bool LoadTile(const PooledCall& call, Tile<kWeighted>& tile) {
                                                      : all.IndexOfLoneRun(before, part.ids)));
   if (threadIdx.x == kThreads - 1) {
     StageFeature(call, tile);
-    tile.shared_runs = all.shared_runs();
+    const int groups = kThreads >> tile.feature.group.lanes_log2;
+    tile.end_of_sharing = (all.shared_runs() + groups - 1) & -groups;
     tile.all_runs = all.runs();
   }
   __syncthreads();

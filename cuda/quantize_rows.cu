@@ -146,11 +146,12 @@ __global__ void __launch_bounds__(kThreads)
   const uint8_t* from = call.floats + min(number, call.rows - 1) * call.float_stride;
   const int octets = OctetCount(call.dim);
 
+  constexpr int kInFlight = tuning::kQuantizerBytesPerLane / (kOctet * SizeOf(kType));
   Range range;
 #pragma unroll 1
-  for (int first = lane; first < octets; first += tuning::kQuantizerOctetsPerLane * lanes) {
+  for (int first = lane; first < octets; first += kInFlight * lanes) {
 #pragma unroll
-    for (int j = 0; j < tuning::kQuantizerOctetsPerLane; ++j) {
+    for (int j = 0; j < kInFlight; ++j) {
       const Floats floats =
           LoadOctet<kType, kAligned>(from, min(first + j * lanes, octets - 1), call.dim);
 #pragma unroll
@@ -179,9 +180,11 @@ auto KernelFor(const QuantizeCall& call) {
 cudaError_t LaunchQuantize(const QuantizeCall& call, cudaStream_t stream) {
   const cudaError_t error = cudaMemsetAsync(call.first_refused, 0xFF, sizeof(uint64_t), stream);
   if (error != cudaSuccess) return error;
+  const int octets = OctetCount(call.dim);
+  const int lanes = std::max(std::min(octets, SizeOf(call.type)),
+                             octets * kOctet * SizeOf(call.type) / tuning::kQuantizerBytesPerLane);
   int lanes_log2 = 0;
-  while (lanes_log2 < 5 && tuning::kQuantizerOctetsPerLane << lanes_log2 < OctetCount(call.dim))
-    ++lanes_log2;
+  while (lanes_log2 < 5 && 1 << lanes_log2 < lanes) ++lanes_log2;
   cudaLaunchConfig_t config = {};
   config.gridDim = dim3(((call.rows << lanes_log2) + kThreads - 1) / kThreads);
   config.blockDim = dim3(kThreads);

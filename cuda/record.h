@@ -37,7 +37,7 @@ inline bool HasWholeOctets(const TableLayout& table) {
 class Divisor {
  public:
   Divisor() = default;
-  explicit Divisor(uint32_t divisor) {
+  explicit Divisor(uint32_t divisor) : multiplier_(0), shift_(0) {
     while ((uint64_t{1} << shift_) < divisor) ++shift_;
     if (divisor > 1) multiplier_ = (((uint64_t{1} << shift_) - divisor) << 32) / divisor + 1;
   }
@@ -48,8 +48,9 @@ class Divisor {
   }
 
  private:
-  uint32_t multiplier_ = 0;
-  uint32_t shift_ = 0;
+  // Without initializers, which shared memory cannot have.
+  uint32_t multiplier_;
+  uint32_t shift_;
 };
 
 // How to read a table's rows, once their addresses are known.
@@ -88,6 +89,7 @@ struct GroupShape {
 struct DeviceFeature {
   RowShape shape;
   GroupShape group;
+  GroupShape small_request_group;
   TableLayout table;
   uint32_t plain_rows;  // ids below this are their own row numbers. Below 2^31; 0 with a remap
   int32_t column;       // its first in the pooled output
@@ -108,12 +110,13 @@ struct Mailbox {
   uint64_t bad_ids;
 };
 
-// What the blocks of a lookup have found so far. The last one to finish clears it for the next.
+// What the blocks of a lookup have found so far. The one with the last ticket clears it for the
+// next.
 struct Ledger {
   static constexpr uint32_t kSawBadInput = 1U << 31;
   static constexpr uint64_t kNoFault = ~uint64_t{0};
 
-  uint32_t tickets = 0;  // blocks that have finished, and kSawBadInput
+  uint32_t tickets = 0;  // blocks that have made their checks, and kSawBadInput
   uint32_t bad_ids = 0;
   unsigned long long first_fault = kNoFault;  // NOLINT(google-runtime-int): CUDA's atomic type
 

@@ -2,7 +2,6 @@
 
 #include <utility>
 
-#include "cuda/kernels.h"
 #include "tbe/status_macros.h"
 
 namespace tbe::cuda {
@@ -107,11 +106,9 @@ absl::StatusOr<Gpu> Gpu::Open(int device, std::shared_ptr<Allocator> allocator) 
         absl::StrCat("GPU ", device, " is not usable: ", usable.message()));
   }
   const ScopedDevice current(device);
-  int multiprocessors = 0;
-  TBE_RETURN_IF_ERROR(
-      ToStatus(cudaDeviceGetAttribute(&multiprocessors, cudaDevAttrMultiProcessorCount, device),
-               "query the GPU"));
-  return Gpu{device, multiprocessors, KernelsCanOverlap(),
+  Capacity capacity = {};
+  TBE_RETURN_IF_ERROR(ToStatus(FindCapacity(device, capacity), "query the GPU"));
+  return Gpu{device, capacity, KernelsCanOverlap(),
              std::make_shared<DeviceAllocator>(device, std::move(allocator))};
 }
 
@@ -128,16 +125,18 @@ absl::Status Gpu::Copy(void* to, const void* from, int64_t bytes) const {
   if (bytes == 0) return absl::OkStatus();
   const ScopedSetup setup(device);
   TBE_RETURN_IF_ERROR(setup.status());
-  TBE_RETURN_IF_ERROR(ToStatus(cudaMemcpyAsync(to, from, bytes, cudaMemcpyDefault), "copy"));
-  return ToStatus(cudaStreamSynchronize(nullptr), "finish a copy");
+  TBE_RETURN_IF_ERROR(
+      ToStatus(cudaMemcpyAsync(to, from, bytes, cudaMemcpyDefault, cudaStreamPerThread), "copy"));
+  return ToStatus(cudaStreamSynchronize(cudaStreamPerThread), "finish a copy");
 }
 
 absl::Status Gpu::Zero(void* data, int64_t bytes) const {
   if (bytes == 0) return absl::OkStatus();
   const ScopedSetup setup(device);
   TBE_RETURN_IF_ERROR(setup.status());
-  TBE_RETURN_IF_ERROR(ToStatus(cudaMemsetAsync(data, 0, bytes), "clear memory"));
-  return ToStatus(cudaStreamSynchronize(nullptr), "finish clearing memory");
+  TBE_RETURN_IF_ERROR(
+      ToStatus(cudaMemsetAsync(data, 0, bytes, cudaStreamPerThread), "clear memory"));
+  return ToStatus(cudaStreamSynchronize(cudaStreamPerThread), "finish clearing memory");
 }
 
 absl::Status Gpu::CheckReachable(const void* data, const char* name) const {

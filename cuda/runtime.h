@@ -8,6 +8,7 @@
 
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
+#include "cuda/kernels.h"
 #include "tbe/memory.h"
 
 namespace tbe::cuda {
@@ -47,7 +48,7 @@ class ScopedSetup : public ScopedDevice {
 
 struct Gpu {
   int device;
-  int multiprocessors;
+  Capacity capacity;
   bool overlaps_launches;
   std::shared_ptr<Allocator> allocator;  // may be called with any device current
 
@@ -56,7 +57,8 @@ struct Gpu {
 
   absl::StatusOr<Buffer> Allocate(int64_t bytes) const;
 
-  // Both block until the bytes are there for every stream. They follow the default stream's work.
+  // Both block until the bytes are there for every stream. They follow the default stream's
+  // work, but use the thread's own, as the default stream would spoil other threads' captures.
   absl::Status Copy(void* to, const void* from, int64_t bytes) const;
   absl::Status Zero(void* data, int64_t bytes) const;
 

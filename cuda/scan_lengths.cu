@@ -30,6 +30,7 @@ struct SaturatingAdd {
 
 cudaError_t ScanLengths(void* temp, size_t& temp_bytes, const RequestShape& shape,
                         const IndexSpan& lengths, uint32_t* offsets, cudaStream_t stream) {
+  cudaGetLastError();  // CUB would report an error that the caller has long dealt with as its own
   const auto input = thrust::make_transform_iterator(thrust::make_counting_iterator(0),
                                                      ReadLength{shape, lengths});
   return cub::DeviceScan::ExclusiveScan(temp, temp_bytes, input, offsets, SaturatingAdd(),

@@ -18,7 +18,8 @@ std::vector<DeviceFeature> DescribeFeatures(const Plan& plan) {
     if (!features.empty() && !features.back().shape.Covers(shape)) ++span;
     const TableLayout& table = feature.layout;
     const int64_t plain_rows = table.remap.kind == Remap::Kind::kNone ? table.rows : 0;
-    features.push_back({shape, GroupShapeOf(table.format, table.dim, shape.whole_octets), table,
+    features.push_back({shape, GroupShapeOf(table.format, table.dim, shape.whole_octets, false),
+                        GroupShapeOf(table.format, table.dim, shape.whole_octets, true), table,
                         static_cast<uint32_t>(std::min<int64_t>(plain_rows, INT32_MAX)),
                         feature.column, span, feature.pooling == Pooling::kMean});
   }
@@ -78,9 +79,9 @@ absl::StatusOr<Scratch> Scratch::Create(const Gpu& gpu, const Plan& plan,
   scratch.mailbox = new (scratch.on_host.data()) Mailbox{};
 
   // A scan of nothing loads CUB's kernels, which the first lookup then need not do.
-  TBE_RETURN_IF_ERROR(ToStatus(
-      ScanLengths(scratch.scan_temp, scratch.scan_temp_bytes, {}, {}, scratch.offsets, nullptr),
-      "load the scan of lengths"));
+  TBE_RETURN_IF_ERROR(ToStatus(ScanLengths(scratch.scan_temp, scratch.scan_temp_bytes, {}, {},
+                                           scratch.offsets, cudaStreamPerThread),
+                               "load the scan of lengths"));
   const Ledger empty;
   const std::vector<DeviceFeature> described = DescribeFeatures(plan);
   TBE_RETURN_IF_ERROR(gpu.Copy(scratch.ledger, &empty, sizeof(empty)));

@@ -27,16 +27,28 @@ __device__ inline uint4 RoundOctet(FloatType type, const float* values) {
   return type == FloatType::kF16 ? round(FloatType::kF16) : round(FloatType::kBf16);
 }
 
-// Writes octet number `octet` of `out`, which is aligned to 16 bytes.
-__device__ inline void StoreAlignedOctet(FloatType type, void* out, uint32_t octet,
-                                         const float* values) {
+// Writes kCount octets of `out`, which is aligned to 16 bytes: number `first`, and then every
+// kStep-th, as long as they are among the next `room`.
+template <int kCount, int kStep>
+__device__ __forceinline__ void StoreAlignedOctets(FloatType type, void* out, uint32_t first,
+                                                   int room, const float* values) {
   if (type == FloatType::kF32) {
-    float4* to = static_cast<float4*>(out) + uint64_t{octet} * 2;
-    __stcg(to, {values[0], values[1], values[2], values[3]});
-    __stcg(to + 1, {values[4], values[5], values[6], values[7]});
-  } else {
-    __stcg(static_cast<uint4*>(out) + octet, RoundOctet(type, values));
+#pragma unroll
+    for (int i = 0; i < 2 * kCount; ++i) {
+      const float* quad = values + 4 * i;
+      float4* to = static_cast<float4*>(out) + uint64_t{first} * 2 + i / 2 * 2 * kStep + i % 2;
+      if (i / 2 * kStep < room) __stcg(to, {quad[0], quad[1], quad[2], quad[3]});
+    }
+    return;
   }
+  const auto store = [&](FloatType to) {
+#pragma unroll
+    for (int k = 0; k < kCount; ++k) {
+      const uint4 octet = RoundOctet(to, values + k * kOctet);
+      if (k * kStep < room) __stcg(static_cast<uint4*>(out) + first + k * kStep, octet);
+    }
+  };
+  type == FloatType::kF16 ? store(FloatType::kF16) : store(FloatType::kBf16);
 }
 
 // Writes the first `count` of `values`, but at most an octet, from element `place` of `out` on,

@@ -34,13 +34,14 @@ absl::Status Timeline::Append(cudaStream_t stream, absl::FunctionRef<cudaError_t
 }
 
 absl::Status Timeline::Wait(std::optional<cudaStream_t> replayed_on) const {
-  constexpr const char* kAction = "wait for the lookups";
-  if (replayed_on) {
-    TBE_RETURN_IF_ERROR(ToStatus(cudaStreamSynchronize(*replayed_on), kAction));
-  } else if (was_captured_) {
-    return ToStatus(cudaDeviceSynchronize(), kAction);
-  }
-  return ToStatus(cudaEventSynchronize(last_lookup_.get()), kAction);
+  TBE_RETURN_IF_ERROR(WaitForQueued());
+  constexpr const char* kAction = "wait for the replays";
+  if (replayed_on) return ToStatus(cudaStreamSynchronize(*replayed_on), kAction);
+  return was_captured_ ? ToStatus(cudaDeviceSynchronize(), kAction) : absl::OkStatus();
+}
+
+absl::Status Timeline::WaitForQueued() const {
+  return ToStatus(cudaEventSynchronize(last_lookup_.get()), "wait for the lookups");
 }
 
 }  // namespace tbe::cuda

@@ -23,6 +23,9 @@ class Timeline {
   // See Context::Wait.
   absl::Status Wait(std::optional<cudaStream_t> replayed_on) const;
 
+  // Not for replays of a graph, which it cannot see. It never disturbs another thread's capture.
+  absl::Status WaitForQueued() const;
+
  private:
   struct DestroyEvent {
     void operator()(cudaEvent_t event) const { cudaEventDestroy(event); }

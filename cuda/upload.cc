@@ -11,7 +11,7 @@ namespace tbe::cuda {
 namespace {
 
 // Rows are padded to whole octets where that costs at most a third more. Those for which it costs
-// more are so narrow that reading them byte by byte takes few loads.
+// more are so narrow that reading them unaligned takes few more loads.
 int StrideOnGpu(const TableLayout& table) {
   const int padded = WholeOctetStride(table.format, table.dim);
   return 3 * padded <= 4 * table.row_bytes() ? padded : table.row_bytes();

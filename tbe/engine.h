@@ -66,7 +66,8 @@ struct ContextOptions {
 //
 // A CPU lookup has finished when it returns. A GPU lookup is queued on `stream`: it neither
 // allocates nor synchronizes, leaves the current device as it was, and can be captured in a graph.
-// The caller keeps the replays of such a graph from overlapping other uses of the context.
+// The caller keeps the replays of such a graph from overlapping other uses of the context, its
+// destruction included. That waits for the other lookups.
 class Context {
  public:
   virtual ~Context() = default;
@@ -88,14 +89,16 @@ class Context {
                                   Stream stream = nullptr) = 0;
 
   // Waits for the queued lookups, then polls. Once a lookup has been captured, Wait() cannot know
-  // where it is replayed and waits for the whole GPU: name the stream to wait for that alone.
+  // where it is replayed and waits for the whole GPU, which CUDA forbids while any thread captures:
+  // name the stream to wait for that alone.
   virtual absl::Status Wait(std::optional<Stream> replayed_on = std::nullopt) = 0;
 
-  // Never blocks. Hands over, once, the fault of the first finished lookup that had one, saying
-  // which call it was. A fault that nobody collects is logged. Always OK on the CPU.
+  // Never blocks. Hands over, once, the first fault that a lookup has found, saying which call it
+  // was; that lookup may still be writing its output. A fault that nobody collects is logged.
+  // Always OK on the CPU.
   virtual absl::Status Poll() = 0;
 
-  // The bad ids that all finished lookups have met, whether skipped or reported. Lookups with
+  // The bad ids that the lookups have met so far, whether skipped or reported. Lookups with
   // other faults do not count.
   virtual int64_t bad_id_count() const = 0;
 

@@ -165,6 +165,39 @@ TEST_F(Gpu, ALookupMayBeTheFirstCudaCallOfItsThread) {
   call.ExpectAsReference();
 }
 
+TEST_F(Gpu, AnErrorThatTheCallerHasDealtWithIsNotReported) {
+  Form form;
+  form.as_lengths = true;
+  StagedCall& call = Stage(AnyBatch(), form);
+  EXPECT_NE(cudaSetDevice(-1), cudaSuccess);
+  EXPECT_OK(call.Start(*context, nullptr));
+  EXPECT_OK(context->Wait());
+  call.ExpectAsReference();
+  EXPECT_NE(cudaSetDevice(-1), cudaSuccess);
+  EXPECT_OK(engine->NewContext().status());
+}
+
+TEST_F(Gpu, SettingUpAndTearingDownLeaveAnotherThreadsCaptureAlone) {
+  cudaStream_t stream = nullptr;
+  EXPECT_CUDA(cudaStreamCreate(&stream));  // one that synchronizes with the default stream
+  StagedCall& call = Stage(AnyBatch());
+  auto once_captured = Must(engine->NewContext());
+  Graph(stream, [&] { return call.Start(*once_captured, stream); });
+  const Graph graph(stream, [&] {
+    std::thread([&] {
+      once_captured.reset();
+      const auto other = CudaEngine::Create(model);
+      ASSERT_OK(other.status());
+      EXPECT_OK((*other)->NewContext().status());
+    }).join();
+    return call.Start(*context, stream);
+  });
+  graph.Replay(stream);
+  EXPECT_OK(context->Wait(stream));
+  call.ExpectAsReference();
+  EXPECT_CUDA(cudaStreamDestroy(stream));
+}
+
 TEST_F(Gpu, OneGraphServesRequestsOfAnySize) {
   constexpr int kCapacity = 12000;
   const NonBlockingStream capture;

@@ -34,8 +34,9 @@ TEST(LaunchShapes, TilesCoverTheLineAndFitTheirSharedMemory) {
     const Model model =
         Must(Model::FromTables({{"a", {nullptr, 0, dim, RowBytes(format, dim), format}}}));
     const int features = random.Pick({1, 2, 26, 300});
-    const LaunchShapes shapes(Must(Plan::Create(model, std::vector<Feature>(features, {"a"}))),
-                              random.Pick({1, 14, 108, 132}));
+    const LaunchShapes shapes(
+        Must(Plan::Create(model, std::vector<Feature>(features, {"a"}))),
+        {random.Pick({1, 14, 108, 132}), random.Pick({4, 8}), random.Pick({3, 7})});
     const auto up_to = [&](int64_t limit) {
       return static_cast<int32_t>(random.Below((limit >> random.Between(0, 30)) + 1));
     };
@@ -49,7 +50,7 @@ TEST(LaunchShapes, TilesCoverTheLineAndFitTheirSharedMemory) {
     SCOPED_TRACE(trial);
     const int64_t window = 2 * int64_t{shape.half_window};
     ASSERT_GT(window, 0);
-    ASSERT_LE(window, weighted ? tuning::kMaxWeightedWindow : tuning::kMaxWindow);
+    ASSERT_LE(window, tuning::kMaxWindow);
     ASSERT_LE(window, int64_t{shape.bag_cost} * (tuning::kThreads - 1));
     ASSERT_GE(shape.wholes, 0);
     ASSERT_LE(shape.halves_first + shape.wholes, shape.tiles);

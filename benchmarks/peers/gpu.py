@@ -82,6 +82,7 @@ class Comparison:
             scenario = Scenario(workload, self._device, suite.requests)
             result.ids = scenario.requests[0].starts[-1] if scenario.requests else 0
             result.tbe_table_bytes = workload.table_bytes
+            self.timer.settle()
             ours = self._time_builds(scenario, result)
             if self._floor is not None and "Floor" in suite.columns:
                 with noting_failure(result.errors, "floor"):
@@ -125,7 +126,9 @@ class Comparison:
         result: Result,
     ) -> None:
         for variant in variants:
-            with noting_failure(result.errors, variant.name):
+            # A variant that adds pieces in FP16 can miss the tolerance by its own rounding.
+            failures = result.left_out if variant.adds_in_output_type else result.errors
+            with noting_failure(failures, variant.name):
                 calls = [variant.prepare(i) for i in range(scenario.count)]
                 if ours is not None:
                     theirs = variant.as_ours(calls[0]())
@@ -152,7 +155,7 @@ def run_suite(comparison: Comparison, name: str, arguments: argparse.Namespace) 
             gpu_sweep.flag_cliffs(result, results[-1] if results else None)
         results.append(result)
         print(table.line(result.cells()), flush=True)
-        for error in result.errors:
+        for error in result.errors + result.left_out:
             print(f"{workload.name}: {error}", file=sys.stderr)
         # Written each time: after a fault on the GPU, the process can do no more.
         report = {**run, "results": [asdict(each) for each in results]}

@@ -21,6 +21,7 @@ class Result:
     fbgemm_table_bytes: int = 0
     flags: list[str] = field(default_factory=list)
     errors: list[str] = field(default_factory=list)
+    left_out: list[str] = field(default_factory=list)  # re-cut variants, each with the reason
 
     @property
     def best_peer(self) -> float | None:

@@ -18,7 +18,17 @@ class GpuTimer:
         to, source = torch.empty(2, 2 << 30, dtype=torch.uint8, device="cuda")
         # An idle GPU raises its clocks meanwhile.
         copy_us = min(self._median_us(lambda: to.copy_(source)) for _ in range(5))
+        self._quiet_us = self._median_us(self._flush.zero_)
         self.copy_bytes_per_us = 2 * len(source) / copy_us
+
+    def settle(self) -> None:
+        """Waits until the memory has its full speed again.
+
+        For a while after gigabytes have been freed, everything runs about a tenth slower.
+        """
+        for _ in range(1000):
+            if self._median_us(self._flush.zero_) < 1.02 * self._quiet_us:
+                return
 
     def microseconds(self, calls: Sequence[Callable[[], object]]) -> float:
         """The time of one call, from the median replay of a graph of them all.

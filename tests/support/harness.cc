@@ -9,6 +9,13 @@
 namespace tbe::test {
 namespace {
 
+constexpr int kSpareIds = 1 << 18;
+
+ContextOptions Roomy(ContextOptions options) {
+  options.max_ids += kSpareIds;
+  return options;
+}
+
 bool HasFailedOften() {
   return testing::UnitTest::GetInstance()->current_test_info()->result()->total_part_count() >= 3;
 }
@@ -39,16 +46,28 @@ Harness::Harness(Device device, const Model& model, const std::vector<Feature>& 
       backends_(BackendsOf(device, model, features)) {
   for (const Backend& backend : backends_) {
     contexts_.push_back(Must(backend.engine->NewContext(options)));
+    if (device == Device::kGpu)
+      roomy_contexts_.push_back(Must(backend.engine->NewContext(Roomy(options))));
   }
 }
 
 Outcome Harness::Run(const Batch& batch, const Form& form) {
-  const Call call(plan_, batch, form);
-  Outcome expected = call.ByReference(options_);
+  Outcome outcome = RunIn(contexts_, options_, Call(plan_, batch, form));
+  // A GPU sums large requests with other code than small ones. Spare ids make a request large.
+  if (!roomy_contexts_.empty() && form.lookup == Lookup::kPooled && !outcome.refused) {
+    Form large = form;
+    large.spare_ids = kSpareIds;
+    RunIn(roomy_contexts_, Roomy(options_), Call(plan_, batch, large));
+  }
+  return outcome;
+}
+
+Outcome Harness::RunIn(const Contexts& contexts, const ContextOptions& options, const Call& call) {
+  Outcome expected = call.ByReference(options);
   for (size_t i = 0; i < backends_.size() && !HasFailedOften(); ++i) {
     SCOPED_TRACE(backends_[i].name + ": " + call.Describe());
     const Engine& engine = *backends_[i].engine;
-    Context& context = *contexts_[i];
+    Context& context = *contexts[i];
     const int64_t bad_ids_before = context.bad_id_count();
     const StagedCall staged(call, MemoryOf(engine.gpu() ? Device::kGpu : Device::kCpu));
     const bool deferred = engine.gpu() && !expected.refused;

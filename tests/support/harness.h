@@ -34,10 +34,15 @@ class Harness {
   void ExpectDequantized(const PackedRows& rows, const Form& form, const Bytes& expected);
 
  private:
+  using Contexts = std::vector<std::unique_ptr<Context>>;  // one for each backend
+
+  Outcome RunIn(const Contexts& contexts, const ContextOptions& options, const Call& call);
+
   Plan plan_;
   ContextOptions options_;
   std::vector<Backend> backends_;
-  std::vector<std::unique_ptr<Context>> contexts_;
+  Contexts contexts_;
+  Contexts roomy_contexts_;
 };
 
 }  // namespace tbe::test
