@@ -27,45 +27,44 @@ struct Decoder {
   // Where an octet begins in its row.
   __device__ static int Offset(int octet) { return kHeaderBytes + octet * OctetBytes(kFormat); }
 
-  template <int kBytes>
-  using Bytes = std::conditional_t<kWholeOctets, AlignedBytes<kBytes, LoadAlignment(kFormat)>,
-                                   UnalignedBytes<kBytes>>;
-
-  class Header {
+  // Tells the rows whose loads stay inside their table. The others are read in Finish.
+  class Loadable {
    public:
-    __device__ void Load(const uint8_t* row, const RowShape& shape, bool wanted = true) {
-      if constexpr (kInteger) bytes_.Load(row, shape, wanted);
-    }
+    __device__ explicit Loadable(const RowShape& shape)
+        : first_(shape.begin + RowShape::kMargin), bytes_(shape.inner_bytes) {}
 
-    __device__ void Finish(const uint8_t* row, const RowShape& shape) {
-      if constexpr (kInteger) bytes_.Finish(row, shape);
-    }
-
-    // x is the scale and y the bias.
-    __device__ float2 ScaleAndBias() const {
-      if constexpr (kHeaderBytes == 8) {
-        return {__uint_as_float(bytes_.word(0)), __uint_as_float(bytes_.word(1))};
-      }
-      return HalvesToFloats(bytes_.word(0));
+    __device__ bool operator()(const uint8_t* row) const {
+      return kWholeOctets || static_cast<uint64_t>(row - first_) < bytes_;
     }
 
    private:
-    Bytes<kInteger ? kHeaderBytes : 4> bytes_;
+    const uint8_t* first_;
+    uint64_t bytes_;
   };
 
-  class Octet {
+  template <int kBytes>
+  using Bytes =
+      std::conditional_t<kWholeOctets || kBytes == 0, AlignedBytes<kBytes, LoadAlignment(kFormat)>,
+                         UnalignedBytes<kBytes>>;
+
+  class Header : public Bytes<kHeaderBytes> {
    public:
-    __device__ void Load(const uint8_t* from, const RowShape& shape, bool wanted = true) {
-      bytes_.Load(from, shape, wanted);
+    // x is the scale and y the bias.
+    __device__ float2 ScaleAndBias() const {
+      if constexpr (kHeaderBytes == 8) {
+        return {__uint_as_float(this->word(0)), __uint_as_float(this->word(1))};
+      } else if constexpr (kHeaderBytes == 4) {
+        return HalvesToFloats(this->word(0));
+      }
+      return {};
     }
+  };
 
-    __device__ void Finish(const uint8_t* from, const RowShape& shape) {
-      bytes_.Finish(from, shape);
-    }
-
+  class Octet : public Bytes<OctetBytes(kFormat)> {
+   public:
     // Element i as it is stored: the code of an integer row, the value of a float row.
     __device__ float Stored(int i) const {
-      const uint32_t word = bytes_.word(i * kBits / 32);
+      const uint32_t word = this->word(i * kBits / 32);
       const int shift = i * kBits % 32;
       if constexpr (kInteger) {
         // The code becomes the low byte of 2^23, as converting an integer runs at an eighth of the
@@ -87,7 +86,7 @@ struct Decoder {
     // Code i times 2^(TinyShift(i) - 149), in one instruction for most i: an integer below 2^24,
     // read as a float, is that many of the smallest subnormal.
     __device__ float Tiny(int i) const {
-      const uint32_t word = bytes_.word(i * kBits / 32);
+      const uint32_t word = this->word(i * kBits / 32);
       return __uint_as_float(word >> (i * kBits % 32 - TinyShift(i)) & kCodeMask << TinyShift(i));
     }
     __device__ static constexpr int TinyShift(int i) {
@@ -103,8 +102,6 @@ struct Decoder {
 
    private:
     static constexpr uint32_t kCodeMask = (uint64_t{1} << kBits) - 1;
-
-    Bytes<OctetBytes(kFormat)> bytes_;
   };
 
   // That a header and so many octets take.

@@ -31,7 +31,7 @@ cudaError_t Load(Kernels... kernels) {
 }
 
 // With Queue::overlap_launch a kernel starts while the one before it still runs, which hides the
-// cost of launching. It must call this before it touches any global memory.
+// cost of launching. It must call this before it reads or writes any global memory.
 __device__ inline void AwaitEarlierKernels() {
 #if __CUDA_ARCH__ >= 900
   cudaGridDependencySynchronize();

@@ -36,40 +36,36 @@ __device__ __forceinline__ void LoadIf(bool wanted, const uint8_t* from, uint32_
 #undef TBE_LOAD_IF
 }
 
-__device__ inline void PrefetchToL1(const void* address) {
-  asm volatile("prefetch.global.L1 [%0];" : : "l"(address));
-}
-
 // Bytes that are aligned to kAlignment and lie wholly in their table.
 template <int kBytes, int kAlignment>
 class AlignedBytes {
  public:
-  __device__ void Load(const uint8_t* from, const RowShape& /*shape*/, bool wanted) {
-    constexpr int kWidth = kBytes < kAlignment ? kBytes : kAlignment;
+  __device__ void Load(const uint8_t* from, bool wanted) {
+    constexpr int kWidth = kBytes == 2 ? 2 : kAlignment;
 #pragma unroll
     for (int at = 0; at < kBytes; at += kWidth) LoadIf<kWidth>(wanted, from + at, &words_[at / 4]);
   }
 
-  __device__ void Finish(const uint8_t* /*from*/, const RowShape& /*shape*/) {}
+  __device__ void Finish(const uint8_t* /*from*/, bool /*loaded*/, const RowShape& /*shape*/) {}
 
   __device__ uint32_t word(int i) const { return words_[i]; }
 
  private:
-  uint32_t words_[(kBytes + 3) / 4] = {};
+  uint32_t words_[kBytes > 4 ? kBytes / 4 : 1] = {};
 };
 
-// Bytes at any address, which may run past the end of their table: the aligned words around them.
+// Bytes at any address: the aligned words around them. Near the ends of a table those may lie
+// outside it. Leave Load out there, and Finish fetches the bytes one by one.
 template <int kBytes>
 class UnalignedBytes {
  public:
-  __device__ void Load(const uint8_t* from, const RowShape& shape, bool wanted) {
-    wanted &= WordsAreInTable(from, shape);
+  __device__ void Load(const uint8_t* from, bool wanted) {
 #pragma unroll
     for (int i = 0; i < kWords; ++i) LoadIf<4>(wanted, FirstWord(from) + 4 * i, &words_[i]);
   }
 
-  __device__ void Finish(const uint8_t* from, const RowShape& shape) {
-    if (WordsAreInTable(from, shape)) {
+  __device__ void Finish(const uint8_t* from, bool loaded, const RowShape& shape) {
+    if (loaded) {
       const auto shift = static_cast<uint32_t>(from - FirstWord(from)) * 8;
 #pragma unroll
       for (int i = 0; i + 1 < kWords; ++i)
@@ -93,9 +89,6 @@ class UnalignedBytes {
 
   __device__ static const uint8_t* FirstWord(const uint8_t* from) {
     return reinterpret_cast<const uint8_t*>(reinterpret_cast<uintptr_t>(from) & ~uintptr_t{3});
-  }
-  __device__ static bool WordsAreInTable(const uint8_t* from, const RowShape& shape) {
-    return FirstWord(from) >= shape.begin && FirstWord(from) <= shape.end - 4 * kWords;
   }
 
   uint32_t words_[kWords] = {};

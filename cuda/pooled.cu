@@ -5,40 +5,18 @@
 #include "cuda/launch.cuh"
 #include "cuda/pooled_sum.cuh"
 #include "cuda/pooled_tile.cuh"
+#include "cuda/pooled_tree.cuh"
 #include "cuda/store.cuh"
 
 namespace tbe::cuda {
 namespace {
 
-// Makes a sum a mean, where the feature asks for one.
-__device__ __forceinline__ void Pool(const TileFeature& feature, int length, Sum& sum) {
-  if (!feature.mean || length == 0) return;
-  const float inverse = __frcp_rn(static_cast<float>(length));
-#pragma unroll
-  for (float& value : sum.values) value *= inverse;
-}
-
-__device__ void* OutputOf(const PooledCall& call, const TileFeature& feature, uint32_t bag) {
-  return feature.out + uint64_t{bag << (call.out.type == FloatType::kF32 ? 2 : 1)} *
-                           static_cast<uint32_t>(call.out.row_stride);
-}
-
-// For a segment of a long bag, and for any bag of an unaligned output.
-template <bool kWeighted>
-__device__ __noinline__ void FinishUnusualSegment(const PooledCall& call,
-                                                  const Tile<kWeighted>& tile, Run run,
-                                                  int first_octet, Sum sum) {
-  const Lane lane = {tile.feature, first_octet};
-  const BagExtent bag = tile.bags[run.bag()];
-  const int segment = (tile.first_position + run.start() - bag.begin) / kSegmentLength;
-  if (!AddSegmentsOfBag(call.scratch, bag, segment, lane, sum)) return;
-  Pool(tile.feature, bag.length, sum);
+__device__ __noinline__ void StoreUnaligned(FloatType type, void* out, Lane lane, Sum sum) {
 #pragma unroll
   for (int k = 0; k < kMaxOctetsPerLane; ++k) {
     const int column = lane.octet(k) * kOctet;
     if (!lane.has(k)) break;
-    StoreOctet(call.out.type, OutputOf(call, tile.feature, run.bag()), column,
-               &sum.values[k * kOctet], tile.feature.shape.dim - column);
+    StoreOctet(type, out, column, &sum.values[k * kOctet], lane.feature.shape.dim - column);
   }
 }
 
@@ -68,14 +46,44 @@ __device__ __forceinline__ void SumSlice(const PooledCall& call, const Tile<kWei
       length = tile.bags[run.bag()].length;
     }
     if (index >= tile.all_runs) continue;
-    if (length > kSegmentLength || !feature.aligned_output) {
-      FinishUnusualSegment(call, tile, run, first, sum);
+    constexpr auto kStore = StoreAlignedOctets<kOctetsPerLane, Lane::kToSecondOctet>;
+    if (length > kSegmentLength) {
+      const BagExtent bag = tile.bags[run.bag()];
+      const uint32_t skipped = tile.first_position + run.start() - bag.begin;
+      kStore(FloatType::kF32, SumsOf(call.scratch, bag, skipped / kSegmentLength), first, octets,
+             sum.values);
       continue;
     }
-    Pool(feature, length, sum);
-    StoreAlignedOctets<kOctetsPerLane, Lane::kToSecondOctet>(
-        call.out.type, OutputOf(call, feature, run.bag()), first, octets, sum.values);
+    feature.Pool(length, sum.values);
+    void* out = feature.OutputOf(call, run.bag());
+    if (feature.aligned_output) {
+      kStore(call.out.type, out, first, octets, sum.values);
+    } else {
+      StoreUnaligned(call.out.type, out, {feature, first}, sum);
+    }
   }
+}
+
+template <bool kWeighted>
+__device__ __forceinline__ void SumTile(const PooledCall& call, const Tile<kWeighted>& tile,
+                                        Exchange& exchange) {
+  const GroupShape& group = tile.feature.group;
+  for (int first = Lane::First(group, blockIdx.y); Lane{tile.feature, first}.slice() < group.slices;
+       first += gridDim.y * group.octets_per_lane << group.lanes_log2) {
+    WithDecoder(tile.feature.shape, [&](auto decoder) {
+      using Decoder = decltype(decoder);
+      if constexpr (tuning::MayTakeTwoOctets(Decoder::kFormat, Decoder::kWholeOctets)) {
+        if (group.octets_per_lane == 2) return SumSlice<Decoder, 2>(call, tile, first, exchange);
+      }
+      SumSlice<Decoder, 1>(call, tile, first, exchange);
+    });
+  }
+  if (tile.long_segment_count == 0) return;
+  __syncthreads();
+  for (int i = threadIdx.x / 32; i < tile.long_segment_count; i += kWarps) {
+    ClimbTree(call, tile, tile.long_segments[i]);
+  }
+  __syncthreads();  // the ticket must follow the arrivals, which its holder may clear
 }
 
 // Bad offsets can leave a node of a long bag without some of its children.
@@ -85,7 +93,8 @@ __device__ void ClearArrivals(const PooledCall& call) {
 }
 
 // A tile finds its ids only after several loads that depend on one another. So the first blocks ask
-// for all the ids at once, and each tile then finds its own in the L2 cache.
+// for all the ids at once, and each tile then finds its own in the L2 cache. A prefetch is safe
+// even before earlier kernels have written them.
 __device__ void Prefetch(const void* data, int64_t bytes, int blocks) {
   constexpr int kLine = 128;
   const int end = static_cast<int>(min(bytes, int64_t{tuning::kMaxPrefetchBytes}));
@@ -107,29 +116,18 @@ __global__ void __launch_bounds__(kThreads, kWeighted ? tuning::kWeightedBlocksP
     const bool counted = !call.shape.ids_are_capacity;
     if (warp == 1) Prefetch(call.offsets.data, call.offsets.bytes(), blocks);
     if (warp == 2 && counted) Prefetch(call.indices.data, call.indices.bytes(), blocks);
-    if (warp == 3 && counted && kWeighted)
+    if (warp == 3 && counted && kWeighted) {
       Prefetch(call.weights, call.shape.ids * int64_t{sizeof(float)}, blocks);
+    }
   }
   AwaitEarlierKernels();
   if (blockIdx.x < call.check_blocks) {
     CheckOffsets(call);
+    __syncthreads();
   } else if (LoadTile(call, tile)) {
-    const GroupShape& group = tile.feature.group;
-    for (int first = Lane::First(group, blockIdx.y);
-         Lane{tile.feature, first}.slice() < group.slices;
-         first += gridDim.y * group.octets_per_lane << group.lanes_log2) {
-      WithDecoder(tile.feature.shape, [&](auto decoder) {
-        using Decoder = decltype(decoder);
-        if constexpr (tuning::MayTakeTwoOctets(Decoder::kFormat, Decoder::kWholeOctets)) {
-          if (group.octets_per_lane == 2) return SumSlice<Decoder, 2>(call, tile, first, exchange);
-        }
-        SumSlice<Decoder, 1>(call, tile, first, exchange);
-      });
-    }
+    SumTile(call, tile, exchange);
   }
-
   // The last warp has the shortest runs, so its ticket travels while the others finish.
-  if (blockIdx.x < call.check_blocks || tile.has_long_bags) __syncthreads();
   if (threadIdx.x == kThreads - 1 && RedeemTicket(call, TakeTicket(call))) ClearArrivals(call);
 }
 

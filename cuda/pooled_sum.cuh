@@ -1,5 +1,5 @@
-// The arithmetic of a bag, in the order that docs/numerics.md gives: rows into a run, runs into a
-// segment, and segments up the rest of the tree.
+// The arithmetic of a bag, in the order that docs/numerics.md gives: rows into a run, and runs into
+// a segment. pooled_tree.cuh has the rest.
 #pragma once
 
 #include "cuda/decode.cuh"
@@ -24,8 +24,6 @@ struct Lane {
   __device__ int slice() const {
     return first >> (feature.group.lanes_log2 + feature.group.octets_per_lane - 1);
   }
-  __device__ int lanes() const { return 1 << feature.group.lanes_log2; }
-  __device__ int index() const { return threadIdx.x & (lanes() - 1); }
   __device__ int octet(int k) const { return first + k * kToSecondOctet; }
   __device__ bool has(int k) const {
     return (k == 0 || feature.group.octets_per_lane == 2) && octet(k) < feature.group.row_octets;
@@ -42,7 +40,6 @@ struct Sum {
   __device__ float4 quad(int q) const {
     return {values[4 * q], values[4 * q + 1], values[4 * q + 2], values[4 * q + 3]};
   }
-  __device__ void Set(int q, float4 quad) { memcpy(&values[4 * q], &quad, sizeof(quad)); }
   __device__ void Add(int q, float4 quad) {
     values[4 * q] += quad.x;
     values[4 * q + 1] += quad.y;
@@ -62,6 +59,7 @@ class RunSummer {
   __device__ RunSummer(const RowShape& shape, int first_octet, bool has_second,
                        const uint8_t* const* rows, const float* weights, int length)
       : shape_(shape),
+        loadable_(shape),
         rows_(rows),
         weights_(weights),
         first_(Decoder::Offset(first_octet)),
@@ -135,13 +133,13 @@ class RunSummer {
     for (int j = 0; j < kBatch; ++j) {
       const uint8_t* row = rows_[from + j];
       const uint8_t* first = row + first_;
-      const bool wanted = from + j < left_;
-      batch.octets[j][0].Load(first, shape_, wanted);
+      const bool wanted = (from + j < left_) & loadable_(row);
+      batch.octets[j][0].Load(first, wanted);
       if constexpr (kOctetsPerLane == 2) {
-        batch.octets[j][1].Load(first + Lane::kToSecondOctet * OctetBytes(Decoder::kFormat), shape_,
+        batch.octets[j][1].Load(first + Lane::kToSecondOctet * OctetBytes(Decoder::kFormat),
                                 wanted && has_second_);
       }
-      batch.headers[j].Load(row, shape_, wanted);
+      batch.headers[j].Load(row, wanted);
     }
   }
 
@@ -150,8 +148,9 @@ class RunSummer {
     for (int j = 0; j < kBatch; ++j) {
       if (j > 0 && j >= count) break;
       static_assert(Decoder::kWholeOctets || kOctetsPerLane == 1);
-      batch.headers[j].Finish(rows_[from + j], shape_);
-      batch.octets[j][0].Finish(rows_[from + j] + first_, shape_);
+      const uint8_t* row = rows_[from + j];
+      batch.headers[j].Finish(row, loadable_(row), shape_);
+      batch.octets[j][0].Finish(row + first_, loadable_(row), shape_);
       const float weight = kWeighted ? weights_[from + j] : 1.0F;
       float factor = weight;
       if constexpr (Decoder::kInteger) {
@@ -172,6 +171,7 @@ class RunSummer {
   }
 
   const RowShape& shape_;
+  typename Decoder::Loadable loadable_;
   const uint8_t* const* rows_;
   const float* weights_;
   uint32_t first_;  // where the lane's first octet is in a row
@@ -215,74 +215,6 @@ __device__ __forceinline__ bool AddRunsOfSegment(Run run, int lanes, Exchange& e
   }
   __syncthreads();
   return leads && last < kThreads;
-}
-
-// Whether this group is the last of `groups` to get here. It then sees what the others have
-// written. The count wraps to zero by itself. Only the last one acquires, as that empties the L1
-// cache of the whole multiprocessor.
-__device__ inline bool ArrivesLast(uint32_t* arrivals, int groups, const Lane& lane) {
-  const uint32_t group = ~0U >> (32 - lane.lanes()) << (threadIdx.x % 32 - lane.index());
-  __syncwarp(group);
-  int arrived = 0;
-  if (lane.index() == 0) {
-    asm volatile("atom.release.gpu.global.inc.u32 %0, [%1], %2;"
-                 : "=r"(arrived)
-                 : "l"(arrivals), "r"(groups - 1)
-                 : "memory");
-  }
-  if (__shfl_sync(group, arrived, 0, lane.lanes()) != groups - 1) return false;
-  asm volatile("fence.acq_rel.gpu;" ::: "memory");
-  __syncwarp(group);
-  return true;
-}
-
-// Climbs the tree from one segment of a long bag. At each node a group leaves its sum in global
-// memory, and only the last to arrive goes on, adding the node's children in order. Returns whether
-// this group has reached the root, and so has the bag's sum.
-__device__ inline bool AddSegmentsOfBag(LongBagScratch scratch, BagExtent bag, int segment,
-                                        const Lane& lane, Sum& sum) {
-  constexpr int kFanOutLog2 = 4;
-  static_assert(kTreeFanOut == 1 << kFanOutLog2);
-  const int segments = (bag.length + kSegmentLength - 1) / kSegmentLength;
-  const auto first_slot = static_cast<uint32_t>(LongBagScratch::FirstSlot(bag.begin));
-  // A subtree's sum goes in the slot of its first segment. An octet that the lane lacks is read
-  // all the same, from elsewhere in the slot: a condition would make each load wait for the last.
-  float4* const first =
-      reinterpret_cast<float4*>(scratch.sums) + (lane.has(0) ? 2 * lane.first : 0);
-  const int to_second = lane.has(1) ? 2 * Lane::kToSecondOctet : 0;
-  const uint32_t slot_quads = scratch.sums_per_slot / 4;
-  const auto quad_in = [&](uint32_t slot, int q) {
-    return first + uint64_t{first_slot + slot} * slot_quads + q / 2 * to_second + q % 2;
-  };
-  for (int height = 0; 1 << height < segments; height += kFanOutLog2) {
-    const int node = segment & -(kTreeFanOut << height);
-    const int children = min(kTreeFanOut, ((segments - node - 1) >> height) + 1);
-    if (children == 1) continue;
-#pragma unroll
-    for (int q = 0; q < Sum::kQuads; ++q) {
-      if (lane.has(q / 2)) __stcg(quad_in(segment, q), sum.quad(q));
-    }
-    // No two nodes have their second child in the same slot.
-    const uint32_t counter =
-        (first_slot + node + (1 << height)) * scratch.slices_per_slot + lane.slice();
-    if (!ArrivesLast(&scratch.arrivals[counter], children, lane)) return false;
-    // -0 is the one value that leaves the first child as it is.
-#pragma unroll
-    for (float& value : sum.values) value = -0.0F;
-#pragma unroll 1
-    for (int child = 1; child < children; ++child) {
-      PrefetchToL1(quad_in(node + (child << height), 0));
-      PrefetchToL1(quad_in(node + (child << height), 2));
-    }
-#pragma unroll 1
-    for (int child = 0; child < children; ++child) {
-#pragma unroll
-      for (int q = 0; q < Sum::kQuads; ++q)
-        sum.Add(q, __ldca(quad_in(node + (child << height), q)));
-    }
-    segment = node;
-  }
-  return true;
 }
 
 }  // namespace tbe::cuda

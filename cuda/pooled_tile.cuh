@@ -66,8 +66,28 @@ struct BagExtent {
   int32_t length;
 };
 
+// A segment of a bag that has several.
+struct LongSegment {
+  int32_t bag;     // among the tile's
+  int32_t number;  // in its bag
+};
+
 // What the lanes need to know of a tile's feature.
 struct TileFeature {
+  // Makes a sum a mean, if the feature asks for one.
+  template <int kCount>
+  __device__ __forceinline__ void Pool(int length, float (&values)[kCount]) const {
+    if (!mean || length == 0) return;
+    const float inverse = __frcp_rn(static_cast<float>(length));
+#pragma unroll
+    for (float& value : values) value *= inverse;
+  }
+
+  __device__ void* OutputOf(const PooledCall& call, uint32_t bag) const {
+    return out + uint64_t{bag << (call.out.type == FloatType::kF32 ? 2 : 1)} *
+                     static_cast<uint32_t>(call.out.row_stride);
+  }
+
   RowShape shape;
   uint8_t* out;  // for the tile's bag 0
   GroupShape group;
@@ -82,7 +102,9 @@ struct Tile {
   static_assert(kMaxIds < 1 << 11);
 
   TileFeature feature;
-  int32_t has_long_bags;
+  // Of two that follow one another, one is full.
+  LongSegment long_segments[2 * (tuning::kMaxWindow / kSegmentLength + 2)];
+  int32_t long_segment_count;
   int32_t end_of_sharing;  // the rounds below this run number have runs that share a bag
   int32_t all_runs;
   int32_t first_bag;
@@ -237,7 +259,7 @@ __device__ inline void PrefetchFeatures(const PooledCall& call, int first_bag) {
   const int bytes = min(2, call.feature_count - first) * sizeof(DeviceFeature);
   const auto* part = reinterpret_cast<const uint8_t*>(call.features + first) +
                      min(threadIdx.x % 32 * 32, bytes - 1);
-  PrefetchToL1(part);
+  asm volatile("prefetch.global.L1 [%0];" : : "l"(part));
 }
 
 // Fills `tile`. Returns false if it is empty, or if the offsets are bad.
@@ -250,7 +272,7 @@ __device__ bool LoadTile(const PooledCall& call, Tile<kWeighted>& tile) {
     const int first_bag = FindFirstBag(call, window);
     if (lane == 0) {
       tile.first_bag = first_bag;
-      tile.has_long_bags = false;
+      tile.long_segment_count = 0;
     }
   }
   __syncthreads();
@@ -275,7 +297,6 @@ __device__ bool LoadTile(const PooledCall& call, Tile<kWeighted>& tile) {
     tile.feature_number = call.by_batch.Divide(bag);
     tile.first_position = part.bag.begin + part.skipped;
   }
-  if (part.bag.length > kSegmentLength) atomicOr(&tile.has_long_bags, 1);
   if (lane == 31) tile.warp_counts[warp] = scan;
   if (__syncthreads_or(!sound)) return false;
 
@@ -290,6 +311,13 @@ __device__ bool LoadTile(const PooledCall& call, Tile<kWeighted>& tile) {
   ListRuns(part, before.ids(),
            tile.runs + (part.bag.length > kRunLength ? before.shared_runs()
                                                      : all.IndexOfLoneRun(before, part.ids)));
+  if (part.bag.length > kSegmentLength) {
+#pragma unroll 1
+    for (int at = part.skipped; at < part.skipped + part.ids; at += kSegmentLength) {
+      tile.long_segments[atomicAdd(&tile.long_segment_count, 1)] = {
+          static_cast<int32_t>(threadIdx.x), at / kSegmentLength};
+    }
+  }
   if (threadIdx.x == kThreads - 1) {
     StageFeature(call, tile);
     const int groups = kThreads >> tile.feature.group.lanes_log2;

@@ -55,6 +55,8 @@ class Divisor {
 
 // How to read a table's rows, once their addresses are known.
 struct alignas(16) RowShape {
+  static constexpr int kMargin = 8;  // more than unaligned loads reach beyond a row's octets
+
   Divisor by_octets;
   int32_t row_bytes;
   int16_t dim;
@@ -62,12 +64,16 @@ struct alignas(16) RowShape {
   bool whole_octets;
   const uint8_t* begin;  // of the table. Needed only without whole octets
   const uint8_t* end;
+  uint64_t
+      inner_bytes;  // after the first margin, in which a row may begin to be clear of both ends
 
   static RowShape Of(const TableLayout& table) {
+    const int64_t inner =
+        table.bytes() - WholeOctetStride(table.format, table.dim) - int64_t{2} * kMargin;
     return {Divisor(OctetCount(table.dim)),  table.row_bytes(),
             static_cast<int16_t>(table.dim), table.format,
             HasWholeOctets(table),           table.data,
-            table.data + table.bytes()};
+            table.data + table.bytes(),      inner > 0 ? static_cast<uint64_t>(inner) : 0};
   }
 
   // Whether it serves for the rows of that table too.

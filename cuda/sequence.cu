@@ -25,6 +25,7 @@ __device__ __forceinline__ void ExpandRows(const RowShape& shape, const uint8_t*
                                      tuning::kMaxOctetsInFlight / (kDirect ? 1 : 2));
   const int row_octets = OctetCount(shape.dim);
   const int items = count * row_octets;
+  const typename Decoder::Loadable loadable(shape);
   const int end = kDirect ? items : (items + 31) & -32;  // whole warps
 #pragma unroll 1
   for (int base = Opaque(threadIdx.x); base < end; base += kInFlight * kThreads) {
@@ -33,12 +34,11 @@ __device__ __forceinline__ void ExpandRows(const RowShape& shape, const uint8_t*
 #pragma unroll
     for (int j = 0; j < kInFlight; ++j) {
       const int item = min(base + j * kThreads, items - 1);
-      const bool wanted = base + j * kThreads < items;
       const int i = shape.by_octets.Divide(item);
       const uint8_t* row = rows[i];
-      octets[j].Load(row + static_cast<uint32_t>(Decoder::Offset(item - i * row_octets)), shape,
-                     wanted);
-      headers[j].Load(row, shape, wanted);
+      const bool wanted = (base + j * kThreads < items) & loadable(row);
+      octets[j].Load(row + static_cast<uint32_t>(Decoder::Offset(item - i * row_octets)), wanted);
+      headers[j].Load(row, wanted);
     }
 #pragma unroll
     for (int j = 0; j < kInFlight; ++j) {
@@ -47,8 +47,8 @@ __device__ __forceinline__ void ExpandRows(const RowShape& shape, const uint8_t*
       const int i = shape.by_octets.Divide(min(item, items));
       const int octet = min(item, items) - i * row_octets;
       if (item < items) {
-        headers[j].Finish(rows[i], shape);
-        octets[j].Finish(rows[i] + Decoder::Offset(octet), shape);
+        headers[j].Finish(rows[i], loadable(rows[i]), shape);
+        octets[j].Finish(rows[i] + Decoder::Offset(octet), loadable(rows[i]), shape);
       }
       const float2 scale_and_bias = headers[j].ScaleAndBias();
       float values[kOctet];
@@ -109,10 +109,16 @@ struct KeepPacked {
 // never gets an earlier feature.
 __device__ int FindFeature(const Call& call, int position) {
   int first = 0;
-  for (int count = call.feature_count; count > 1;) {
-    const int half = count / 2;
-    if (ClampedOffset(call, (first + half) * call.shape.batch) <= position) first += half;
-    count -= half;
+  // Four ways at a time, as each step waits for memory.
+  for (int step = 1 << ((31 - __clz(call.feature_count - 1 | 1)) & ~1); step > 0; step /= 4) {
+    int passed = 0;
+#pragma unroll
+    for (int way = 1; way < 4; ++way) {
+      const int feature = first + way * step;
+      const int start = ClampedOffset(call, min(feature, call.feature_count) * call.shape.batch);
+      passed += feature < call.feature_count && start <= position;
+    }
+    first += passed * step;
   }
   return first;
 }

@@ -48,7 +48,7 @@ inline constexpr int kLaneRowsOfSmallRequest = 300;
 // For the rows in flight: what is left of 64 registers without spilling.
 inline constexpr int kRowRegistersOfTwoOctets = 24;
 inline constexpr int kRowRegistersOfOneOctet = 32;
-inline constexpr int kUnalignedRowRegisters = 28;
+inline constexpr int kUnalignedRowRegisters = 25;
 
 // pool-int4-zipf: 41.0, against 43.5 with one batch. Wider elements gain nothing.
 TBE_HOST_DEVICE constexpr bool UsesTwoBatches(RowFormat format, bool whole_octets) {

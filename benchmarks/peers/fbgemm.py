@@ -180,15 +180,17 @@ class _Lookup:
         return self.prepare(i, torch.cat([offsets.flatten(), edges[-1:]]))
 
     def cut_and_scatter(self, piece: int, i: int) -> Call:
-        lookup, samples = self._cut_bags(piece, i)
+        """The first piece of each bag lands in place. Only the others are added to it."""
+        lookup, samples = self._cut_bags(piece, i, firsts_first=True)
         batch, units = self._scenario.workload.batch, len(self._feature_of_unit)
         columns = torch.arange(units, device=samples.device)
-        targets = (samples[self._feature_of_unit].T * units + columns).flatten().int()
+        targets = (samples[self._feature_of_unit, batch:].T * units + columns).flatten().int()
 
         def call() -> torch.Tensor:
-            pieces = lookup().view(-1, self.unit)
-            out = pieces.new_zeros(batch * units, self.unit)
-            return out.index_add_(0, targets, pieces).view(batch, -1)
+            pieces = lookup()
+            out, others = pieces[:batch], pieces[batch:]
+            out.view(-1, self.unit).index_add_(0, targets, others.view(-1, self.unit))
+            return out
 
         return call
 
@@ -202,24 +204,42 @@ class _Lookup:
         dims, counts = zip(*runs, strict=True)
         return self._multiply(lookup, list(zip(dims, samples.split(counts), strict=True)))
 
-    def _cut_bags(self, piece: int, i: int) -> tuple[Call, torch.Tensor]:
+    def _cut_bags(
+        self, piece: int, i: int, firsts_first: bool = False
+    ) -> tuple[Call, torch.Tensor]:
         """The lookup of the pieces, and the sample of each, by feature.
 
-        Features with fewer pieces than the most are filled up with empty ones.
+        Features with fewer pieces than the most are filled up with empty ones. With `firsts_first`,
+        piece b is the first of sample b, and the ids are put in that order.
         """
         batch = self._scenario.workload.batch
-        offsets = self._scenario.requests[i].offsets.long()
+        request = self._scenario.requests[i]
+        offsets = request.offsets.long()
         begins, ends = offsets[:-1].view(-1, batch), offsets[1:].view(-1, batch)
-        counts = (ends - begins + piece - 1) // piece
+        rests = torch.minimum(begins + piece, ends) if firsts_first else begins
+        counts = (ends - rests + piece - 1) // piece
         totals = counts.cumsum(1)
         height = _round_up(int(totals.max()), 8)  # which cuBLAS's fastest kernels need
         numbers = torch.arange(height, device=offsets.device).repeat(len(totals), 1)
         samples = torch.searchsorted(totals, numbers, right=True)
         is_filler = samples == batch
         samples = torch.where(is_filler, numbers % batch, samples)  # no sample is a hot spot
-        within = numbers - (totals - counts).gather(1, samples)
-        cuts = torch.where(is_filler, ends[:, -1:], begins.gather(1, samples) + within * piece)
-        return self.prepare(i, torch.cat([cuts.flatten(), offsets[-1:]])), samples
+        cuts = rests.gather(1, samples) + (numbers - (totals - counts).gather(1, samples)) * piece
+        sizes = torch.where(is_filler, 0, (ends.gather(1, samples) - cuts).clamp(max=piece))
+        if firsts_first:
+            in_order = torch.arange(batch, device=offsets.device).expand_as(begins)
+            samples = torch.cat([in_order, samples], dim=1)
+            cuts, sizes = torch.cat([begins, cuts], dim=1), torch.cat([rests - begins, sizes], dim=1)
+        starts = torch.nn.functional.pad(sizes.flatten().cumsum(0), (1, 0))
+        order = torch.repeat_interleave(cuts.flatten() - starts[:-1], sizes.flatten())
+        order += torch.arange(len(order), device=order.device)
+        lookup = partial(
+            self._operator,
+            indices=request.indices[order],
+            offsets=starts.to(request.indices.dtype),
+            indice_weights=None if request.weights is None else request.weights[order],
+        )
+        return lookup, samples
 
     def _multiply(self, lookup: Call, blocks: list[tuple[int, torch.Tensor]]) -> Call:
         """Adds the pieces with 0/1 matrices. A block is a dim, and the samples of such columns."""
