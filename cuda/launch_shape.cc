@@ -41,6 +41,7 @@ LaunchShapes::LaunchShapes(const Plan& plan, const Capacity& capacity)
       dims_are_octets_(std::all_of(
           plan.features().begin(), plan.features().end(),
           [](const PlannedFeature& feature) { return feature.layout.dim % kOctet == 0; })),
+      rows_differ_(plan.min_row_bytes() != plan.max_row_bytes()),
       usual_group_(MeanGroup::Of(plan, false)),
       small_request_group_(MeanGroup::Of(plan, true)) {}
 
@@ -65,7 +66,7 @@ PooledShape LaunchShapes::Pooled(const RequestShape& request, bool weighted) con
   const bool staggered = halves * group.slice_blocks > 3 * int64_t{wave};
   const double tiles_of_wave = staggered ? 1.0 * wave / group.slice_blocks : 0;
   const auto first = static_cast<int>(tiles_of_wave * tuning::kHalfWindowsFirst);
-  const auto last = static_cast<int>(tiles_of_wave * tuning::kHalfWindowsLast);
+  const auto last = static_cast<int>(tiles_of_wave * tuning::HalfWindowsLast(rows_differ_));
   const int64_t wholes = DivideUp(halves - first - last, 2);
   const int64_t tiles = std::max(halves - wholes, wholes);
   return {static_cast<int32_t>(half),

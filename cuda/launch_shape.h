@@ -44,6 +44,7 @@ class LaunchShapes {
   int features_;
   int mean_dim_;
   bool dims_are_octets_;
+  bool rows_differ_;
   MeanGroup usual_group_;
   MeanGroup small_request_group_;
 };

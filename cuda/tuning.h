@@ -26,10 +26,11 @@ inline constexpr int kMaxWindow = 896;  // the most that leaves 60 KB of L1 besi
 inline constexpr int kMinWindow = 16;
 inline constexpr int kMinBagCost = 4;  // in ids. 2 and 8 are within the noise
 
-// Tiles of half a window, in waves. pool-int4: 64.3, against 67.3 with none. mixed: 91.4, against
-// 94.2 with half a wave at the end.
+// Tiles of half a window, in waves. pool-int4: 64.3, against 67.3 with none. Where rows differ in
+// size, so do the tiles' times, and more at the end pay: mixed, 91.4 against 94.2. Elsewhere they
+// do not: pool-int4-zipf, 39.5 against 41.0.
 inline constexpr double kHalfWindowsFirst = 0.5;
-inline constexpr double kHalfWindowsLast = 1;
+constexpr double HalfWindowsLast(bool rows_differ) { return rows_differ ? 1 : 0.5; }
 
 inline constexpr int kIdsInFlight = 6;              // for each thread: the usual tile at one go
 inline constexpr int kMaxPrefetchBytes = 16 << 20;  // of ids: well within the L2 cache

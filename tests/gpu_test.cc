@@ -182,7 +182,7 @@ TEST_F(Gpu, SettingUpAndTearingDownLeaveAnotherThreadsCaptureAlone) {
   EXPECT_CUDA(cudaStreamCreate(&stream));  // one that synchronizes with the default stream
   StagedCall& call = Stage(AnyBatch());
   auto once_captured = Must(engine->NewContext());
-  Graph(stream, [&] { return call.Start(*once_captured, stream); });
+  const Graph never_replayed(stream, [&] { return call.Start(*once_captured, stream); });
   const Graph graph(stream, [&] {
     std::thread([&] {
       once_captured.reset();
