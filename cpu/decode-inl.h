@@ -1,4 +1,4 @@
-// The one step of the vector kernels that depends on the row format: from a row's bytes to floats.
+// The step of the vector kernels that depends on the row format: from a row's bytes to floats.
 // A new format needs a branch in LoadStored, and nothing else in this directory.
 
 // Highway includes this file once for each target.

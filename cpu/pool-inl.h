@@ -13,6 +13,7 @@
 #include <utility>
 
 #include "hwy/highway.h"
+#include "tbe/cpu/in_place-inl.h"
 #include "tbe/cpu/sum-inl.h"
 #include "tbe/cpu/tile-inl.h"
 
@@ -37,15 +38,15 @@ struct TileResult {
 };
 
 // Pools the tile that starts at vector `first_vector` of each row.
-template <RowFormat kFormat, int kVectors, bool kWeighted>
+template <RowFormat kFormat, int kVectors, bool kWeighted, bool kInPlace = false>
 TileResult PoolTile(const RowList& list, const BagList& bags, int first_vector,
                     const Destination& out) {
-  using Summer = TileSummer<kFormat, kVectors, kWeighted>;
+  using Summer = TileSummer<kFormat, kVectors, kWeighted, kInPlace>;
   const Summer summer(list, first_vector);
   TileWriter<kVectors, Summer::kExactTerms> writer(out, list.dim, first_vector, bags.mean);
   const int32_t first_id = bags.offsets[0];
   const int32_t limit = bags.limit - first_id;
-  if constexpr (!kWeighted) {
+  if constexpr (!kWeighted && !kInPlace) {
     if (const int32_t count = std::min(bags.count, limit); IsOneHot(bags.offsets, count)) {
       for (int64_t i = 0; i < count; ++i) writer.Write(summer.OneRow(i), 1);
       return {count, writer.may_have_nan()};
@@ -114,6 +115,15 @@ int32_t PoolFormat(const RowList& list, const BagList& bags, const Destination& 
                    std::integer_sequence<int, kIndex...> /*widths*/) {
   static constexpr TileKernel kUnweighted[] = {PoolTile<kFormat, kIndex + 1, false>...};
   static constexpr TileKernel kWeighted[] = {PoolTile<kFormat, kIndex + 1, true>...};
+  if constexpr (kCanMaskInPlace<kFormat>) {
+    using Codes = InPlaceCodes<kFormat>;
+    static constexpr TileKernel kLongBags[] = {
+        PoolTile<kFormat, kIndex + 1, false, (kIndex + 1) % Codes::kBlockVectors == 0>...};
+    const int64_t ids = bags.offsets[bags.count] - bags.offsets[0];
+    if (list.weights == nullptr && ids >= Codes::kLongBag * bags.count) {
+      return PoolInTiles(kLongBags, list, bags, out);
+    }
+  }
   return PoolInTiles(list.weights != nullptr ? kWeighted : kUnweighted, list, bags, out);
 }
 

@@ -13,6 +13,7 @@
 
 #include "hwy/highway.h"
 #include "tbe/cpu/decode-inl.h"
+#include "tbe/cpu/in_place-inl.h"
 #include "tbe/cpu/prefetch.h"
 #include "tbe/cpu/tile-inl.h"
 #include "tbe/summation.h"
@@ -20,11 +21,13 @@
 HWY_BEFORE_NAMESPACE();
 namespace tbe::cpu::HWY_NAMESPACE {
 
-template <RowFormat kFormat, int kVectors, bool kWeighted>
+// With `kInPlace`, rows are read by InPlaceCodes instead of LoadStored.
+template <RowFormat kFormat, int kVectors, bool kWeighted, bool kInPlace>
 class TileSummer {
  public:
   // A code times an fp16 scale is exact, and no sum of such products overflows.
   static constexpr bool kExactTerms = !kWeighted && kHeaderBytes<kFormat> == 2 * sizeof(uint16_t);
+  static_assert(kExactTerms || !kInPlace);
 
   TileSummer(const RowList& list, int first_vector)
       : rows_(list.rows),
@@ -45,21 +48,26 @@ class TileSummer {
         TBE_FOR_EACH_VECTOR(v) sum[v] = hn::Add(sum[v], run[v]);
       }
     }
-    TBE_FOR_EACH_VECTOR(v) sum[v] = InOrder<kFormat>(sum[v]);
+    if constexpr (kInPlace) {
+      InPlaceCodes<kFormat>::Reorder(sum);
+    } else {
+      TBE_FOR_EACH_VECTOR(v) sum[v] = InOrder<kFormat>(sum[v]);
+    }
     return sum;
   }
 
   // The same as Segment(i, i + 1), in fewer steps.
   HWY_INLINE Tile<kVectors> OneRow(int64_t i) const {
+    static_assert(!kInPlace);
+    if (!kPrefetchCosts || from_memory_) Prefetch(i);
     Tile<kVectors> sum;
     if constexpr (kExactTerms) {
       // One rounding does for both sums. They start from +0, which shows in the sign of a zero.
-      Prefetch(i);
       const PairVec header = hn::Add(LoadHeader<kFormat>(rows_[i]), hn::Zero(Pair()));
       const uint8_t* tile = TileOf(i);
       TBE_FOR_EACH_VECTOR(v) sum[v] = hn::MulAdd(ScaleOf(header), Stored(tile, v), BiasOf(header));
     } else {
-      sum = AddRows</*kPrefetch=*/true>(i, i + 1);
+      sum = AddRows</*kPrefetch=*/false>(i, i + 1);
     }
     TBE_FOR_EACH_VECTOR(v) sum[v] = InOrder<kFormat>(sum[v]);
     return sum;
@@ -71,12 +79,19 @@ class TileSummer {
   // On Zen 4 this gains a fifth on large INT4 tables, and would lose a tenth on INT8.
   static constexpr bool kPrefetchApart = TraitsOf(kFormat).bits < 8 && kVectors > 4;
 
+  // Prefetching rows that are in the cache already is free beside the arithmetic, except where
+  // there is little of that. On Zen 4 it would cost FP32 a fifth.
+  static constexpr bool kPrefetchCosts =
+      kFormat == RowFormat::kFp32 || (TraitsOf(kFormat).bits >= 8 && kVectors <= 2);
+
   HWY_INLINE Tile<kVectors> Run(int64_t begin, int64_t end) const {
     if constexpr (kPrefetchApart) {
       if (from_memory_) {
         for (int64_t i = begin; i < end; ++i) Prefetch(i);
         return AddRows</*kPrefetch=*/false>(begin, end);
       }
+    } else if constexpr (kPrefetchCosts) {
+      if (!from_memory_) return AddRows</*kPrefetch=*/false>(begin, end);
     }
     return AddRows</*kPrefetch=*/true>(begin, end);
   }
@@ -106,7 +121,11 @@ class TileSummer {
         TBE_FOR_EACH_VECTOR(v) sum[v] = hn::Add(sum[v], Stored(tile, v));
       }
     }
-    if constexpr (IsInteger(kFormat)) {
+    if constexpr (kInPlace) {
+      TBE_FOR_EACH_VECTOR(v) {
+        sum[v] = hn::MulAdd(sum[v], InPlaceCodes<kFormat>::Unit(v), BiasOf(headers));
+      }
+    } else if constexpr (IsInteger(kFormat)) {
       TBE_FOR_EACH_VECTOR(v) sum[v] = hn::Add(sum[v], BiasOf(headers));
     }
     return sum;
@@ -124,7 +143,11 @@ class TileSummer {
   }
 
   static HWY_INLINE FloatVec Stored(const uint8_t* tile, int64_t v) {
-    return LoadStored<kFormat>(tile + kHeaderBytes<kFormat> + v * kVectorBytes<kFormat>);
+    if constexpr (kInPlace) {
+      return InPlaceCodes<kFormat>::Load(tile + kHeaderBytes<kFormat>, v);
+    } else {
+      return LoadStored<kFormat>(tile + kHeaderBytes<kFormat> + v * kVectorBytes<kFormat>);
+    }
   }
 
   const uint8_t* const* rows_;
