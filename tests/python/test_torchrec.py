@@ -107,6 +107,19 @@ def test_sequences(already_quantized: bool) -> None:
         assert torch.equal(out[name].weights(), jagged.weights())
 
 
+def test_collections_give_the_same_bits_on_each_device(device: str) -> None:
+    # The keys are in order and counted beforehand: the rest would need FBGEMM's GPU operators.
+    sparse = batch()
+    sparse.length_per_key()
+    pooled, unpooled = tbe.torch.convert(bags(weighted=True)), tbe.torch.convert(sequences())
+    sums, rows = pooled(sparse).values(), unpooled(sparse)
+    sparse = sparse.to(torch.device(device))
+    assert torch.equal(pooled.to(device)(sparse).values().cpu(), sums)
+    for name, jagged in unpooled.to(device)(sparse).items():
+        assert jagged.values().device.type == device
+        assert torch.equal(jagged.values().cpu(), rows[name].values())
+
+
 def test_a_converted_dlrm_compiles_whole() -> None:
     model = tbe.torch.convert(dlrm.DLRM(bags(), 8, [32, DIM], [32, 1]).eval())
     dense, sparse = torch.rand(BATCH, 8), batch()
