@@ -23,11 +23,9 @@
 HWY_BEFORE_NAMESPACE();
 namespace tbe::cpu::HWY_NAMESPACE {
 
-// Where it pays. For INT8 on AVX2 it does not.
+// Where it pays. For INT8 it gains on an idle core, and loses on a shared one.
 template <RowFormat kFormat>
-inline constexpr bool kCanMaskInPlace =
-    (kFormat == RowFormat::kInt4 && (HWY_TARGET == HWY_AVX3 || HWY_TARGET == HWY_AVX2)) ||
-    (kFormat == RowFormat::kInt8 && HWY_TARGET == HWY_AVX3);
+inline constexpr bool kCanMaskInPlace = kFormat == RowFormat::kInt4 && HWY_ARCH_X86 != 0;
 
 // Each specialization has:
 //   kBlockVectors   how many vectors share a load; a tile must be whole blocks
@@ -40,62 +38,7 @@ struct InPlaceCodes;
 
 using Words = LanesOf<uint32_t>;
 
-// For a load that gives each lane the codes of four neighbouring columns, one for each vector.
-template <int kBits>
-struct FourCodesPerLane {
-  static constexpr int kBlockVectors = 4;
-
-  static HWY_INLINE FloatVec Unit(int64_t v) {
-    return hn::Set(Floats(), 1.0F / static_cast<float>(1 << FirstBit(v)));
-  }
-
- protected:
-  static HWY_INLINE const uint8_t* BlockOf(const uint8_t* codes, int64_t v) {
-    return codes + (v - v % kBlockVectors) * kLanes * kBits / 8;
-  }
-
-  static HWY_INLINE hn::Vec<Words> Mask(hn::Vec<Words> block, int64_t v) {
-    return hn::And(block, hn::Set(Words(), ((1U << kBits) - 1) << FirstBit(v)));
-  }
-
-  template <auto kInterleave, int kVectors>
-  static HWY_INLINE void Transpose(Tile<kVectors>& sum) {
-    HWY_UNROLL(2)
-    for (int64_t v = 0; v < kVectors; v += kBlockVectors) {
-      const Tile<2> even = kInterleave(sum[v], sum[v + 2]);
-      const Tile<2> odd = kInterleave(sum[v + 1], sum[v + 3]);
-      const Tile<2> first = kInterleave(even[0], odd[0]);
-      const Tile<2> second = kInterleave(even[1], odd[1]);
-      sum[v] = first[0];
-      sum[v + 1] = first[1];
-      sum[v + 2] = second[0];
-      sum[v + 3] = second[1];
-    }
-  }
-
- private:
-  static constexpr int64_t FirstBit(int64_t v) { return v % kBlockVectors * kBits; }
-};
-
 #if HWY_TARGET == HWY_AVX3
-
-template <>
-struct InPlaceCodes<RowFormat::kInt8> : FourCodesPerLane<8> {
-  static constexpr int64_t kLongBag = 16;
-
-  static HWY_INLINE FloatVec Load(const uint8_t* codes, int64_t v) {
-    return hn::ConvertTo(Floats(), Mask(LoadBytes(Words(), BlockOf(codes, v)), v));
-  }
-
-  static HWY_INLINE Tile<2> Interleave(FloatVec a, FloatVec b) {
-    return {{hn::InterleaveWholeLower(Floats(), a, b), hn::InterleaveWholeUpper(Floats(), a, b)}};
-  }
-
-  template <int kVectors>
-  static HWY_INLINE void Reorder(Tile<kVectors>& sum) {
-    Transpose<Interleave>(sum);
-  }
-};
 
 // Each lane masks the code that LoadNarrowCodes would shift, so the order is the same as there.
 template <>
@@ -128,26 +71,47 @@ struct InPlaceCodes<RowFormat::kInt4> {
 
 #elif HWY_TARGET == HWY_AVX2
 
-// Both halves of a vector get all the codes of a block, and take turns at four of them. Reorder
-// then moves nothing between the halves, and no mask has the sign bit, which AVX2 cannot convert.
+// A lane of a block has the codes of four neighbouring columns, one for each vector. Both halves of
+// a vector load the whole block, and take turns at its fours. Reorder then moves nothing between
+// the halves, and no mask has the sign bit, which AVX2 cannot convert.
 template <>
-struct InPlaceCodes<RowFormat::kInt4> : FourCodesPerLane<4> {
+struct InPlaceCodes<RowFormat::kInt4> {
+  static constexpr int kBlockVectors = 4;
   static constexpr int64_t kLongBag = 5;
 
   static HWY_INLINE FloatVec Load(const uint8_t* codes, int64_t v) {
     static constexpr uint32_t kShifts[] = {0, 0, 0, 0, 16, 16, 16, 16};
-    const auto twice = hn::LoadDup128(hn::Repartition<uint8_t, Words>(), BlockOf(codes, v));
+    const uint8_t* bytes = codes + (v - v % kBlockVectors) * kVectorBytes<RowFormat::kInt4>;
+    const auto twice = hn::LoadDup128(hn::Repartition<uint8_t, Words>(), bytes);
     const auto block = hn::Shr(hn::BitCast(Words(), twice), hn::LoadU(Words(), kShifts));
-    return hn::ConvertTo(Floats(), hn::BitCast(LanesOf<int32_t>(), Mask(block, v)));
+    const auto masked = hn::And(block, hn::Set(Words(), 0xFU << FirstBit(v)));
+    return hn::ConvertTo(Floats(), hn::BitCast(LanesOf<int32_t>(), masked));
   }
 
-  static HWY_INLINE Tile<2> Interleave(FloatVec a, FloatVec b) {
-    return {{hn::InterleaveLower(Floats(), a, b), hn::InterleaveUpper(Floats(), a, b)}};
+  static HWY_INLINE FloatVec Unit(int64_t v) {
+    return hn::Set(Floats(), 1.0F / static_cast<float>(1 << FirstBit(v)));
   }
 
   template <int kVectors>
   static HWY_INLINE void Reorder(Tile<kVectors>& sum) {
-    Transpose<Interleave>(sum);
+    HWY_UNROLL(2)
+    for (int64_t v = 0; v < kVectors; v += kBlockVectors) {
+      const Tile<2> even = Interleave(sum[v], sum[v + 2]);
+      const Tile<2> odd = Interleave(sum[v + 1], sum[v + 3]);
+      const Tile<2> first = Interleave(even[0], odd[0]);
+      const Tile<2> second = Interleave(even[1], odd[1]);
+      sum[v] = first[0];
+      sum[v + 1] = first[1];
+      sum[v + 2] = second[0];
+      sum[v + 3] = second[1];
+    }
+  }
+
+ private:
+  static constexpr int64_t FirstBit(int64_t v) { return v % kBlockVectors * 4; }
+
+  static HWY_INLINE Tile<2> Interleave(FloatVec a, FloatVec b) {
+    return {{hn::InterleaveLower(Floats(), a, b), hn::InterleaveUpper(Floats(), a, b)}};
   }
 };
 

@@ -59,15 +59,15 @@ class TileSummer {
   // The same as Segment(i, i + 1), in fewer steps.
   HWY_INLINE Tile<kVectors> OneRow(int64_t i) const {
     static_assert(!kInPlace);
-    if (!kPrefetchCosts || from_memory_) Prefetch(i);
     Tile<kVectors> sum;
     if constexpr (kExactTerms) {
       // One rounding does for both sums. They start from +0, which shows in the sign of a zero.
+      Prefetch(i);
       const PairVec header = hn::Add(LoadHeader<kFormat>(rows_[i]), hn::Zero(Pair()));
       const uint8_t* tile = TileOf(i);
       TBE_FOR_EACH_VECTOR(v) sum[v] = hn::MulAdd(ScaleOf(header), Stored(tile, v), BiasOf(header));
     } else {
-      sum = AddRows</*kPrefetch=*/false>(i, i + 1);
+      sum = AddRows</*kPrefetch=*/true>(i, i + 1);
     }
     TBE_FOR_EACH_VECTOR(v) sum[v] = InOrder<kFormat>(sum[v]);
     return sum;
