@@ -302,13 +302,17 @@ TBE_DEVICE_SUITE(Numerics);
 void RunValues(Device device, Values values, Random& random) {
   SCOPED_TRACE(testing::Message() << "table values " << static_cast<int>(values));
   for (const RowFormat format : kRowFormats) {
+    // Whole blocks of 32 columns have a loop of their own.
     const Model model =
-        RandomModel({{format, random.Pick({16, 19, 32}), 200, Placement::kTight, values}}, random);
+        RandomModel({{format, random.Pick({16, 19}), 200, Placement::kTight, values},
+                     {format, random.Pick({32, 64}), 200, Placement::kTight, values}},
+                    random);
     Harness harness(device, model, SumAndMeanOfEach(model), kSmallContext);
     // Short bags, since one overflow or NaN hides all else in its bag.
-    Ints lengths = RandomLengths(80, 3, random);
-    lengths[5] = 40;
-    lengths[50] = 520;
+    Ints lengths = RandomLengths(160, 3, random);
+    lengths[5] = lengths[85] = 40;
+    lengths[90] = 200;
+    lengths[50] = lengths[130] = 520;
     const Batch batch = RandomBatch(harness.plan(), lengths, random);
     for (const FloatType type : kFloatTypes) {
       harness.RunValid(batch, {Lookup::kSequence, type});
