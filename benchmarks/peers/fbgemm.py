@@ -229,7 +229,8 @@ class _Lookup:
         if firsts_first:
             in_order = torch.arange(batch, device=offsets.device).expand_as(begins)
             samples = torch.cat([in_order, samples], dim=1)
-            cuts, sizes = torch.cat([begins, cuts], dim=1), torch.cat([rests - begins, sizes], dim=1)
+            cuts = torch.cat([begins, cuts], dim=1)
+            sizes = torch.cat([rests - begins, sizes], dim=1)
         starts = torch.nn.functional.pad(sizes.flatten().cumsum(0), (1, 0))
         order = torch.repeat_interleave(cuts.flatten() - starts[:-1], sizes.flatten())
         order += torch.arange(len(order), device=order.device)
