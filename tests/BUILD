@@ -1,18 +1,28 @@
-load("//tools:cc.bzl", "tbe_test")
+load("//tools:cc.bzl", "tbe_library", "tbe_test")
 load("//tools:cuda.bzl", "REQUIRES_CUDA")
 
 package(default_testonly = True)
 
 # Every backend against the scalar reference. Its tests end in /cpu or /gpu.
-tbe_test(
-    name = "conformance_test",
-    size = "medium",
+tbe_library(
+    name = "conformance",
     srcs = glob(["conformance/*.cc"]),
+    visibility = ["//tests/valkey:__pkg__"],
     deps = [
         "//quant:float_env",
         "//tests/support:harness",
         "//tests/support:status",
         "@abseil-cpp//absl/cleanup",
+        "@googletest//:gtest",
+    ],
+    alwayslink = True,
+)
+
+tbe_test(
+    name = "conformance_test",
+    size = "medium",
+    deps = [
+        ":conformance",
         "@googletest//:gtest_main",
     ],
 )

@@ -15,6 +15,14 @@
 namespace tbe::test {
 namespace {
 
+using MakeBackends =
+    std::function<std::vector<Backend>(Device, const Model&, const std::vector<Feature>&)>;
+
+MakeBackends& Replacement() {
+  static MakeBackends make;
+  return make;
+}
+
 bool GpuIsExpected() {
   const char* required = std::getenv("TBE_REQUIRE_GPU");
   if (required != nullptr && std::string_view(required) == "1") return true;
@@ -61,8 +69,11 @@ const Engine& MemoryOf(Device device) {
   return *gpu;
 }
 
+void ReplaceBackends(MakeBackends make) { Replacement() = std::move(make); }
+
 std::vector<Backend> BackendsOf(Device device, const Model& model,
                                 const std::vector<Feature>& features) {
+  if (Replacement() != nullptr) return Replacement()(device, model, features);
   const Model guarded = GuardedCopy(model, MemoryOf(device));
   const auto allocator = std::make_shared<GuardedAllocator>(MemoryOf(device));
   std::vector<Backend> backends;

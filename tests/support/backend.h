@@ -1,6 +1,7 @@
 // The engines under test, and the fixture that runs a test on each device.
 #pragma once
 
+#include <functional>
 #include <memory>
 #include <ostream>
 #include <string>
@@ -32,6 +33,10 @@ struct Backend {
 // stride and the alignment that they have in `model`.
 std::vector<Backend> BackendsOf(Device device, const Model& model,
                                 const std::vector<Feature>& features);
+
+// From now on, BackendsOf returns the engines of `make` instead. Call it before the tests run.
+void ReplaceBackends(
+    std::function<std::vector<Backend>(Device, const Model&, const std::vector<Feature>&)> make);
 
 class DeviceTest : public testing::TestWithParam<Device> {
  protected:
