@@ -10,6 +10,7 @@ workspace(name = "tbe")
     "google_benchmark",
     "googletest",
     "highway",
+    "hiredis",
     "nlohmann_json",
 ]]
 

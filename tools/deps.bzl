@@ -25,6 +25,14 @@ def tbe_dependencies():
         strip_prefix = "highway-1.4.0",
         url = "https://github.com/google/highway/releases/download/1.4.0/highway-1.4.0.tar.gz",
     )
+    maybe(  # fetched only for //:valkey
+        http_archive,
+        name = "hiredis",
+        build_file = Label("//tools:hiredis.BUILD"),
+        sha256 = "25cee4500f359cf5cad3b51ed62059aadfc0939b05150c1f19c7e2829123631c",
+        strip_prefix = "hiredis-1.3.0",
+        url = "https://github.com/redis/hiredis/archive/refs/tags/v1.3.0.tar.gz",
+    )
     maybe(
         http_archive,
         name = "nlohmann_json",
