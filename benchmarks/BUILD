@@ -47,13 +47,20 @@ tbe_library(
         ":synthetic",
         ":workload",
         "//tbe:engine",
+        "//tbe:executor",
         "//tbe:memory",
         "//tbe:reference",
         "//tbe:status_macros",
+        "//tbe:work",
         "@abseil-cpp//absl/status",
         "@abseil-cpp//absl/status:statusor",
         "@abseil-cpp//absl/strings:str_format",
     ],
+)
+
+tbe_library(
+    name = "timing",
+    hdrs = ["timing.h"],
 )
 
 tbe_library(
@@ -62,6 +69,7 @@ tbe_library(
     hdrs = ["suite.h"],
     deps = [
         ":scenario",
+        ":timing",
         "@abseil-cpp//absl/status",
         "@google_benchmark//:benchmark",
     ],
@@ -89,6 +97,24 @@ tbe_library(
     ],
 )
 
+tbe_library(
+    name = "client",
+    srcs = ["client.cc"],
+    hdrs = ["client.h"],
+    linkopts = ["-pthread"],
+    deps = [
+        ":gpu_harness",
+        ":scenario",
+        ":timing",
+        "//tbe:engine",
+        "//tbe:status_macros",
+        "@abseil-cpp//absl/functional:function_ref",
+        "@abseil-cpp//absl/status",
+        "@abseil-cpp//absl/status:statusor",
+        "@abseil-cpp//absl/types:span",
+    ],
+)
+
 tbe_binary(
     name = "gpu_benchmark",
     srcs = ["gpu_benchmark.cc"],
@@ -104,13 +130,64 @@ tbe_binary(
 tbe_binary(
     name = "latency_benchmark",
     srcs = ["latency_benchmark.cc"],
-    linkopts = ["-pthread"],
     deps = [
+        ":client",
         ":gpu_harness",
         ":gpu_kernels",
         ":suite",
         "//cuda:engine",
         "//tbe:status_macros",
+    ],
+)
+
+tbe_binary(
+    name = "refresh_benchmark",
+    srcs = ["refresh_benchmark.cc"],
+    deps = [
+        ":client",
+        ":gpu_harness",
+        ":suite",
+        ":timing",
+        "//cpu:engine",
+        "//cuda:engine",
+        "//quant:quantize",
+        "//tbe:status_macros",
+        "@abseil-cpp//absl/flags:flag",
+        "@abseil-cpp//absl/flags:parse",
+    ],
+)
+
+tbe_binary(
+    name = "load_benchmark",
+    srcs = ["load_benchmark.cc"],
+    deps = [
+        ":gpu_harness",
+        ":suite",
+        ":timing",
+        "//cpu:engine",
+        "//cuda:engine",
+        "//tbe:status_macros",
+        "//tbe/file:model_file",
+        "@abseil-cpp//absl/cleanup",
+        "@abseil-cpp//absl/flags:flag",
+        "@abseil-cpp//absl/flags:parse",
+    ],
+)
+
+tbe_binary(
+    name = "host_benchmark",
+    srcs = ["host_benchmark.cc"],
+    deps = [
+        ":client",
+        ":gpu_harness",
+        ":gpu_kernels",
+        ":suite",
+        ":timing",
+        "//cpu:engine",
+        "//cuda:engine",
+        "//tbe:status_macros",
+        "@abseil-cpp//absl/flags:flag",
+        "@abseil-cpp//absl/flags:parse",
     ],
 )
 
@@ -161,6 +238,7 @@ tbe_binary(
     deps = [
         ":cpu_floor",
         ":suite",
+        ":timing",
         "//cpu:engine",
         "//tbe:status_macros",
         "@abseil-cpp//absl/flags:flag",

@@ -3,7 +3,6 @@
 // each cache line of the same rows (prefetched into L1 or L2, whichever is faster), plus filling
 // the output with memset.
 #include <algorithm>
-#include <chrono>
 #include <string>
 #include <vector>
 
@@ -11,6 +10,7 @@
 #include "absl/flags/parse.h"
 #include "benchmarks/cpu_floor.h"
 #include "benchmarks/suite.h"
+#include "benchmarks/timing.h"
 #include "tbe/cpu/engine.h"
 #include "tbe/status_macros.h"
 
@@ -25,14 +25,9 @@ constexpr int kRounds = 9;
 
 template <typename Call>
 double SecondsOf(const Call& call) {
-  const auto start = std::chrono::steady_clock::now();
+  const Clock::time_point start = Clock::now();
   call();
-  return std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
-}
-
-double Median(std::vector<double> values) {
-  std::sort(values.begin(), values.end());
-  return values[values.size() / 2];
+  return SecondsSince(start);
 }
 
 absl::StatusOr<double> FloorSeconds(const Scenario& scenario, int i, Executor& pool, int variant) {

@@ -1,6 +1,10 @@
 #include "benchmarks/device.h"
 
 #include <algorithm>
+#include <utility>
+
+#include "tbe/executor.h"
+#include "tbe/work.h"
 
 namespace tbe::bench {
 namespace {
@@ -11,8 +15,19 @@ class Host final : public Device {
   absl::StatusOr<Buffer> Allocate(int64_t bytes) override { return Buffer::Allocate(bytes); }
 
   void FillRows(const RowSource& source, int64_t rows, uint8_t* to) override {
-    const RowSource local = source;  // which the stores cannot alias
-    for (int64_t row = 0; row < rows; ++row) local.StoreRow(row, to + row * local.row_bytes);
+    constexpr int64_t kPieceBytes = 16 << 20;  // so that two threads seldom touch one huge page
+    const int64_t step = kPieceBytes / source.row_bytes;
+    const auto fill = [&](int64_t piece, int /*worker*/) {
+      const RowSource local = source;  // which the stores cannot alias
+      const int64_t end = std::min(rows, (piece + 1) * step);
+      for (int64_t row = piece * step; row < end; ++row) {
+        local.StoreRow(row, to + row * local.row_bytes);
+      }
+      return absl::OkStatus();
+    };
+    const auto pool = NewThreadPool();
+    status_.Update(pool.ok() ? ForEachPiece(**pool, (rows + step - 1) / step, fill)
+                             : pool.status());
   }
 
   void FillIds(const IdSource& source, int64_t count, int32_t* to) override {
@@ -24,7 +39,10 @@ class Host final : public Device {
     return absl::OkStatus();
   }
 
-  absl::Status Finish() override { return absl::OkStatus(); }
+  absl::Status Finish() override { return std::exchange(status_, absl::OkStatus()); }
+
+ private:
+  absl::Status status_;
 };
 
 }  // namespace

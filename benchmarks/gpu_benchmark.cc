@@ -2,7 +2,6 @@
 #include <algorithm>
 #include <array>
 #include <chrono>
-#include <iostream>
 
 #include "absl/strings/str_format.h"
 #include "benchmarks/gpu_harness.h"
@@ -60,22 +59,18 @@ void RegisterQuantizer(GpuHarness& gpu, RowFormat from, FloatType type) {
 }
 
 int Main() {
-  const auto gpu = GpuHarness::Create();
-  if (!gpu.ok()) {
-    std::cerr << "no usable GPU: " << gpu.status().message() << "\n";
-    return 1;
-  }
+  const auto gpu = GpuHarness::CreateOrSayWhyNot();
+  if (gpu == nullptr) return 1;
   cudaDeviceProp properties = {};
   cudaGetDeviceProperties(&properties, 0);
   benchmark::AddCustomContext("gpu", properties.name);
-  benchmark::AddCustomContext("copy",
-                              absl::StrFormat("%.2f TB/s", (*gpu)->copy_bandwidth() / 1e12));
+  benchmark::AddCustomContext("copy", absl::StrFormat("%.2f TB/s", gpu->copy_bandwidth() / 1e12));
   for (const Workload& workload : Workloads()) {
     Register(workload.name,
-             [&](benchmark::State& state) { return Measure(**gpu, workload, state); });
+             [&](benchmark::State& state) { return Measure(*gpu, workload, state); });
   }
-  RegisterQuantizer(**gpu, RowFormat::kFp32, FloatType::kF32);
-  RegisterQuantizer(**gpu, RowFormat::kBf16, FloatType::kBf16);
+  RegisterQuantizer(*gpu, RowFormat::kFp32, FloatType::kF32);
+  RegisterQuantizer(*gpu, RowFormat::kBf16, FloatType::kBf16);
   return RunRegistered();
 }
 

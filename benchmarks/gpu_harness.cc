@@ -1,7 +1,9 @@
 #include "benchmarks/gpu_harness.h"
 
 #include <algorithm>
+#include <iostream>
 #include <limits>
+#include <utility>
 #include <vector>
 
 #include "absl/cleanup/cleanup.h"
@@ -42,6 +44,13 @@ absl::StatusOr<std::unique_ptr<GpuHarness>> GpuHarness::Create() {
   TBE_ASSIGN_OR_RETURN(gpu->flush_, gpu->Allocate(kFlushBytes));
   TBE_RETURN_IF_ERROR(gpu->MeasureCopyBandwidth());
   return gpu;
+}
+
+std::unique_ptr<GpuHarness> GpuHarness::CreateOrSayWhyNot() {
+  auto gpu = Create();
+  if (gpu.ok()) return *std::move(gpu);
+  std::cerr << "no usable GPU: " << gpu.status().message() << "\n";
+  return nullptr;
 }
 
 GpuHarness::~GpuHarness() {

@@ -28,6 +28,10 @@ class GpuHarness final : public Device {
   using Enqueue = absl::FunctionRef<absl::Status(int call, cudaStream_t stream)>;
 
   static absl::StatusOr<std::unique_ptr<GpuHarness>> Create();
+
+  // Null if there is no usable GPU, with the reason on standard error.
+  static std::unique_ptr<GpuHarness> CreateOrSayWhyNot();
+
   ~GpuHarness() override;
 
   // Seconds a call. Calls 0 to `calls - 1` are captured in one graph, and the figure comes from

@@ -127,8 +127,9 @@ absl::Status LookUp(const Model& model, bool on_gpu_too) {
     TBE_ASSIGN_OR_RETURN(engines.emplace_back(), CudaEngine::Create(model));
   }
   const TableLayout& table = model.tables()[0].layout;
+  TBE_ASSIGN_OR_RETURN(const Plan plan, Plan::Create(model));
   for (const bool pooled : {true, false}) {
-    TBE_ASSIGN_OR_RETURN(const Lookup lookup, MakeLookup(engines[0]->plan(), pooled));
+    TBE_ASSIGN_OR_RETURN(const Lookup lookup, MakeLookup(plan, pooled));
     const double bytes = 1.0 * kIds * table.row_bytes() + 2.0 * lookup.expected.size();
     for (const auto& engine : engines) {
       TBE_ASSIGN_OR_RETURN(const double seconds, Time(*engine, lookup));

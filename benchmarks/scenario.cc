@@ -43,9 +43,14 @@ absl::Status Scenario::MakeTables() {
       width_ += group.dim;
     }
   }
-  for (Slab& slab : slabs_) {
-    TBE_ASSIGN_OR_RETURN(slab.buffer, device_.Allocate(slab.rows * slab.source.row_bytes));
-    device_.FillRows(slab.source, slab.rows, slab.buffer.data());
+  const Scenario& holder = options_.tables_of != nullptr ? *options_.tables_of : *this;
+  if (&holder != this) {
+    slabs_ = holder.slabs_;
+  } else {
+    for (Slab& slab : slabs_) {
+      TBE_ASSIGN_OR_RETURN(slab.buffer, device_.Allocate(slab.rows * slab.source.row_bytes));
+      device_.FillRows(slab.source, slab.rows, slab.buffer.data());
+    }
   }
   std::vector<Table> tables;
   for (const auto& [group, slab, first_row, column] : features_) {
@@ -55,7 +60,7 @@ absl::Status Scenario::MakeTables() {
         {absl::StrFormat("%05d", tables.size()),
          {buffer.data() + first_row * stride, group.rows, group.dim, stride, group.format},
          buffer.owner(),
-         device_.gpu()});
+         holder.device_.gpu()});
   }
   TBE_ASSIGN_OR_RETURN(model_, Model::FromTables(std::move(tables)));
   return absl::OkStatus();
@@ -85,17 +90,17 @@ absl::Status Scenario::MakeRequest(int i) {
   TBE_ASSIGN_OR_RETURN(uint8_t* device_offsets, Allocate(4 * offset_count));
   TBE_RETURN_IF_ERROR(device_.Copy(device_offsets, offsets.data(), 4 * offset_count));
   TBE_ASSIGN_OR_RETURN(uint8_t* id_bytes, Allocate(4 * id_count));
-  auto* ids = reinterpret_cast<int32_t*>(id_bytes);
+  calls_[i].ids = reinterpret_cast<int32_t*>(id_bytes);
+  FillIds(i);
   for (size_t t = 0; t < features_.size(); ++t) {
     const int count = FeatureStart(i, t + 1) - FeatureStart(i, t);
-    device_.FillIds(IdsOf(i, t), count, ids + FeatureStart(i, t));
     const double share = static_cast<double>(count) / options_.requests;
     rows_ += share;
     row_bytes_ += share * slabs_[features_[t].slab].source.row_bytes;
   }
 
   Request& request = calls_[i].request;
-  request.indices = {ids, id_count};
+  request.indices = {calls_[i].ids, id_count};
   request.offsets = {reinterpret_cast<int32_t*>(device_offsets), offset_count};
   if (workload_.weighted) {
     TBE_ASSIGN_OR_RETURN(uint8_t* weights, Allocate(4 * id_count));
@@ -103,6 +108,23 @@ absl::Status Scenario::MakeRequest(int i) {
     request.weights = reinterpret_cast<float*>(weights);
   }
   return absl::OkStatus();
+}
+
+void Scenario::FillIds(int i) {
+  for (size_t t = 0; t < features_.size(); ++t) {
+    const int start = FeatureStart(i, t);
+    device_.FillIds(IdsOf(i, t), FeatureStart(i, t + 1) - start, calls_[i].ids + start);
+  }
+}
+
+absl::Status Scenario::Redraw(int round) {
+  round_ = round;
+  for (int i = 0; i < request_count(); ++i) FillIds(i);
+  return device_.Finish();
+}
+
+void Scenario::StoreRow(size_t table, int64_t id, uint8_t* to) const {
+  slabs_[features_[table].slab].source.StoreRow(features_[table].first_row + id, to);
 }
 
 absl::Status Scenario::MakeOutputs() {
@@ -134,7 +156,8 @@ int Scenario::FeatureStart(int i, size_t feature) const {
 }
 
 IdSource Scenario::IdsOf(int i, size_t feature) const {
-  return {features_[feature].group.rows, workload_.zipf, (i + uint64_t{1}) << 32 | feature};
+  return {features_[feature].group.rows, workload_.zipf,
+          round_ << 48 | (i + uint64_t{1}) << 32 | feature};
 }
 
 PackedRows Scenario::PackedRowsOf(int i) const {
@@ -219,8 +242,7 @@ absl::Status Scenario::CheckBag(int i, int bag) const {
 
   std::vector<int32_t> ids(length);
   std::vector<float> weights(workload_.weighted ? length : 0);
-  const auto* all_ids = static_cast<const int32_t*>(request(i).indices.data);
-  TBE_RETURN_IF_ERROR(device_.Copy(ids.data(), all_ids + begin, 4 * length));
+  TBE_RETURN_IF_ERROR(device_.Copy(ids.data(), calls_[i].ids + begin, 4 * length));
   if (workload_.weighted) {
     TBE_RETURN_IF_ERROR(device_.Copy(weights.data(), request(i).weights + begin, 4 * length));
   }

@@ -15,10 +15,15 @@
 
 namespace tbe::bench {
 
+class Scenario;
+
 struct ScenarioOptions {
   int requests = 8;
   FloatType output_type = FloatType::kF16;
   bool share_output = false;  // one output for all requests, which saves memory
+
+  // A scenario of the same tables, on any device, whose rows this one shares.
+  const Scenario* tables_of = nullptr;
 };
 
 class Scenario {
@@ -35,6 +40,12 @@ class Scenario {
 
   const Request& request(int i) const { return calls_[i].request; }
   const Output& output(int i) const { return calls_[i].output; }
+
+  // Gives the requests other ids. Different rounds, which are below 2^16, draw independently.
+  absl::Status Redraw(int round);
+
+  // Makes a row of a table again, as it was at first.
+  void StoreRow(size_t table, int64_t id, uint8_t* to) const;
 
   // The workload's lookup of request `i`.
   absl::Status Run(Context& context, int i, Stream stream = nullptr) const;
@@ -71,6 +82,7 @@ class Scenario {
 
   struct Call {
     std::vector<int32_t> offsets;  // the host's copy
+    int32_t* ids;
     Request request;
     Output output;
   };
@@ -80,6 +92,7 @@ class Scenario {
 
   absl::Status MakeTables();
   absl::Status MakeRequest(int i);
+  void FillIds(int i);
   absl::Status MakeOutputs();
   absl::StatusOr<uint8_t*> Allocate(int64_t bytes);
 
@@ -100,6 +113,7 @@ class Scenario {
   std::optional<Model> model_;
   int64_t width_ = 0;
 
+  uint64_t round_ = 0;
   std::vector<Call> calls_;
   std::vector<Buffer> buffers_;
   double rows_ = 0;

@@ -25,6 +25,12 @@ void ReportSeconds(benchmark::State& state, double seconds) {
   while (state.KeepRunning()) state.SetIterationTime(seconds);
 }
 
+void ReportLatency(benchmark::State& state, const Samples& latencies) {
+  ReportSeconds(state, Median(latencies));
+  state.counters["p50_us"] = Median(latencies) * 1e6;
+  state.counters["p99_us"] = Percentile(latencies, 99) * 1e6;
+}
+
 void Report(benchmark::State& state, const Scenario& scenario, double seconds, double floor) {
   ReportSeconds(state, seconds);
   state.counters["rows/s"] = scenario.rows() / seconds;

@@ -7,6 +7,7 @@
 #include "absl/status/status.h"
 #include "benchmark/benchmark.h"
 #include "benchmarks/scenario.h"
+#include "benchmarks/timing.h"
 
 namespace tbe::bench {
 
@@ -15,6 +16,9 @@ namespace tbe::bench {
 void Register(const std::string& name, std::function<absl::Status(benchmark::State&)> measure);
 
 void ReportSeconds(benchmark::State& state, double seconds);
+
+// The time shown is p50.
+void ReportLatency(benchmark::State& state, const Samples& latencies);
 
 // Reports the time of a call with its rows a second, its bytes a second (rows read and output
 // written), the floor, and the time over the floor.
