@@ -11,6 +11,7 @@ package_group(
         "//device/...",
         "//examples/...",
         "//tests/...",
+        "//valkey/...",
     ],
 )
 
@@ -50,6 +51,16 @@ tbe_library(
         ":cpu",
         "//cuda:engine",
         "//device:select",
+    ],
+)
+
+# The client of a Valkey or Redis cluster: with it, Model::Load takes an address. It needs hiredis.
+tbe_library(
+    name = "valkey",
+    visibility = ["//visibility:public"],
+    deps = [
+        "//valkey:publish",
+        "//valkey:source",
     ],
 )
 

@@ -44,8 +44,14 @@ tbe_library(
 
 tbe_library(
     name = "context",
-    srcs = ["context.cc"],
-    hdrs = ["context.h"],
+    srcs = [
+        "context.cc",
+        "staging.cc",
+    ],
+    hdrs = [
+        "context.h",
+        "staging.h",
+    ],
     include_prefix = "tbe/cpu",
     deps = [
         ":kernels",
@@ -53,8 +59,13 @@ tbe_library(
         "//quant:float_env",
         "//tbe:engine",
         "//tbe:executor",
+        "//tbe:row_source",
         "//tbe:status_macros",
+        "//tbe:store",
         "//tbe:validate",
+        "//tbe:work",
+        "@abseil-cpp//absl/container:flat_hash_map",
+        "@abseil-cpp//absl/status",
         "@abseil-cpp//absl/status:statusor",
         "@highway//:hwy",
     ],
@@ -72,6 +83,8 @@ tbe_library(
         "//tbe:engine",
         "//tbe:executor",
         "//tbe:status_macros",
+        "//tbe:transfer",
+        "//tbe:work",
         "@abseil-cpp//absl/status:statusor",
         "@abseil-cpp//absl/strings",
     ],

@@ -8,10 +8,12 @@
 
 #include "hwy/cache_control.h"
 #include "tbe/cpu/schedule.h"
+#include "tbe/cpu/staging.h"
 #include "tbe/cpu/worker.h"
 #include "tbe/quant/float_env.h"
 #include "tbe/status_macros.h"
 #include "tbe/validate.h"
+#include "tbe/work.h"
 
 namespace tbe::cpu {
 namespace {
@@ -27,8 +29,8 @@ struct ScratchLayout {
     workers = Add(engine.threads * worker_floats * SizeOf(FloatType::kF32));
     tails.assign(engine.plan.model().tables().size(), kNoTail);
     for (const PlannedFeature& feature : engine.plan.features()) {
-      const int64_t tail = TableTail::Bytes(*engine.kernels, feature.layout);
-      if (tail != 0 && tails[feature.table] == kNoTail) tails[feature.table] = Add(tail);
+      if (tails[feature.table] != kNoTail) continue;
+      tails[feature.table] = Add(TableTail::Bytes(*engine.kernels, feature.layout));
     }
     sums = Add(Schedule::ScratchFloats(engine.threads, max_dim) * SizeOf(FloatType::kF32));
     offsets = Add((options.max_bags + 1) * int64_t{sizeof(int32_t)});
@@ -78,24 +80,15 @@ class CpuContext final : public Context {
         layout_(std::move(layout)),
         scratch_(std::move(scratch)),
         schedule_(engine_->threads, plan().max_dim(), Scratch<float>(layout_.sums)),
-        tallies_(engine_->threads) {
-    int64_t all_bytes = 0;
-    for (const Table& table : plan().model().tables()) all_bytes += table.layout.bytes();
-    std::vector<bool> seen(layout_.tails.size());
-    for (const PlannedFeature& feature : plan().features()) {
-      TableTail tail = {engine_->kernels->SafeRows(feature.layout), nullptr};
-      if (layout_.tails[feature.table] != ScratchLayout::kNoTail && !seen[feature.table]) {
-        features_with_tails_.push_back(static_cast<int>(features_.size()));
-        seen[feature.table] = true;
-      }
-      if (seen[feature.table]) {
-        tail.copy = Scratch<uint8_t>(layout_.tails[feature.table]);
-        std::memset(tail.copy, 0, TableTail::Bytes(*engine_->kernels, feature.layout));
-      }
-      features_.push_back({feature.layout, tail, feature.pooling == Pooling::kMean, feature.column,
-                           PrefetchingFor(feature.layout, all_bytes)});
-    }
+        features_(plan().feature_count()),
+        tails_(layout_.tails.size()),
+        tallies_(engine_->threads),
+        seat_(std::make_shared<Seat>(layout_.tails.size())),
+        version_(engine_->store->current()->version) {
+    engine_->store->Join(seat_);
   }
+
+  ~CpuContext() override { engine_->store->Leave(*seat_); }
 
   absl::Status Pooled(const Request& request, const Output& out, Stream /*stream*/) override {
     TBE_ASSIGN_OR_RETURN(const RequestShape shape, CheckPooled(plan(), options_, request, out));
@@ -120,6 +113,7 @@ class CpuContext final : public Context {
 
   absl::Status Dequantize(const PackedRows& rows, const Output& out, Stream /*stream*/) override {
     TBE_RETURN_IF_ERROR(CheckDequantize(rows, out));
+    if (in_replay_) return ReplayIsOpen();
     const TableLayout table = {static_cast<const uint8_t*>(rows.data), rows.rows, rows.dim,
                                RowBytes(rows.format, rows.dim), rows.format};
     const int64_t stride = int64_t{rows.dim} * SizeOf(out.type);
@@ -136,6 +130,18 @@ class CpuContext final : public Context {
 
   absl::Status Wait(std::optional<Stream> /*replayed_on*/) override { return absl::OkStatus(); }
   absl::Status Poll() override { return absl::OkStatus(); }
+
+  absl::Status BeginReplay(Stream /*stream*/) override {
+    if (std::exchange(in_replay_, true)) return ReplayIsOpen();
+    version_ = Store::Visit(*engine_->store, *seat_).snapshot().version;
+    return absl::OkStatus();
+  }
+
+  absl::Status EndReplay(Stream /*stream*/) override {
+    return std::exchange(in_replay_, false) ? absl::OkStatus() : NoReplayIsOpen();
+  }
+
+  int64_t version() const override { return version_; }
   int64_t bad_id_count() const override { return bad_id_count_; }
   int64_t scratch_bytes() const override { return scratch_.size(); }
 
@@ -151,9 +157,59 @@ class CpuContext final : public Context {
     return {lookup, Scratch<float>(layout_.workers) + number * layout_.worker_floats};
   }
 
+  // Points the features at the tables of a snapshot. It allocates nothing.
+  void Bind(const Snapshot& snapshot) {
+    const absl::Span<const Table> tables = snapshot.model.tables();
+    int64_t all_bytes = 0;
+    for (const Table& table : tables) all_bytes += table.layout.bytes();
+    tail_count_ = 0;
+    has_staged_features_ = false;
+    for (size_t t = 0; t < tables.size(); ++t) {
+      const TableLayout& table = tables[t].layout;
+      const int64_t start = engine_->kernels->SafeRows(table) * table.stride;
+      if (layout_.tails[t] == ScratchLayout::kNoTail || !tables[t].in_memory()) continue;
+      if (start == table.bytes()) continue;
+      auto* copy = Scratch<uint8_t>(layout_.tails[t]);
+      std::memset(copy, 0, TableTail::Bytes(*engine_->kernels, table));
+      tails_[tail_count_++] = {copy, table.data + start,
+                               static_cast<int32_t>(table.bytes() - start)};
+    }
+    for (size_t f = 0; f < features_.size(); ++f) {
+      const PlannedFeature& feature = plan().features()[f];
+      const Table& table = tables[feature.table];
+      features_[f] = {table.layout,
+                      {engine_->kernels->SafeRows(table.layout),
+                       Scratch<uint8_t>(layout_.tails[feature.table])},
+                      feature.pooling == Pooling::kMean,
+                      feature.column,
+                      PrefetchingFor(table.layout, all_bytes),
+                      !table.in_memory(),
+                      &seat_->tables[feature.table].bad_ids};
+      has_staged_features_ |= features_[f].staged;
+    }
+    bound_ = snapshot.born;
+  }
+
+  absl::Status Stage(Lookup& lookup, const Model& model) {
+    return CatchExceptions([&] {
+      engine_->store->StartChores();  // again, in a forked child
+      TBE_RETURN_IF_ERROR(staging_.Fetch(lookup, plan(), model));
+      lookup.staged_rows = staging_.rows();
+      for (size_t t = 0; t < model.tables().size(); ++t) {
+        seat_->tables[t].fetched_rows.Add(staging_.fetched_rows(static_cast<int>(t)));
+      }
+      return absl::OkStatus();
+    });
+  }
+
   // `room` is the size of the output in its own unit.
   absl::Status Serve(Operation operation, const Request& request, const RequestShape& shape,
                      const Destination& out, int64_t room) {
+    if (in_replay_) return ReplayIsOpen();
+    const Store::Visit visit(*engine_->store, *seat_);
+    if (visit.snapshot().born != bound_) Bind(visit.snapshot());
+    version_ = visit.snapshot().version;
+    seat_->requests.Add(1);
     const int32_t* offsets = ReadOffsets(request, shape);
     if (offsets == nullptr) {
       const std::optional<Fault> fault = FindOffsetFault(shape, request);
@@ -175,13 +231,18 @@ class CpuContext final : public Context {
     if (needed > room) return FaultStatus(plan(), shape, {FaultKind::kShortOutput, 0, 0, needed});
     lookup.out.streaming = bytes >= kStreamingBytes;
 
+    if (has_staged_features_) TBE_RETURN_IF_ERROR(Stage(lookup, visit.snapshot().model));
+    for (int32_t f = 0; f < lookup.feature_count; ++f) {
+      seat_->tables[plan().features()[f].table].ids.Add(lookup.Start(f + 1) - lookup.Start(f));
+    }
     const BadIdTally bad_ids = Run(lookup);
     bad_id_count_ += bad_ids.count;
     if (bad_ids.count == 0 || options_.bad_ids == BadIds::kSkip) return absl::OkStatus();
     const int32_t position = bad_ids.first_position;
+    const int32_t feature = lookup.FeatureAt(position);
     return FaultStatus(
         plan(), shape,
-        {FaultKind::kId, lookup.FeatureAt(position), position, request.indices[position]});
+        Fault::OfId(feature, features_[feature].table, position, request.indices[position]));
   }
 
   // Null if FindOffsetFault would find one. This is several times faster, and no other thread can
@@ -213,12 +274,9 @@ class CpuContext final : public Context {
   }
 
   BadIdTally Run(const Lookup& lookup) {
-    // Each time, since the owner of borrowed rows may change them between lookups.
-    for (const int number : features_with_tails_) {
-      const BoundFeature& feature = features_[number];
-      const int64_t start = feature.tail.first_row * feature.table.stride;
-      std::memcpy(feature.tail.copy, feature.table.data + start, feature.table.bytes() - start);
-    }
+    // Each time, since rows may change between lookups.
+    for (size_t i = 0; i < tail_count_; ++i)
+      std::memcpy(tails_[i].to, tails_[i].from, tails_[i].bytes);
     const int workers = schedule_.Cut(lookup);
     std::fill_n(tallies_.begin(), workers, BadIdTally{});
     Share(workers, schedule_.piece_count(), [&](int number, int piece) {
@@ -256,9 +314,16 @@ class CpuContext final : public Context {
   Buffer scratch_;
   Schedule schedule_;
   std::vector<BoundFeature> features_;
-  std::vector<int> features_with_tails_;  // one for each such table
-  std::vector<BadIdTally> tallies_;       // by worker
+  std::vector<Write> tails_;  // the first `tail_count_` fill the TableTails
+  size_t tail_count_ = 0;
+  std::vector<BadIdTally> tallies_;  // by worker
+  std::shared_ptr<Seat> seat_;
+  Staging staging_;
+  int64_t bound_ = 0;  // Snapshot::born of the tables in `features_`
+  int64_t version_;
   int64_t bad_id_count_ = 0;
+  bool has_staged_features_ = false;
+  bool in_replay_ = false;
 };
 
 }  // namespace
@@ -266,10 +331,12 @@ class CpuContext final : public Context {
 absl::StatusOr<std::unique_ptr<Context>> NewContext(std::shared_ptr<const EngineState> engine,
                                                     const ContextOptions& options) {
   TBE_RETURN_IF_ERROR(CheckContextOptions(options));
-  ScratchLayout layout(*engine, options);
-  TBE_ASSIGN_OR_RETURN(Buffer scratch, Buffer::Allocate(layout.bytes, engine->allocator));
-  return std::make_unique<CpuContext>(std::move(engine), options, std::move(layout),
-                                      std::move(scratch));
+  return CatchExceptions([&]() -> absl::StatusOr<std::unique_ptr<Context>> {
+    ScratchLayout layout(*engine, options);
+    TBE_ASSIGN_OR_RETURN(Buffer scratch, Buffer::Allocate(layout.bytes, engine->allocator));
+    return std::make_unique<CpuContext>(std::move(engine), options, std::move(layout),
+                                        std::move(scratch));
+  });
 }
 
 }  // namespace tbe::cpu

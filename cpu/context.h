@@ -7,11 +7,13 @@
 #include "tbe/cpu/kernels.h"
 #include "tbe/engine.h"
 #include "tbe/executor.h"
+#include "tbe/store.h"
 
 namespace tbe::cpu {
 
 // What an engine shares with its contexts, which may outlive it.
 struct EngineState {
+  std::shared_ptr<Store> store;
   Plan plan;
   const Kernels* kernels;
   std::shared_ptr<Executor> executor;

@@ -9,9 +9,37 @@
 #include "tbe/cpu/context.h"
 #include "tbe/cpu/kernels.h"
 #include "tbe/status_macros.h"
+#include "tbe/transfer.h"
+#include "tbe/work.h"
 
 namespace tbe {
 namespace {
+
+class HostMemory final : public Store::Device {
+ public:
+  explicit HostMemory(std::shared_ptr<Allocator> allocator) : allocator_(std::move(allocator)) {}
+
+  absl::StatusOr<std::vector<Table>> Place(std::vector<Table> tables,
+                                           const Model* /*current*/) override {
+    for (Table& table : tables) {
+      if (table.gpu) {
+        return InvalidArgument("table ", Quoted(table.name), " is in the memory of GPU ",
+                               *table.gpu, ", which the CPU cannot read");
+      }
+      absl::StatusOr<Table> placed = ReadIntoHost(table, allocator_);
+      TBE_RETURN_IF_ERROR(Within(placed.status(), "table ", Quoted(table.name)));
+      table = *std::move(placed);
+    }
+    return tables;
+  }
+
+  absl::Status Download(void* /*to*/, const void* /*from*/, int64_t /*bytes*/) const override {
+    return InvalidArgument("it is in the memory of a GPU, which the CPU cannot read");
+  }
+
+ private:
+  std::shared_ptr<Allocator> allocator_;
+};
 
 class HostEngine final : public CpuEngine {
  public:
@@ -24,6 +52,16 @@ class HostEngine final : public CpuEngine {
   }
 
   const Plan& plan() const override { return state_->plan; }
+
+  absl::StatusOr<std::unique_ptr<Engine>> WithFeatures(
+      absl::Span<const Feature> features) const override {
+    return CatchExceptions([&]() -> absl::StatusOr<std::unique_ptr<Engine>> {
+      cpu::EngineState state = *state_;
+      TBE_ASSIGN_OR_RETURN(state.plan, store().NewPlan(features));
+      return std::make_unique<HostEngine>(std::move(state));
+    });
+  }
+
   std::optional<int> gpu() const override { return std::nullopt; }
 
   std::string description() const override {
@@ -44,6 +82,8 @@ class HostEngine final : public CpuEngine {
   }
 
  private:
+  Store& store() const override { return *state_->store; }
+
   std::shared_ptr<const cpu::EngineState> state_;
 };
 
@@ -59,22 +99,20 @@ absl::StatusOr<const cpu::Kernels*> KernelsNamed(const std::string& target) {
 
 absl::StatusOr<std::unique_ptr<CpuEngine>> CpuEngine::Create(const Model& model,
                                                              const CpuOptions& options) {
-  TBE_ASSIGN_OR_RETURN(Plan plan, Plan::Create(model, options.features));
-  for (const PlannedFeature& feature : plan.features()) {
-    const Table& table = model.tables()[feature.table];
-    if (table.gpu) {
-      return InvalidArgument("table ", Quoted(table.name), " is in the memory of GPU ", *table.gpu,
-                             ", which the CPU cannot read");
+  return CatchExceptions([&]() -> absl::StatusOr<std::unique_ptr<CpuEngine>> {
+    TBE_ASSIGN_OR_RETURN(const cpu::Kernels* kernels, KernelsNamed(options.target));
+    std::shared_ptr<Executor> executor = options.executor;
+    if (executor == nullptr) {
+      TBE_ASSIGN_OR_RETURN(executor, NewThreadPool(options.threads));
     }
-  }
-  TBE_ASSIGN_OR_RETURN(const cpu::Kernels* kernels, KernelsNamed(options.target));
-  std::shared_ptr<Executor> executor = options.executor;
-  if (executor == nullptr) {
-    TBE_ASSIGN_OR_RETURN(executor, NewThreadPool(options.threads));
-  }
-  const int threads = std::clamp(executor->concurrency(), 1, kMaxThreads);
-  return std::make_unique<HostEngine>(
-      cpu::EngineState{std::move(plan), kernels, std::move(executor), threads, options.allocator});
+    const int threads = std::clamp(executor->concurrency(), 1, kMaxThreads);
+    TBE_ASSIGN_OR_RETURN(
+        auto store, Store::Create(model, options, std::make_shared<HostMemory>(options.allocator)));
+    TBE_ASSIGN_OR_RETURN(Plan plan, store->NewPlan(options.features));
+    return std::make_unique<HostEngine>(cpu::EngineState{std::move(store), std::move(plan), kernels,
+                                                         std::move(executor), threads,
+                                                         options.allocator});
+  });
 }
 
 std::vector<std::string> CpuEngine::Targets() {

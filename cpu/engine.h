@@ -22,13 +22,14 @@ struct CpuOptions : EngineOptions {
   // One of CpuEngine::Targets(), or empty for the best. The bits are the same on all.
   std::string target = {};
 
-  // For scratch and Engine::Allocate. Null: HugePageAllocator().
+  // For scratch, Engine::Allocate and the tables that it reads itself. Null: HugePageAllocator().
   std::shared_ptr<Allocator> allocator = nullptr;
 };
 
 class CpuEngine : public Engine {
  public:
-  // Serves the model's rows in place. They must be in host memory.
+  // Serves rows in host memory in place, reads those of a streamed file, and fetches remote ones
+  // for each lookup. It holds only the tables that the features use, and refuses any on a GPU.
   static absl::StatusOr<std::unique_ptr<CpuEngine>> Create(const Model& model,
                                                            const CpuOptions& options = {});
 

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <algorithm>
+#include <atomic>
 #include <cstdint>
 
 #include "tbe/cpu/kernels.h"
@@ -14,12 +15,11 @@ namespace tbe::cpu {
 // padded copy of those rows instead.
 struct TableTail {
   int64_t first_row;
-  uint8_t* copy;  // null if every row is safe
+  uint8_t* copy;
 
-  // The room that the copy needs.
+  // The room that the copy needs, at any stride.
   static int64_t Bytes(const Kernels& kernels, const TableLayout& table) {
-    const int64_t rows = table.rows - kernels.SafeRows(table);
-    return rows == 0 ? 0 : (rows - 1) * table.stride + kernels.ReadBytes(table);
+    return int64_t{2} * kernels.ReadBytes(table);
   }
 };
 
@@ -29,6 +29,8 @@ struct BoundFeature {
   bool mean;
   int32_t column;  // its first in a pooled output
   Prefetching prefetching;
+  bool staged;                    // its rows are Lookup::staged_rows
+  std::atomic<int64_t>* bad_ids;  // the running count of its table
 };
 
 // For `table`, among tables of `all_bytes`.
@@ -51,7 +53,8 @@ struct Lookup {
   IndexSpan indices;
   const int32_t* offsets;
   const float* weights;
-  Destination out;  // the stride is that of a pooled output
+  Destination out;                              // the stride is that of a pooled output
+  const uint8_t* const* staged_rows = nullptr;  // by position. Null for an id without a row
 
   // The position of a feature's first id. Past the last feature, the count of ids.
   int32_t Start(int32_t feature) const { return offsets[int64_t{feature} * batch]; }

@@ -11,15 +11,6 @@ namespace {
 // weights is never -0, so there +0 does as well.
 constexpr float kWeightOfMiss = -0.0F;
 
-void PrefetchRemap(const TableLayout& table, int64_t id) {
-  const Remap& remap = table.remap;
-  if (remap.kind == Remap::Kind::kHash) {
-    PrefetchLine(static_cast<const RemapSlot*>(remap.data) + (HashOfId(id) & (remap.size - 1)));
-  } else if (id >= 0 && id < remap.size) {
-    PrefetchLine(static_cast<const uint32_t*>(remap.data) + id);
-  }
-}
-
 }  // namespace
 
 RowWindow::RowWindow(const Lookup& lookup, int32_t feature, int32_t begin, int32_t end,
@@ -75,7 +66,13 @@ void RowWindow::Find(const BoundFeature& feature, int32_t begin, int32_t end) {
   const int32_t count = end - begin;
   const uint8_t** rows = rows_ + (begin - base_);
   Misses misses = {true, false};
-  if (feature.table.remap.kind == Remap::Kind::kNone) {
+  const int64_t bad_ids_before = bad_ids_.count;
+  if (feature.staged) {
+    for (int32_t i = 0; i < count; ++i) {
+      const uint8_t* row = lookup_.staged_rows[begin + i];
+      rows[i] = row != nullptr ? row : Miss(feature, begin + i);
+    }
+  } else if (feature.table.remap.kind == Remap::Kind::kNone) {
     TableLayout safe_part = feature.table;
     safe_part.rows = feature.tail.first_row;
     IndexSpan ids = lookup_.indices;
@@ -86,9 +83,11 @@ void RowWindow::Find(const BoundFeature& feature, int32_t begin, int32_t end) {
       if (rows[i] == zero_row_) rows[i] = FindOne(feature, begin + i);
     }
   } else {
-    for (int32_t i = begin; i < end; ++i) PrefetchRemap(feature.table, lookup_.indices[i]);
+    for (int32_t i = begin; i < end; ++i)
+      PrefetchLine(feature.table.remap.EntryOf(lookup_.indices[i]));
     for (int32_t i = 0; i < count; ++i) rows[i] = FindOne(feature, begin + i);
   }
+  if (bad_ids_.count != bad_ids_before) *feature.bad_ids += bad_ids_.count - bad_ids_before;
   if (lookup_.weights == nullptr) return;
   float* weights = weights_ + (begin - base_);
   std::copy_n(lookup_.weights + begin, count, weights);
@@ -99,13 +98,16 @@ void RowWindow::Find(const BoundFeature& feature, int32_t begin, int32_t end) {
 }
 
 const uint8_t* RowWindow::FindOne(const BoundFeature& feature, int32_t position) {
-  const int64_t id = lookup_.indices[position];
-  const uint32_t row = FindRow(feature.table, id);
+  const uint32_t row = FindRow(feature.table, lookup_.indices[position]);
   if (row < feature.tail.first_row) return feature.table.row(row);
   if (row != kNoRow) {
     return feature.tail.copy + (row - feature.tail.first_row) * feature.table.stride;
   }
-  if (IsBadId(feature.table, id)) bad_ids_.Add({1, position});
+  return Miss(feature, position);
+}
+
+const uint8_t* RowWindow::Miss(const BoundFeature& feature, int32_t position) {
+  if (IsBadId(feature.table, lookup_.indices[position])) bad_ids_.Add({1, position});
   return zero_row_;
 }
 

@@ -34,6 +34,7 @@ class RowWindow {
   void PrefetchRequest() const;
   void Find(const BoundFeature& feature, int32_t begin, int32_t end);
   const uint8_t* FindOne(const BoundFeature& feature, int32_t position);
+  const uint8_t* Miss(const BoundFeature& feature, int32_t position);
 
   const Lookup& lookup_;
   BadIdTally& bad_ids_;

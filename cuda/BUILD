@@ -15,17 +15,30 @@ tbe_library(
         ":context",
         ":kernels",
         ":runtime",
+        ":tables",
         ":upload",
         "//tbe:status_macros",
+        "//tbe:work",
     ] if HAVE_CUDA else [],
     include_prefix = "tbe/cuda",
     visibility = ["//:above_engines"],
     deps = [
+        ":options",
         "//quant:quantize",
         "//tbe:engine",
         "@abseil-cpp//absl/status",
         "@abseil-cpp//absl/status:statusor",
         "@abseil-cpp//absl/strings:string_view",
+    ],
+)
+
+tbe_library(
+    name = "options",
+    hdrs = ["options.h"],
+    include_prefix = "tbe/cuda",
+    deps = [
+        "//tbe:engine",
+        "//tbe:executor",
     ],
 )
 
@@ -35,12 +48,15 @@ cuda_library(
     srcs = [
         "pooled.cu",
         "quantize_rows.cu",
+        "refresh.cu",
         "scan_lengths.cu",
         "sequence.cu",
+        "staging_kernels.cu",
     ],
     hdrs = [
         "kernels.h",
         "record.h",
+        "staging_kernels.h",
         "tuning.h",
     ],
     cuda_hdrs = glob(["*.cuh"]),
@@ -56,13 +72,20 @@ cuda_library(
 
 tbe_library(
     name = "runtime",
-    srcs = ["runtime.cc"],
-    hdrs = ["runtime.h"],
+    srcs = [
+        "runtime.cc",
+        "timeline.cc",
+    ],
+    hdrs = [
+        "runtime.h",
+        "timeline.h",
+    ],
     target_compatible_with = REQUIRES_CUDA,
     deps = [
         ":kernels",
         "//tbe:memory",
         "//tbe:status_macros",
+        "@abseil-cpp//absl/functional:function_ref",
         "@abseil-cpp//absl/status",
         "@abseil-cpp//absl/status:statusor",
     ],
@@ -76,7 +99,9 @@ tbe_library(
         ":kernels",
         ":runtime",
         "//tbe:model",
+        "//tbe:row_source",
         "//tbe:status_macros",
+        "//tbe:transfer",
         "@abseil-cpp//absl/status:statusor",
     ],
 )
@@ -92,14 +117,47 @@ tbe_library(
     ],
 )
 
+# Where the tables are, and how they change.
+tbe_library(
+    name = "tables",
+    srcs = [
+        "gpu_tables.cc",
+        "placement.cc",
+        "row_cache.cc",
+    ],
+    hdrs = [
+        "gpu_tables.h",
+        "placement.h",
+        "row_cache.h",
+    ],
+    deps = [
+        ":kernels",
+        ":options",
+        ":runtime",
+        ":upload",
+        "//tbe:log",
+        "//tbe:status_macros",
+        "//tbe:store",
+        "//tbe:transfer",
+        "@abseil-cpp//absl/status",
+        "@abseil-cpp//absl/status:statusor",
+        "@abseil-cpp//absl/strings",
+        "@abseil-cpp//absl/types:span",
+    ],
+)
+
 tbe_library(
     name = "context",
     srcs = [
         "context.cc",
+        "follower.cc",
+        "follower.h",
+        "gatherer.cc",
+        "gatherer.h",
         "scratch.cc",
         "scratch.h",
-        "timeline.cc",
-        "timeline.h",
+        "staging.cc",
+        "staging.h",
         "verdicts.cc",
         "verdicts.h",
     ],
@@ -108,10 +166,16 @@ tbe_library(
         ":kernels",
         ":launch_shape",
         ":runtime",
+        ":tables",
         "//tbe:engine",
+        "//tbe:executor",
         "//tbe:log",
+        "//tbe:row_source",
         "//tbe:status_macros",
+        "//tbe:store",
         "//tbe:validate",
+        "//tbe:work",
+        "@abseil-cpp//absl/cleanup",
         "@abseil-cpp//absl/functional:function_ref",
         "@abseil-cpp//absl/status",
         "@abseil-cpp//absl/status:statusor",

@@ -39,8 +39,9 @@ struct FaultKey {
       case FaultKind::kShortOutput:
         return {kind, 0, 0, detail};
       default:
-        return {kind, static_cast<int32_t>(detail & ((1 << kFeatureBits) - 1)),
-                detail >> kFeatureBits, call.indices[detail >> kFeatureBits]};
+        const auto feature = static_cast<int32_t>(detail & ((1 << kFeatureBits) - 1));
+        const int64_t position = detail >> kFeatureBits;
+        return Fault::OfId(feature, call.features[feature].table, position, call.indices[position]);
     }
   }
 };
@@ -87,6 +88,19 @@ __device__ inline int ClampedOffset(const Call& call, int bag) {
   return static_cast<int>(min(*LowWord(call.offsets, bag), static_cast<uint32_t>(call.shape.ids)));
 }
 
+// The blocks that check the offsets also count the ids, off the path of those that look up.
+__device__ inline void CountRequest(const Call& call) {
+  if (blockIdx.y != 0) return;
+#pragma unroll 1
+  for (int f = blockIdx.x * blockDim.x + threadIdx.x; f <= call.feature_count;
+       f += call.check_blocks * blockDim.x) {
+    const int count = f == call.feature_count ? 1
+                                              : ClampedOffset(call, (f + 1) * call.shape.batch) -
+                                                    ClampedOffset(call, f * call.shape.batch);
+    if (count > 0) atomicAdd(&call.tallies[f].ids, count);
+  }
+}
+
 // An id as it comes from memory, so that many can be on their way before one is looked at.
 struct RawId {
   __device__ static RawId Load(const Call& call, int position, bool wanted = true) {
@@ -110,8 +124,15 @@ __device__ __noinline__ inline const uint8_t* FindUnusualRow(const Call& call, i
                                                              int position, bool report) {
   const TableLayout& table = call.features[feature].table;
   const int64_t id = call.indices[position];
-  if (report && IsBadId(table, id))
+  if (report && IsBadId(table, id)) {
+    atomicAdd(&call.tallies[feature].bad_ids, 1);
     EnterInLedger(call.ledger, FaultKey::OfId(position, feature), 1);
+  }
+  if (const uint32_t tag = call.features[feature].staged_tag; tag != 0) {
+    const Staged& staged = call.staged;
+    const StagedPlace place = position < staged.count ? staged.places[position] : StagedPlace{};
+    return place.tag() == tag ? staged.rows + place.offset() : call.zero_row;
+  }
   const uint32_t row = FindRow(table, id);
   return row == kNoRow ? call.zero_row : table.row(row);
 }

@@ -3,18 +3,22 @@
 #include <memory>
 
 #include "absl/status/statusor.h"
+#include "cuda/gpu_tables.h"
 #include "cuda/launch_shape.h"
 #include "cuda/runtime.h"
 #include "tbe/engine.h"
+#include "tbe/store.h"
 
 namespace tbe::cuda {
 
-// What an engine and its contexts share. The plan's tables are on the GPU.
+// What an engine and its contexts share.
 struct EngineState {
-  Gpu gpu;
+  std::shared_ptr<GpuTables> tables;  // the store's device
+  std::shared_ptr<Store> store;
   Plan plan;
   LaunchShapes shapes;
-  LogSink log;
+
+  const Gpu& gpu() const { return tables->gpu(); }
 };
 
 absl::StatusOr<std::unique_ptr<Context>> NewGpuContext(std::shared_ptr<const EngineState> engine,

@@ -1,18 +1,29 @@
 #include "tbe/cuda/engine.h"
 
-#include <set>
 #include <utility>
 #include <vector>
 
 #include "cuda/context.h"
+#include "cuda/placement.h"
 #include "cuda/upload.h"
 #include "tbe/status_macros.h"
+#include "tbe/work.h"
+#include "tbe/write_lock.h"
 
 namespace tbe {
 namespace {
 
 class GpuEngine final : public CudaEngine {
  public:
+  static absl::StatusOr<std::unique_ptr<CudaEngine>> Over(std::shared_ptr<cuda::GpuTables> tables,
+                                                          std::shared_ptr<Store> store,
+                                                          absl::Span<const Feature> features) {
+    TBE_ASSIGN_OR_RETURN(Plan plan, store->NewPlan(features));
+    const cuda::LaunchShapes shapes(plan, tables->gpu().capacity);
+    return std::make_unique<GpuEngine>(
+        cuda::EngineState{std::move(tables), std::move(store), std::move(plan), shapes});
+  }
+
   explicit GpuEngine(cuda::EngineState state)
       : state_(std::make_shared<const cuda::EngineState>(std::move(state))) {}
 
@@ -22,39 +33,32 @@ class GpuEngine final : public CudaEngine {
   }
 
   const Plan& plan() const override { return state_->plan; }
-  std::optional<int> gpu() const override { return state_->gpu.device; }
+
+  absl::StatusOr<std::unique_ptr<Engine>> WithFeatures(
+      absl::Span<const Feature> features) const override {
+    return CatchExceptions([&] { return Over(state_->tables, state_->store, features); });
+  }
+
+  std::optional<int> gpu() const override { return state_->gpu().device; }
 
   std::string description() const override {
-    return absl::StrCat("cuda:", state_->gpu.device, " (", cuda::GpuName(state_->gpu.device), ")");
+    return absl::StrCat("cuda:", state_->gpu().device, " (", cuda::GpuName(state_->gpu().device),
+                        ")");
   }
 
   absl::StatusOr<Buffer> Allocate(int64_t bytes) const override {
-    return state_->gpu.Allocate(bytes);
+    return state_->gpu().Allocate(bytes);
   }
 
   absl::Status Copy(void* to, const void* from, int64_t bytes) const override {
-    return state_->gpu.Copy(to, from, bytes);
+    return state_->gpu().Copy(to, from, bytes);
   }
 
  private:
+  Store& store() const override { return *state_->store; }
+
   std::shared_ptr<const cuda::EngineState> state_;
 };
-
-// A model of the tables that `features` use.
-absl::StatusOr<Model> UploadUsed(const cuda::Gpu& gpu, const Model& model,
-                                 absl::Span<const Feature> features) {
-  TBE_ASSIGN_OR_RETURN(const Plan plan, Plan::Create(model, features));
-  std::set<int> used;
-  for (const PlannedFeature& feature : plan.features()) used.insert(feature.table);
-  std::vector<Table> tables;
-  for (const int index : used) {
-    const Table& table = model.tables()[index];
-    absl::StatusOr<Table> uploaded = cuda::UploadTable(gpu, table);
-    TBE_RETURN_IF_ERROR(Within(uploaded.status(), "table ", Quoted(table.name)));
-    tables.push_back(*std::move(uploaded));
-  }
-  return Model::FromTables(std::move(tables));
-}
 
 }  // namespace
 
@@ -64,17 +68,26 @@ absl::Status CudaEngine::CheckDevice(int device) {
 
 absl::StatusOr<Model> CudaEngine::Upload(const Model& model, const CudaOptions& options) {
   TBE_ASSIGN_OR_RETURN(const cuda::Gpu gpu, cuda::Gpu::Open(options.device, options.allocator));
-  return UploadUsed(gpu, model, {});
+  return CatchExceptions([&]() -> absl::StatusOr<Model> {
+    const ReadLocks unchanging(model.tables());
+    std::vector<Table> tables;
+    for (const Table& table : model.tables()) {
+      absl::StatusOr<Table> uploaded = cuda::UploadTable(gpu, table);
+      TBE_RETURN_IF_ERROR(Within(uploaded.status(), "table ", Quoted(table.name)));
+      tables.push_back(*std::move(uploaded));
+    }
+    return Model::FromTables(std::move(tables));
+  });
 }
 
 absl::StatusOr<std::unique_ptr<CudaEngine>> CudaEngine::Create(const Model& model,
                                                                const CudaOptions& options) {
-  TBE_ASSIGN_OR_RETURN(cuda::Gpu gpu, cuda::Gpu::Open(options.device, options.allocator));
-  TBE_ASSIGN_OR_RETURN(const Model uploaded, UploadUsed(gpu, model, options.features));
-  TBE_ASSIGN_OR_RETURN(Plan plan, Plan::Create(uploaded, options.features));
-  const cuda::LaunchShapes shapes(plan, gpu.capacity);
-  return std::make_unique<GpuEngine>(
-      cuda::EngineState{std::move(gpu), std::move(plan), shapes, options.log});
+  return CatchExceptions([&]() -> absl::StatusOr<std::unique_ptr<CudaEngine>> {
+    TBE_RETURN_IF_ERROR(cuda::CheckPlacement(model, options.placement));
+    TBE_ASSIGN_OR_RETURN(auto tables, cuda::GpuTables::Create(options));
+    TBE_ASSIGN_OR_RETURN(auto store, Store::Create(model, options, tables));
+    return GpuEngine::Over(std::move(tables), std::move(store), options.features);
+  });
 }
 
 }  // namespace tbe

@@ -12,6 +12,13 @@
 
 namespace tbe::cuda {
 
+// The rows of the features whose tables are not on the GPU.
+struct Staged {
+  const StagedPlace* places = nullptr;  // by position
+  const uint8_t* rows = nullptr;
+  int32_t count = 0;  // of places. Bad offsets can lead past them
+};
+
 // What every lookup kernel takes.
 struct Call {
   const DeviceFeature* features;
@@ -26,6 +33,9 @@ struct Call {
   IndexSpan indices;
   IndexSpan offsets;  // the request's, or what ScanLengths made of its lengths
   IndexSpan lengths;
+
+  Tally* tallies;
+  Staged staged = {};
 };
 
 // Where the blocks that share a bag of several segments meet. Such a bag's segments have
@@ -91,6 +101,15 @@ struct QuantizeCall {
   uint64_t* first_refused;  // becomes that row's number, or all ones
 };
 
+// A few bytes of an update. The list and the bytes are in pinned memory.
+struct ScatterPiece {
+  static constexpr int kMaxBytes = 512;
+
+  uint8_t* to;
+  const uint8_t* from;  // aligned to 4 bytes
+  int32_t bytes;
+};
+
 // What a GPU runs at once.
 struct Capacity {
   int multiprocessors;
@@ -110,9 +129,15 @@ cudaError_t LaunchDequantize(const DequantizeCall& call, Queue queue);
 
 cudaError_t LaunchQuantize(const QuantizeCall& call, cudaStream_t stream);
 
+// `from` is in any host memory, and is free again on return: it travels as kernel arguments.
+cudaError_t LaunchWriteFeatures(DeviceFeature* to, const DeviceFeature* from, int count,
+                                cudaStream_t stream);
+cudaError_t LaunchScatter(const ScatterPiece* pieces, int64_t count, cudaStream_t stream);
+
 // CUDA loads a kernel at its first use, which may synchronize. These do it beforehand.
 cudaError_t LoadPooledKernels();
 cudaError_t LoadSequenceKernels();
+cudaError_t LoadRefreshKernels();
 
 cudaError_t FindCapacity(int device, Capacity& capacity);  // `device` is the current one
 

@@ -22,6 +22,17 @@ cudaError_t Launch(void (*kernel)(Arguments), dim3 blocks, const Arguments& argu
   return cudaLaunchKernelEx(&config, kernel, arguments);
 }
 
+// At least so many threads, for a kernel that waits for the one before it in the usual way.
+template <typename... Parameters, typename... Arguments>
+cudaError_t LaunchThreads(void (*kernel)(Parameters...), int64_t threads, cudaStream_t stream,
+                          const Arguments&... arguments) {
+  cudaLaunchConfig_t config = {};
+  config.gridDim = dim3((threads + tuning::kThreads - 1) / tuning::kThreads);
+  config.blockDim = dim3(tuning::kThreads);
+  config.stream = stream;
+  return cudaLaunchKernelEx(&config, kernel, arguments...);
+}
+
 template <typename... Kernels>
 cudaError_t Load(Kernels... kernels) {
   cudaFuncAttributes attributes;

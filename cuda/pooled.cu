@@ -122,6 +122,7 @@ __global__ void __launch_bounds__(kThreads, kWeighted ? tuning::kWeightedBlocksP
   }
   AwaitEarlierKernels();
   if (blockIdx.x < call.check_blocks) {
+    CountRequest(call);
     CheckOffsets(call);
     __syncthreads();
   } else if (LoadTile(call, tile)) {

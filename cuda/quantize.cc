@@ -6,6 +6,7 @@
 #include "cuda/kernels.h"
 #include "cuda/runtime.h"
 #include "tbe/status_macros.h"
+#include "tbe/write_lock.h"
 
 namespace tbe {
 namespace {
@@ -73,7 +74,7 @@ absl::StatusOr<Table> NewTable(const FloatRows& floats, const GpuQuantizeOptions
   TBE_ASSIGN_OR_RETURN(const Buffer rows, gpu.Allocate(layout.bytes()));
   TBE_RETURN_IF_ERROR(Quantize(gpu, floats, rows.data(), options));
   layout.data = rows.data();
-  return Table{{}, layout, rows.owner(), gpu.device};
+  return Table{{}, layout, rows.owner(), gpu.device, std::make_shared<WriteLock>()};
 }
 
 }  // namespace

@@ -97,10 +97,32 @@ struct DeviceFeature {
   GroupShape group;
   GroupShape small_request_group;
   TableLayout table;
-  uint32_t plain_rows;  // ids below this are their own row numbers. Below 2^31; 0 with a remap
+  uint32_t plain_rows;  // ids below this are their own row numbers. Below 2^31, and 0 if none are
   int32_t column;       // its first in the pooled output
   int32_t span;         // the same for consecutive features of the same shape
+  uint32_t staged_tag;  // 0 if the rows are on the GPU, or else see StagedPlace
   bool mean;
+};
+
+// Where the row of one id is among those staged for a lookup. It says which table it is of, as bad
+// offsets can give the id to a feature with other rows.
+struct StagedPlace {
+  static constexpr int kOffsetBits = 44;
+
+  TBE_HOST_DEVICE static constexpr uint32_t TagOf(int table) { return table + 1; }
+  TBE_HOST_DEVICE static StagedPlace Of(uint32_t tag, uint64_t offset) {
+    return {uint64_t{tag} << kOffsetBits | offset};
+  }
+  TBE_HOST_DEVICE uint32_t tag() const { return bits >> kOffsetBits; }
+  TBE_HOST_DEVICE uint64_t offset() const { return bits & ((uint64_t{1} << kOffsetBits) - 1); }
+
+  uint64_t bits;  // 0: the id has no row
+};
+
+// A context has one for each feature, and a last one whose `ids` counts the requests.
+struct Tally {
+  unsigned long long ids;      // NOLINT(google-runtime-int): CUDA's atomic type
+  unsigned long long bad_ids;  // NOLINT(google-runtime-int)
 };
 
 // Where the host finds the verdicts. It is in pinned host memory, and only a lookup that meets bad

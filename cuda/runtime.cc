@@ -1,7 +1,10 @@
 #include "cuda/runtime.h"
 
+#include <algorithm>
 #include <utility>
 
+#include "cuda/staging_kernels.h"
+#include "nvtx3/nvToolsExt.h"
 #include "tbe/status_macros.h"
 
 namespace tbe::cuda {
@@ -66,9 +69,13 @@ absl::Status CheckUsable(int device) {
   }
   const ScopedSetup setup(device);
   TBE_RETURN_IF_ERROR(setup.status());
-  absl::Status loaded = ToStatus(LoadPooledKernels(), "load the kernels");
-  loaded.Update(ToStatus(LoadSequenceKernels(), "load the kernels"));
-  return loaded.ok() ? loaded : Within(loaded, GpuName(device));
+  for (const auto load :
+       {LoadPooledKernels, LoadSequenceKernels, LoadRefreshKernels, LoadStagingKernels}) {
+    if (const absl::Status loaded = ToStatus(load(), "load the kernels"); !loaded.ok()) {
+      return Within(loaded, GpuName(device));
+    }
+  }
+  return absl::OkStatus();
 }
 
 }  // namespace
@@ -98,6 +105,25 @@ ScopedDevice::ScopedDevice(int device) {
 
 ScopedDevice::~ScopedDevice() {
   if (restore_ >= 0) cudaSetDevice(restore_);
+}
+
+TraceRange::TraceRange(const char* name) { nvtxRangePushA(name); }
+TraceRange::~TraceRange() { nvtxRangePop(); }
+
+absl::StatusOr<OwnedEvent> NewEvent() {
+  cudaEvent_t event = nullptr;
+  TBE_RETURN_IF_ERROR(
+      ToStatus(cudaEventCreateWithFlags(&event, cudaEventDisableTiming), "create an event"));
+  return OwnedEvent(event);
+}
+
+absl::StatusOr<OwnedStream> NewStream() {
+  constexpr int kHighestPriority = -100;  // CUDA clamps it
+  cudaStream_t stream = nullptr;
+  TBE_RETURN_IF_ERROR(
+      ToStatus(cudaStreamCreateWithPriority(&stream, cudaStreamNonBlocking, kHighestPriority),
+               "create a stream"));
+  return OwnedStream(stream);
 }
 
 absl::StatusOr<Gpu> Gpu::Open(int device, std::shared_ptr<Allocator> allocator) {
@@ -154,5 +180,13 @@ absl::Status Gpu::CheckReachable(const void* data, const char* name) const {
 }
 
 std::shared_ptr<Allocator> PinnedAllocator(int device) { return std::make_shared<Pinned>(device); }
+
+absl::Status Reserve(Buffer& buffer, int64_t bytes, const std::shared_ptr<Allocator>& allocator) {
+  if (buffer.size() >= bytes) return absl::OkStatus();
+  const int64_t size = std::max(bytes + bytes / 8, buffer.size() + buffer.size() / 2);
+  buffer = {};
+  TBE_ASSIGN_OR_RETURN(buffer, Buffer::Allocate(size, allocator));
+  return absl::OkStatus();
+}
 
 }  // namespace tbe::cuda

@@ -46,6 +46,26 @@ class ScopedSetup : public ScopedDevice {
   cudaStreamCaptureMode mode_ = cudaStreamCaptureModeRelaxed;
 };
 
+// A range for Nsight while it lives. Without a profiler it costs a few instructions.
+class TraceRange {
+ public:
+  explicit TraceRange(const char* name);
+  TraceRange(const TraceRange&) = delete;
+  TraceRange& operator=(const TraceRange&) = delete;
+  ~TraceRange();
+};
+
+struct Destroy {
+  void operator()(cudaEvent_t event) const { cudaEventDestroy(event); }
+  void operator()(cudaStream_t stream) const { cudaStreamDestroy(stream); }
+};
+using OwnedEvent = std::unique_ptr<CUevent_st, Destroy>;
+using OwnedStream = std::unique_ptr<CUstream_st, Destroy>;
+
+// Of the current GPU. The stream waits for no other, and its kernels go first.
+absl::StatusOr<OwnedEvent> NewEvent();
+absl::StatusOr<OwnedStream> NewStream();
+
 struct Gpu {
   int device;
   Capacity capacity;
@@ -69,5 +89,24 @@ struct Gpu {
 
 // Host memory that every GPU can reach at the same address.
 std::shared_ptr<Allocator> PinnedAllocator(int device);
+
+// Lays parts out one after another, so that one allocation holds them.
+class Parts {
+ public:
+  template <typename T>
+  int64_t Add(int64_t count) {
+    const int64_t start = bytes_;
+    bytes_ += (count * int64_t{sizeof(T)} + Allocator::kAlignment - 1) & -Allocator::kAlignment;
+    return start;
+  }
+  int64_t bytes() const { return bytes_; }
+
+ private:
+  int64_t bytes_ = 0;
+};
+
+// Makes `buffer` at least so large, and drops its contents if it was not. It takes some more, as
+// allocating and freeing wait for the GPU.
+absl::Status Reserve(Buffer& buffer, int64_t bytes, const std::shared_ptr<Allocator>& allocator);
 
 }  // namespace tbe::cuda

@@ -1,47 +1,10 @@
 #include "cuda/scratch.h"
 
-#include <algorithm>
 #include <new>
-#include <vector>
 
-#include "cuda/launch_shape.h"
 #include "tbe/status_macros.h"
 
 namespace tbe::cuda {
-namespace {
-
-std::vector<DeviceFeature> DescribeFeatures(const Plan& plan) {
-  std::vector<DeviceFeature> features;
-  int32_t span = 0;
-  for (const PlannedFeature& feature : plan.features()) {
-    const RowShape shape = RowShape::Of(feature.layout);
-    if (!features.empty() && !features.back().shape.Covers(shape)) ++span;
-    const TableLayout& table = feature.layout;
-    const int64_t plain_rows = table.remap.kind == Remap::Kind::kNone ? table.rows : 0;
-    features.push_back({shape, GroupShapeOf(table.format, table.dim, shape.whole_octets, false),
-                        GroupShapeOf(table.format, table.dim, shape.whole_octets, true), table,
-                        static_cast<uint32_t>(std::min<int64_t>(plain_rows, INT32_MAX)),
-                        feature.column, span, feature.pooling == Pooling::kMean});
-  }
-  return features;
-}
-
-// Lays parts out one after another, so that one allocation holds them.
-class Parts {
- public:
-  template <typename T>
-  int64_t Add(int64_t count) {
-    const int64_t start = bytes_;
-    bytes_ += (count * int64_t{sizeof(T)} + Allocator::kAlignment - 1) & -Allocator::kAlignment;
-    return start;
-  }
-  int64_t bytes() const { return bytes_; }
-
- private:
-  int64_t bytes_ = 0;
-};
-
-}  // namespace
 
 absl::StatusOr<Scratch> Scratch::Create(const Gpu& gpu, const Plan& plan,
                                         const ContextOptions& options) {
@@ -60,6 +23,7 @@ absl::StatusOr<Scratch> Scratch::Create(const Gpu& gpu, const Plan& plan,
   const int64_t ledger = parts.Add<Ledger>(1);
   const int64_t features = parts.Add<DeviceFeature>(plan.feature_count());
   const int64_t zero_row = parts.Add<float>(sums_per_slot + kOctet);  // room for any format
+  const int64_t tallies = parts.Add<Tally>(plan.feature_count() + 1);
   const int64_t arrivals = parts.Add<uint32_t>(slots * slices);
   const int64_t sums = parts.Add<float>(slots * sums_per_slot);
   const int64_t offsets = parts.Add<uint32_t>(options.max_bags + 1);
@@ -69,6 +33,7 @@ absl::StatusOr<Scratch> Scratch::Create(const Gpu& gpu, const Plan& plan,
   scratch.ledger = reinterpret_cast<Ledger*>(base + ledger);
   scratch.features = reinterpret_cast<DeviceFeature*>(base + features);
   scratch.zero_row = base + zero_row;
+  scratch.tallies = reinterpret_cast<Tally*>(base + tallies);
   scratch.long_bags = {reinterpret_cast<float*>(base + sums),
                        reinterpret_cast<uint32_t*>(base + arrivals), sums_per_slot, slices};
   scratch.offsets = reinterpret_cast<uint32_t*>(base + offsets);
@@ -83,10 +48,7 @@ absl::StatusOr<Scratch> Scratch::Create(const Gpu& gpu, const Plan& plan,
                                            scratch.offsets, cudaStreamPerThread),
                                "load the scan of lengths"));
   const Ledger empty;
-  const std::vector<DeviceFeature> described = DescribeFeatures(plan);
   TBE_RETURN_IF_ERROR(gpu.Copy(scratch.ledger, &empty, sizeof(empty)));
-  TBE_RETURN_IF_ERROR(gpu.Copy(scratch.features, described.data(),
-                               plan.feature_count() * int64_t{sizeof(DeviceFeature)}));
   TBE_RETURN_IF_ERROR(gpu.Zero(base + zero_row, sums - zero_row));
   return scratch;
 }

@@ -1,4 +1,4 @@
-// All the memory of a context.
+// All the memory that a context needs for tables on the GPU.
 #pragma once
 
 #include <cstddef>
@@ -11,7 +11,7 @@
 namespace tbe::cuda {
 
 struct Scratch {
-  // Ready for the first lookup, on any stream.
+  // Ready for the first lookup, on any stream, but for the features.
   static absl::StatusOr<Scratch> Create(const Gpu& gpu, const Plan& plan,
                                         const ContextOptions& options);
 
@@ -22,6 +22,7 @@ struct Scratch {
   Ledger* ledger = nullptr;
   DeviceFeature* features = nullptr;
   const uint8_t* zero_row = nullptr;
+  Tally* tallies = nullptr;
   LongBagScratch long_bags = {};
   uint32_t* offsets = nullptr;  // made from a request's lengths
   void* scan_temp = nullptr;

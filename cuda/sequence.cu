@@ -163,6 +163,7 @@ __device__ int IdCount(const Call& call) {
 
 template <typename Writer>
 __device__ void CheckRequest(const SequenceCall& call) {
+  CountRequest(call);
   CheckOffsets(call);
   if (blockIdx.x == 0) {
     const int64_t needed = OutputBefore<Writer>(call, IdCount(call));

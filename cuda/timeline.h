@@ -1,42 +1,39 @@
-// Keeps the lookups of one context, which share scratch, in order across streams.
+// Keeps work that shares memory, such as the lookups of one context, in order across streams.
 #pragma once
 
 #include <cuda_runtime_api.h>
 
-#include <memory>
 #include <optional>
+#include <utility>
 
 #include "absl/functional/function_ref.h"
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
+#include "cuda/runtime.h"
 
 namespace tbe::cuda {
 
-// Call all of these with the context's GPU current.
+absl::StatusOr<bool> IsCapturing(cudaStream_t stream);
+
+// Call all of these with its GPU current, and with streams that are not capturing.
 class Timeline {
  public:
-  static absl::StatusOr<Timeline> Create();
+  explicit Timeline(OwnedEvent event) : latest_(std::move(event)) {}
 
-  // `launch` queues work on `stream`, which then follows the work of earlier calls.
-  absl::Status Append(cudaStream_t stream, absl::FunctionRef<cudaError_t()> launch);
+  // What is queued on `stream` between these two follows the work of earlier pairs.
+  absl::Status Begin(cudaStream_t stream);
+  absl::Status End(cudaStream_t stream);
 
-  // See Context::Wait.
-  absl::Status Wait(std::optional<cudaStream_t> replayed_on) const;
+  absl::Status Append(cudaStream_t stream, absl::FunctionRef<absl::Status()> queue);
 
-  // Not for replays of a graph, which it cannot see. It never disturbs another thread's capture.
-  absl::Status WaitForQueued() const;
+  // Any thread may call these two at any time. Neither disturbs another thread's capture.
+  absl::Status Precede(cudaStream_t stream) const;
+  absl::Status Wait() const;
 
  private:
-  struct DestroyEvent {
-    void operator()(cudaEvent_t event) const { cudaEventDestroy(event); }
-  };
-
-  Timeline() = default;
-
   // An event, and not the stream itself: the caller may have destroyed that by the time we wait.
-  std::unique_ptr<CUevent_st, DestroyEvent> last_lookup_;
-  std::optional<unsigned long long> last_stream_id_;  // NOLINT(google-runtime-int): CUDA's type
-  bool was_captured_ = false;
+  OwnedEvent latest_;
+  std::optional<unsigned long long> stream_id_;  // NOLINT(google-runtime-int): CUDA's type
 };
 
 }  // namespace tbe::cuda

@@ -69,6 +69,11 @@ inline constexpr int kOctetsPerSequenceBlock = 1024;
 // A small request is spread over this many. seq-int4-one-user: 4.1, against 4.2 with 2.
 inline constexpr int kSmallSequenceBlocksPerSm = 4;
 
+// ---- Rows in host memory
+
+inline constexpr int kGatherPieceBytes = 64 << 10;
+inline constexpr int kLeastCopyBytes = 1 << 20;
+
 // ---- The quantizer
 
 // Of a row's floats. FP32 to INT4 at dim 128: 90% of copy bandwidth, against 61% with 128.

@@ -1,11 +1,14 @@
 #include "cuda/upload.h"
 
 #include <algorithm>
-#include <cstring>
+#include <memory>
 #include <vector>
 
 #include "cuda/record.h"
+#include "tbe/row_source.h"
 #include "tbe/status_macros.h"
+#include "tbe/transfer.h"
+#include "tbe/write_lock.h"
 
 namespace tbe::cuda {
 namespace {
@@ -17,19 +20,25 @@ int StrideOnGpu(const TableLayout& table) {
   return 3 * padded <= 4 * table.row_bytes() ? padded : table.row_bytes();
 }
 
-absl::Status CopyRows(const Gpu& gpu, const TableLayout& from, uint8_t* to, int stride) {
-  if (stride == from.stride) return gpu.Copy(to, from.data, from.bytes());
-  constexpr int64_t kChunkBytes = 16 << 20;
-  const int64_t chunk_rows = std::min(kChunkBytes / stride, from.rows);
-  std::vector<uint8_t> chunk(chunk_rows * stride);
-  for (int64_t first = 0; first < from.rows; first += chunk_rows) {
-    const int64_t count = std::min(chunk_rows, from.rows - first);
-    for (int64_t i = 0; i < count; ++i) {
-      std::memcpy(&chunk[i * stride], from.row(first + i), from.row_bytes());
+int64_t RemapStart(const TableLayout& table) {
+  return (table.rows * StrideOnGpu(table) + alignof(RemapSlot) - 1) & -int64_t{alignof(RemapSlot)};
+}
+
+absl::Status CopyRows(const Gpu& gpu, const Table& table, uint8_t* to, int stride) {
+  const TableLayout& from = table.layout;
+  return ForEachPieceOfRows(from, [&](int64_t first, int64_t count, std::vector<uint8_t>& scratch) {
+    const int64_t read_bytes = table.in_memory() ? 0 : count * from.stride;
+    scratch.resize(read_bytes + (stride != from.stride ? count * stride : 0));
+    if (read_bytes != 0) TBE_RETURN_IF_ERROR(ReadRows(table, first, count, scratch.data()));
+    const uint8_t* rows = read_bytes != 0 ? scratch.data() : from.row(static_cast<uint32_t>(first));
+    if (stride != from.stride) {
+      uint8_t* padded = scratch.data() + read_bytes;
+      std::fill_n(padded, count * stride, 0);
+      Restride(rows, from.stride, padded, stride, count, from.row_bytes());
+      rows = padded;
     }
-    TBE_RETURN_IF_ERROR(gpu.Copy(to + first * stride, chunk.data(), count * stride));
-  }
-  return absl::OkStatus();
+    return gpu.Copy(to + first * stride, rows, count * stride);
+  });
 }
 
 absl::Status CheckInPlace(const Gpu& gpu, const Table& table) {
@@ -46,22 +55,27 @@ absl::Status CheckInPlace(const Gpu& gpu, const Table& table) {
 
 }  // namespace
 
+int64_t BytesOnGpu(const Table& table) {
+  const TableLayout& layout = table.layout;
+  return (table.gpu ? layout.bytes() : RemapStart(layout)) + layout.remap.bytes();
+}
+
 absl::StatusOr<Table> UploadTable(const Gpu& gpu, const Table& table) {
   if (table.gpu) {
     TBE_RETURN_IF_ERROR(CheckInPlace(gpu, table));
     return table;
   }
+  const TraceRange range("tbe upload");
   TableLayout layout = table.layout;
   layout.stride = StrideOnGpu(layout);
-  const int64_t remap_start =
-      (layout.bytes() + alignof(RemapSlot) - 1) & -int64_t{alignof(RemapSlot)};
-  TBE_ASSIGN_OR_RETURN(const Buffer memory, gpu.Allocate(remap_start + layout.remap.bytes()));
-  TBE_RETURN_IF_ERROR(CopyRows(gpu, table.layout, memory.data(), layout.stride));
+  const int64_t remap_start = RemapStart(layout);
+  TBE_ASSIGN_OR_RETURN(const Buffer memory, gpu.Allocate(BytesOnGpu(table)));
+  TBE_RETURN_IF_ERROR(CopyRows(gpu, table, memory.data(), layout.stride));
   TBE_RETURN_IF_ERROR(
       gpu.Copy(memory.data() + remap_start, layout.remap.data, layout.remap.bytes()));
   layout.data = memory.data();
   layout.remap.data = memory.data() + remap_start;
-  return Table{table.name, layout, memory.owner(), gpu.device};
+  return Table{table.name, layout, memory.owner(), gpu.device, std::make_shared<WriteLock>()};
 }
 
 }  // namespace tbe::cuda

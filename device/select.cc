@@ -26,7 +26,10 @@ EngineOr CreateOnCpu(const Model& model, const DeviceOptions& options) {
 }
 
 EngineOr CreateOnGpu(const Model& model, int gpu, const DeviceOptions& options) {
-  return CudaEngine::Create(model, {options, gpu, options.gpu_allocator});
+  const PlacementOptions placement = {options.host_tables,     options.gpu_budget_bytes,
+                                      options.gpu_cache_bytes, options.threads,
+                                      options.executor,        options.cpu_allocator};
+  return CudaEngine::Create(model, {options, gpu, options.gpu_allocator, placement});
 }
 
 EngineOr CreateOnEither(const Model& model, const DeviceOptions& options) {

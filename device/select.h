@@ -1,8 +1,11 @@
 // Picks an engine by the name of a device.
 #pragma once
 
+#include <cstdint>
 #include <memory>
+#include <optional>
 #include <string>
+#include <vector>
 
 #include "absl/status/statusor.h"
 #include "absl/strings/string_view.h"
@@ -18,8 +21,12 @@ struct DeviceOptions : EngineOptions {
   std::string target = {};
   std::shared_ptr<Allocator> cpu_allocator = nullptr;
 
-  // See CudaOptions.
+  // See CudaOptions and PlacementOptions. The threads and the allocator above serve host tables
+  // too.
   std::shared_ptr<Allocator> gpu_allocator = nullptr;
+  std::vector<std::string> host_tables = {};
+  std::optional<int64_t> gpu_budget_bytes = std::nullopt;
+  int64_t gpu_cache_bytes = 0;
 };
 
 // `device` is "cpu", "cuda", "cuda:N" or "auto". "auto" takes the first GPU if it is usable and the

@@ -50,7 +50,10 @@ tbe_library(
 tbe_library(
     name = "model",
     srcs = ["model.cc"],
-    hdrs = ["model.h"],
+    hdrs = [
+        "model.h",
+        "write_lock.h",
+    ],
     deps = [
         ":descriptors",
         ":memory",
@@ -69,12 +72,15 @@ tbe_library(
     hdrs = [
         "engine.h",
         "plan.h",
+        "stats.h",
+        "update.h",
     ],
     deps = [
         ":descriptors",
         ":memory",
         ":model",
         ":status_macros",
+        "//quant:quantize",
         "@abseil-cpp//absl/status",
         "@abseil-cpp//absl/status:statusor",
         "@abseil-cpp//absl/strings:string_view",
@@ -127,9 +133,103 @@ tbe_library(
     hdrs = ["remap.h"],
     deps = [
         ":descriptors",
+        ":key_index",
         ":memory",
         ":model",
         ":status_macros",
+        ":transfer",
+        ":work",
         "@abseil-cpp//absl/status:statusor",
+    ],
+)
+
+tbe_library(
+    name = "work",
+    srcs = ["work.cc"],
+    hdrs = ["work.h"],
+    deps = [
+        ":executor",
+        "@abseil-cpp//absl/functional:function_ref",
+        "@abseil-cpp//absl/status",
+    ],
+)
+
+tbe_library(
+    name = "row_source",
+    srcs = ["row_source.cc"],
+    hdrs = ["row_source.h"],
+    deps = [
+        ":model",
+        ":status_macros",
+        "@abseil-cpp//absl/status",
+        "@abseil-cpp//absl/status:statusor",
+        "@abseil-cpp//absl/types:span",
+    ],
+)
+
+tbe_library(
+    name = "key_index",
+    srcs = ["key_index.cc"],
+    hdrs = ["key_index.h"],
+    deps = [
+        ":descriptors",
+        "@abseil-cpp//absl/container:flat_hash_map",
+    ],
+)
+
+tbe_library(
+    name = "transfer",
+    srcs = ["transfer.cc"],
+    hdrs = ["transfer.h"],
+    deps = [
+        ":executor",
+        ":key_index",
+        ":model",
+        ":row_source",
+        ":status_macros",
+        ":work",
+        "@abseil-cpp//absl/functional:function_ref",
+        "@abseil-cpp//absl/status:statusor",
+    ],
+)
+
+tbe_library(
+    name = "store",
+    srcs = [
+        "gate.cc",
+        "holding.cc",
+        "patch.cc",
+        "periodic.cc",
+        "store.cc",
+    ],
+    hdrs = [
+        "gate.h",
+        "holding.h",
+        "patch.h",
+        "periodic.h",
+        "seat.h",
+        "store.h",
+    ],
+    deps = [
+        ":descriptors",
+        ":engine",
+        ":key_index",
+        ":log",
+        ":model",
+        ":row_source",
+        ":status_macros",
+        ":transfer",
+        ":validate",
+        ":work",
+        "//quant:scalar",
+        "//tbe/file:model_file",
+        "@abseil-cpp//absl/cleanup",
+        "@abseil-cpp//absl/container:flat_hash_map",
+        "@abseil-cpp//absl/container:flat_hash_set",
+        "@abseil-cpp//absl/functional:function_ref",
+        "@abseil-cpp//absl/status",
+        "@abseil-cpp//absl/status:statusor",
+        "@abseil-cpp//absl/strings",
+        "@abseil-cpp//absl/types:span",
     ],
 )

@@ -20,6 +20,7 @@
 
 #include <cstdint>
 #include <functional>
+#include <map>
 #include <memory>
 #include <optional>
 #include <string>
@@ -29,9 +30,12 @@
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
 #include "absl/strings/string_view.h"
+#include "absl/types/span.h"
 #include "tbe/memory.h"
 #include "tbe/plan.h"
 #include "tbe/request.h"
+#include "tbe/stats.h"
+#include "tbe/update.h"
 
 struct CUstream_st;
 
@@ -47,6 +51,11 @@ using LogSink = std::function<void(absl::string_view line)>;
 struct EngineOptions {
   std::vector<Feature> features = {};  // see Plan::Create
   LogSink log = nullptr;               // null: standard error
+
+  // The keys that a keyed table may hold, by its name. The engine makes room for them, in every
+  // version that it is given, and refuses one that has more. Other keyed tables get no more room
+  // than they came with.
+  std::map<std::string, int64_t> capacities = {};
 };
 
 enum class BadIds : uint8_t {
@@ -68,6 +77,9 @@ struct ContextOptions {
 // allocates nor synchronizes, leaves the current device as it was, and can be captured in a graph.
 // The caller keeps the replays of such a graph from overlapping other uses of the context, its
 // destruction included. That waits for the other lookups.
+//
+// If a feature's rows are not on the engine's device, a lookup also waits for them, may allocate,
+// and cannot be captured. Rows that cannot be fetched are an error of the call.
 class Context {
  public:
   virtual ~Context() = default;
@@ -98,6 +110,19 @@ class Context {
   // Always OK on the CPU.
   virtual absl::Status Poll() = 0;
 
+  // Bracket each launch of a graph that has lookups of this context, so that it follows swaps and
+  // updates: BeginReplay(stream), cudaGraphLaunch(graph, stream), EndReplay(stream). Neither waits
+  // for the GPU. Between them the context takes no other call, and updates wait.
+  //
+  // A replay without them stays on the version that the context last used, which it keeps alive. It
+  // never reads freed memory, but may see part of an update. On the CPU they only set version().
+  virtual absl::Status BeginReplay(Stream stream) = 0;
+  virtual absl::Status EndReplay(Stream stream) = 0;
+
+  // The version that the latest lookup or BeginReplay saw, whole. It is known when that call
+  // returns, also on a GPU.
+  virtual int64_t version() const = 0;
+
   // The bad ids that the lookups have met so far, whether skipped or reported. Lookups with
   // other faults do not count.
   virtual int64_t bad_id_count() const = 0;
@@ -105,7 +130,12 @@ class Context {
   virtual int64_t scratch_bytes() const = 0;
 };
 
-// A plan on a device. Any number of threads may use it at once.
+class Store;
+
+// A plan on a device, and the tables that it uses. Any number of threads may use it at once.
+//
+// The tables have a version, which starts at 1. Each swap and each update adds 1, and a lookup that
+// begins after one has returned sees it. After an error, the old version goes on serving.
 class Engine {
  public:
   virtual ~Engine() = default;
@@ -113,7 +143,36 @@ class Engine {
   virtual absl::StatusOr<std::unique_ptr<Context>> NewContext(
       const ContextOptions& options = {}) const = 0;
 
+  // The features, dims and formats, which never change. Its tables have no rows: see model().
   virtual const Plan& plan() const = 0;
+
+  // Another plan over the same tables, or some of them. The two engines share the rows, the
+  // versions and the counts, so a swap or an update through either is one of both.
+  virtual absl::StatusOr<std::unique_ptr<Engine>> WithFeatures(
+      absl::Span<const Feature> features) const = 0;
+
+  // Replaces the tables that `model` has, and keeps the rest. They are placed as the old ones were,
+  // beside those, and lookups go on meanwhile. Refuses a table that the engine's first model lacked
+  // or that differs in dim or format. Returns the new version, once the lookups of the old one have
+  // ended and the engine has let go of its memory.
+  absl::StatusOr<int64_t> Swap(const Model& model);
+
+  // Changes rows in place, and inserts and erases keys (tbe/update.h). The batch is checked whole,
+  // and lookups see all of it or none. Of two changes to one row the later wins. Refuses tables
+  // that are borrowed, mapped or remote, or that an engine with other versions serves too. Returns
+  // the new version, once it is in place.
+  absl::StatusOr<int64_t> Update(absl::Span<const RowChange> batch);
+
+  // Writes one whole version as Model::Save does, from either device, and returns which. Lookups go
+  // on; swaps and updates wait. Refuses if the features left out a table of the first model.
+  absl::StatusOr<int64_t> Save(const std::string& path) const;
+
+  // The tables as they are served now. The result keeps their memory alive.
+  Model model() const;
+  int64_t version() const;
+
+  // Stops no lookup. On a GPU, lookups that are still queued may be missing from the counts.
+  absl::StatusOr<EngineStats> Stats() const;
 
   // The GPU that it runs on, or none for the CPU.
   virtual std::optional<int> gpu() const = 0;
@@ -125,6 +184,9 @@ class Engine {
   // either device without calling CUDA.
   virtual absl::StatusOr<Buffer> Allocate(int64_t bytes) const = 0;
   virtual absl::Status Copy(void* to, const void* from, int64_t bytes) const = 0;
+
+ private:
+  virtual Store& store() const = 0;
 };
 
 }  // namespace tbe

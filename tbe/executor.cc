@@ -17,14 +17,6 @@
 namespace tbe {
 namespace {
 
-int UsableCores() {
-  cpu_set_t cores;
-  const int count = sched_getaffinity(0, sizeof(cores), &cores) == 0
-                        ? CPU_COUNT(&cores)
-                        : static_cast<int>(std::thread::hardware_concurrency());
-  return std::clamp(count, 1, kMaxThreads);
-}
-
 // Waking a thread takes longer than a mid-sized lookup, so look for a moment before sleeping.
 template <typename Condition>
 void SpinBriefly(Condition done) {
@@ -125,6 +117,14 @@ class ThreadPool final : public Executor {
 };
 
 }  // namespace
+
+int UsableCores() {
+  cpu_set_t cores;
+  const int count = sched_getaffinity(0, sizeof(cores), &cores) == 0
+                        ? CPU_COUNT(&cores)
+                        : static_cast<int>(std::thread::hardware_concurrency());
+  return std::clamp(count, 1, kMaxThreads);
+}
 
 absl::StatusOr<std::shared_ptr<Executor>> NewThreadPool(int threads) {
   if (threads < 0 || threads > kMaxThreads) {

@@ -25,8 +25,11 @@ class Executor {
   virtual void Run(int workers, absl::FunctionRef<void(int worker)> work) = 0;
 };
 
+// The cores in the process's CPU affinity.
+int UsableCores();
+
 // A pool in which the calling thread works too, so that `threads` = 1 starts none. 0 means one for
-// each core in the process's CPU affinity. Idle threads soon sleep, and Run allocates nothing.
+// each usable core. Idle threads soon sleep, and Run allocates nothing.
 absl::StatusOr<std::shared_ptr<Executor>> NewThreadPool(int threads = 0);
 
 }  // namespace tbe

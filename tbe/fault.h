@@ -4,6 +4,7 @@
 
 #include <cstdint>
 
+#include "tbe/layout.h"
 #include "tbe/request.h"
 
 namespace tbe {
@@ -24,6 +25,15 @@ struct Fault {
   int32_t feature;
   int64_t position;
   int64_t value;
+
+  // For kId: those of the table in the version that the lookup saw.
+  Remap::Kind remap = Remap::Kind::kNone;
+  uint64_t id_limit = 0;
+
+  TBE_HOST_DEVICE static Fault OfId(int32_t feature, const TableLayout& table, int64_t position,
+                                    int64_t id) {
+    return {FaultKind::kId, feature, position, id, table.remap.kind, table.id_limit()};
+  }
 };
 
 // The sizes of a request whose shape is in order.

@@ -45,6 +45,13 @@ struct Remap {
   TBE_HOST_DEVICE constexpr int64_t bytes() const {
     return size * static_cast<int64_t>(kind == Kind::kHash ? sizeof(RemapSlot) : sizeof(uint32_t));
   }
+
+  // Where the search for `id` begins, for a prefetch. There is a remap, and any id will do.
+  const void* EntryOf(int64_t id) const {
+    if (kind == Kind::kHash)
+      return static_cast<const RemapSlot*>(data) + (HashOfId(id) & (size - 1));
+    return static_cast<const uint32_t*>(data) + (id >= 0 && id < size ? id : 0);
+  }
 };
 
 struct TableLayout {

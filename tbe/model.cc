@@ -26,9 +26,15 @@ absl::Status CheckRemapShape(const Remap& remap) {
   return absl::OkStatus();
 }
 
-absl::Status CheckLayout(const TableLayout& layout) {
+absl::Status CheckTable(const Table& table) {
+  const TableLayout& layout = table.layout;
   TBE_RETURN_IF_ERROR(CheckShape(layout));
-  if (layout.data == nullptr && layout.rows != 0) return InvalidArgument("its rows are null");
+  if (table.in_memory() && layout.data == nullptr && layout.rows != 0) {
+    return InvalidArgument("its rows are null");
+  }
+  if (!table.in_memory() && (layout.data != nullptr || table.gpu || (table.read && table.source))) {
+    return InvalidArgument("its rows are in more than one place");
+  }
   const Remap& remap = layout.remap;
   if (remap.kind == Remap::Kind::kNone || remap.size == 0) return absl::OkStatus();
   const int64_t alignment = remap.bytes() / remap.size;
@@ -101,7 +107,7 @@ absl::StatusOr<Model> Model::FromTables(std::vector<Table> tables) {
     if (i > 0 && tables[i].name == tables[i - 1].name) {
       return InvalidArgument("two tables are named ", Quoted(tables[i].name));
     }
-    TBE_RETURN_IF_ERROR(Within(CheckLayout(tables[i].layout), "table ", Quoted(tables[i].name)));
+    TBE_RETURN_IF_ERROR(Within(CheckTable(tables[i]), "table ", Quoted(tables[i].name)));
   }
   return Model(std::move(tables));
 }

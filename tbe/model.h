@@ -1,6 +1,9 @@
 // A model: named tables of packed rows.
 #pragma once
 
+#include <chrono>
+#include <cstdint>
+#include <functional>
 #include <memory>
 #include <optional>
 #include <string>
@@ -17,6 +20,9 @@ namespace tbe {
 
 inline constexpr int kMaxTables = 1 << 16;
 
+class RowSource;
+struct WriteLock;
+
 struct Table {
   std::string name;
   TableLayout layout;
@@ -27,6 +33,22 @@ struct Table {
 
   // The GPU whose memory `layout` points to, or none for the host's.
   std::optional<int> gpu = std::nullopt;
+
+  // Set by the library on rows that it allocated. Engine::Update refuses a table without one.
+  std::shared_ptr<WriteLock> write_lock = nullptr;
+
+  // Rows that are in no memory have a null `layout.data`, and one of these. Their remap is in host
+  // memory all the same.
+  //
+  // `read` puts `count` rows from row `first` on at `out`, `layout.stride` bytes apart, and may be
+  // called from several threads at once. An engine reads all such rows into memory of its own.
+  std::function<absl::Status(int64_t first, int64_t count, uint8_t* out)> read = nullptr;
+
+  // The rows of a source stay there, and each lookup fetches those it needs (tbe/row_source.h).
+  std::shared_ptr<const RowSource> source = nullptr;
+  int number_in_source = 0;
+
+  bool in_memory() const { return read == nullptr && source == nullptr; }
 };
 
 struct LoadOptions {
@@ -38,11 +60,21 @@ struct LoadOptions {
   // changed in place while it is mapped; replacing it, as Save does, is safe.
   bool map = false;
 
+  // Leave the rows in the file, which stays open. An engine that is given the model reads and
+  // verifies them piece by piece, so they reach a GPU through a few MiB of host memory. Damage is
+  // then an error of Create or Swap. Not together with `map`.
+  bool stream = false;
+
   int threads = 0;                                 // 0: one for each usable core
   std::shared_ptr<Allocator> allocator = nullptr;  // null: HugePageAllocator()
+
+  // For an address: how long a lookup may wait for its rows, and the memory for hot ones.
+  std::chrono::milliseconds remote_deadline = std::chrono::seconds(3);
+  int64_t remote_cache_bytes = int64_t{256} << 20;
 };
 
-// Immutable, so any number of threads may read it. Copies are cheap and share the rows.
+// Any number of threads may use it. Copies are cheap and share the rows. Those change only by
+// Engine::Update, on an engine that serves them in place.
 class Model {
  public:
   // Serves the rows where they are, without a copy. Refuses an empty list, a name that occurs
@@ -50,10 +82,11 @@ class Model {
   static absl::StatusOr<Model> FromTables(std::vector<Table> tables);
 
   // Opens a model file. One that is damaged, cut short or no model is refused with the cause.
+  // In a program that links //:valkey, `path` may be an address, redis://HOST:PORT/NAME.
   static absl::StatusOr<Model> Load(const std::string& path, const LoadOptions& options = {});
 
   // Replaces the file at `path` atomically: after a failure or a crash, the old file is intact.
-  // The tables must be in host memory.
+  // The tables must not be on a GPU; Engine::Save takes those too.
   absl::Status Save(const std::string& path) const;
 
   // In byte order of their names.

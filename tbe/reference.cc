@@ -70,7 +70,8 @@ absl::Status CheckIds(const Plan& plan, const Request& request, const Bags& bags
   for (int f = 0; f < plan.feature_count(); ++f) {
     for (int64_t i = bags.Start(f); i < bags.Start(f + 1); ++i) {
       if (IsBadId(plan.features()[f].layout, request.indices[i])) {
-        return FaultStatus(plan, bags.shape, {FaultKind::kId, f, i, request.indices[i]});
+        return FaultStatus(plan, bags.shape,
+                           Fault::OfId(f, plan.features()[f].layout, i, request.indices[i]));
       }
     }
   }

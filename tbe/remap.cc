@@ -1,11 +1,14 @@
 #include "tbe/remap.h"
 
 #include <algorithm>
-#include <memory>
 #include <utility>
+#include <vector>
 
+#include "tbe/key_index.h"
 #include "tbe/memory.h"
 #include "tbe/status_macros.h"
+#include "tbe/transfer.h"
+#include "tbe/work.h"
 
 namespace tbe {
 namespace {
@@ -27,9 +30,7 @@ absl::StatusOr<void*> Attach(Table& table, Remap::Kind kind, int64_t size) {
   table.layout.remap = {kind, size};
   TBE_RETURN_IF_ERROR(CheckShape(table.layout));
   TBE_ASSIGN_OR_RETURN(const Buffer buffer, Buffer::Allocate(table.layout.remap.bytes()));
-  table.layout.remap.data = buffer.data();
-  table.owner =
-      std::make_shared<std::pair<std::shared_ptr<const void>, Buffer>>(table.owner, buffer);
+  table = WithRemapIn(std::move(table), buffer);
   return buffer.data();
 }
 
@@ -48,8 +49,7 @@ absl::Status AddHash(Table& table, IndexSpan pairs) {
   if (pairs.size % 2 != 0) return InvalidArgument("the remap's last id has no row");
   int64_t ids = 0;
   for (int64_t i = 0; i < pairs.size; i += 2) ids += pairs[i] != kPrunedId ? 1 : 0;
-  int64_t size = 1;
-  while (size < 2 * ids) size *= 2;  // at most half full, so that a miss ends soon
+  const int64_t size = SlotsFor(ids);
   TBE_ASSIGN_OR_RETURN(void* data, Attach(table, Remap::Kind::kHash, size));
   auto* slots = static_cast<RemapSlot*>(data);
   std::fill_n(slots, size, RemapSlot{kPrunedId, kPrunedId});
@@ -79,6 +79,25 @@ absl::StatusOr<Table> WithArrayRemap(Table table, IndexSpan rows) {
 absl::StatusOr<Table> WithHashRemap(Table table, IndexSpan pairs) {
   TBE_RETURN_IF_ERROR(Within(AddHash(table, pairs), "table ", Quoted(table.name)));
   return table;
+}
+
+absl::StatusOr<Table> WithKeys(Table table, IndexSpan keys) {
+  if (keys.size != table.layout.rows || (keys.size != 0 && keys.data == nullptr)) {
+    return InvalidArgument("table ", Quoted(table.name), " has ", table.layout.rows, " rows, but ",
+                           keys.data == nullptr ? 0 : keys.size, " keys");
+  }
+  return CatchExceptions([&]() -> absl::StatusOr<Table> {
+    std::vector<int64_t> pairs = {kPrunedId, kPrunedId};  // so that it is never empty
+    pairs.reserve(2 * keys.size + 2);
+    for (int64_t row = 0; row < keys.size; ++row) {
+      if (keys[row] < 0) {
+        return InvalidArgument("table ", Quoted(table.name), ": the key of row ", row, ", ",
+                               keys[row], ", is negative");
+      }
+      pairs.insert(pairs.end(), {keys[row], row});
+    }
+    return WithHashRemap(std::move(table), pairs);
+  });
 }
 
 }  // namespace tbe

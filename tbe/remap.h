@@ -1,7 +1,7 @@
 // Pruned tables: gives a table a remap from ids to its rows, in either of FBGEMM's forms.
 //
-// Both calls copy their input, which is in host memory as the table is, and replace any remap that
-// the table had. They refuse an empty remap, and a row that the table lacks.
+// The calls copy their input, which is in host memory as the table is, and replace any remap that
+// the table had. The first two refuse an empty remap, and a row that the table lacks.
 #pragma once
 
 #include "absl/status/statusor.h"
@@ -17,5 +17,9 @@ absl::StatusOr<Table> WithArrayRemap(Table table, IndexSpan rows);
 // passed over, so FBGEMM's hash table serves as it is. Any id from 0 up may then be looked up, and
 // one that has no pair, or the row -1, acts as pruned. An id with two different rows is refused.
 absl::StatusOr<Table> WithHashRemap(Table table, IndexSpan pairs);
+
+// The same with `keys[i]` as the id of row i, for every row. The table may have none yet:
+// EngineOptions::capacities makes room, and Engine::Update inserts and erases keys.
+absl::StatusOr<Table> WithKeys(Table table, IndexSpan keys);
 
 }  // namespace tbe

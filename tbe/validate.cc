@@ -159,13 +159,13 @@ std::string ExplainOffset(const RequestShape& shape, const Fault& fault) {
   return "which is less than the offset before it";
 }
 
-std::string ExplainId(const TableLayout& layout) {
-  if (layout.remap.kind == Remap::Kind::kHash) return "is negative";
-  return absl::StrCat("is outside the table's ", layout.id_limit(),
-                      layout.remap.kind == Remap::Kind::kNone ? " rows" : " ids");
-}
-
 }  // namespace
+
+std::string ExplainId(Remap::Kind remap, uint64_t id_limit) {
+  if (remap == Remap::Kind::kHash) return "is negative";
+  return absl::StrCat("is outside the table's ", id_limit,
+                      remap == Remap::Kind::kNone ? " rows" : " ids");
+}
 
 absl::Status CheckContextOptions(const ContextOptions& options) {
   if (options.max_ids < 0 || options.max_ids > kMaxIds) {
@@ -250,7 +250,7 @@ absl::Status FaultStatus(const Plan& plan, const RequestShape& shape, const Faul
   }
   return absl::OutOfRangeError(absl::StrCat(NameFeature(plan, fault.feature), ": id ", fault.value,
                                             " at position ", fault.position, " ",
-                                            ExplainId(plan.features()[fault.feature].layout)));
+                                            ExplainId(fault.remap, fault.id_limit)));
 }
 
 }  // namespace tbe

@@ -3,6 +3,7 @@
 
 #include <cstdint>
 #include <optional>
+#include <string>
 
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
@@ -28,6 +29,9 @@ absl::Status CheckDequantize(const PackedRows& rows, const Output& out);
 
 // The first fault in the offsets or lengths of a request in host memory.
 std::optional<Fault> FindOffsetFault(const RequestShape& shape, const Request& request);
+
+// Why an id is bad: "is outside the table's 3 rows".
+std::string ExplainId(Remap::Kind remap, uint64_t id_limit);
 
 // An InvalidArgument status, or OutOfRange for a bad id.
 absl::Status FaultStatus(const Plan& plan, const RequestShape& shape, const Fault& fault);

@@ -115,7 +115,7 @@ TEST_F(GpuQuantizer, MakesATableThatIsServedInPlace) {
   const GuardedBuffer on_gpu(MemoryOf(Device::kGpu), floats.data(), 8 * sizeof(float));
   const Table table = Must(QuantizeTableOnGpu("a", {on_gpu.data(), 2, 4}));
   const auto engine = Must(CudaEngine::Create(Must(Model::FromTables({table}))));
-  EXPECT_EQ(engine->plan().features()[0].layout.data, table.layout.data);
+  EXPECT_EQ(engine->model().tables()[0].layout.data, table.layout.data);
 
   const std::vector<int32_t> ids = {0, 1};
   const std::vector<int32_t> offsets = {0, 2};

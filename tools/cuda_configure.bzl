@@ -4,7 +4,7 @@ _BUILD = """load("@rules_cc//cc:cc_library.bzl", "cc_library")
 cc_library(
     name = "cudart",
     srcs = glob(["libcudart_static.a"], allow_empty = True),
-    hdrs = glob(["include/*.h", "include/*.hpp", "include/crt/*"], allow_empty = True),
+    hdrs = glob(["include/*.h", "include/*.hpp", "include/crt/*", "include/nvtx3/**"], allow_empty = True),
     includes = ["include"],
     linkopts = ["-ldl", "-lpthread", "-lrt"],
     linkstatic = True,

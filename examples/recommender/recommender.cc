@@ -19,7 +19,7 @@ absl::StatusOr<Catalog> Catalog::Create(const tbe::Model& model, const std::stri
   Catalog catalog;
   TBE_ASSIGN_OR_RETURN(catalog.engine, tbe::CreateEngine(model, device, options));
 
-  const tbe::TableLayout& layout = catalog.engine->plan().features()[0].layout;
+  const tbe::TableLayout& layout = model.tables()[*model.Find(table)].layout;
   if (layout.remap.kind != tbe::Remap::Kind::kNone) {
     return tbe::InvalidArgument("the table ", tbe::Quoted(table),
                                 " has a remap, so its rows are not its items");

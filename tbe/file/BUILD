@@ -1,30 +1,19 @@
 load("//tools:cc.bzl", "tbe_library")
 
 # Making models: from floats, from checkpoints, and from and to the model file.
-package(default_visibility = ["//:above_engines"])
-
-tbe_library(
-    name = "work",
-    srcs = ["work.cc"],
-    hdrs = ["work.h"],
-    deps = [
-        "//tbe:executor",
-        "@abseil-cpp//absl/functional:function_ref",
-        "@abseil-cpp//absl/status",
-    ],
-)
+package(default_visibility = ["//:above_quant"])
 
 tbe_library(
     name = "quantize_table",
     srcs = ["quantize_table.cc"],
     hdrs = ["quantize_table.h"],
     deps = [
-        ":work",
         "//quant:quantize",
         "//tbe:executor",
         "//tbe:memory",
         "//tbe:model",
         "//tbe:status_macros",
+        "//tbe:work",
         "@abseil-cpp//absl/status:statusor",
     ],
 )
@@ -76,11 +65,11 @@ tbe_library(
     deps = [
         ":io",
         ":json",
-        ":work",
         "//quant:format",
         "//tbe:memory",
         "//tbe:model",
         "//tbe:status_macros",
+        "//tbe:work",
         "@abseil-cpp//absl/status",
         "@abseil-cpp//absl/status:statusor",
         "@abseil-cpp//absl/strings",
@@ -98,6 +87,7 @@ tbe_library(
         "model_writer.cc",
     ],
     hdrs = [
+        "address.h",
         "model_format.h",
         "model_writer.h",
     ],
@@ -105,11 +95,12 @@ tbe_library(
         ":io",
         ":json",
         ":safetensors",
-        ":work",
         "//tbe:descriptors",
         "//tbe:executor",
         "//tbe:model",
+        "//tbe:row_source",
         "//tbe:status_macros",
+        "//tbe:work",
         "@abseil-cpp//absl/status",
         "@abseil-cpp//absl/status:statusor",
         "@abseil-cpp//absl/strings",
@@ -130,12 +121,12 @@ tbe_library(
     deps = [
         ":model_file",
         ":safetensors",
-        ":work",
         "//quant:quantize",
         "//quant:scalar",
         "//tbe:descriptors",
         "//tbe:remap",
         "//tbe:status_macros",
+        "//tbe:work",
         "@abseil-cpp//absl/functional:function_ref",
         "@abseil-cpp//absl/status",
         "@abseil-cpp//absl/status:statusor",

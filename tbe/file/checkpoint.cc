@@ -8,9 +8,9 @@
 
 #include "absl/strings/match.h"
 #include "tbe/file/json.h"
-#include "tbe/file/work.h"
 #include "tbe/model.h"
 #include "tbe/status_macros.h"
+#include "tbe/work.h"
 
 namespace tbe {
 namespace {

@@ -11,8 +11,8 @@
 #include "absl/strings/strip.h"
 #include "tbe/file/conversion.h"
 #include "tbe/file/convert.h"
-#include "tbe/file/work.h"
 #include "tbe/quant/scalar.h"
+#include "tbe/work.h"
 
 namespace tbe {
 namespace {

@@ -10,6 +10,7 @@
 #include "crc32c/crc32c.h"
 #include "tbe/model.h"
 #include "tbe/status_macros.h"
+#include "tbe/work.h"
 
 namespace tbe {
 
@@ -49,11 +50,10 @@ const char* NameOf(Remap::Kind kind) {
 }
 
 void AppendChunks(int tensor, const TensorInfo& info, std::vector<Chunk>& chunks) {
-  constexpr int64_t kChunkBytes = 1 << 20;
   const int64_t rows = info.shape[0];
   if (rows == 0) return;
   const int64_t row_bytes = info.bytes / rows;
-  const int64_t step = std::max<int64_t>(kChunkBytes / row_bytes, 1);
+  const int64_t step = RowsPerPiece(row_bytes);
   for (int64_t first = 0; first < rows; first += step) {
     chunks.push_back({tensor, first, std::min(step, rows - first), row_bytes});
   }

@@ -36,8 +36,7 @@ std::string EncodeDescriptor(const TableLayout& layout);
 absl::StatusOr<TableLayout> DecodeDescriptor(absl::string_view descriptor);
 const char* NameOf(Remap::Kind kind);
 
-// What has one checksum, and what one thread reads or writes at a time: as many whole rows of a
-// tensor as fit 1 MiB, and at least one.
+// The rows of a tensor that have one checksum: see RowsPerPiece.
 struct Chunk {
   int tensor;
   int64_t first_row;

@@ -5,16 +5,19 @@
 #include <utility>
 #include <vector>
 
+#include "absl/strings/ascii.h"
 #include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/strip.h"
 #include "crc32c/crc32c.h"
 #include "tbe/executor.h"
+#include "tbe/file/address.h"
 #include "tbe/file/model_format.h"
 #include "tbe/file/safetensors.h"
-#include "tbe/file/work.h"
 #include "tbe/model.h"
 #include "tbe/status_macros.h"
+#include "tbe/work.h"
+#include "tbe/write_lock.h"
 
 namespace tbe {
 namespace {
@@ -41,10 +44,53 @@ absl::Status CheckHeader(const Safetensors& file) {
   return absl::OkStatus();
 }
 
+// A table's rows or its remap in the file, which it keeps open.
+struct StoredPart {
+  // Puts `count` rows from row `first` on at `out`.
+  absl::Status Read(int64_t first, int64_t count, uint8_t* out) const {
+    const int64_t row_bytes = tensor.bytes / tensor.shape[0];
+    const int64_t step = RowsPerPiece(row_bytes);
+    std::vector<uint8_t> whole;  // a chunk of which only some rows are wanted
+    for (int64_t begin = first / step * step; begin < first + count; begin += step) {
+      const int64_t end = std::min(begin + step, tensor.shape[0]);
+      const int64_t from = std::max(begin, first);
+      const int64_t to = std::min(end, first + count);
+      uint8_t* place = out + (from - first) * row_bytes;
+      if (from == begin && to == end) {
+        TBE_RETURN_IF_ERROR(ReadChunk(begin, end, row_bytes, place));
+        continue;
+      }
+      whole.resize((end - begin) * row_bytes);
+      TBE_RETURN_IF_ERROR(ReadChunk(begin, end, row_bytes, whole.data()));
+      std::copy_n(&whole[(from - begin) * row_bytes], (to - from) * row_bytes, place);
+    }
+    return absl::OkStatus();
+  }
+
+  absl::Status ReadChunk(int64_t begin, int64_t end, int64_t row_bytes, uint8_t* out) const {
+    const int64_t bytes = (end - begin) * row_bytes;
+    TBE_RETURN_IF_ERROR(tensor.Read(begin * row_bytes, bytes, out));
+    const size_t digits = begin / RowsPerPiece(row_bytes) * kChecksumDigits;
+    if (!verify || checksums.compare(digits, kChecksumDigits,
+                                     EncodeChecksum(crc32c::Crc32c(out, bytes))) == 0) {
+      return absl::OkStatus();
+    }
+    return absl::DataLossError(
+        absl::StrCat("it is damaged: ", is_remap ? "remap entries " : "rows ", begin, " to ",
+                     end - 1, " of table ", Quoted(table_name), " do not match their checksum"));
+  }
+
+  std::string table_name;
+  bool is_remap;
+  FileTensor tensor;
+  std::string checksums;
+  bool verify;
+};
+
 class ModelReader {
  public:
-  ModelReader(const Safetensors& file, const LoadOptions& options)
-      : file_(file), options_(options) {}
+  ModelReader(const std::string& path, const Safetensors& file, const LoadOptions& options)
+      : path_(path), file_(file), options_(options) {}
 
   absl::StatusOr<Model> Read() && {
     TBE_RETURN_IF_ERROR(CheckHeader(file_));
@@ -61,13 +107,8 @@ class ModelReader {
   }
 
  private:
-  // A table's rows, or its remap.
-  struct Part {
+  struct Part : StoredPart {
     size_t table;
-    bool is_remap;
-    const FileTensor* tensor;
-    absl::string_view checksums;
-    size_t first_chunk;
     uint8_t* destination = nullptr;  // null if the file is mapped
   };
 
@@ -89,11 +130,10 @@ class ModelReader {
       layout.remap.size = remap->shape[0];
     }
     TBE_RETURN_IF_ERROR(CheckShape(layout));
-    TBE_RETURN_IF_ERROR(AddPart(*rows, RowsTensor(name, layout), false));
-    if (remap != nullptr)
-      TBE_RETURN_IF_ERROR(AddPart(*remap, RemapTensor(name, layout.remap), true));
     tables_.push_back({std::string(name), layout});
-    return absl::OkStatus();
+    TBE_RETURN_IF_ERROR(AddPart(*rows, RowsTensor(name, layout), false));
+    if (remap == nullptr) return absl::OkStatus();
+    return AddPart(*remap, RemapTensor(name, layout.remap), true);
   }
 
   absl::Status AddPart(const FileTensor& tensor, const TensorInfo& expected, bool is_remap) {
@@ -101,19 +141,30 @@ class ModelReader {
       return InvalidArgument(Quoted(tensor.name), " is ", tensor.Describe(), ", not ",
                              expected.Describe());
     }
-    const Part part = {tables_.size(), is_remap, &tensor,
-                       ValueOf(file_.metadata, kChecksumsPrefix + tensor.name), chunks_.size()};
+    StoredPart part = {tables_.back().name, is_remap, tensor,
+                       std::string(ValueOf(file_.metadata, kChecksumsPrefix + tensor.name)),
+                       options_.verify};
+    const size_t first_chunk = chunks_.size();
     AppendChunks(static_cast<int>(parts_.size()), tensor, chunks_);
-    if (part.checksums.size() != (chunks_.size() - part.first_chunk) * kChecksumDigits) {
+    if (part.checksums.size() != (chunks_.size() - first_chunk) * kChecksumDigits) {
       return InvalidArgument(Quoted(tensor.name), " has the wrong number of checksums");
     }
-    parts_.push_back(part);
+    if (is_remap || !options_.stream) {
+      parts_.push_back({std::move(part), tables_.size() - 1});
+      return absl::OkStatus();
+    }
+    chunks_.resize(first_chunk);
+    tables_.back().read = [stored = std::make_shared<const StoredPart>(std::move(part)),
+                           path = Quoted(path_)](int64_t first, int64_t count, uint8_t* out) {
+      return Within(stored->Read(first, count, out), path);
+    };
     return absl::OkStatus();
   }
 
   void Point(const Part& part, const uint8_t* data, std::shared_ptr<const void> owner) {
+    using Owners = std::pair<std::shared_ptr<const void>, std::shared_ptr<const void>>;
     Table& table = tables_[part.table];
-    table.owner = std::move(owner);
+    table.owner = std::make_shared<Owners>(std::move(table.owner), std::move(owner));
     if (part.is_remap) {
       table.layout.remap.data = data;
     } else {
@@ -122,31 +173,38 @@ class ModelReader {
   }
 
   absl::Status MapParts() {
-    TBE_ASSIGN_OR_RETURN(const auto mapping, parts_.front().tensor->file->Map());
+    TBE_ASSIGN_OR_RETURN(const auto mapping, parts_.front().tensor.file->Map());
     for (const Part& part : parts_) {
-      Point(part, mapping.get() + part.tensor->offset, mapping);
-      if (!part.is_remap || part.tensor->offset % alignof(RemapSlot) == 0) continue;
+      Point(part, mapping.get() + part.tensor.offset, mapping);
+      if (!part.is_remap || part.tensor.offset % alignof(RemapSlot) == 0) continue;
       // Another tool has saved the file again, and kept no alignment.
-      TBE_ASSIGN_OR_RETURN(const Buffer copy, part.tensor->ReadAll());
-      Point(part, copy.data(),
-            std::make_shared<std::pair<std::shared_ptr<const void>, Buffer>>(mapping, copy));
+      TBE_ASSIGN_OR_RETURN(const Buffer copy, part.tensor.ReadAll());
+      Point(part, copy.data(), copy.owner());
     }
     return absl::OkStatus();
   }
 
-  // One block for all, so that small tables share huge pages.
+  // Small parts share a block, and so its huge pages. A large one has its own, which is freed when
+  // that table alone is swapped out.
   absl::Status AllocateParts() {
-    const auto room = [](const Part& part) {
-      return (part.tensor->bytes + kFileAlignment - 1) / kFileAlignment * kFileAlignment;
+    constexpr int64_t kLargeBytes = 2 << 20;
+    const auto shared_room = [](const Part& part) {
+      const int64_t bytes = part.tensor.bytes < kLargeBytes ? part.tensor.bytes : 0;
+      return (bytes + kFileAlignment - 1) / kFileAlignment * kFileAlignment;
     };
     int64_t bytes = 0;
-    for (const Part& part : parts_) bytes += room(part);
-    TBE_ASSIGN_OR_RETURN(const Buffer block, Buffer::Allocate(bytes, options_.allocator));
-    uint8_t* next = block.data();
+    for (const Part& part : parts_) bytes += shared_room(part);
+    TBE_ASSIGN_OR_RETURN(const Buffer shared, Buffer::Allocate(bytes, options_.allocator));
+    uint8_t* next = shared.data();
     for (Part& part : parts_) {
-      part.destination = next;
-      Point(part, next, block.owner());
-      next += room(part);
+      Buffer block = shared;
+      part.destination = std::exchange(next, next + shared_room(part));
+      if (part.tensor.bytes >= kLargeBytes) {
+        TBE_ASSIGN_OR_RETURN(block, Buffer::Allocate(part.tensor.bytes, options_.allocator));
+        part.destination = block.data();
+      }
+      Point(part, part.destination, block.owner());
+      if (!part.is_remap) tables_[part.table].write_lock = std::make_shared<WriteLock>();
     }
     return absl::OkStatus();
   }
@@ -173,19 +231,11 @@ class ModelReader {
       const Part& part = parts_[chunk.tensor];
       if (options_.map) buffers[worker].resize(chunk.bytes());
       uint8_t* to = options_.map ? buffers[worker].data() : part.destination + chunk.offset();
-      TBE_RETURN_IF_ERROR(part.tensor->Read(chunk.offset(), chunk.bytes(), to));
-      const absl::string_view expected =
-          part.checksums.substr((number - part.first_chunk) * kChecksumDigits, kChecksumDigits);
-      if (!options_.verify || EncodeChecksum(crc32c::Crc32c(to, chunk.bytes())) == expected) {
-        return absl::OkStatus();
-      }
-      return absl::DataLossError(
-          absl::StrCat("it is damaged: ", part.is_remap ? "remap entries " : "rows ",
-                       chunk.first_row, " to ", chunk.first_row + chunk.rows - 1, " of table ",
-                       Quoted(tables_[part.table].name), " do not match their checksum"));
+      return part.Read(chunk.first_row, chunk.rows, to);
     });
   }
 
+  const std::string& path_;
   const Safetensors& file_;
   const LoadOptions& options_;
   std::vector<Table> tables_;
@@ -195,9 +245,25 @@ class ModelReader {
 
 }  // namespace
 
+bool IsAddress(absl::string_view path) {
+  const size_t end = path.find("://");
+  return end != 0 && end != absl::string_view::npos &&
+         std::all_of(path.begin(), path.begin() + end, absl::ascii_isalpha);
+}
+
 absl::StatusOr<Model> Model::Load(const std::string& path, const LoadOptions& options) {
+  if (IsAddress(path)) {
+    if (&OpenAddress != nullptr) return CatchExceptions([&] { return OpenAddress(path, options); });
+    // Not the address itself, which might have a password.
+    return absl::UnimplementedError(
+        "the model is at an address, but this program has no client: "
+        "link //:valkey, or libtbe_valkey.so");
+  }
+  if (options.map && options.stream)
+    return InvalidArgument("a file is mapped or streamed, not both");
   TBE_ASSIGN_OR_RETURN(const Safetensors file, Safetensors::Open(path));
-  absl::StatusOr<Model> model = CatchExceptions([&] { return ModelReader(file, options).Read(); });
+  absl::StatusOr<Model> model =
+      CatchExceptions([&] { return ModelReader(path, file, options).Read(); });
   if (!model.ok()) return Within(model.status(), Quoted(path));
   return model;
 }

@@ -8,11 +8,14 @@
 #include "absl/strings/str_cat.h"
 #include "crc32c/crc32c.h"
 #include "tbe/executor.h"
+#include "tbe/file/address.h"
 #include "tbe/file/json.h"
 #include "tbe/file/model_format.h"
 #include "tbe/file/output_file.h"
-#include "tbe/file/work.h"
+#include "tbe/row_source.h"
 #include "tbe/status_macros.h"
+#include "tbe/work.h"
+#include "tbe/write_lock.h"
 
 namespace tbe {
 namespace {
@@ -164,14 +167,15 @@ absl::Status WriteModelFile(const std::string& path, std::vector<TableSource> so
 }
 
 absl::Status Model::Save(const std::string& path) const {
+  if (IsAddress(path))
+    return InvalidArgument("a model is saved to a file, and published to an address");
   return CatchExceptions([&] {
+    const ReadLocks unchanging(tables());
     std::vector<TableSource> sources;
     for (const Table& table : tables()) {
-      sources.push_back(
-          {table, [&layout = table.layout](int64_t first, int64_t count, uint8_t* out) {
-             std::memcpy(out, layout.row(first), count * layout.stride);
-             return absl::OkStatus();
-           }});
+      sources.push_back({table, [&table](int64_t first, int64_t count, uint8_t* out) {
+                           return ReadRows(table, first, count, out);
+                         }});
     }
     return WriteModelFile(path, std::move(sources));
   });

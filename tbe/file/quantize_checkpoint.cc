@@ -6,7 +6,7 @@
 
 #include "tbe/file/conversion.h"
 #include "tbe/file/convert.h"
-#include "tbe/file/work.h"
+#include "tbe/work.h"
 
 namespace tbe {
 namespace {

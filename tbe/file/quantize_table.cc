@@ -5,8 +5,9 @@
 #include <vector>
 
 #include "tbe/executor.h"
-#include "tbe/file/work.h"
 #include "tbe/status_macros.h"
+#include "tbe/work.h"
+#include "tbe/write_lock.h"
 
 namespace tbe {
 namespace {
@@ -23,6 +24,7 @@ absl::Status Fill(Table& table, const FloatRows& floats, const QuantizeOptions& 
                        Buffer::Allocate(table.layout.bytes(), options.allocator));
   table.layout.data = rows.data();
   table.owner = rows.owner();
+  table.write_lock = std::make_shared<WriteLock>();
 
   const int64_t piece_rows = kPieceElements / floats.dim;
   const int64_t pieces = (floats.rows + piece_rows - 1) / piece_rows;

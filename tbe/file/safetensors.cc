@@ -11,9 +11,9 @@
 #include "absl/strings/str_join.h"
 #include "tbe/file/json.h"
 #include "tbe/file/output_file.h"
-#include "tbe/file/work.h"
 #include "tbe/model.h"
 #include "tbe/status_macros.h"
+#include "tbe/work.h"
 
 namespace tbe {
 namespace {

@@ -35,16 +35,13 @@ tbe_test(
 
 tbe_test(
     name = "serving_test",
-    srcs = [
-        "allocation_count.cc",
-        "allocation_count.h",
-        "serving_test.cc",
-    ],
+    srcs = ["serving_test.cc"],
     deps = [
         "//cpu:engine",
         "//tbe:descriptors",
         "//tbe:reference",
         "//tests/support:data",
+        "//tests/support:operator_new",
         "//tests/support:status",
         "@googletest//:gtest_main",
     ],

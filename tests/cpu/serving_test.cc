@@ -13,8 +13,8 @@
 #include "tbe/cpu/engine.h"
 #include "tbe/reference.h"
 #include "tbe/summation.h"
-#include "tests/cpu/allocation_count.h"
 #include "tests/support/batch.h"
+#include "tests/support/operator_new.h"
 #include "tests/support/status.h"
 #include "tests/support/tables.h"
 
@@ -70,12 +70,13 @@ void ExpectEveryRowServed(const TableLayout& table, const Engine& engine, Contex
   std::iota(ids.begin(), ids.end(), 0);
   const Batch batch(1, ids, Ints(table.rows, 1));
   const Request request = RequestOf(batch);
-  ExpectPooledAsReference(context, engine.plan(), batch);
+  const Plan plan = Must(Plan::Create(engine.model()));
+  ExpectPooledAsReference(context, plan, batch);
 
   const int64_t elements = table.rows * table.dim;
   Bytes expected(elements * 2);
   const auto size = static_cast<int64_t>(expected.size());
-  ASSERT_OK(reference::Sequence(engine.plan(), request, OutputIn(expected, FloatType::kF16)));
+  ASSERT_OK(reference::Sequence(plan, request, OutputIn(expected, FloatType::kF16)));
   const BeforeGuardPage sequence(size);
   ASSERT_OK(context.Sequence(request, {sequence.data(), elements, FloatType::kF16}));
   EXPECT_EQ(std::memcmp(sequence.data(), expected.data(), size), 0);
@@ -229,7 +230,7 @@ TEST(Lookups, AllocateNothing) {
 
     Ints lengths = RandomLengths(3 * 200, 20, random);
     for (size_t bag = 0; bag < lengths.size(); bag += 70) lengths[bag] = 3 * kSegmentLength + 1;
-    Batch batch = Weighted(RandomBatch(engine->plan(), lengths, random), random);
+    Batch batch = Weighted(RandomBatch(Must(Plan::Create(model)), lengths, random), random);
     batch.ids[5] = -7;
     const Request by_lengths = {batch.ids, {}, batch.lengths};
     Bytes out(batch.ids.size() * 300 * sizeof(float));
@@ -273,8 +274,9 @@ class WithOwnExecutor : public testing::Test {
   }
 
   void Pool(const Ints& lengths) {
-    ExpectPooledAsReference(*context_, engine_->plan(),
-                            Weighted(RandomBatch(engine_->plan(), lengths, random_), random_));
+    const Plan plan = Must(Plan::Create(engine_->model()));
+    ExpectPooledAsReference(*context_, plan,
+                            Weighted(RandomBatch(plan, lengths, random_), random_));
   }
 
   Random random_{4};
@@ -320,8 +322,8 @@ TEST(Contexts, ShareOneEngineAndItsPool) {
       for (int call = 0; call < 3; ++call) {
         Ints lengths = RandomLengths(500, 40, own);
         lengths[seed] = 10'000;
-        ExpectPooledAsReference(*context, engine->plan(),
-                                RandomBatch(engine->plan(), lengths, own));
+        const Plan plan = Must(Plan::Create(engine->model()));
+        ExpectPooledAsReference(*context, plan, RandomBatch(plan, lengths, own));
       }
     });
   }

@@ -1,4 +1,4 @@
-#include "tbe/file/work.h"
+#include "tbe/work.h"
 
 #include <algorithm>
 #include <atomic>

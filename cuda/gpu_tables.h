@@ -1,0 +1,84 @@
+// The GPU engine's side of its store: it places tables, and applies updates in stream order.
+#pragma once
+
+#include <memory>
+#include <set>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "cuda/row_cache.h"
+#include "cuda/runtime.h"
+#include "cuda/timeline.h"
+#include "tbe/cuda/options.h"
+#include "tbe/store.h"
+
+namespace tbe::cuda {
+
+// Every seat of a GPU engine's store is one.
+class GpuSeat : public Seat {
+ public:
+  GpuSeat(size_t table_count, OwnedEvent event) : Seat(table_count), timeline(std::move(event)) {}
+
+  Timeline timeline;  // of the context's lookups
+};
+
+class GpuTables final : public Store::Device {
+ public:
+  static absl::StatusOr<std::shared_ptr<GpuTables>> Create(const CudaOptions& options);
+
+  absl::StatusOr<std::vector<Table>> Place(std::vector<Table> tables,
+                                           const Model* current) override;
+  absl::Status Download(void* to, const void* from, int64_t bytes) const override;
+  absl::Status Stage(const Snapshot& now, absl::Span<const TablePatch> patches) override;
+  absl::Status Queue(SeatSpan seats) override;
+  absl::Status Finish() override;
+  void Drain(SeatSpan seats) const override;
+  bool replays_graphs() const override { return true; }
+  int64_t cache_bytes() const override { return cache_->bytes(); }
+
+  const Gpu& gpu() const { return gpu_; }
+
+  // Makes `stream` wait for the updates so far. Call it during a visit.
+  absl::Status FollowUpdates(cudaStream_t stream) const { return updates_.Precede(stream); }
+
+  // The first placement settles these. A staged table is one whose rows are not on the GPU.
+  bool IsStaged(const std::string& table) const { return staged_.count(table) != 0; }
+  RowCache& cache() const { return *cache_; }
+  Executor& executor() const { return *options_.executor; }
+
+ private:
+  // Rows that an update outdates in the cache.
+  struct Outdated {
+    CachePool pool;
+    uint32_t serial;
+    const int64_t* ids;
+    int64_t count;
+  };
+
+  GpuTables(Gpu gpu, const CudaOptions& options, OwnedEvent updated);
+
+  absl::Status Settle(absl::Span<const Table> tables);
+  absl::Status CheckBudget(absl::Span<const Table> tables, const Model& current) const;
+  absl::StatusOr<Table> PlaceOne(const Table& table) const;
+
+  const Gpu gpu_;
+  PlacementOptions options_;
+  const LogSink log_;
+  std::set<std::string> staged_;
+  std::unique_ptr<RowCache> cache_;
+
+  // One each, so that none waits behind another's wait.
+  OwnedStream update_stream_;
+  OwnedStream drain_stream_;
+  OwnedStream download_stream_;
+
+  // The update under way. Kernels read it from pinned memory, so a full GPU can still take it.
+  Timeline updates_;
+  Buffer batch_;
+  int64_t piece_count_ = 0;
+  std::vector<Outdated> outdated_;
+};
+
+}  // namespace tbe::cuda

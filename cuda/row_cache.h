@@ -1,0 +1,49 @@
+// GPU memory for the hot rows of tables that are elsewhere. All the contexts of an engine share it.
+#pragma once
+
+#include <map>
+#include <memory>
+#include <mutex>
+
+#include "absl/functional/function_ref.h"
+#include "absl/status/statusor.h"
+#include "absl/types/span.h"
+#include "cuda/runtime.h"
+#include "cuda/staging_kernels.h"
+#include "cuda/timeline.h"
+#include "tbe/model.h"
+
+namespace tbe::cuda {
+
+// The stride of a table's rows in the cache and among the staged rows.
+inline int StagedStride(const TableLayout& table) {
+  return WholeOctetStride(table.format, table.dim);
+}
+
+// Any number of threads may use it, with its GPU current.
+class RowCache {
+ public:
+  // Tables of one stride share a pool, whose part of `bytes` is their part of all the tables'
+  // bytes.
+  static absl::StatusOr<std::unique_ptr<RowCache>> Create(const Gpu& gpu,
+                                                          absl::Span<const TableLayout> tables,
+                                                          int64_t bytes);
+
+  CachePool PoolOf(const TableLayout& table) const { return pools_.at(StagedStride(table)); }
+  int64_t bytes() const { return memory_.size(); }
+
+  // `launch` queues one kernel that uses the cache, which then follows all such earlier ones. So
+  // that it holds up no others, `stream` has no long work ahead of it.
+  absl::Status Use(cudaStream_t stream, absl::FunctionRef<cudaError_t(uint32_t clock)> launch);
+
+ private:
+  explicit RowCache(OwnedEvent event) : timeline_(std::move(event)) {}
+
+  Buffer memory_;
+  std::map<int, CachePool> pools_;
+  std::mutex mutex_;
+  Timeline timeline_;
+  uint32_t clock_ = 0;
+};
+
+}  // namespace tbe::cuda

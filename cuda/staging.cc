@@ -1,0 +1,176 @@
+#include "cuda/staging.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "absl/cleanup/cleanup.h"
+#include "tbe/status_macros.h"
+
+namespace tbe::cuda {
+namespace {
+
+// The room for a feature's rows, after which the next feature's are aligned.
+int64_t Room(int64_t rows, int stride) { return (rows * stride + 15) & -16; }
+
+template <typename T>
+T* At(const Buffer& buffer, int64_t offset) {
+  return reinterpret_cast<T*>(buffer.data() + offset);
+}
+
+}  // namespace
+
+Staging::Staging(const GpuTables& tables, const Plan& plan, OwnedStream stream, OwnedEvent staged)
+    : tables_(tables),
+      plan_(plan),
+      pinned_(PinnedAllocator(tables.gpu().device)),
+      stream_(std::move(stream)),
+      staged_(std::move(staged)) {}
+
+absl::StatusOr<std::unique_ptr<Staging>> Staging::CreateIfNeeded(const GpuTables& tables,
+                                                                 const Plan& plan) {
+  const auto is_staged = [&](const PlannedFeature& feature) {
+    return tables.IsStaged(plan.model().tables()[feature.table].name);
+  };
+  if (std::none_of(plan.features().begin(), plan.features().end(), is_staged)) return nullptr;
+  TBE_ASSIGN_OR_RETURN(OwnedStream stream, NewStream());
+  TBE_ASSIGN_OR_RETURN(OwnedEvent event, NewEvent());
+  std::unique_ptr<Staging> staging(new Staging(tables, plan, std::move(stream), std::move(event)));
+  Parts parts;
+  const int64_t starts = parts.Add<int64_t>(plan.feature_count() + 1);
+  const int64_t features = parts.Add<StagedFeature>(plan.feature_count());
+  TBE_ASSIGN_OR_RETURN(staging->head_, Buffer::Allocate(parts.bytes(), staging->pinned_));
+  staging->starts_ = At<int64_t>(staging->head_, starts);
+  staging->features_ = At<StagedFeature>(staging->head_, features);
+  return staging;
+}
+
+absl::Status Staging::AskForStarts(const Call& call, cudaStream_t stream) {
+  return ToStatus(LaunchStarts(call, starts_, stream), "read the offsets");
+}
+
+bool Staging::StartsAreSound(const RequestShape& shape) const {
+  const int64_t* last = starts_ + plan_.feature_count();
+  return starts_[0] == 0 && std::is_sorted<const int64_t*>(starts_, last + 1) &&
+         IsIdCount(shape, *last);
+}
+
+// Returns the most that the rows can take.
+int64_t Staging::Describe(const Snapshot& snapshot) {
+  const auto room = [&](int f) { return Room(starts_[f + 1] - starts_[f], features_[f].stride); };
+  int64_t bytes = 0;
+  for (int f = 0; f < plan_.feature_count(); ++f) {
+    const int number = plan_.features()[f].table;
+    const Table& table = snapshot.model.tables()[number];
+    StagedFeature& feature = features_[f] = {};
+    feature.start = static_cast<int32_t>(starts_[f]);
+    if (table.gpu) continue;
+    feature.pool = tables_.cache().PoolOf(table.layout);
+    feature.id_limit = table.layout.id_limit();
+    feature.tag = StagedPlace::TagOf(number);
+    feature.serial = snapshot.serials[number];
+    feature.stride = StagedStride(table.layout);
+    feature.remapped = table.layout.remap.kind != Remap::Kind::kNone;
+    bytes += room(f);
+  }
+  for (int f = 0; f < plan_.feature_count(); ++f) {
+    if (features_[f].pool.sets != 0)
+      features_[f].hit_offset = std::exchange(bytes, bytes + room(f));
+  }
+  return bytes;
+}
+
+absl::StatusOr<StagingCall> Staging::Prepare(const Call& call, const Snapshot& snapshot) {
+  const int64_t count = starts_[plan_.feature_count()];
+  Parts parts;
+  const int64_t features = parts.Add<StagedFeature>(plan_.feature_count());
+  const int64_t ids = parts.Add<int64_t>(count);
+  const int64_t feature_of = parts.Add<uint16_t>(count);
+  const int64_t firsts = parts.Add<uint32_t>(count);
+  const int64_t slots = parts.Add<uint32_t>(count);
+  const int64_t miss_slots = parts.Add<uint32_t>(count);
+  // Link writes the places over the set, which Probe is done with.
+  static_assert(sizeof(StagedPlace) == 2 * sizeof(uint32_t));
+  const int64_t places = parts.Add<StagedPlace>(count);
+  const std::shared_ptr<Allocator>& on_gpu = tables_.gpu().allocator;
+  TBE_RETURN_IF_ERROR(Reserve(lists_, parts.bytes(), on_gpu));
+  TBE_RETURN_IF_ERROR(Reserve(rows_, Describe(snapshot), on_gpu));
+  TBE_RETURN_IF_ERROR(
+      Reserve(host_lists_, count * int64_t{sizeof(int64_t) + sizeof(uint32_t)}, pinned_));
+  miss_slots_ = At<uint32_t>(host_lists_, count * int64_t{sizeof(int64_t)});
+  return StagingCall{At<StagedFeature>(lists_, features),
+                     plan_.feature_count(),
+                     static_cast<int32_t>(count),
+                     call.indices,
+                     0,
+                     At<int64_t>(lists_, ids),
+                     At<uint16_t>(lists_, feature_of),
+                     At<uint32_t>(lists_, firsts),
+                     At<uint32_t>(lists_, slots),
+                     At<StagedPlace>(lists_, places),
+                     At<uint32_t>(lists_, places),
+                     At<int64_t>(host_lists_, 0),
+                     At<uint32_t>(lists_, miss_slots),
+                     rows_.data()};
+}
+
+absl::Status Staging::Copy(void* to, const void* from, int64_t bytes) const {
+  return ToStatus(cudaMemcpyAsync(to, from, bytes, cudaMemcpyDefault, stream_.get()), "copy");
+}
+
+absl::Status Staging::FindMisses(StagingCall& staging) {
+  const TraceRange range("tbe probe");
+  const int64_t bytes = plan_.feature_count() * int64_t{sizeof(StagedFeature)};
+  TBE_RETURN_IF_ERROR(Copy(staging.features, features_, bytes));
+  TBE_RETURN_IF_ERROR(ToStatus(LaunchClassify(staging, stream_.get()), "stage the rows"));
+  TBE_RETURN_IF_ERROR(tables_.cache().Use(stream_.get(), [&](uint32_t clock) {
+    staging.clock = clock;
+    return LaunchProbe(staging, stream_.get());
+  }));
+  TBE_RETURN_IF_ERROR(Copy(features_, staging.features, bytes));
+  return ToStatus(cudaStreamSynchronize(stream_.get()), "find the rows to fetch");
+}
+
+absl::Status Staging::SendMisses(StagingCall& staging, const Model& model, Seat& seat) {
+  const absl::Span<StagedFeature> features(features_, plan_.feature_count());
+  int64_t bytes = 0;
+  int32_t remapped_begin = staging.count;
+  int32_t remapped_end = 0;
+  for (size_t f = 0; f < features.size(); ++f) {
+    StagedFeature& feature = features[f];
+    feature.miss_offset = std::exchange(bytes, bytes + Room(feature.misses, feature.stride));
+    seat.tables[plan_.features()[f].table].cache_hits.Add(feature.hits);
+    if (!feature.remapped || feature.misses == 0) continue;
+    remapped_begin = std::min(remapped_begin, feature.start);
+    remapped_end = feature.start + static_cast<int32_t>(feature.misses);
+  }
+  TBE_RETURN_IF_ERROR(Within(Reserve(host_rows_, bytes, pinned_), "pinned memory for the rows"));
+  TBE_RETURN_IF_ERROR(
+      Copy(staging.features, features_, plan_.feature_count() * int64_t{sizeof(StagedFeature)}));
+  TBE_RETURN_IF_ERROR(gatherer_.Run(
+      {features, staging.missed_ids, miss_slots_, host_rows_.data(), staging.rows, bytes}, plan_,
+      model, tables_.executor(), stream_.get(), seat));
+  if (remapped_begin >= remapped_end) return absl::OkStatus();
+  return Copy(staging.miss_slots + remapped_begin, miss_slots_ + remapped_begin,
+              (remapped_end - remapped_begin) * int64_t{sizeof(uint32_t)});
+}
+
+absl::Status Staging::Stage(Call& call, const Snapshot& snapshot, Seat& seat, cudaStream_t stream) {
+  // With bad offsets the lookup kernel finds no rows, and gives the verdict as usual.
+  if (!StartsAreSound(call.shape) || starts_[plan_.feature_count()] == 0) return absl::OkStatus();
+  absl::StatusOr<StagingCall> staging = Prepare(call, snapshot);
+  TBE_RETURN_IF_ERROR(Within(staging.status(), "staging the rows"));
+  absl::Cleanup after_failure = [&] { cudaStreamSynchronize(stream_.get()); };
+  TBE_RETURN_IF_ERROR(FindMisses(*staging));
+  TBE_RETURN_IF_ERROR(SendMisses(*staging, snapshot.model, seat));
+  TBE_RETURN_IF_ERROR(tables_.cache().Use(stream_.get(), [&](uint32_t clock) {
+    staging->clock = clock;
+    return LaunchLink(*staging, stream_.get());
+  }));
+  TBE_RETURN_IF_ERROR(staged_.End(stream_.get()));
+  TBE_RETURN_IF_ERROR(staged_.Precede(stream));
+  std::move(after_failure).Cancel();
+  call.staged = {staging->places, staging->rows, staging->count};
+  return absl::OkStatus();
+}
+
+}  // namespace tbe::cuda

@@ -1,0 +1,60 @@
+// Brings the rows that a lookup needs from host and remote tables to the GPU. See
+// staging_kernels.h for the steps.
+#pragma once
+
+#include <memory>
+
+#include "absl/status/statusor.h"
+#include "cuda/gatherer.h"
+#include "cuda/gpu_tables.h"
+#include "cuda/kernels.h"
+
+namespace tbe::cuda {
+
+// One for each context. Its memory grows to the largest request. Call it under a ScopedSetup.
+class Staging {
+ public:
+  // Null if the rows of all the plan's features are on the GPU. Both arguments outlive it.
+  static absl::StatusOr<std::unique_ptr<Staging>> CreateIfNeeded(const GpuTables& tables,
+                                                                 const Plan& plan);
+
+  absl::Status AskForStarts(const Call& call, cudaStream_t stream);
+
+  // Call it when that work, and so the context's previous lookup, has ended. It points `call` to
+  // the rows, and makes `stream` wait for them.
+  absl::Status Stage(Call& call, const Snapshot& snapshot, Seat& seat, cudaStream_t stream);
+
+  int64_t gpu_bytes() const { return lists_.size() + rows_.size(); }
+
+ private:
+  Staging(const GpuTables& tables, const Plan& plan, OwnedStream stream, OwnedEvent staged);
+
+  bool StartsAreSound(const RequestShape& shape) const;
+  int64_t Describe(const Snapshot& snapshot);
+  absl::StatusOr<StagingCall> Prepare(const Call& call, const Snapshot& snapshot);
+  absl::Status FindMisses(StagingCall& staging);
+  absl::Status SendMisses(StagingCall& staging, const Model& model, Seat& seat);
+  absl::Status Copy(void* to, const void* from, int64_t bytes) const;
+
+  const GpuTables& tables_;
+  const Plan& plan_;
+  const std::shared_ptr<Allocator> pinned_;
+
+  // Its own, so that the shared cache never waits behind the caller's work.
+  OwnedStream stream_;
+  Timeline staged_;
+
+  Buffer head_;  // pinned, for the next two
+  int64_t* starts_ = nullptr;
+  StagedFeature* features_ = nullptr;
+
+  Buffer lists_;  // those of a StagingCall
+  Buffer host_lists_;
+  uint32_t* miss_slots_ = nullptr;  // in `host_lists_`
+
+  Buffer rows_;  // the misses, and after the room for all of them, the hits
+  Buffer host_rows_;
+  Gatherer gatherer_;
+};
+
+}  // namespace tbe::cuda

@@ -1,0 +1,89 @@
+// The GPU's part in a lookup of rows that are not on it. In this order:
+//
+// 1. Starts tells the host where each feature's ids begin.
+// 2. Probe finds the distinct ids, copies the rows of those in the cache, and lists the others.
+// 3. The host gathers those and sends them.
+// 4. Link gives each position the place of its row, and enters the new rows in the cache.
+//
+// The usual lookup kernel then reads only the context's own copies, so the cache needs no pins.
+#pragma once
+
+#include <cuda_runtime_api.h>
+
+#include <cstdint>
+
+#include "cuda/kernels.h"
+
+namespace tbe::cuda {
+
+// The cache is set-associative, and drops the least recently used row of a set.
+struct alignas(16) CacheTag {
+  int64_t id;
+  uint32_t serial;  // of the table (Snapshot::serials), so a swap needs no flush. 0: free
+  uint32_t used;    // the cache's clock at the latest use
+};
+
+inline constexpr int kCacheWays = 8;  // whose tags fill one line
+
+// The part of the cache for rows of one stride. Only one kernel at a time may use the cache.
+struct CachePool {
+  CacheTag* tags = nullptr;
+  uint8_t* rows = nullptr;
+  uint32_t sets = 0;
+};
+
+struct StagedFeature {
+  CachePool pool;
+  uint64_t id_limit;  // 0 if its rows are on the GPU
+  uint32_t tag;       // see StagedPlace
+  uint32_t serial;
+  int32_t stride;
+  int32_t start;       // its first position
+  int64_t hit_offset;  // among the staged rows
+
+  // Set by Probe. An id that features share counts for one of them.
+  uint32_t hits;
+  uint32_t misses;
+
+  // Set by the host for Link.
+  int64_t miss_offset;
+  bool remapped;  // its misses' rows are where `miss_slots` says
+};
+
+struct StagingCall {
+  StagedFeature* features;
+  int32_t feature_count;
+  int32_t count;  // of ids
+  IndexSpan indices;
+  uint32_t clock;  // new for each kernel that uses the cache
+
+  // By position.
+  int64_t* ids;  // -1 if nothing is to be staged for it
+  uint16_t* feature_of;
+  uint32_t* firsts;  // the position that stands for all with the same table and id
+  uint32_t* slots;   // of such a position, among its feature's hits or misses
+  StagedPlace* places;
+
+  uint32_t* seen;  // a hash set of `2 * count` positions
+
+  // A feature's misses are listed from its `start` on.
+  int64_t* missed_ids;   // in pinned memory
+  uint32_t* miss_slots;  // kNoRow for an id that has no row
+
+  uint8_t* rows;
+};
+
+// Writes `call.feature_count + 1` positions, unchecked.
+cudaError_t LaunchStarts(const Call& call, int64_t* starts, cudaStream_t stream);
+
+cudaError_t LaunchClassify(const StagingCall& call, cudaStream_t stream);  // prepares Probe
+cudaError_t LaunchProbe(const StagingCall& call, cudaStream_t stream);
+cudaError_t LaunchLink(const StagingCall& call, cudaStream_t stream);
+
+// Drops a table's rows from the cache: those of `count` ids, or all if `ids` is null.
+cudaError_t LaunchForget(const CachePool& pool, uint32_t serial, const int64_t* ids, int64_t count,
+                         cudaStream_t stream);
+
+cudaError_t LoadStagingKernels();
+
+}  // namespace tbe::cuda

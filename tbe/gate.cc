@@ -1,0 +1,127 @@
+#include "tbe/gate.h"
+
+#include <algorithm>
+#include <chrono>
+#include <thread>
+
+#include "absl/cleanup/cleanup.h"
+#include "absl/strings/str_cat.h"
+
+namespace tbe {
+namespace {
+
+using Clock = std::chrono::steady_clock;
+using std::chrono::microseconds;
+
+// The usual wait is for a kernel's launch, which takes less than waking a thread does.
+constexpr microseconds kSpin(100);
+constexpr microseconds kLeastPatience(2000);
+constexpr std::chrono::seconds kLongestReplay(5);
+constexpr Clock::duration kForever = Clock::duration::max();
+
+// Polls, so that a lookup need not tell anyone when it ends.
+template <typename Condition>
+bool Await(Condition done, Clock::duration limit = kForever) {
+  const Clock::time_point start = Clock::now();
+  while (!done()) {
+    const Clock::duration waited = Clock::now() - start;
+    if (waited > limit) return false;
+    if (waited > kSpin) {
+      std::this_thread::sleep_for(std::min<Clock::duration>(waited / 8, microseconds(1000)));
+    }
+  }
+  return true;
+}
+
+// The outermost replay that this thread has begun. Only a hint: no write's safety rests on it.
+struct OwnReplay {
+  bool is_open() const {
+    const std::shared_ptr<const Presence> alive = presence.lock();
+    return alive != nullptr && alive->state() == state;
+  }
+
+  std::weak_ptr<const Presence> presence;
+  uint64_t state = 0;
+};
+thread_local OwnReplay own_replay;
+
+std::optional<Busy> FirstBusy(const Gate::Presences& everyone) {
+  for (const std::shared_ptr<const Presence>& presence : everyone) {
+    const uint64_t state = presence->state();
+    if (Presence::KindOf(state) != Presence::kIdle) return Busy{presence, state};
+  }
+  return std::nullopt;
+}
+
+}  // namespace
+
+void Presence::AwaitLookup() const {
+  const uint64_t seen = state();
+  if (KindOf(seen) == kLookup) Await([&] { return state() != seen; });
+}
+
+void Gate::ContinueAsReplay(const std::shared_ptr<Presence>& presence) {
+  presence->Set(Presence::kReplay);
+  if (!own_replay.is_open()) own_replay = {presence, presence->state()};
+}
+
+void Gate::EnterLater(Presence& presence) {
+  const Phase allowed = own_replay.is_open() ? Phase::kClosing : Phase::kOpen;
+  const auto may_enter = [&] { return phase_ <= allowed; };
+  ++waiting_;
+  while (!may_enter()) {
+    presence.Set(Presence::kIdle);
+    if (!Await(may_enter, kSpin)) {
+      std::unique_lock lock(mutex_);
+      phase_changed_.wait(lock, may_enter);
+    }
+    presence.Set(Presence::kLookup, std::memory_order_seq_cst);
+  }
+  --waiting_;
+}
+
+void Gate::SetPhase(Phase phase) {
+  {
+    const std::lock_guard lock(mutex_);
+    phase_ = phase;
+  }
+  phase_changed_.notify_all();
+}
+
+// Reaches kWriting, or returns who took too long.
+std::optional<Busy> Gate::Close(absl::FunctionRef<Presences()> everyone) {
+  const Clock::time_point deadline = Clock::now() + patience_;
+  while (true) {
+    SetPhase(Phase::kClosing);
+    const Presences present = everyone();
+    while (std::optional<Busy> busy = FirstBusy(present)) {
+      if (!Await([&] { return busy->has_ended(); }, deadline - Clock::now())) return busy;
+    }
+    phase_ = Phase::kWriting;
+    std::optional<Busy> late = FirstBusy(everyone());
+    if (!late || Clock::now() > deadline) return late;
+  }
+}
+
+absl::Status Gate::Exclusively(absl::FunctionRef<Presences()> everyone,
+                               absl::FunctionRef<absl::Status()> write) {
+  Clock::duration left_for_replays = kLongestReplay;
+  for (patience_ = std::max(patience_ * 7 / 8, kLeastPatience);; patience_ *= 2) {
+    Await([&] { return waiting_ == 0; });  // or one write after another could starve the lookups
+    const Clock::time_point start = Clock::now();
+    absl::Cleanup open = [this] { SetPhase(Phase::kOpen); };
+    const std::optional<Busy> slow = Close(everyone);
+    if (!slow) return write();
+    std::move(open).Invoke();
+
+    const bool is_replay = Presence::KindOf(slow->state) == Presence::kReplay;
+    Await([&] { return slow->has_ended(); }, is_replay ? left_for_replays : kForever);
+    if (is_replay && (left_for_replays -= Clock::now() - start).count() <= 0) {
+      patience_ = kLeastPatience;
+      return absl::FailedPreconditionError(absl::StrCat(
+          "a context's BeginReplay has had no EndReplay for ", kLongestReplay.count(), " seconds"));
+    }
+  }
+}
+
+}  // namespace tbe

@@ -1,0 +1,48 @@
+// A table that a store serves now, with what its updates need.
+#pragma once
+
+#include <memory>
+#include <optional>
+
+#include "absl/status/statusor.h"
+#include "absl/types/span.h"
+#include "tbe/patch.h"
+#include "tbe/stats.h"
+#include "tbe/transfer.h"
+
+namespace tbe {
+
+// One thread at a time may use it.
+class Holding {
+ public:
+  // The caller has ReadLocks on the table, unless nobody else knows it yet.
+  static absl::StatusOr<std::unique_ptr<Holding>> Create(Table table,
+                                                         std::optional<int64_t> capacity,
+                                                         CopyBytes copy);
+  Holding(const Holding&) = delete;
+  Holding& operator=(const Holding&) = delete;
+  ~Holding();
+
+  const Table& table() const { return table_; }
+
+  // The caller has the table's write lock. The message does not name the table.
+  absl::StatusOr<Patch> NewPatch(absl::Span<const RowChange* const> changes);
+
+  // Sets all of `stats` but the version and the counts. It allocates nothing.
+  void Describe(TableStats& stats) const;
+
+ private:
+  Holding(Table table, CopyBytes copy);
+
+  Table table_;
+  CopyBytes copy_;
+  int64_t first_keys_ = 0;
+  int64_t capacity_ = 0;
+
+  // From the first update on.
+  std::optional<Remap> host_remap_;
+  Buffer remap_copy_;
+  std::unique_ptr<KeyIndex> keys_;
+};
+
+}  // namespace tbe

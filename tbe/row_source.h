@@ -1,0 +1,53 @@
+// The one interface under the engines for rows that stay elsewhere, such as in a cluster. A source
+// hands over packed rows and no more: the engine pools them, so the bits are the same.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+
+#include "absl/status/status.h"
+#include "absl/status/statusor.h"
+#include "absl/types/span.h"
+#include "tbe/model.h"
+
+namespace tbe {
+
+// Rows of one table, and where they go.
+struct RowFetch {
+  const Table* table;
+  absl::Span<const uint32_t> rows;  // row numbers, each below the table's count. They may repeat
+  uint8_t* out;                     // the caller's. Row i goes to `out + i * stride`
+  int stride;                       // at least the size of a row; padding is left as it is
+};
+
+// One version of a model's rows, which never change. Any number of threads may call it at once.
+class RowSource {
+ public:
+  virtual ~RowSource() = default;
+
+  // Blocks until all the rows are there, or returns why one is not; the outputs are then
+  // unspecified. An engine calls it once for each lookup. Table::number_in_source tells the tables.
+  virtual absl::Status Fetch(absl::Span<const RowFetch> fetches) const = 0;
+
+  // The model that has replaced this one, if any. An engine asks every kFollowMilliseconds, on a
+  // thread of its own, and swaps it in.
+  virtual absl::StatusOr<std::optional<Model>> Successor() const { return std::nullopt; }
+
+  // The rows that Fetch found in a cache of its own, and the memory of that cache.
+  virtual int64_t cache_hits(const Table& /*table*/) const { return 0; }
+  virtual int64_t cache_bytes() const { return 0; }
+};
+
+inline constexpr int kFollowMilliseconds = 250;
+
+// Host memory as a source, which cannot fail.
+void GatherRows(const RowFetch& fetch);
+
+// For tables in host memory or with a source. Each source is called once.
+absl::Status FetchRows(absl::Span<const RowFetch> fetches);
+
+// Copies `count` rows from row `first` on to `out`, `table.layout.stride` bytes apart, from
+// wherever the table has them, except from a GPU. Any number of calls may run at once.
+absl::Status ReadRows(const Table& table, int64_t first, int64_t count, uint8_t* out);
+
+}  // namespace tbe
