@@ -1,0 +1,182 @@
+#include "tbe/valkey/catalog.h"
+
+#include <algorithm>
+#include <cmath>
+#include <limits>
+#include <optional>
+#include <thread>
+
+#include "absl/strings/numbers.h"
+#include "absl/strings/str_cat.h"
+#include "tbe/status_macros.h"
+#include "tbe/valkey/blocks.h"
+#include "tbe/valkey/primaries.h"
+
+namespace tbe::valkey {
+namespace {
+
+using std::chrono::milliseconds;
+
+bool Contains(absl::Span<const VersionId> versions, VersionId version) {
+  return std::find(versions.begin(), versions.end(), version) != versions.end();
+}
+
+absl::Status Damaged(const std::string& key) {
+  return absl::DataLossError(absl::StrCat("the key ", key, " is damaged"));
+}
+
+}  // namespace
+
+absl::StatusOr<VersionId> ServedVersion(Cluster& cluster, const Keys& keys, Deadline deadline) {
+  TBE_ASSIGN_OR_RETURN(const Reply top, cluster.Call({"ZREVRANGEBYSCORE", keys.versions(), "+inf",
+                                                      "1", "LIMIT", "0", "1"},
+                                                     deadline));
+  if (top->elements == 0) return absl::NotFoundError("no model is published under this name");
+  const std::optional<VersionId> version = ParseVersion(TextOf(*top->element[0]));
+  if (!version) return Damaged(keys.versions());
+  return *version;
+}
+
+bool Catalog::Listing::IsReplaced(VersionId version) const {
+  return Contains(published, version) && version != published.back();
+}
+
+bool Catalog::Listing::Has(VersionId version) const {
+  return Contains(uploads, version) || Contains(published, version);
+}
+
+absl::StatusOr<Catalog::Listing> Catalog::List() {
+  TBE_ASSIGN_OR_RETURN(
+      const Reply reply,
+      cluster_.Call({"ZRANGE", keys_.versions(), "0", "-1", "WITHSCORES"}, deadline()));
+  Listing listing;
+  for (size_t i = 0; i + 1 < reply->elements; i += 2) {
+    const std::optional<VersionId> version = ParseVersion(TextOf(*reply->element[i]));
+    double score = 0;
+    if (!version || !absl::SimpleAtod(TextOf(*reply->element[i + 1]), &score) ||
+        !(std::abs(score) <= kMaxVersionId)) {
+      return Damaged(keys_.versions());
+    }
+    (score < 1 ? listing.uploads : listing.published).push_back(*version);
+    listing.top_score = std::max(listing.top_score, static_cast<int64_t>(score));
+  }
+  return listing;
+}
+
+absl::Status Catalog::CheckListed(VersionId version) {
+  TBE_ASSIGN_OR_RETURN(const Listing listing, List());
+  if (listing.Has(version)) return absl::OkStatus();
+  return absl::AbortedError(
+      "the upload is no longer listed: another publisher took it for dead, or a node lost its key");
+}
+
+absl::Status Catalog::RecordBlocks(const Manifest& manifest) {
+  return Do({"HSET", keys_.stored(), VersionText(manifest.version), absl::StrCat(manifest.blocks)});
+}
+
+// In this order: a sweep unlists what has no lease, and deletes what is recorded but not listed.
+absl::Status Catalog::Begin(const Manifest& manifest, milliseconds lease) {
+  const VersionId version = manifest.version;
+  TBE_RETURN_IF_ERROR(Do({"SET", keys_.lease(version), "", "PX", absl::StrCat(lease.count())}));
+  TBE_RETURN_IF_ERROR(
+      Do({"ZADD", keys_.versions(), "NX", absl::StrCat(-version), VersionText(version)}));
+  return RecordBlocks(manifest);
+}
+
+absl::Status Catalog::Renew(const Manifest& manifest, milliseconds lease) {
+  TBE_RETURN_IF_ERROR(
+      Do({"SET", keys_.lease(manifest.version), "", "PX", absl::StrCat(lease.count())}));
+  // Again, for blocks that were written after a sweep had deleted the others.
+  TBE_RETURN_IF_ERROR(RecordBlocks(manifest));
+  return CheckListed(manifest.version);
+}
+
+// Publishers that take the same score are in the order of their ids, for every reader alike.
+absl::Status Catalog::Switch(VersionId version) {
+  TBE_ASSIGN_OR_RETURN(const Listing listing, List());
+  TBE_ASSIGN_OR_RETURN(const Reply changed,
+                       cluster_.Call({"ZADD", keys_.versions(), "XX", "CH",
+                                      absl::StrCat(listing.top_score + 1), VersionText(version)},
+                                     deadline()));
+  if (changed->integer != 1) TBE_RETURN_IF_ERROR(CheckListed(version));  // it may have run twice
+  Do({"UNLINK", keys_.lease(version)}).IgnoreError();                    // it expires anyway
+  return absl::OkStatus();
+}
+
+// By its score, which it no longer has once it is published. A full server still takes this
+// command.
+absl::Status Catalog::Unlist(VersionId upload) {
+  const std::string score = absl::StrCat(-upload);
+  return Do({"ZREMRANGEBYSCORE", keys_.versions(), score, score});
+}
+
+absl::Status Catalog::Abandon(const Manifest& manifest) {
+  TBE_RETURN_IF_ERROR(Unlist(manifest.version));
+  RecordBlocks(manifest).IgnoreError();  // a full server refuses, but has the record of Begin
+  return DeleteUnlisted();
+}
+
+absl::StatusOr<bool> Catalog::IsAlive(VersionId upload) {
+  for (int64_t left = std::numeric_limits<int64_t>::max();;) {
+    TBE_ASSIGN_OR_RETURN(const Reply reply,
+                         cluster_.Call({"PTTL", keys_.lease(upload)}, deadline()));
+    if (reply->integer < 0) return false;
+    if (reply->integer >= left) return true;
+    left = reply->integer;
+    std::this_thread::sleep_for(milliseconds(20));
+  }
+}
+
+absl::Status Catalog::Sweep(milliseconds grace) {
+  TBE_ASSIGN_OR_RETURN(const Listing before, List());
+  const Clock::time_point end_of_grace = Clock::now() + grace;
+  for (const VersionId upload : before.uploads) {
+    TBE_ASSIGN_OR_RETURN(const bool is_alive, IsAlive(upload));
+    if (!is_alive) TBE_RETURN_IF_ERROR(Unlist(upload));
+  }
+  if (before.published.size() > 1) {
+    std::this_thread::sleep_until(end_of_grace);
+    TBE_ASSIGN_OR_RETURN(const Listing now, List());  // a failover may have undone a switch
+    for (const VersionId version : before.published) {
+      if (!before.IsReplaced(version) || !now.IsReplaced(version)) continue;
+      TBE_RETURN_IF_ERROR(Do({"ZREM", keys_.versions(), VersionText(version)}));
+    }
+  }
+  return DeleteUnlisted();
+}
+
+absl::Status Catalog::DeleteUnlisted() {
+  // The records first: the other order would take an upload that begins in between for unlisted.
+  TBE_ASSIGN_OR_RETURN(const Reply records, cluster_.Call({"HGETALL", keys_.stored()}, deadline()));
+  TBE_ASSIGN_OR_RETURN(const Listing listing, List());
+  for (size_t i = 0; i + 1 < records->elements; i += 2) {
+    const std::optional<VersionId> version = ParseVersion(TextOf(*records->element[i]));
+    int64_t blocks = 0;
+    if (!version || !absl::SimpleAtoi(TextOf(*records->element[i + 1]), &blocks)) {
+      return Damaged(keys_.stored());
+    }
+    if (listing.Has(*version)) continue;
+    // No failover may list it again. A full server cannot confirm that, and must get room.
+    const absl::Status replicated = AwaitReplicas(cluster_, keys_, deadline());
+    if (!absl::IsResourceExhausted(replicated)) TBE_RETURN_IF_ERROR(replicated);
+    TBE_RETURN_IF_ERROR(Delete(*version, blocks));
+  }
+  return absl::OkStatus();
+}
+
+absl::Status Catalog::Delete(VersionId version, int64_t blocks) {
+  constexpr int64_t kBlocksPerRound = 4096;  // lookups wait for no more than this
+  TBE_RETURN_IF_ERROR(Do({"UNLINK", keys_.manifest(version)}));
+  TBE_RETURN_IF_ERROR(Do({"UNLINK", keys_.lease(version)}));
+  BlockKeys block_keys(keys_, version);
+  for (int64_t block = 0; block < blocks;) {
+    Commands commands;
+    for (const int64_t end = std::min(block + kBlocksPerRound, blocks); block < end; ++block) {
+      block_keys.AddCommand("UNLINK", block, {}, commands);
+    }
+    TBE_RETURN_IF_ERROR(cluster_.Run(commands, deadline()));
+  }
+  return Do({"HDEL", keys_.stored(), VersionText(version)});
+}
+
+}  // namespace tbe::valkey

@@ -1,0 +1,130 @@
+#include "tbe/valkey/primaries.h"
+
+#include <algorithm>
+#include <map>
+#include <random>
+#include <set>
+#include <string>
+#include <thread>
+#include <utility>
+#include <vector>
+
+#include "absl/strings/match.h"
+#include "absl/strings/numbers.h"
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_split.h"
+#include "tbe/status_macros.h"
+
+namespace tbe::valkey {
+namespace {
+
+struct Primary {
+  std::string name;
+  std::vector<int> slots;
+  std::map<std::string, std::string> info;
+
+  int64_t Number(const std::string& field) const {
+    int64_t number = 0;
+    const auto found = info.find(field);
+    return found != info.end() && absl::SimpleAtoi(found->second, &number) ? number : 0;
+  }
+
+  // One that is still to get its snapshot will find the writes in it, or right after it.
+  int64_t OnlineReplicas() const {
+    return std::count_if(info.begin(), info.end(), [](const auto& field) {
+      return absl::StartsWith(field.first, "slave") &&
+             absl::StrContains(field.second, "state=online");
+    });
+  }
+};
+
+absl::StatusOr<std::vector<Primary>> AskPrimaries(Cluster& cluster, Deadline deadline) {
+  cluster.Refresh(deadline - (deadline - Clock::now()) / 2);
+  const std::shared_ptr<const SlotMap> map = cluster.map();
+  std::vector<Primary> primaries(map->nodes.size());
+  for (int slot = 0; slot < kSlots; ++slot) primaries[map->primary[slot]].slots.push_back(slot);
+  primaries.erase(std::remove_if(primaries.begin(), primaries.end(),
+                                 [](const Primary& primary) { return primary.slots.empty(); }),
+                  primaries.end());
+  Commands commands;
+  for (const Primary& primary : primaries) commands.AddFor(primary.slots[0], {"INFO"});
+  TBE_RETURN_IF_ERROR(cluster.Run(commands, deadline, [&](size_t i, const Node& from, Reply reply) {
+    primaries[i].name = from.endpoint().ToString();
+    for (const absl::string_view line : absl::StrSplit(TextOf(*reply), "\r\n")) {
+      primaries[i].info.insert(absl::StrSplit(line, absl::MaxSplits(':', 1)));
+    }
+    return absl::OkStatus();
+  }));
+  return primaries;
+}
+
+// A random one, so that a slot which is on the move does not hold up every try.
+std::string MarkerOn(const Primary& primary, const Keys& keys) {
+  const std::string prefix = keys.marker();
+  for (uint64_t number = std::random_device()();; ++number) {
+    std::string key = absl::StrCat(prefix, number);
+    if (std::binary_search(primary.slots.begin(), primary.slots.end(), SlotOf(key))) return key;
+  }
+}
+
+}  // namespace
+
+absl::Status AwaitReplicas(Cluster& cluster, const Keys& keys, Deadline deadline) {
+  std::set<std::string> confirmed;
+  // The waits are short at first, as a replica that has just died is still counted.
+  for (std::chrono::milliseconds wait(250);; wait *= 2) {
+    TBE_ASSIGN_OR_RETURN(std::vector<Primary> primaries, AskPrimaries(cluster, deadline));
+    wait =
+        std::min(wait, std::chrono::ceil<std::chrono::milliseconds>(deadline - Clock::now()) / 2);
+    const std::string timeout = absl::StrCat(std::max<int64_t>(wait.count(), 1));
+    std::vector<const Primary*> asked;
+    Commands waits;
+    Commands removals;
+    for (Primary& primary : primaries) {
+      // The map may still name a node that has become a replica.
+      if (primary.OnlineReplicas() == 0 && primary.info["role"] == "master")
+        confirmed.insert(primary.name);
+      if (confirmed.count(primary.name) != 0) continue;
+      // WAIT covers what came before the last write of its own connection.
+      const std::string marker = MarkerOn(primary, keys);
+      waits.Add({"SET", marker, "", "PX", "10000"});
+      waits.Chain({"WAIT", absl::StrCat(primary.OnlineReplicas()), timeout});
+      removals.Add({"UNLINK", marker});
+      asked.push_back(&primary);
+    }
+    TBE_RETURN_IF_ERROR(cluster.Run(waits, deadline, [&](size_t i, const Node& from, Reply reply) {
+      if (from.endpoint().ToString() == asked[i]->name &&
+          reply->integer >= asked[i]->OnlineReplicas()) {
+        confirmed.insert(asked[i]->name);
+      }
+      return absl::OkStatus();
+    }));
+    cluster.Run(removals, deadline).IgnoreError();  // they expire anyway
+    const auto late = std::find_if(asked.begin(), asked.end(), [&](const Primary* primary) {
+      return confirmed.count(primary->name) == 0;
+    });
+    if (late == asked.end()) return absl::OkStatus();
+    if (Clock::now() + wait * 2 >= deadline) {
+      return absl::DeadlineExceededError(absl::StrCat(
+          "the replicas of node ", (*late)->name, " had not confirmed its writes by the deadline"));
+    }
+    std::this_thread::sleep_for(std::chrono::milliseconds(10));
+  }
+}
+
+absl::Status CheckRoom(Cluster& cluster, int64_t bytes, Deadline deadline) {
+  TBE_ASSIGN_OR_RETURN(std::vector<Primary> primaries, AskPrimaries(cluster, deadline));
+  for (Primary& primary : primaries) {
+    const int64_t limit = primary.Number("maxmemory");
+    const int64_t room = std::max<int64_t>(limit - primary.Number("used_memory"), 0);
+    const int64_t share = (bytes / kSlots + 1) * static_cast<int64_t>(primary.slots.size());
+    const std::string& policy = primary.info["maxmemory_policy"];
+    if (limit == 0 || share <= room || !absl::StartsWith(policy, "allkeys")) continue;
+    return absl::ResourceExhaustedError(
+        absl::StrCat("node ", primary.name, " has room for ", room, " bytes but needs up to ",
+                     share, ", and its maxmemory-policy ", Quoted(policy), " would evict rows"));
+  }
+  return absl::OkStatus();
+}
+
+}  // namespace tbe::valkey

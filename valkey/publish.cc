@@ -1,0 +1,134 @@
+#include "tbe/valkey/publish.h"
+
+#include <algorithm>
+#include <condition_variable>
+#include <mutex>
+#include <random>
+#include <thread>
+
+#include "tbe/executor.h"
+#include "tbe/status_macros.h"
+#include "tbe/valkey/address.h"
+#include "tbe/valkey/catalog.h"
+#include "tbe/valkey/cluster.h"
+#include "tbe/valkey/manifest.h"
+#include "tbe/valkey/primaries.h"
+#include "tbe/valkey/upload.h"
+#include "tbe/work.h"
+
+namespace tbe {
+namespace valkey {
+namespace {
+
+using std::chrono::milliseconds;
+
+// Renews an upload's lease while it lives, on a thread, so that a slow disk does not lose it.
+class Heartbeat {
+ public:
+  Heartbeat(Catalog& catalog, const Manifest& manifest, milliseconds lease)
+      : thread_([this, &catalog, &manifest, lease] {
+          const auto period = std::clamp(lease / 10, milliseconds(1), milliseconds(500));
+          std::unique_lock lock(mutex_);
+          while (!wake_.wait_for(lock, period, [this] { return stop_; })) {
+            lock.unlock();
+            const absl::Status status =
+                CatchExceptions([&] { return catalog.Renew(manifest, lease); });
+            lock.lock();
+            if (absl::IsAborted(status)) status_ = status;  // other errors may pass
+          }
+        }) {}
+
+  ~Heartbeat() {
+    {
+      const std::lock_guard lock(mutex_);
+      stop_ = true;
+    }
+    wake_.notify_one();
+    thread_.join();
+  }
+
+  absl::Status status() {
+    const std::lock_guard lock(mutex_);
+    return status_;
+  }
+
+ private:
+  std::mutex mutex_;
+  std::condition_variable wake_;
+  bool stop_ = false;
+  absl::Status status_;
+  std::thread thread_;
+};
+
+absl::Status CheckInput(const Model& model, const PublishOptions& options) {
+  TBE_RETURN_IF_ERROR(CheckTimeLimit("a deadline", options.deadline));
+  TBE_RETURN_IF_ERROR(CheckTimeLimit("a lease", options.lease));
+  if (options.grace != milliseconds(0))
+    TBE_RETURN_IF_ERROR(CheckTimeLimit("a grace", options.grace));
+  if (options.threads < 0 || options.threads > kMaxThreads) {
+    return InvalidArgument(options.threads, " threads are outside 0 to ", kMaxThreads);
+  }
+  for (const Table& table : model.tables()) {
+    if (table.gpu) return InvalidArgument("table ", Quoted(table.name), " is on a GPU");
+  }
+  return absl::OkStatus();
+}
+
+// From the system each time: forked publishers would share the state of a generator.
+VersionId NewVersion() {
+  std::random_device random;
+  return std::uniform_int_distribution<VersionId>(1, kMaxVersionId)(random);
+}
+
+absl::StatusOr<PublishReport> PublishTo(const Model& model, const Address& address,
+                                        const PublishOptions& options) {
+  constexpr int64_t kRemapBytesPerMillisecond = 50'000;
+  const Keys keys(address.name);
+  const Manifest manifest = Manifest::Of(model, keys, NewVersion());
+  const milliseconds grace =
+      options.grace + milliseconds(manifest.remap_bytes() / kRemapBytesPerMillisecond);
+  PublishReport report = {VersionText(manifest.version),
+                          manifest.row_bytes() + manifest.remap_bytes()};
+  Cluster cluster(address);
+  Catalog catalog(cluster, keys, options.deadline);
+
+  TBE_RETURN_IF_ERROR(catalog.Sweep(grace));  // first, as remains may take the room
+  TBE_RETURN_IF_ERROR(CheckRoom(cluster, report.bytes / 4 * 5, Clock::now() + options.deadline));
+  TBE_RETURN_IF_ERROR(catalog.Begin(manifest, options.lease));
+  const absl::Status switched = CatchExceptions([&] {
+    {
+      Heartbeat heartbeat(catalog, manifest, options.lease);
+      TBE_RETURN_IF_ERROR(
+          Upload(model, manifest, cluster, keys, options, [&] { return heartbeat.status(); }));
+    }
+    const absl::Status status = catalog.Switch(manifest.version);
+    if (!absl::IsUnavailable(status) && !absl::IsDeadlineExceeded(status)) return status;
+    return Within(status, "it is not known whether the switch to version ", report.version,
+                  " took effect");
+  });
+  if (!switched.ok()) {
+    catalog.Abandon(manifest).IgnoreError();  // the next publisher sweeps what is left
+    return switched;
+  }
+  TBE_RETURN_IF_ERROR(Within(AwaitReplicas(cluster, keys, Clock::now() + options.deadline),
+                             "version ", report.version,
+                             " is served, but a failover could bring back the old one"));
+  report.cleanup = catalog.Sweep(grace);
+  return report;
+}
+
+}  // namespace
+}  // namespace valkey
+
+absl::StatusOr<PublishReport> Publish(const Model& model, const std::string& address,
+                                      const PublishOptions& options) {
+  return CatchExceptions([&]() -> absl::StatusOr<PublishReport> {
+    TBE_ASSIGN_OR_RETURN(const valkey::Address parsed, valkey::ParseAddress(address));
+    TBE_RETURN_IF_ERROR(valkey::CheckInput(model, options));
+    absl::StatusOr<PublishReport> report = valkey::PublishTo(model, parsed, options);
+    TBE_RETURN_IF_ERROR(Within(report.status(), parsed.ToString()));
+    return report;
+  });
+}
+
+}  // namespace tbe

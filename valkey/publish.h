@@ -1,0 +1,50 @@
+// Puts a model in a Valkey or Redis server or cluster. Model::Load opens it by the same address.
+#pragma once
+
+#include <chrono>
+#include <cstdint>
+#include <functional>
+#include <string>
+
+#include "absl/status/status.h"
+#include "absl/status/statusor.h"
+#include "tbe/model.h"
+
+namespace tbe {
+
+struct PublishOptions {
+  // Told the bytes that are uploaded. It is called from any thread, but from one at a time.
+  std::function<void(int64_t done, int64_t total)> progress = nullptr;
+
+  // How long the old version outlives the switch, for engines to move on. A second is added for
+  // each 50 MB of the new version's remaps, which they must download first.
+  std::chrono::milliseconds grace = std::chrono::seconds(2);
+
+  // How long each step may wait for the cluster. A step sends a few MiB at most.
+  std::chrono::milliseconds deadline = std::chrono::seconds(5);
+
+  // Other publishers take this upload for dead when they have not heard of it for so long.
+  std::chrono::milliseconds lease = std::chrono::seconds(5);
+
+  int threads = 4;  // that read and send; 0: one for each usable core
+};
+
+struct PublishReport {
+  std::string version;  // as in its keys
+  int64_t bytes = 0;    // of rows and remaps, without padding
+
+  // Why an old version or an upload's remains could not be deleted. The next Publish tries again.
+  absl::Status cleanup = {};
+};
+
+// Uploads `model` beside the version that `address`, redis://[USER@]HOST[:PORT]/NAME, serves. When
+// the replicas have all of it too, it switches to it atomically, and then deletes the old one.
+// After an error or a crash before the switch, the old version goes on serving. Any number of
+// publishers may run at once, and the last to switch wins.
+//
+// The password is TBE_REDIS_PASSWORD in the environment. The tables must not be on a GPU. Updates
+// of them wait for the upload. A model that was loaded with `stream` needs little memory.
+absl::StatusOr<PublishReport> Publish(const Model& model, const std::string& address,
+                                      const PublishOptions& options = {});
+
+}  // namespace tbe

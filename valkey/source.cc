@@ -1,0 +1,252 @@
+// Model::Load of an address: tables whose rows stay in the cluster.
+#include <algorithm>
+#include <atomic>
+#include <memory>
+#include <mutex>
+#include <optional>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "tbe/file/address.h"
+#include "tbe/row_source.h"
+#include "tbe/status_macros.h"
+#include "tbe/valkey/address.h"
+#include "tbe/valkey/blocks.h"
+#include "tbe/valkey/catalog.h"
+#include "tbe/valkey/cluster.h"
+#include "tbe/valkey/download.h"
+#include "tbe/valkey/per_process.h"
+#include "tbe/valkey/row_cache.h"
+#include "tbe/work.h"
+
+namespace tbe {
+namespace valkey {
+namespace {
+
+class Source;
+
+// What the versions of one Model::Load share.
+class Client : public std::enable_shared_from_this<Client> {
+ public:
+  Client(Address address, LoadOptions options)
+      : address_(std::move(address)), keys_(address_.name), options_(std::move(options)) {}
+
+  const Address& address() const { return address_; }
+  const Keys& keys() const { return keys_; }
+  Deadline deadline() const { return Clock::now() + options_.remote_deadline; }
+  Cluster& cluster() { return state().cluster; }
+
+  // It is made when first needed, and may be null.
+  absl::StatusOr<RowCache*> Cache(int64_t typical_row_bytes);
+  int64_t cache_bytes() { return state().cache_bytes; }
+
+  // Numbers that no other row has had, so that the cache cannot take one version for another.
+  uint64_t NewCacheKeys(int64_t count) { return next_cache_key_.fetch_add(count); }
+
+  absl::StatusOr<Model> Open();
+
+  // The version that is served, unless it is `known` or is still being downloaded.
+  absl::StatusOr<std::optional<Model>> Follow(VersionId known);
+
+ private:
+  struct State {
+    State(const Address& address, const State* inherited)
+        : cluster(address, inherited != nullptr ? &inherited->cluster : nullptr) {}
+
+    Cluster cluster;
+
+    std::mutex cache_mutex;
+    std::unique_ptr<RowCache> cache;
+    std::atomic<int64_t> cache_bytes = 0;
+
+    // The engines of a model share one download, and its result.
+    std::mutex follow_mutex;
+    std::optional<Download> download;
+    std::weak_ptr<const Source> latest;
+  };
+
+  State& state() {
+    return state_.Get(
+        [this](const State* inherited) { return std::make_unique<State>(address_, inherited); });
+  }
+
+  const Address address_;
+  const Keys keys_;
+  const LoadOptions options_;
+  std::atomic<uint64_t> next_cache_key_ = 0;
+  PerProcess<State> state_;
+};
+
+class Source : public RowSource, public std::enable_shared_from_this<Source> {
+ public:
+  Source(std::shared_ptr<Client> client, Download download)
+      : client_(std::move(client)), download_(std::move(download)), hits_(tables().size()) {
+    int64_t rows = 0;
+    for (const StoredTable& table : tables()) {
+      first_cache_keys_.push_back(client_->NewCacheKeys(table.layout.rows));
+      rows += table.layout.rows;
+    }
+    typical_row_bytes_ = download_.manifest().row_bytes() / std::max<int64_t>(rows, 1);
+  }
+
+  VersionId version() const { return download_.manifest().version; }
+
+  absl::StatusOr<Model> ToModel() const {
+    std::vector<Table> result;
+    for (const StoredTable& stored : tables()) {
+      const int number = static_cast<int>(result.size());
+      Table& table = result.emplace_back(Table{stored.name, stored.layout});
+      table.layout.remap.data = download_.remap(number).data();
+      table.owner = download_.remap(number).owner();
+      table.source = shared_from_this();
+      table.number_in_source = number;
+    }
+    return Model::FromTables(std::move(result));
+  }
+
+  absl::Status Fetch(absl::Span<const RowFetch> fetches) const override {
+    const absl::Status status = CatchExceptions([&] { return FetchOrThrow(fetches); });
+    return status.ok() ? status : Within(status, client_->address().ToString());
+  }
+
+  absl::StatusOr<std::optional<Model>> Successor() const override {
+    auto model = CatchExceptions([this] { return client_->Follow(version()); });
+    if (!model.ok()) return Within(model.status(), client_->address().ToString());
+    return model;
+  }
+
+  int64_t cache_hits(const Table& table) const override { return hits_[table.number_in_source]; }
+  int64_t cache_bytes() const override { return client_->cache_bytes(); }
+
+ private:
+  const std::vector<StoredTable>& tables() const { return download_.manifest().tables; }
+
+  absl::StatusOr<std::vector<RowCache::Row>> RowsOf(absl::Span<const RowFetch> fetches) const {
+    size_t count = 0;
+    for (const RowFetch& fetch : fetches) count += fetch.rows.size();
+    std::vector<RowCache::Row> rows;
+    rows.reserve(count);
+    for (const RowFetch& fetch : fetches) {
+      const size_t number = fetch.table->number_in_source;
+      if (number >= tables().size() || fetch.stride < tables()[number].layout.stride) {
+        return InvalidArgument("table ", Quoted(fetch.table->name), " is not as it is stored");
+      }
+      const TableLayout& layout = tables()[number].layout;
+      uint8_t* out = fetch.out;
+      for (const uint32_t row : fetch.rows) {
+        if (row >= layout.rows) {
+          return InvalidArgument("table ", Quoted(fetch.table->name), " has no row ", row);
+        }
+        rows.push_back({first_cache_keys_[number] + row, out, layout.stride});
+        out += fetch.stride;
+      }
+    }
+    return rows;
+  }
+
+  absl::Status FetchOrThrow(absl::Span<const RowFetch> fetches) const {
+    const Deadline deadline = client_->deadline();
+    TBE_ASSIGN_OR_RETURN(std::vector<RowCache::Row> rows, RowsOf(fetches));
+    TBE_ASSIGN_OR_RETURN(RowCache* const cache, client_->Cache(typical_row_bytes_));
+    if (cache != nullptr) cache->Find(absl::MakeSpan(rows));
+
+    Reading reading(client_->keys(), version());
+    std::vector<std::pair<uint32_t, uint8_t*>> misses;
+    const RowCache::Row* next = rows.data();
+    for (const RowFetch& fetch : fetches) {
+      misses.clear();
+      for (const uint32_t row : fetch.rows) {
+        if (!next->found) misses.emplace_back(row, next->data);
+        ++next;
+      }
+      const int number = fetch.table->number_in_source;
+      if (cache != nullptr) hits_[number] += fetch.rows.size() - misses.size();
+      std::sort(misses.begin(), misses.end(), [](auto a, auto b) { return a.first < b.first; });
+      const StoredTable& table = tables()[number];
+      for (const auto& [row, out] : misses) reading.Add(table, table.rows, row, 1, out);
+    }
+    TBE_RETURN_IF_ERROR(reading.Run(client_->cluster(), deadline));
+    if (cache != nullptr) cache->Insert(absl::MakeSpan(rows));
+    return absl::OkStatus();
+  }
+
+  const std::shared_ptr<Client> client_;
+  const Download download_;
+  std::vector<uint64_t> first_cache_keys_;
+  int64_t typical_row_bytes_;
+  mutable std::vector<std::atomic<int64_t>> hits_;
+};
+
+absl::StatusOr<RowCache*> Client::Cache(int64_t typical_row_bytes) {
+  State& state = this->state();
+  if (state.cache_bytes != 0) return state.cache.get();
+  if (options_.remote_cache_bytes == 0) return nullptr;
+  const std::lock_guard lock(state.cache_mutex);
+  if (state.cache == nullptr) {
+    TBE_ASSIGN_OR_RETURN(state.cache, RowCache::Create(options_.remote_cache_bytes,
+                                                       typical_row_bytes, options_.allocator));
+    if (state.cache != nullptr) state.cache_bytes = state.cache->bytes();
+  }
+  return state.cache.get();
+}
+
+absl::StatusOr<Model> Client::Open() {
+  while (true) {
+    TBE_ASSIGN_OR_RETURN(std::optional<Model> model, Follow(/*known=*/0));
+    if (model) return *std::move(model);
+  }
+}
+
+absl::StatusOr<std::optional<Model>> Client::Follow(VersionId known) {
+  const Deadline deadline = this->deadline();
+  State& state = this->state();
+  TBE_ASSIGN_OR_RETURN(const VersionId served, ServedVersion(state.cluster, keys_, deadline));
+  if (served == known) return std::nullopt;
+  const std::unique_lock lock(state.follow_mutex, std::try_to_lock);
+  if (!lock) return std::nullopt;
+  if (const auto latest = state.latest.lock(); latest != nullptr && latest->version() == served) {
+    return latest->ToModel();
+  }
+
+  const absl::Status status = [&] {
+    if (!state.download || state.download->manifest().version != served) {
+      state.download.reset();
+      TBE_ASSIGN_OR_RETURN(state.download, Download::Begin(state.cluster, keys_, served,
+                                                           options_.allocator, deadline));
+    }
+    do {
+      TBE_RETURN_IF_ERROR(state.download->Step(state.cluster, keys_, deadline));
+    } while (!state.download->is_done() && Clock::now() + options_.remote_deadline / 2 < deadline);
+    return absl::OkStatus();
+  }();
+  if (absl::IsDataLoss(status) &&
+      ServedVersion(state.cluster, keys_, deadline).value_or(served) != served) {
+    return std::nullopt;  // it has been replaced and deleted meanwhile
+  }
+  TBE_RETURN_IF_ERROR(status);
+  if (!state.download->is_done()) return std::nullopt;
+
+  const auto source = std::make_shared<Source>(shared_from_this(), *std::move(state.download));
+  state.download.reset();
+  state.latest = source;
+  return source->ToModel();
+}
+
+}  // namespace
+}  // namespace valkey
+
+absl::StatusOr<Model> OpenAddress(const std::string& address, const LoadOptions& options) {
+  return CatchExceptions([&]() -> absl::StatusOr<Model> {
+    TBE_ASSIGN_OR_RETURN(const valkey::Address parsed, valkey::ParseAddress(address));
+    TBE_RETURN_IF_ERROR(valkey::CheckTimeLimit("a deadline", options.remote_deadline));
+    if (options.remote_cache_bytes < 0) {
+      return InvalidArgument("a cache of ", options.remote_cache_bytes, " bytes is negative");
+    }
+    absl::StatusOr<Model> model = std::make_shared<valkey::Client>(parsed, options)->Open();
+    TBE_RETURN_IF_ERROR(Within(model.status(), parsed.ToString()));
+    return model;
+  });
+}
+
+}  // namespace tbe
