@@ -13,6 +13,7 @@ tbe_library(
         "//cuda:engine",
         "//tbe:log",
         "//tbe:status_macros",
+        "//tbe:work",
         "@abseil-cpp//absl/status:statusor",
         "@abseil-cpp//absl/strings",
         "@abseil-cpp//absl/strings:string_view",

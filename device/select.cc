@@ -6,6 +6,7 @@
 #include "absl/strings/strip.h"
 #include "tbe/log.h"
 #include "tbe/status_macros.h"
+#include "tbe/work.h"
 
 namespace tbe {
 namespace {
@@ -52,10 +53,12 @@ bool IsDeviceName(absl::string_view device) {
 }
 
 EngineOr CreateEngine(const Model& model, absl::string_view device, const DeviceOptions& options) {
-  if (device == "cpu") return CreateOnCpu(model, options);
-  if (device == "auto") return CreateOnEither(model, options);
-  if (const std::optional<int> gpu = GpuNamed(device)) return CreateOnGpu(model, *gpu, options);
-  return InvalidArgument("unknown device ", Quoted(device), ": use cpu, cuda, cuda:N or auto");
+  return CatchExceptions([&]() -> EngineOr {
+    if (device == "cpu") return CreateOnCpu(model, options);
+    if (device == "auto") return CreateOnEither(model, options);
+    if (const std::optional<int> gpu = GpuNamed(device)) return CreateOnGpu(model, *gpu, options);
+    return InvalidArgument("unknown device ", Quoted(device), ": use cpu, cuda, cuda:N or auto");
+  });
 }
 
 }  // namespace tbe

@@ -120,13 +120,14 @@ absl::Status OutputFile::Write(int64_t offset, int64_t bytes, const void* from) 
 absl::Status OutputFile::Commit() {
   if (fsync(descriptor_) != 0) return absl::ErrnoToStatus(errno, "cannot write it");
   if (!staged_) TBE_RETURN_IF_ERROR(Stage());
+  const std::filesystem::path parent = path_.parent_path();
   if (rename(staging_path_.c_str(), path_.c_str()) != 0) {
     return absl::ErrnoToStatus(errno, "cannot replace it");
   }
   staged_ = false;
   close(std::exchange(descriptor_, -1));
   // The new file is in place, so a failure from here on must not be reported as one to write it.
-  const int directory = open(path_.parent_path().c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+  const int directory = open(parent.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC);
   if (directory >= 0) {
     fsync(directory);
     close(directory);
