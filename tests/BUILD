@@ -41,10 +41,64 @@ tbe_test(
         "//tbe:status_macros",
         "//tests/support:harness",
         "//tests/support:status",
-        "@abseil-cpp//absl/functional:function_ref",
+        "//tests/support:streams",
         "@abseil-cpp//absl/strings",
         "@googletest//:gtest_main",
         "@tbe_cuda//:cudart",
+    ],
+)
+
+tbe_library(
+    name = "refresh_fixture",
+    srcs = glob(
+        ["refresh/*.cc"],
+        exclude = ["refresh/*_test.cc"],
+    ),
+    hdrs = glob(["refresh/*.h"]),
+    deps = [
+        "//device:select",
+        "//tbe:remap",
+        "//tbe/file:model_file",
+        "//tbe/file:quantize_table",
+        "//tests/files",
+        "//tests/support:harness",
+        "//tests/support:status",
+        "//tests/support:streams",
+        "@abseil-cpp//absl/functional:function_ref",
+        "@abseil-cpp//absl/strings",
+        "@googletest//:gtest",
+    ],
+)
+
+# Swaps, updates, placement, and the faults that they meet. Its tests end in /cpu or /gpu.
+tbe_test(
+    name = "refresh_test",
+    size = "medium",
+    srcs = glob(["refresh/*_test.cc"]),
+    copts = ["-O0"],  # for the time it takes to compile
+    deps = [
+        ":refresh_fixture",
+        "//tbe:executor",
+        "//tbe:remap",
+        "//tbe:status_macros",
+        "//tests/support:harness",
+        "//tests/support:operator_new",
+        "@abseil-cpp//absl/strings",
+        "@googletest//:gtest_main",
+    ],
+)
+
+# TBE_SOAK_SECONDS sets the length of each of its tests.
+tbe_test(
+    name = "soak_test",
+    size = "medium",
+    srcs = ["soak_test.cc"],
+    deps = [
+        ":refresh_fixture",
+        "//tbe:remap",
+        "//tbe:status_macros",
+        "@abseil-cpp//absl/strings:str_format",
+        "@googletest//:gtest_main",
     ],
 )
 
@@ -56,6 +110,7 @@ tbe_test(
     tags = ["huge"],
     deps = [
         "//device:select",
+        "//tbe:model",
         "//tests/support:harness",
         "//tests/support:status",
         "@googletest//:gtest_main",

@@ -2,81 +2,24 @@
 #include <cuda_runtime_api.h>
 
 #include <atomic>
-#include <chrono>
-#include <future>
 #include <list>
 #include <string>
 #include <thread>
 #include <vector>
 
-#include "absl/functional/function_ref.h"
 #include "tbe/cuda/engine.h"
 #include "tbe/device/select.h"
 #include "tbe/status_macros.h"
 #include "tests/support/backend.h"
 #include "tests/support/call.h"
+#include "tests/support/expect_cuda.h"
 #include "tests/support/status.h"
-
-#define EXPECT_CUDA(call) EXPECT_STREQ(cudaGetErrorName(call), "cudaSuccess")
+#include "tests/support/streams.h"
 
 namespace tbe::test {
 namespace {
 
 using Floats = std::vector<float>;
-
-class NonBlockingStream {
- public:
-  NonBlockingStream() { EXPECT_CUDA(cudaStreamCreateWithFlags(&stream_, cudaStreamNonBlocking)); }
-  NonBlockingStream(const NonBlockingStream&) = delete;
-  ~NonBlockingStream() { EXPECT_CUDA(cudaStreamDestroy(stream_)); }
-
-  Stream get() const { return stream_; }
-
- private:
-  cudaStream_t stream_ = nullptr;
-};
-
-// In the strictest mode of capture, where an allocation or a synchronization is an error.
-class Graph {
- public:
-  Graph(Stream stream, absl::FunctionRef<absl::Status()> work) {
-    EXPECT_CUDA(cudaStreamBeginCapture(stream, cudaStreamCaptureModeGlobal));
-    const absl::Status status = work();
-    cudaGraph_t graph = nullptr;
-    EXPECT_CUDA(cudaStreamEndCapture(stream, &graph));
-    Must(status);
-    EXPECT_CUDA(cudaGraphInstantiateWithFlags(&graph_, graph, 0));
-    EXPECT_CUDA(cudaGraphDestroy(graph));
-  }
-  Graph(const Graph&) = delete;
-  ~Graph() { EXPECT_CUDA(cudaGraphExecDestroy(graph_)); }
-
-  void Replay(Stream stream) const { EXPECT_CUDA(cudaGraphLaunch(graph_, stream)); }
-
- private:
-  cudaGraphExec_t graph_ = nullptr;
-};
-
-// Holds a stream up while it lives. If the host waits for that stream meanwhile, the gate gives way
-// and the test fails, rather than hang.
-class Gate {
- public:
-  explicit Gate(Stream stream) {
-    EXPECT_CUDA(cudaLaunchHostFunc(stream, Hold, new std::future<void>(open_.get_future())));
-  }
-  Gate(const Gate&) = delete;
-  ~Gate() { open_.set_value(); }
-
- private:
-  static void Hold(void* data) {
-    const std::unique_ptr<std::future<void>> open(static_cast<std::future<void>*>(data));
-    if (open->wait_for(std::chrono::seconds(5)) != std::future_status::ready) {
-      ADD_FAILURE() << "the host waited for a stream that it should not wait for";
-    }
-  }
-
-  std::promise<void> open_;
-};
 
 class CountingAllocator : public Allocator {
  public:
@@ -140,7 +83,7 @@ class Gpu : public testing::Test {
 TEST_F(Gpu, TheVeryFirstLookupCanBeCaptured) {
   const Model small = Must(Model::FromTables({SmallTable()}));
   const Plan small_plan = Must(Plan::Create(small));
-  const NonBlockingStream stream;
+  const OwnStream stream;
   const auto skipping = Must(Must(CudaEngine::Create(small))->NewContext({1, 1, BadIds::kSkip}));
   const auto call = [&](int64_t id) {
     return Call(small_plan, {1, {id}, {1}}, {Lookup::kSequence});
@@ -200,8 +143,8 @@ TEST_F(Gpu, SettingUpAndTearingDownLeaveAnotherThreadsCaptureAlone) {
 
 TEST_F(Gpu, OneGraphServesRequestsOfAnySize) {
   constexpr int kCapacity = 12000;
-  const NonBlockingStream capture;
-  const NonBlockingStream replay;
+  const OwnStream capture;
+  const OwnStream replay;
   for (const Lookup lookup : kLookups) {
     for (const bool as_lengths : {false, true}) {
       const auto at_capacity = [&](const Batch& batch) {
@@ -236,7 +179,7 @@ TEST_F(Gpu, OneGraphServesRequestsOfAnySize) {
 }
 
 TEST_F(Gpu, AGraphHoldsSeveralLookupsAndMixesWithPlainOnes) {
-  const NonBlockingStream stream;
+  const OwnStream stream;
   const StagedCall& plain = Stage(AnyBatch());
   const StagedCall& pooled = Stage(Weighted(AnyBatch(), random), {Lookup::kPooled, {}, true});
   const Batch batch = RandomBatch(plan, {70, 0}, random);
@@ -256,7 +199,7 @@ TEST_F(Gpu, AGraphHoldsSeveralLookupsAndMixesWithPlainOnes) {
 }
 
 TEST_F(Gpu, TheVerdictNamesTheFirstQueuedCallThatFaulted) {
-  const NonBlockingStream stream;
+  const OwnStream stream;
   for (const int64_t id : {0, 1, 77, 2, 88}) Stage(BatchWithId(id));
   for (const StagedCall& call : staged) ASSERT_OK(call.Start(*context, stream.get()));
   EXPECT_TRUE(IsOutOfRange(context->Wait(), R"(call 3: feature 0 (table "t0000"): id 77 at)"));
@@ -289,13 +232,13 @@ TEST_F(Gpu, AnUncollectedFaultIsLogged) {
 using GatedGpu = Gpu;
 
 TEST_F(GatedGpu, NeitherALookupNorPollBlocks) {
-  const NonBlockingStream stream;
+  const OwnStream stream;
   const Form form = {Lookup::kPooled, {}, true};
   const StagedCall& bad = Stage(BatchWithId(77), form);
   ASSERT_OK(bad.Start(*context, stream.get()));  // CUDA may wait when it first loads a kernel
   EXPECT_FALSE(context->Wait().ok());
   {
-    const Gate gate(stream.get());
+    const StreamHold hold(stream.get());
     ASSERT_OK(bad.Start(*context, stream.get()));
     EXPECT_OK(context->Poll());
     EXPECT_EQ(context->bad_id_count(), 1);
@@ -308,13 +251,13 @@ TEST_F(GatedGpu, NeitherALookupNorPollBlocks) {
 }
 
 TEST_F(GatedGpu, WaitIgnoresStreamsThatItHasNotUsed) {
-  const NonBlockingStream stream;
-  const NonBlockingStream other;
+  const OwnStream stream;
+  const OwnStream other;
   const StagedCall& call = Stage(AnyBatch());
   ASSERT_OK(call.Start(*context, stream.get()));
   ASSERT_OK(context->Wait());
   {
-    const Gate gate(other.get());
+    const StreamHold hold(other.get());
     ASSERT_OK(call.Start(*context, stream.get()));
     EXPECT_OK(context->Wait());
   }
@@ -322,18 +265,18 @@ TEST_F(GatedGpu, WaitIgnoresStreamsThatItHasNotUsed) {
 }
 
 TEST_F(Gpu, OneContextServesAlternatingStreamsWithoutASyncBetween) {
-  const NonBlockingStream streams[2];
+  const OwnStream streams[2];
   for (int i = 0; i < 40; ++i) Stage(AnyBatch(), {Lookup::kPooled, {}, i % 3 != 0});
   int turn = 0;
   for (const StagedCall& call : staged) ASSERT_OK(call.Start(*context, streams[turn++ % 2].get()));
   ASSERT_OK(context->Wait());
-  for (const NonBlockingStream& stream : streams) EXPECT_CUDA(cudaStreamQuery(stream.get()));
+  for (const OwnStream& stream : streams) EXPECT_CUDA(cudaStreamQuery(stream.get()));
   for (const StagedCall& call : staged) call.ExpectAsReference();
 }
 
 TEST_F(Gpu, AStreamMayBeDestroyedOnceItsLookupHasFinished) {
   for (int i = 0; i < 3; ++i) {
-    const NonBlockingStream stream;
+    const OwnStream stream;
     ASSERT_OK(Stage(AnyBatch()).Start(*context, stream.get()));
     EXPECT_CUDA(cudaStreamSynchronize(stream.get()));
   }
@@ -346,7 +289,7 @@ TEST_F(Gpu, EightThreadsWithEightStreams) {
   std::list<std::thread> threads;
   for (const StagedCall& call : staged) {
     threads.emplace_back([&] {
-      const NonBlockingStream stream;
+      const OwnStream stream;
       const auto own = engine->NewContext();
       ASSERT_OK(own.status());
       for (int round = 0; round < 50; ++round) EXPECT_OK(call.Start(**own, stream.get()));

@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "tbe/device/select.h"
+#include "tbe/write_lock.h"
 #include "tests/support/backend.h"
 #include "tests/support/call.h"
 #include "tests/support/status.h"
@@ -91,6 +92,11 @@ TEST_P(Huge, RowsOnBothSidesOfEachPowerOfTwo) {
     if (GetParam() == Device::kGpu && format == RowFormat::kInt4) {
       engines.push_back(Must(CudaEngine::Create(host)));
     }
+    if (GetParam() == Device::kGpu) {
+      CudaOptions behind;
+      behind.placement = {{"a"}, std::nullopt, 1 << 20};
+      engines.push_back(Must(CudaEngine::Create(host, behind)));
+    }
     for (const auto& engine : engines) {
       SCOPED_TRACE(engine->description());
       const auto context = Must(engine->NewContext());
@@ -101,6 +107,38 @@ TEST_P(Huge, RowsOnBothSidesOfEachPowerOfTwo) {
         staged.ExpectAsReference();
       }
     }
+  }
+}
+
+// Multiplied in 32 bits, the offsets of these rows would be negative, or small.
+TEST_P(Huge, AnUpdateChangesTheFirstRowPastEachPowerOfTwoAndNoOther) {
+  constexpr int kStride = 68;
+  constexpr int64_t kRows = 4 * kGiB / kStride + 10;
+  const Buffer rows = Allocate(kRows * kStride);
+  const auto engine =
+      std::move(EnginesFor(Must(Model::FromTables({{"a",
+                                                    {rows.data(), kRows, 128, kStride},
+                                                    rows.owner(),
+                                                    memory().gpu(),
+                                                    std::make_shared<WriteLock>()}})))[0]);
+  const auto context = Must(engine->NewContext({8, 8}));
+  Random random(4);
+  for (const int64_t byte : {2 * kGiB, 4 * kGiB}) {
+    const Ints id = {byte / kStride + 1};
+    const Ints ids = {0, 1, id[0] - 1, id[0], id[0] + 1};
+    const Table old = RandomTable("", {RowFormat::kInt4, 128, 5}, random);
+    for (int i = 0; i < 5; ++i) {
+      Must(memory().Copy(rows.data() + ids[i] * kStride, old.layout.row(i), kStride));
+    }
+    const Table fresh = RandomTable("", {RowFormat::kInt4, 128, 1}, random);
+    Must(engine->Update({RowChange::Packed("a", id, {fresh.layout.data, 1, 128})}));
+
+    Outcome expected = {{}, Bytes(old.layout.data, old.layout.data + old.layout.bytes())};
+    std::copy_n(fresh.layout.data, kStride, &expected.output[size_t{3} * kStride]);
+    const StagedCall staged({engine->plan(), {1, ids, {5}}, {Lookup::kGatherPacked}}, memory());
+    ASSERT_OK(staged.Start(*context));
+    ASSERT_OK(context->Wait());
+    staged.Expect(expected);
   }
 }
 

@@ -6,6 +6,7 @@ tbe_library(
     name = "files",
     srcs = ["files.cc"],
     hdrs = ["files.h"],
+    visibility = ["//tests:__subpackages__"],
     deps = [
         "//quant:scalar",
         "//tbe:model",

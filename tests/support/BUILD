@@ -48,12 +48,14 @@ tbe_library(
         "call.cc",
         "guarded_buffer.cc",
         "harness.cc",
+        "memory_source.cc",
     ],
     hdrs = [
         "backend.h",
         "call.h",
         "guarded_buffer.h",
         "harness.h",
+        "memory_source.h",
     ],
     local_defines = ["TBE_CUDA_BUILD=%d" % (1 if HAVE_CUDA else 0)],
     deps = [
@@ -64,8 +66,28 @@ tbe_library(
         "//quant:scalar",
         "//tbe:engine",
         "//tbe:reference",
+        "//tbe:row_source",
         "//tbe:validate",
         "@abseil-cpp//absl/strings:str_format",
         "@googletest//:gtest",
     ],
+)
+
+tbe_library(
+    name = "streams",
+    srcs = ["streams.cc" if HAVE_CUDA else "no_streams.cc"],
+    hdrs = ["streams.h"] + (["expect_cuda.h"] if HAVE_CUDA else []),
+    deps = [
+        ":harness",
+        ":status",
+        "@abseil-cpp//absl/functional:function_ref",
+        "@googletest//:gtest",
+    ] + (["@tbe_cuda//:cudart"] if HAVE_CUDA else []),
+)
+
+tbe_library(
+    name = "operator_new",
+    srcs = ["operator_new.cc"],
+    hdrs = ["operator_new.h"],
+    alwayslink = True,
 )

@@ -9,6 +9,7 @@
 #include "tbe/cpu/engine.h"
 #include "tbe/cuda/engine.h"
 #include "tests/support/guarded_buffer.h"
+#include "tests/support/memory_source.h"
 #include "tests/support/status.h"
 #include "tests/support/tables.h"
 
@@ -46,6 +47,51 @@ Model GuardedCopy(const Model& model, const Engine& memory) {
   return Must(Model::FromTables(std::move(tables)));
 }
 
+std::vector<Backend> GpuBackends(const Model& model, const std::vector<Feature>& features) {
+  static const std::shared_ptr<Executor> gatherers = Must(NewThreadPool(3));
+  std::vector<Backend> backends;
+  CudaOptions options = {{features}};
+  const auto add = [&](const char* name, const Model& tables) {
+    backends.push_back({name, Must(CudaEngine::Create(tables, options))});
+  };
+  add("gpu, tables uploaded", model);
+  options.allocator = std::make_shared<GuardedAllocator>(MemoryOf(Device::kGpu));
+  add("gpu, tables in place", GuardedCopy(model, MemoryOf(Device::kGpu)));
+
+  const Model on_host = GuardedCopy(model, MemoryOf(Device::kCpu));
+  PlacementOptions& placement = options.placement;
+  placement.executor = gatherers;
+  for (const Table& table : model.tables()) placement.host_tables.push_back(table.name);
+  add("gpu, tables on the host", on_host);
+  for (const Table& table : model.tables()) placement.cache_bytes += table.layout.bytes() / 2;
+  add("gpu, tables on the host behind a small cache", on_host);
+  placement.host_tables.clear();
+  for (size_t i = 2; i < model.tables().size(); i += 3) {
+    placement.host_tables.push_back(model.tables()[i].name);
+  }
+  add("gpu, tables by turns remote, on the GPU and on the host", Remote(on_host, 3));
+  return backends;
+}
+
+std::vector<Backend> CpuBackends(const Model& model, const std::vector<Feature>& features) {
+  const Model guarded = GuardedCopy(model, MemoryOf(Device::kCpu));
+  const auto allocator = std::make_shared<GuardedAllocator>(MemoryOf(Device::kCpu));
+  std::vector<Backend> backends;
+  const auto add = [&](const Model& tables, const std::string& target, int threads,
+                       const char* remark) {
+    auto engine =
+        Must(CpuEngine::Create(tables, {{features}, threads, nullptr, target, allocator}));
+    std::string name = engine->description() + remark;
+    backends.push_back({std::move(name), std::move(engine)});
+  };
+  for (const std::string& target : CpuEngine::Targets()) {
+    for (const int threads : {1, 3}) add(guarded, target, threads, "");
+  }
+  add(Remote(guarded), {}, 1, ", tables remote");
+  if (model.tables().size() > 1) add(Remote(guarded, 2), {}, 3, ", every other table remote");
+  return backends;
+}
+
 }  // namespace
 
 std::ostream& operator<<(std::ostream& out, Device device) {
@@ -74,24 +120,7 @@ void ReplaceBackends(MakeBackends make) { Replacement() = std::move(make); }
 std::vector<Backend> BackendsOf(Device device, const Model& model,
                                 const std::vector<Feature>& features) {
   if (Replacement() != nullptr) return Replacement()(device, model, features);
-  const Model guarded = GuardedCopy(model, MemoryOf(device));
-  const auto allocator = std::make_shared<GuardedAllocator>(MemoryOf(device));
-  std::vector<Backend> backends;
-  if (device == Device::kGpu) {
-    backends.push_back({"gpu, tables uploaded", Must(CudaEngine::Create(model, {{features}}))});
-    backends.push_back(
-        {"gpu, tables in place", Must(CudaEngine::Create(guarded, {{features}, 0, allocator}))});
-    return backends;
-  }
-  for (const std::string& target : CpuEngine::Targets()) {
-    for (const int threads : {1, 3}) {
-      auto engine =
-          Must(CpuEngine::Create(guarded, {{features}, threads, nullptr, target, allocator}));
-      std::string name = engine->description();
-      backends.push_back({std::move(name), std::move(engine)});
-    }
-  }
-  return backends;
+  return device == Device::kGpu ? GpuBackends(model, features) : CpuBackends(model, features);
 }
 
 }  // namespace tbe::test

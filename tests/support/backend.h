@@ -28,9 +28,10 @@ struct Backend {
   std::unique_ptr<Engine> engine;
 };
 
-// On the CPU, each target with one thread and with several. On the GPU, an engine that uploads the
-// tables and one that serves them in place. Tables served in place lie between guards, with the
-// stride and the alignment that they have in `model`.
+// On the CPU, each target with one thread and with several, and tables behind a RowSource. On the
+// GPU, tables that are uploaded, served in place, left on the host with and without a cache that
+// evicts, and a mix with remote ones. Tables served in place lie between guards, with the stride
+// and the alignment that they have in `model`.
 std::vector<Backend> BackendsOf(Device device, const Model& model,
                                 const std::vector<Feature>& features);
 

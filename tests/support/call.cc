@@ -187,6 +187,10 @@ void StagedCall::Replace(Call call) {
   ids_.Write(call_.ids_);
   bags_.Write(call_.bags_);
   weights_.Write(call_.weights_);
+  ClearOutput();
+}
+
+void StagedCall::ClearOutput() const {
   output_.Write(Bytes(call_.output_size_ * call_.output_unit(), kSentinel));
 }
 

@@ -64,6 +64,7 @@ class StagedCall {
 
   // Puts a call of the same sizes in the same buffers, as a server does before it replays a graph.
   void Replace(Call call);
+  void ClearOutput() const;
 
   absl::Status Start(Context& context, Stream stream = nullptr) const;
 

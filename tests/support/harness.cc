@@ -41,7 +41,8 @@ void ExpectStatus(const char* of, const absl::Status& actual, const absl::Status
 
 Harness::Harness(Device device, const Model& model, const std::vector<Feature>& features,
                  const ContextOptions& options)
-    : plan_(Must(Plan::Create(model, features))),
+    : device_(device),
+      plan_(Must(Plan::Create(model, features))),
       options_(options),
       backends_(BackendsOf(device, model, features)) {
   for (const Backend& backend : backends_) {
@@ -64,12 +65,14 @@ Outcome Harness::Run(const Batch& batch, const Form& form) {
 
 Outcome Harness::RunIn(const Contexts& contexts, const ContextOptions& options, const Call& call) {
   Outcome expected = call.ByReference(options);
+  SCOPED_TRACE(call.Describe());
+  const StagedCall staged(call, MemoryOf(device_));
   for (size_t i = 0; i < backends_.size() && !HasFailedOften(); ++i) {
-    SCOPED_TRACE(backends_[i].name + ": " + call.Describe());
+    SCOPED_TRACE(backends_[i].name);
     const Engine& engine = *backends_[i].engine;
     Context& context = *contexts[i];
     const int64_t bad_ids_before = context.bad_id_count();
-    const StagedCall staged(call, MemoryOf(engine.gpu() ? Device::kGpu : Device::kCpu));
+    if (i != 0) staged.ClearOutput();
     const bool deferred = engine.gpu() && !expected.refused;
     ExpectStatus("the call", staged.Start(context), deferred ? absl::OkStatus() : expected.status);
     ExpectStatus("Wait", WithoutCallNumber(context.Wait()),

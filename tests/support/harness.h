@@ -38,6 +38,7 @@ class Harness {
 
   Outcome RunIn(const Contexts& contexts, const ContextOptions& options, const Call& call);
 
+  Device device_;
   Plan plan_;
   ContextOptions options_;
   std::vector<Backend> backends_;
