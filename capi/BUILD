@@ -19,7 +19,10 @@ tbe_library(
         "boundary.h",
         "convert.cc",
         "engine.cc",
+        "lookup.cc",
         "model.cc",
+        "refresh.cc",
+        "stats.cc",
     ],
     deps = [
         ":header",
@@ -28,6 +31,7 @@ tbe_library(
         "//device:select",
         "//quant:quantize",
         "//tbe:descriptors",
+        "//tbe:engine",
         "//tbe:executor",
         "//tbe:model",
         "//tbe:remap",
@@ -45,6 +49,8 @@ tbe_library(
 # The CUDA runtime is linked in and hidden, so the library loads without a driver, and beside the
 # runtime of another version. The archive has the numbered name, whose number rises when a program
 # that was linked earlier would no longer work.
+#
+# libtbe_valkey is libtbe with the client of a cluster. A program links one or the other.
 [tbe_binary(
     name = soname,
     additional_linker_inputs = ["exports.lds"],
@@ -55,8 +61,10 @@ tbe_library(
     ],
     linkshared = True,
     visibility = ["//visibility:public"],
-    deps = [":functions"],
+    deps = [":functions"] + (["//:valkey"] if "valkey" in soname else []),
 ) for soname in [
     "libtbe.so",
     "libtbe.so.0",
+    "libtbe_valkey.so",
+    "libtbe_valkey.so.0",
 ]]

@@ -1,16 +1,19 @@
 // What every function of the C interface does where C meets C++.
 #pragma once
 
+#include <algorithm>
 #include <cstring>
 #include <exception>
 #include <memory>
 #include <new>
+#include <string>
 #include <utility>
 
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
 #include "absl/strings/string_view.h"
 #include "tbe/capi/tbe.h"
+#include "tbe/engine.h"
 #include "tbe/executor.h"
 #include "tbe/model.h"
 #include "tbe/quant/quantize.h"
@@ -19,6 +22,11 @@
 
 struct tbe_model {
   tbe::Model model;
+};
+
+struct tbe_engine {
+  std::string description;
+  std::shared_ptr<tbe::Engine> engine;
 };
 
 #define TBE_REQUIRE(pointer) \
@@ -71,6 +79,21 @@ absl::StatusOr<Sized> ReadStruct(const Sized* sized, const char* name) {
   TBE_RETURN_IF_ERROR(ReadOtherVersion(sized, size, &ours, sizeof(Sized), name));
   return ours;
 }
+
+// Writes as much of `ours` as the caller's version of the struct has.
+template <typename Sized>
+absl::Status WriteStruct(Sized ours, Sized* sized, const char* name) {
+  TBE_ASSIGN_OR_RETURN(const Sized theirs, ReadStruct(sized, name));
+  ours.struct_size = theirs.struct_size;
+  std::memcpy(sized, &ours, std::min(ours.struct_size, sizeof(Sized)));
+  return absl::OkStatus();
+}
+
+// Checks the pointer and the count of an array.
+absl::Status CheckArray(const void* array, int64_t count, int64_t limit, const char* name);
+
+// Refuses a table's name that holds a NUL: cut short, it might be another's.
+absl::StatusOr<const char*> FromName(const std::string& name);
 
 template <typename Options>
 absl::StatusOr<Options> OptionsOrDefaults(const Options* options) {

@@ -10,11 +10,7 @@ namespace {
 
 absl::Status ReadSettings(const tbe_convert_options& given, ByTable<RowFormat>& format,
                           ByTable<int>& dim) {
-  if (given.setting_count < 0 || given.setting_count > kMaxTables) {
-    return InvalidArgument("a setting count of ", given.setting_count, " is outside 0 to ",
-                           kMaxTables);
-  }
-  if (given.setting_count > 0) TBE_REQUIRE(given.settings);
+  TBE_RETURN_IF_ERROR(CheckArray(given.settings, given.setting_count, kMaxTables, "settings"));
   if (given.format != 0) {
     TBE_ASSIGN_OR_RETURN(format.others, ToFormat(given.format));
   }

@@ -1,19 +1,9 @@
-// Engines, contexts and lookups.
+// Engines, their threads and their memory.
 #include <string>
 #include <vector>
 
 #include "capi/boundary.h"
-#include "tbe/device/host_lookup.h"
 #include "tbe/device/select.h"
-
-struct tbe_engine {
-  std::string description;
-  std::unique_ptr<tbe::Engine> engine;
-};
-
-struct tbe_context {
-  std::unique_ptr<tbe::Context> context;
-};
 
 struct tbe_buffer {
   tbe::Buffer buffer;
@@ -29,10 +19,7 @@ namespace {
 static_assert(TBE_MEAN == static_cast<int>(Pooling::kMean));
 
 absl::StatusOr<std::vector<Feature>> ToFeatures(const tbe_feature* features, int32_t count) {
-  if (count < 0 || count > kMaxFeatures) {
-    return InvalidArgument("a feature count of ", count, " is outside 0 to ", kMaxFeatures);
-  }
-  if (count > 0) TBE_REQUIRE(features);
+  TBE_RETURN_IF_ERROR(CheckArray(features, count, kMaxFeatures, "features"));
   std::vector<Feature> list;
   for (int i = 0; i < count; ++i) {
     if (features[i].table == nullptr) return InvalidArgument("feature ", i, " names no table");
@@ -43,6 +30,34 @@ absl::StatusOr<std::vector<Feature>> ToFeatures(const tbe_feature* features, int
   return list;
 }
 
+absl::Status ReadCapacities(const tbe_engine_options& given, DeviceOptions& result) {
+  TBE_RETURN_IF_ERROR(CheckArray(given.capacities, given.capacity_count, kMaxTables, "capacities"));
+  for (int i = 0; i < given.capacity_count; ++i) {
+    const auto [table, keys] = given.capacities[i];
+    if (table == nullptr) return InvalidArgument("capacity ", i, " names no table");
+    if (!result.capacities.emplace(table, keys).second) {
+      return InvalidArgument("table ", Quoted(table), " has two capacities");
+    }
+  }
+  return absl::OkStatus();
+}
+
+absl::Status ReadPlacement(const tbe_engine_options& given, DeviceOptions& result) {
+  TBE_RETURN_IF_ERROR(
+      CheckArray(given.host_tables, given.host_table_count, kMaxTables, "host_tables"));
+  for (int i = 0; i < given.host_table_count; ++i) {
+    if (given.host_tables[i] == nullptr) return InvalidArgument("host table ", i, " is null");
+    result.host_tables.emplace_back(given.host_tables[i]);
+  }
+  if (given.has_gpu_budget != 0) {
+    result.gpu_budget_bytes = given.gpu_budget_bytes;
+  } else if (given.gpu_budget_bytes != 0) {
+    return InvalidArgument("`gpu_budget_bytes` is set, but `has_gpu_budget` is not");
+  }
+  result.gpu_cache_bytes = given.gpu_cache_bytes;
+  return absl::OkStatus();
+}
+
 absl::StatusOr<DeviceOptions> ToDeviceOptions(const tbe_engine_options* options) {
   TBE_ASSIGN_OR_RETURN(const auto given, OptionsOrDefaults(options));
   DeviceOptions result;
@@ -50,6 +65,8 @@ absl::StatusOr<DeviceOptions> ToDeviceOptions(const tbe_engine_options* options)
   TBE_ASSIGN_OR_RETURN(result.executor, ToExecutor(given.executor));
   TBE_ASSIGN_OR_RETURN(result.cpu_allocator, ToAllocator(given.cpu_allocator));
   TBE_ASSIGN_OR_RETURN(result.gpu_allocator, ToAllocator(given.gpu_allocator));
+  TBE_RETURN_IF_ERROR(ReadCapacities(given, result));
+  TBE_RETURN_IF_ERROR(ReadPlacement(given, result));
   result.threads = given.threads;
   if (given.target != nullptr) result.target = given.target;
   if (given.log != nullptr) {
@@ -58,46 +75,6 @@ absl::StatusOr<DeviceOptions> ToDeviceOptions(const tbe_engine_options* options)
     };
   }
   return result;
-}
-
-absl::StatusOr<Request> ToRequest(const tbe_request* request) {
-  TBE_ASSIGN_OR_RETURN(const tbe_request given, ReadStruct(request, "request"));
-  return Request{ToSpan(given.indices), ToSpan(given.offsets), ToSpan(given.lengths), given.weights,
-                 given.indices_are_capacity != 0};
-}
-
-absl::StatusOr<Output> ToOutput(const tbe_output* out) {
-  TBE_ASSIGN_OR_RETURN(const tbe_output given, ReadStruct(out, "out"));
-  TBE_ASSIGN_OR_RETURN(const FloatType type, ToFloatType(given.type));
-  return Output(given.data, given.size, type, given.row_stride);
-}
-
-template <typename Body>
-tbe_status WithContext(tbe_context* context, const Body& body) {
-  return Guard([&]() -> absl::Status {
-    TBE_REQUIRE(context);
-    return body(*context->context);
-  });
-}
-
-tbe_status LookUp(absl::Status (Context::*call)(const Request&, const Output&, Stream),
-                  tbe_context* context, const tbe_request* request, const tbe_output* out,
-                  tbe_stream stream) {
-  return WithContext(context, [&](Context& self) -> absl::Status {
-    TBE_ASSIGN_OR_RETURN(const Request converted, ToRequest(request));
-    TBE_ASSIGN_OR_RETURN(const Output output, ToOutput(out));
-    return (self.*call)(converted, output, stream);
-  });
-}
-
-tbe_status LookUpFromHost(decltype(PooledFromHost)* call, const tbe_engine* engine,
-                          tbe_context* context, const tbe_request* request, const tbe_output* out) {
-  return WithContext(context, [&](Context& self) -> absl::Status {
-    TBE_REQUIRE(engine);
-    TBE_ASSIGN_OR_RETURN(const Request converted, ToRequest(request));
-    TBE_ASSIGN_OR_RETURN(const Output output, ToOutput(out));
-    return call(*engine->engine, self, converted, output);
-  });
 }
 
 }  // namespace
@@ -129,6 +106,16 @@ tbe_status tbe_engine_create(const tbe_model* model, const char* device,
     TBE_REQUIRE(device);
     TBE_ASSIGN_OR_RETURN(const DeviceOptions converted, ToDeviceOptions(options));
     TBE_ASSIGN_OR_RETURN(auto made, CreateEngine(model->model, device, converted));
+    return tbe_engine{made->description(), std::move(made)};
+  });
+}
+
+tbe_status tbe_engine_with_features(const tbe_engine* engine, const tbe_feature* features,
+                                    int32_t count, tbe_engine** sibling) {
+  return Create(sibling, [&]() -> absl::StatusOr<tbe_engine> {
+    TBE_REQUIRE(engine);
+    TBE_ASSIGN_OR_RETURN(const std::vector<Feature> list, ToFeatures(features, count));
+    TBE_ASSIGN_OR_RETURN(auto made, engine->engine->WithFeatures(list));
     return tbe_engine{made->description(), std::move(made)};
   });
 }
@@ -206,79 +193,6 @@ void* tbe_buffer_data(const tbe_buffer* buffer) {
 void tbe_buffer_free(tbe_buffer* buffer) { delete buffer; }
 
 void tbe_engine_free(tbe_engine* engine) { delete engine; }
-
-tbe_status tbe_context_create(const tbe_engine* engine, const tbe_context_options* options,
-                              tbe_context** context) {
-  return Create(context, [&]() -> absl::StatusOr<tbe_context> {
-    TBE_REQUIRE(engine);
-    TBE_ASSIGN_OR_RETURN(const auto given, OptionsOrDefaults(options));
-    ContextOptions converted;
-    if (given.max_ids != 0) converted.max_ids = given.max_ids;
-    if (given.max_bags != 0) converted.max_bags = given.max_bags;
-    if (given.skip_bad_ids != 0) converted.bad_ids = BadIds::kSkip;
-    TBE_ASSIGN_OR_RETURN(auto made, engine->engine->NewContext(converted));
-    return tbe_context{std::move(made)};
-  });
-}
-
-tbe_status tbe_pooled(tbe_context* context, const tbe_request* request, const tbe_output* out,
-                      tbe_stream stream) {
-  return LookUp(&Context::Pooled, context, request, out, stream);
-}
-
-tbe_status tbe_sequence(tbe_context* context, const tbe_request* request, const tbe_output* out,
-                        tbe_stream stream) {
-  return LookUp(&Context::Sequence, context, request, out, stream);
-}
-
-tbe_status tbe_gather_packed(tbe_context* context, const tbe_request* request, void* out,
-                             int64_t out_bytes, tbe_stream stream) {
-  return WithContext(context, [&](Context& self) -> absl::Status {
-    TBE_ASSIGN_OR_RETURN(const Request converted, ToRequest(request));
-    return self.GatherPacked(converted, {out, out_bytes}, stream);
-  });
-}
-
-tbe_status tbe_dequantize(tbe_context* context, const void* packed, int64_t rows, int32_t dim,
-                          tbe_format format, const tbe_output* out, tbe_stream stream) {
-  return WithContext(context, [&](Context& self) -> absl::Status {
-    TBE_ASSIGN_OR_RETURN(const RowFormat row_format, ToFormat(format));
-    TBE_ASSIGN_OR_RETURN(const Output output, ToOutput(out));
-    return self.Dequantize({packed, rows, dim, row_format}, output, stream);
-  });
-}
-
-tbe_status tbe_pooled_from_host(const tbe_engine* engine, tbe_context* context,
-                                const tbe_request* request, const tbe_output* out) {
-  return LookUpFromHost(PooledFromHost, engine, context, request, out);
-}
-
-tbe_status tbe_sequence_from_host(const tbe_engine* engine, tbe_context* context,
-                                  const tbe_request* request, const tbe_output* out) {
-  return LookUpFromHost(SequenceFromHost, engine, context, request, out);
-}
-
-tbe_status tbe_wait(tbe_context* context) {
-  return WithContext(context, [](Context& self) { return self.Wait(); });
-}
-
-tbe_status tbe_wait_on(tbe_context* context, tbe_stream replayed_on) {
-  return WithContext(context, [&](Context& self) { return self.Wait(replayed_on); });
-}
-
-tbe_status tbe_poll(tbe_context* context) {
-  return WithContext(context, [](Context& self) { return self.Poll(); });
-}
-
-int64_t tbe_context_bad_id_count(const tbe_context* context) {
-  return context != nullptr ? context->context->bad_id_count() : 0;
-}
-
-int64_t tbe_context_scratch_bytes(const tbe_context* context) {
-  return context != nullptr ? context->context->scratch_bytes() : 0;
-}
-
-void tbe_context_free(tbe_context* context) { delete context; }
 
 }  // extern "C"
 }  // namespace tbe::capi

@@ -1,7 +1,5 @@
 // Tables and models.
-#include <algorithm>
-#include <cstring>
-#include <string>
+#include <chrono>
 #include <vector>
 
 #include "capi/boundary.h"
@@ -15,10 +13,49 @@ struct tbe_table {
 };
 
 namespace tbe::capi {
+namespace {
 
 static_assert(TBE_REMAP_ARRAY == static_cast<int>(Remap::Kind::kArray) &&
               TBE_REMAP_HASH == static_cast<int>(Remap::Kind::kHash) &&
               TBE_SEARCH == static_cast<int>(QuantizeMethod::kSearch));
+
+tbe_status SetRemap(tbe_table* table, decltype(WithKeys)* with, const tbe_indices& indices) {
+  return Guard([&]() -> absl::Status {
+    TBE_REQUIRE(table);
+    TBE_ASSIGN_OR_RETURN(table->table, with(table->table, ToSpan(indices)));
+    return absl::OkStatus();
+  });
+}
+
+absl::StatusOr<LoadOptions> ToLoadOptions(const tbe_load_options* options) {
+  TBE_ASSIGN_OR_RETURN(const auto given, OptionsOrDefaults(options));
+  if (given.remote_deadline_ms < 0 || given.remote_cache_bytes < TBE_NO_CACHE) {
+    return InvalidArgument("`remote_deadline_ms` or `remote_cache_bytes` is negative");
+  }
+  LoadOptions how;
+  how.verify = given.skip_verify == 0;
+  how.map = given.map != 0;
+  how.stream = given.stream != 0;
+  how.threads = given.threads;
+  TBE_ASSIGN_OR_RETURN(how.allocator, ToAllocator(given.allocator));
+  if (given.remote_deadline_ms != 0) {
+    how.remote_deadline = std::chrono::milliseconds(given.remote_deadline_ms);
+  }
+  if (given.remote_cache_bytes != 0) {
+    how.remote_cache_bytes =
+        given.remote_cache_bytes == TBE_NO_CACHE ? 0 : given.remote_cache_bytes;
+  }
+  return how;
+}
+
+absl::StatusOr<const Table*> TableAt(const tbe_model* model, int32_t index) {
+  TBE_REQUIRE(model);
+  const int32_t count = tbe_model_table_count(model);
+  if (index >= 0 && index < count) return &model->model.tables()[index];
+  return InvalidArgument("a model of ", count, " tables has no table ", index);
+}
+
+}  // namespace
 
 // Functions of C linkage are the same in every namespace.
 extern "C" {
@@ -79,19 +116,15 @@ tbe_status tbe_table_quantize(const char* name, const tbe_floats* floats,
 }
 
 tbe_status tbe_table_set_array_remap(tbe_table* table, tbe_indices rows) {
-  return Guard([&]() -> absl::Status {
-    TBE_REQUIRE(table);
-    TBE_ASSIGN_OR_RETURN(table->table, WithArrayRemap(table->table, ToSpan(rows)));
-    return absl::OkStatus();
-  });
+  return SetRemap(table, WithArrayRemap, rows);
 }
 
 tbe_status tbe_table_set_hash_remap(tbe_table* table, tbe_indices pairs) {
-  return Guard([&]() -> absl::Status {
-    TBE_REQUIRE(table);
-    TBE_ASSIGN_OR_RETURN(table->table, WithHashRemap(table->table, ToSpan(pairs)));
-    return absl::OkStatus();
-  });
+  return SetRemap(table, WithHashRemap, pairs);
+}
+
+tbe_status tbe_table_set_keys(tbe_table* table, tbe_indices keys) {
+  return SetRemap(table, WithKeys, keys);
 }
 
 void tbe_table_free(tbe_table* table) { delete table; }
@@ -115,9 +148,7 @@ tbe_status tbe_model_create(tbe_table* const* tables, int32_t count, tbe_model**
 tbe_status tbe_model_load(const char* path, const tbe_load_options* options, tbe_model** model) {
   return Create(model, [&]() -> absl::StatusOr<tbe_model> {
     TBE_REQUIRE(path);
-    TBE_ASSIGN_OR_RETURN(const auto given, OptionsOrDefaults(options));
-    LoadOptions how = {given.skip_verify == 0, given.map != 0, given.threads};
-    TBE_ASSIGN_OR_RETURN(how.allocator, ToAllocator(given.allocator));
+    TBE_ASSIGN_OR_RETURN(const LoadOptions how, ToLoadOptions(options));
     TBE_ASSIGN_OR_RETURN(Model loaded, Model::Load(path, how));
     return tbe_model{std::move(loaded)};
   });
@@ -155,31 +186,21 @@ int32_t tbe_model_find(const tbe_model* model, const char* name) {
 tbe_status tbe_model_table(const tbe_model* model, int32_t index, const char** name,
                            tbe_layout* layout) {
   return Guard([&]() -> absl::Status {
-    TBE_REQUIRE(model);
     TBE_REQUIRE(name);
-    TBE_ASSIGN_OR_RETURN(tbe_layout found, ReadStruct(layout, "layout"));
-    if (index < 0 || index >= tbe_model_table_count(model)) {
-      return InvalidArgument("a model of ", tbe_model_table_count(model), " tables has no table ",
-                             index);
-    }
-    const Table& table = model->model.tables()[index];
-    if (table.name.find('\0') != std::string::npos) {  // cut short, it might be another's name
-      return InvalidArgument("the name of table ", Quoted(table.name),
-                             " holds a NUL, so only C++ and the command can use it");
-    }
-    *name = table.name.c_str();
-    found.data = table.layout.data;
-    found.rows = table.layout.rows;
-    found.dim = table.layout.dim;
-    found.stride = table.layout.stride;
-    found.format = FromFormat(table.layout.format);
-    found.on_gpu = table.gpu.has_value();
-    found.gpu = table.gpu.value_or(0);
-    found.remap_kind = static_cast<int32_t>(table.layout.remap.kind);
-    found.remap_size = table.layout.remap.size;
-    found.remap_data = table.layout.remap.data;
-    std::memcpy(layout, &found, std::min(found.struct_size, sizeof(found)));
-    return absl::OkStatus();
+    TBE_ASSIGN_OR_RETURN(const Table* table, TableAt(model, index));
+    TBE_ASSIGN_OR_RETURN(*name, FromName(table->name));
+    const TableLayout& rows = table->layout;
+    return WriteStruct({0, rows.data, rows.rows, rows.dim, rows.stride, FromFormat(rows.format),
+                        table->gpu.has_value(), table->gpu.value_or(0),
+                        static_cast<int32_t>(rows.remap.kind), rows.remap.size, rows.remap.data},
+                       layout, "layout");
+  });
+}
+
+tbe_status tbe_model_share_table(const tbe_model* model, int32_t index, tbe_table** table) {
+  return Create(table, [&]() -> absl::StatusOr<tbe_table> {
+    TBE_ASSIGN_OR_RETURN(const Table* shared, TableAt(model, index));
+    return tbe_table{*shared};
   });
 }
 

@@ -10,12 +10,14 @@
 //   pointer is refused, except for options, where it means the defaults. A failed creation sets
 //   its handle to NULL.
 // - Handles may be freed in any order, as each keeps alive what it needs. Freeing NULL is fine.
+//   Free a model once an engine has it, or its memory outlives an upload or a swap.
 // - Structs and strings are read during the call only. The buffers that a lookup names, and the
 //   rows of a borrowed table, remain the caller's.
 // - Callbacks may be called from any thread, until all that was made with them has been freed.
 // - A struct that may grow starts with its own size, and a field of zero means the default:
 //   `tbe_request request = {sizeof request};`. A newer library takes the fields that a shorter
 //   struct lacks as zero. An older one refuses fields that it does not know unless they are zero.
+//   The elements of an array of such structs all have one size.
 #ifndef TBE_CAPI_TBE_H_
 #define TBE_CAPI_TBE_H_
 
@@ -31,6 +33,7 @@ typedef struct tbe_model tbe_model;      // any number of threads may use it at 
 typedef struct tbe_engine tbe_engine;    // likewise
 typedef struct tbe_context tbe_context;  // one thread at a time
 typedef struct tbe_buffer tbe_buffer;
+typedef struct tbe_stats tbe_stats;
 typedef struct tbe_thread_pool tbe_thread_pool;
 typedef struct CUstream_st* tbe_stream;  // a cudaStream_t; the CPU ignores it
 
@@ -41,14 +44,16 @@ typedef int32_t tbe_status;
 enum {
   TBE_OK = 0,
   TBE_INVALID_ARGUMENT = 3,
+  TBE_DEADLINE_EXCEEDED = 4,
   TBE_NOT_FOUND = 5,
   TBE_PERMISSION_DENIED = 7,
   TBE_RESOURCE_EXHAUSTED = 8,
   TBE_FAILED_PRECONDITION = 9,
+  TBE_ABORTED = 10,
   TBE_OUT_OF_RANGE = 11,  // a bad id
   TBE_UNIMPLEMENTED = 12,
   TBE_INTERNAL = 13,
-  TBE_UNAVAILABLE = 14,  // no usable GPU
+  TBE_UNAVAILABLE = 14,  // no usable GPU, or no server at an address
   TBE_DATA_LOSS = 15,
 };
 
@@ -151,10 +156,12 @@ typedef struct {
 tbe_status tbe_table_quantize(const char* name, const tbe_floats* floats,
                               const tbe_quantize_options* options, tbe_table** table);
 
-// Both copy their input, and are for tables in host memory; see tbe/remap.h. `rows[id]` is the row
-// of `id`, or -1. `pairs` holds an id, its row, an id, its row and so on.
+// These copy their input, and are for tables in host memory; see tbe/remap.h. `rows[id]` is the row
+// of `id`, or -1. `pairs` holds an id, its row, an id, its row and so on. `keys[i]` is the id of
+// row i. The last two make a keyed table, in which updates insert and erase ids.
 tbe_status tbe_table_set_array_remap(tbe_table* table, tbe_indices rows);
 tbe_status tbe_table_set_hash_remap(tbe_table* table, tbe_indices pairs);
+tbe_status tbe_table_set_keys(tbe_table* table, tbe_indices keys);
 
 void tbe_table_free(tbe_table* table);
 
@@ -169,11 +176,22 @@ typedef struct {
   int32_t map;          // map the file read-only, so that processes share one copy
   int32_t threads;      // 0: one for each usable core
   tbe_allocator allocator;
+
+  // Leave the rows in the file. An engine that is given the model reads and verifies them piece by
+  // piece, so a GPU needs no copy on the host. Not together with `map`.
+  int64_t stream;
+
+  // For an address: how long a lookup may wait for its rows, and the memory for hot ones.
+  int64_t remote_deadline_ms;  // 0: 3 seconds
+  int64_t remote_cache_bytes;  // 0: 256 MiB; TBE_NO_CACHE: none
 } tbe_load_options;
 
+enum { TBE_NO_CACHE = -1 };
+
+// `path` is that of a file, or an address: redis://HOST:PORT/NAME.
 tbe_status tbe_model_load(const char* path, const tbe_load_options* options, tbe_model** model);
 
-// Replaces the file atomically. The tables must be in host memory.
+// Replaces the file atomically. The tables must not be on a GPU; tbe_engine_save takes those too.
 tbe_status tbe_model_save(const tbe_model* model, const char* path);
 
 // The same model on a GPU, for engines with different features to share. `allocator` may be NULL.
@@ -187,9 +205,13 @@ int32_t tbe_model_table_count(const tbe_model* model);
 int32_t tbe_model_find(const tbe_model* model, const char* name);
 
 // Tables are in byte order of their names. The caller sets `layout->struct_size`. What `name` and
-// `layout` then point to lives as long as the model.
+// `layout` then point to lives as long as the model. Streamed and remote rows have a NULL `data`.
 tbe_status tbe_model_table(const tbe_model* model, int32_t index, const char** name,
                            tbe_layout* layout);
+
+// A table that shares the rows of the model's, and keeps no others alive. A model of such tables
+// swaps in a part of a file.
+tbe_status tbe_model_share_table(const tbe_model* model, int32_t index, tbe_table** table);
 
 void tbe_model_free(tbe_model* model);
 
@@ -236,11 +258,18 @@ typedef struct {
   int32_t pooling;
 } tbe_feature;
 
+// The keys that a keyed table may hold. Without one, it gets no more room than it came with.
+typedef struct {
+  const char* table;
+  int64_t keys;
+} tbe_capacity;
+
 typedef struct {
   size_t struct_size;
   const tbe_feature* features;
   int32_t feature_count;  // 0: one for each table, in the model's order, that sums
 
+  // These and `cpu_allocator` also serve the host tables of a GPU.
   int32_t threads;        // CPU: the most that one lookup uses; 0: one for each usable core
   const char* target;     // CPU: one of tbe_cpu_target's; NULL: the best
   tbe_executor executor;  // CPU: the server's own threads, in place of `threads`
@@ -250,11 +279,27 @@ typedef struct {
 
   void (*log)(void* user, const char* line);  // NULL: standard error
   void* log_user;
+
+  const tbe_capacity* capacities;
+  int64_t capacity_count;
+
+  // GPU: the tables that stay in host memory; see PlacementOptions in tbe/cuda/engine.h. A budget
+  // lets the engine leave further ones there, so that the rest and the cache take at most so much.
+  const char* const* host_tables;
+  int64_t host_table_count;
+  int64_t has_gpu_budget;
+  int64_t gpu_budget_bytes;
+  int64_t gpu_cache_bytes;  // for the hot rows of tables that are not on the GPU; 0: no cache
 } tbe_engine_options;
 
 // `device` is "cpu", "cuda", "cuda:N" or "auto", which logs what it picked and why.
 tbe_status tbe_engine_create(const tbe_model* model, const char* device,
                              const tbe_engine_options* options, tbe_engine** engine);
+
+// Other features over the engine's tables. The two engines share the rows, the versions and the
+// counts, so a swap or an update through either is one of both.
+tbe_status tbe_engine_with_features(const tbe_engine* engine, const tbe_feature* features,
+                                    int32_t count, tbe_engine** sibling);
 
 // TBE_OK if the GPU can run lookups, or else TBE_UNAVAILABLE with the reason.
 tbe_status tbe_check_gpu(int32_t gpu);
@@ -284,6 +329,95 @@ void* tbe_buffer_data(const tbe_buffer* buffer);
 void tbe_buffer_free(tbe_buffer* buffer);
 
 void tbe_engine_free(tbe_engine* engine);
+
+// ---- Refreshing an engine while it serves ----
+
+// The tables have a version, which starts at 1. Each swap and each update adds 1, and each lookup
+// sees one whole version. After a failure the old one goes on serving. Below, `version` is set on
+// success unless it is NULL. These calls block, and any thread may make them.
+int64_t tbe_engine_version(const tbe_engine* engine);
+
+// Replaces the tables that `model` has, and keeps the rest. Row counts may change; names, dims and
+// formats may not. Returns once the engine has let go of the old version's memory.
+tbe_status tbe_engine_swap(tbe_engine* engine, const tbe_model* model, int64_t* version);
+
+enum { TBE_WRITE_FLOATS, TBE_WRITE_PACKED, TBE_ERASE };
+
+// Writes a row for each id, which a keyed table inserts if it lacks it, or erases keys. The ids and
+// rows are in host memory. See tbe/update.h.
+typedef struct {
+  size_t struct_size;
+  const char* table;
+  int32_t kind;
+  tbe_indices ids;
+  const void* rows;  // `ids.size` of them
+  int32_t dim;
+  tbe_format format;    // packed rows, which have no padding
+  tbe_float_type type;  // floats, as are the next two
+  int32_t method;
+  int64_t row_stride;  // elements from a row to the next; 0: `dim`
+} tbe_row_change;
+
+// Changes rows in place. The batch is checked whole, and lookups see all of it or none. Of two
+// changes to one row the later wins. Refuses tables that are borrowed, mapped or remote, or that an
+// engine with other versions serves too.
+tbe_status tbe_engine_update(tbe_engine* engine, const tbe_row_change* changes, int64_t count,
+                             int64_t* version);
+
+// Writes one whole version, from either device, and replaces the file atomically. Swaps and updates
+// wait. Refuses if the features left out a table of the first model.
+tbe_status tbe_engine_save(const tbe_engine* engine, const char* path, int64_t* version);
+
+// The tables as they are served now. The model keeps their memory alive.
+tbe_status tbe_engine_model(const tbe_engine* engine, tbe_model** model);
+
+// The same as a streamed model: an engine that is given it, on any device, copies the rows and is
+// then independent of this one. That fails with TBE_ABORTED if this engine has changed meanwhile.
+// Remote tables stay remote.
+tbe_status tbe_engine_stream_model(const tbe_engine* engine, tbe_model** model);
+
+// ---- Counts ----
+
+// tbe/stats.h describes the fields of these two.
+typedef struct {
+  size_t struct_size;
+  int64_t version;
+  int64_t swaps;
+  int64_t updates;
+  int64_t old_versions;
+  int64_t requests;
+  int64_t ids;
+  int64_t bad_ids;
+  int64_t gpu_cache_bytes;
+  int64_t source_cache_bytes;
+  int64_t table_count;
+} tbe_totals;
+
+enum { TBE_ON_HOST, TBE_ON_GPU, TBE_REMOTE };
+
+typedef struct {
+  size_t struct_size;
+  const char* name;  // lives as long as the tbe_stats
+  int64_t residence;
+  int64_t version;
+  int64_t rows;
+  int64_t host_bytes;
+  int64_t gpu_bytes;
+  int64_t keys;
+  int64_t capacity;
+  int64_t ids;
+  int64_t bad_ids;
+  int64_t cache_hits;
+  int64_t fetched_rows;
+  int64_t source_cache_hits;
+} tbe_table_stats;
+
+// Reads the counts, which stops no lookup. The caller sets the `struct_size` of what it then asks
+// for. Tables are in byte order of their names.
+tbe_status tbe_engine_stats(const tbe_engine* engine, tbe_stats** stats);
+tbe_status tbe_stats_totals(const tbe_stats* stats, tbe_totals* totals);
+tbe_status tbe_stats_table(const tbe_stats* stats, int32_t index, tbe_table_stats* table);
+void tbe_stats_free(tbe_stats* stats);
 
 // ---- Lookups ----
 
@@ -316,7 +450,8 @@ typedef struct {
 } tbe_output;
 
 // On the CPU these have finished when they return. On a GPU they are queued on `stream`, and a
-// fault in the ids or offsets is returned by tbe_wait or tbe_poll.
+// fault in the ids or offsets is returned by tbe_wait or tbe_poll. With host or remote tables they
+// take the same buffers, but block, and give TBE_FAILED_PRECONDITION while a graph is captured.
 tbe_status tbe_pooled(tbe_context* context, const tbe_request* request, const tbe_output* out,
                       tbe_stream stream);
 tbe_status tbe_sequence(tbe_context* context, const tbe_request* request, const tbe_output* out,
@@ -339,6 +474,15 @@ tbe_status tbe_wait(tbe_context* context);
 tbe_status tbe_wait_on(tbe_context* context, tbe_stream replayed_on);
 tbe_status tbe_poll(tbe_context* context);
 
+// Bracket each launch of a graph that has lookups of this context, so that it follows swaps and
+// updates. Neither waits for the GPU. Between them the context takes no other call, and updates
+// wait. A replay without them stays on the version that the context last used, which it keeps
+// alive, and may see part of an update.
+tbe_status tbe_begin_replay(tbe_context* context, tbe_stream stream);
+tbe_status tbe_end_replay(tbe_context* context, tbe_stream stream);
+
+// The version that the latest lookup or tbe_begin_replay saw. It is known when that call returns.
+int64_t tbe_context_version(const tbe_context* context);
 int64_t tbe_context_bad_id_count(const tbe_context* context);
 int64_t tbe_context_scratch_bytes(const tbe_context* context);
 

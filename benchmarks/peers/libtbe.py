@@ -44,6 +44,13 @@ class _EngineOptions(ctypes.Structure):
         ("threads", c_int32),
         ("target", c_char_p),
         ("callbacks", c_void_p * 11),
+        ("capacities", c_void_p),
+        ("capacity_count", c_int64),
+        ("host_tables", c_void_p),
+        ("host_table_count", c_int64),
+        ("has_gpu_budget", c_int64),
+        ("gpu_budget_bytes", c_int64),
+        ("gpu_cache_bytes", c_int64),
     )
 
 

@@ -1,8 +1,11 @@
 load("//tools:cc.bzl", "tbe_test")
 
-tbe_test(
-    name = "capi_test",
-    srcs = ["capi_test.c"],
+[tbe_test(
+    name = name,
+    srcs = [
+        name + ".c",
+        "support.h",
+    ],
     additional_linker_inputs = ["//capi:libtbe.so"],
     copts = [
         "-std=c11",
@@ -16,7 +19,10 @@ tbe_test(
         "-Wl,-rpath,$$ORIGIN/../../capi:$$ORIGIN",
     ],
     deps = ["//capi:header"],
-)
+) for name in [
+    "capi_test",
+    "refresh_test",
+]]
 
 # buildifier: disable=native-sh-test
 sh_test(

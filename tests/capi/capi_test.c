@@ -5,37 +5,7 @@
 #include <string.h>
 
 #include "tbe/capi/tbe.h"
-
-static void Check(int holds, const char* what, int line) {
-  if (holds) return;
-  fprintf(stderr, "line %d: %s\nlast error: %s\n", line, what, tbe_last_error());
-  exit(1);
-}
-
-#define CHECK(condition) Check(condition, #condition, __LINE__)
-#define CHECK_OK(call) CHECK((call) == TBE_OK)
-#define CHECK_FAILS(call, code, words) \
-  CHECK((call) == (code) && strstr(tbe_last_error(), words) != NULL)
-#define INT32S(array) ((tbe_indices){array, sizeof(array) / sizeof(int32_t), 0})
-#define INT64S(array) ((tbe_indices){array, sizeof(array) / sizeof(int64_t), 1})
-
-// Each row spans 15 steps of a power of two, so INT4 holds it exactly.
-enum { kRows = 3, kDim = 4, kRowBytes = 6 };
-static const float kFloats[kRows][kDim] = {{0, 1, 2, 15}, {-8, 22, 0, 2}, {1, 1.5f, 8.5f, 4}};
-
-static int Equal(const float* actual, const float* expected, size_t bytes) {
-  for (size_t i = 0; i < bytes / sizeof(float); ++i) {
-    if (actual[i] != expected[i]) return 0;
-  }
-  return 1;
-}
-
-static tbe_table* Quantize(const char* name) {
-  const tbe_floats floats = {sizeof floats, .data = kFloats, .rows = kRows, .dim = kDim};
-  tbe_table* table;
-  CHECK_OK(tbe_table_quantize(name, &floats, NULL, &table));
-  return table;
-}
+#include "tests/capi/support.h"
 
 // The floats as "borrowed" (FP32) and "int4", and with remaps as "pruned" and "sparse".
 static tbe_model* MakeModel(void) {
@@ -51,54 +21,6 @@ static tbe_model* MakeModel(void) {
   CHECK_OK(tbe_model_create(tables, 4, &model));
   for (int i = 0; i < 4; ++i) tbe_table_free(tables[i]);
   return model;
-}
-
-// An engine and a context, and one buffer on their device that holds a test's inputs and outputs.
-typedef struct {
-  tbe_engine* engine;
-  tbe_context* context;
-  tbe_buffer* buffer;
-  size_t used;
-} Server;
-
-static Server Start(const tbe_model* model, const char* device, const tbe_engine_options* options,
-                    const tbe_context_options* limits) {
-  Server server = {0};
-  CHECK_OK(tbe_engine_create(model, device, options, &server.engine));
-  CHECK_OK(tbe_context_create(server.engine, limits, &server.context));
-  CHECK_OK(tbe_engine_allocate(server.engine, 4096, &server.buffer));
-  return server;
-}
-
-static void Stop(Server* server) {
-  tbe_engine_free(server->engine);
-  tbe_context_free(server->context);
-  tbe_buffer_free(server->buffer);
-}
-
-static void* Reserve(Server* server) {
-  server->used += 256;
-  return (char*)tbe_buffer_data(server->buffer) + server->used - 256;
-}
-
-static tbe_indices Send(Server* server, tbe_indices host) {
-  void* data = Reserve(server);
-  CHECK_OK(tbe_engine_copy(server->engine, data, host.data, host.size * (host.is_int64 ? 8 : 4)));
-  return (tbe_indices){data, host.size, host.is_int64};
-}
-
-static tbe_output NewOutput(Server* server) {
-  return (tbe_output){sizeof(tbe_output), .data = Reserve(server), .size = 64};
-}
-
-static tbe_status Finish(Server* server, tbe_status queued) {
-  return queued != TBE_OK ? queued : tbe_wait(server->context);
-}
-
-static int Holds(Server* server, const tbe_output* out, const float* expected, size_t bytes) {
-  float actual[64];
-  CHECK_OK(tbe_engine_copy(server->engine, actual, out->data, (int64_t)bytes));
-  return Equal(actual, expected, bytes);
 }
 
 static void TestPooled(const tbe_model* model, const char* device) {
@@ -168,17 +90,6 @@ static void TestBadIds(const tbe_model* model, const char* device, int skip) {
   Stop(&server);
 }
 
-typedef struct {
-  char text[4096];
-} Path;
-
-static Path TemporaryPath(const char* name) {
-  const char* folder = getenv("TEST_TMPDIR");
-  Path path;
-  snprintf(path.text, sizeof path.text, "%s/%s", folder != NULL ? folder : "/tmp", name);
-  return path;
-}
-
 static tbe_model* SaveAndLoad(const tbe_model* model) {
   const Path file = TemporaryPath("capi_test.safetensors");
   const char* path = file.text;
@@ -200,16 +111,6 @@ static tbe_model* SaveAndLoad(const tbe_model* model) {
   CHECK_FAILS(tbe_model_load(path, NULL, &missing), TBE_NOT_FOUND, "capi_test.safetensors");
   CHECK(missing == NULL);
   return loaded;
-}
-
-static void* Allocate(void* live_bytes, int64_t bytes) {
-  *(int64_t*)live_bytes += bytes;
-  return aligned_alloc(256, (bytes + 255) / 256 * 256);
-}
-
-static void Deallocate(void* live_bytes, void* data, int64_t bytes) {
-  *(int64_t*)live_bytes -= bytes;
-  free(data);
 }
 
 static void RunInTurn(void* runs, int32_t workers, void (*work)(void*, int32_t), void* job) {
@@ -317,16 +218,6 @@ static void TestStructsOfOtherVersions(const tbe_model* model) {
     CHECK_FAILS(tbe_engine_create(model, "cpu", &newer.known, &engine), TBE_INVALID_ARGUMENT,
                 "struct_size");
   }
-}
-
-// Makes `value` the struct of a header that ends before `field`. What follows it in memory would
-// make the call fail, or crash, if it were read.
-#define END_BEFORE(value, field) \
-  EndAt(&(value), (char*)&(value).field - (char*)&(value), sizeof(value))
-
-static void EndAt(void* sized, size_t size, size_t full_size) {
-  memcpy(sized, &size, sizeof size);
-  memset((char*)sized + size, 0x7F, full_size - size);
 }
 
 static void TestShorterStructs(void) {
@@ -502,8 +393,7 @@ int main(void) {
   TestPooled(made, "cpu");
   tbe_model_free(made);
 
-  const char* require_gpu = getenv("TBE_REQUIRE_GPU");
-  const char* devices[] = {"cpu", require_gpu && strcmp(require_gpu, "1") == 0 ? "cuda" : "auto"};
+  const char* devices[] = {"cpu", GpuIfAny()};
   for (int i = 0; i < 2; ++i) {
     TestPooled(model, devices[i]);
     TestSequenceAndPackedRows(model, devices[i]);

@@ -1,0 +1,142 @@
+// Contexts and lookups.
+#include "capi/boundary.h"
+#include "tbe/device/host_lookup.h"
+
+struct tbe_context {
+  std::unique_ptr<tbe::Context> context;
+};
+
+namespace tbe::capi {
+namespace {
+
+absl::StatusOr<Request> ToRequest(const tbe_request* request) {
+  TBE_ASSIGN_OR_RETURN(const tbe_request given, ReadStruct(request, "request"));
+  return Request{ToSpan(given.indices), ToSpan(given.offsets), ToSpan(given.lengths), given.weights,
+                 given.indices_are_capacity != 0};
+}
+
+absl::StatusOr<Output> ToOutput(const tbe_output* out) {
+  TBE_ASSIGN_OR_RETURN(const tbe_output given, ReadStruct(out, "out"));
+  TBE_ASSIGN_OR_RETURN(const FloatType type, ToFloatType(given.type));
+  return Output(given.data, given.size, type, given.row_stride);
+}
+
+template <typename Body>
+tbe_status WithContext(tbe_context* context, const Body& body) {
+  return Guard([&]() -> absl::Status {
+    TBE_REQUIRE(context);
+    return body(*context->context);
+  });
+}
+
+tbe_status LookUp(absl::Status (Context::*call)(const Request&, const Output&, Stream),
+                  tbe_context* context, const tbe_request* request, const tbe_output* out,
+                  tbe_stream stream) {
+  return WithContext(context, [&](Context& self) -> absl::Status {
+    TBE_ASSIGN_OR_RETURN(const Request converted, ToRequest(request));
+    TBE_ASSIGN_OR_RETURN(const Output output, ToOutput(out));
+    return (self.*call)(converted, output, stream);
+  });
+}
+
+tbe_status LookUpFromHost(decltype(PooledFromHost)* call, const tbe_engine* engine,
+                          tbe_context* context, const tbe_request* request, const tbe_output* out) {
+  return WithContext(context, [&](Context& self) -> absl::Status {
+    TBE_REQUIRE(engine);
+    TBE_ASSIGN_OR_RETURN(const Request converted, ToRequest(request));
+    TBE_ASSIGN_OR_RETURN(const Output output, ToOutput(out));
+    return call(*engine->engine, self, converted, output);
+  });
+}
+
+}  // namespace
+
+extern "C" {
+
+tbe_status tbe_context_create(const tbe_engine* engine, const tbe_context_options* options,
+                              tbe_context** context) {
+  return Create(context, [&]() -> absl::StatusOr<tbe_context> {
+    TBE_REQUIRE(engine);
+    TBE_ASSIGN_OR_RETURN(const auto given, OptionsOrDefaults(options));
+    ContextOptions converted;
+    if (given.max_ids != 0) converted.max_ids = given.max_ids;
+    if (given.max_bags != 0) converted.max_bags = given.max_bags;
+    if (given.skip_bad_ids != 0) converted.bad_ids = BadIds::kSkip;
+    TBE_ASSIGN_OR_RETURN(auto made, engine->engine->NewContext(converted));
+    return tbe_context{std::move(made)};
+  });
+}
+
+tbe_status tbe_pooled(tbe_context* context, const tbe_request* request, const tbe_output* out,
+                      tbe_stream stream) {
+  return LookUp(&Context::Pooled, context, request, out, stream);
+}
+
+tbe_status tbe_sequence(tbe_context* context, const tbe_request* request, const tbe_output* out,
+                        tbe_stream stream) {
+  return LookUp(&Context::Sequence, context, request, out, stream);
+}
+
+tbe_status tbe_gather_packed(tbe_context* context, const tbe_request* request, void* out,
+                             int64_t out_bytes, tbe_stream stream) {
+  return WithContext(context, [&](Context& self) -> absl::Status {
+    TBE_ASSIGN_OR_RETURN(const Request converted, ToRequest(request));
+    return self.GatherPacked(converted, {out, out_bytes}, stream);
+  });
+}
+
+tbe_status tbe_dequantize(tbe_context* context, const void* packed, int64_t rows, int32_t dim,
+                          tbe_format format, const tbe_output* out, tbe_stream stream) {
+  return WithContext(context, [&](Context& self) -> absl::Status {
+    TBE_ASSIGN_OR_RETURN(const RowFormat row_format, ToFormat(format));
+    TBE_ASSIGN_OR_RETURN(const Output output, ToOutput(out));
+    return self.Dequantize({packed, rows, dim, row_format}, output, stream);
+  });
+}
+
+tbe_status tbe_pooled_from_host(const tbe_engine* engine, tbe_context* context,
+                                const tbe_request* request, const tbe_output* out) {
+  return LookUpFromHost(PooledFromHost, engine, context, request, out);
+}
+
+tbe_status tbe_sequence_from_host(const tbe_engine* engine, tbe_context* context,
+                                  const tbe_request* request, const tbe_output* out) {
+  return LookUpFromHost(SequenceFromHost, engine, context, request, out);
+}
+
+tbe_status tbe_wait(tbe_context* context) {
+  return WithContext(context, [](Context& self) { return self.Wait(); });
+}
+
+tbe_status tbe_wait_on(tbe_context* context, tbe_stream replayed_on) {
+  return WithContext(context, [&](Context& self) { return self.Wait(replayed_on); });
+}
+
+tbe_status tbe_poll(tbe_context* context) {
+  return WithContext(context, [](Context& self) { return self.Poll(); });
+}
+
+tbe_status tbe_begin_replay(tbe_context* context, tbe_stream stream) {
+  return WithContext(context, [&](Context& self) { return self.BeginReplay(stream); });
+}
+
+tbe_status tbe_end_replay(tbe_context* context, tbe_stream stream) {
+  return WithContext(context, [&](Context& self) { return self.EndReplay(stream); });
+}
+
+int64_t tbe_context_version(const tbe_context* context) {
+  return context != nullptr ? context->context->version() : 0;
+}
+
+int64_t tbe_context_bad_id_count(const tbe_context* context) {
+  return context != nullptr ? context->context->bad_id_count() : 0;
+}
+
+int64_t tbe_context_scratch_bytes(const tbe_context* context) {
+  return context != nullptr ? context->context->scratch_bytes() : 0;
+}
+
+void tbe_context_free(tbe_context* context) { delete context; }
+
+}  // extern "C"
+}  // namespace tbe::capi

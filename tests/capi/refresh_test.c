@@ -1,0 +1,319 @@
+// Swaps, updates, counts and placement from C, on the CPU and on whichever device "auto" picks.
+#include <stddef.h>
+#include <stdio.h>
+#include <string.h>
+
+#include "tbe/capi/tbe.h"
+#include "tests/capi/support.h"
+
+static const float kZeros[kDim] = {0};
+static const int64_t kKeys[kRows] = {INT64_C(1) << 40, 7, 9};
+
+static tbe_model* ModelOf(tbe_table** tables, int count) {
+  tbe_model* model;
+  CHECK_OK(tbe_model_create(tables, count, &model));
+  for (int i = 0; i < count; ++i) tbe_table_free(tables[i]);
+  return model;
+}
+
+// The floats as "keyed", by kKeys, and as "plain".
+static tbe_model* TwoTables(void) {
+  tbe_table* tables[] = {Quantize("keyed"), Quantize("plain")};
+  CHECK_OK(tbe_table_set_keys(tables[0], INT64S(kKeys)));
+  return ModelOf(tables, 2);
+}
+
+// "plain" with the floats from row `first` on.
+static tbe_model* Plain(int first, const tbe_quantize_options* options) {
+  const tbe_floats floats = {sizeof floats, .data = kFloats[first], .rows = kRows - first,
+                             .dim = kDim};
+  tbe_table* table;
+  CHECK_OK(tbe_table_quantize("plain", &floats, options, &table));
+  return ModelOf(&table, 1);
+}
+
+// Frees the model.
+static tbe_engine* Serve(tbe_model* model, const char* device, const tbe_engine_options* options) {
+  tbe_engine* engine;
+  CHECK_OK(tbe_engine_create(model, device, options, &engine));
+  tbe_model_free(model);
+  return engine;
+}
+
+// Likewise.
+static tbe_status Swap(tbe_engine* engine, tbe_model* model, int64_t* version) {
+  const tbe_status status = tbe_engine_swap(engine, model, version);
+  tbe_model_free(model);
+  return status;
+}
+
+// Whether a sibling of the engine gives this row for the id, and reports the engine's version.
+static int Gives(const tbe_engine* engine, const char* table, int64_t id, const float* row) {
+  const tbe_feature feature = {table, TBE_SUM};
+  const tbe_context_options limits = {sizeof limits, .max_ids = 1, .max_bags = 1};
+  const int32_t lengths[] = {1};
+  const tbe_request request = {sizeof request, .indices = {&id, 1, 1}, .lengths = INT32S(lengths)};
+  float actual[kDim];
+  const tbe_output out = {sizeof out, .data = actual, .size = kDim};
+  tbe_engine* sibling;
+  tbe_context* context;
+  CHECK_OK(tbe_engine_with_features(engine, &feature, 1, &sibling));
+  CHECK_OK(tbe_context_create(sibling, &limits, &context));
+  const int gives = tbe_pooled_from_host(sibling, context, &request, &out) == TBE_OK &&
+                    tbe_context_version(context) == tbe_engine_version(engine) &&
+                    Equal(actual, row, sizeof actual);
+  tbe_engine_free(sibling);
+  tbe_context_free(context);
+  return gives;
+}
+
+static tbe_table_stats CountsOf(const tbe_engine* engine, int index, tbe_totals* totals) {
+  tbe_stats* stats;
+  tbe_table_stats table = {.struct_size = sizeof table};
+  CHECK_OK(tbe_engine_stats(engine, &stats));
+  CHECK_OK(tbe_stats_table(stats, index, &table));
+  CHECK(strcmp(table.name, index == 0 ? "keyed" : "plain") == 0);
+  if (totals != NULL) CHECK_OK(tbe_stats_totals(stats, totals));
+  tbe_stats_free(stats);
+  return table;
+}
+
+static tbe_row_change Write(const char* table, const int64_t* id, const float* row) {
+  return (tbe_row_change){sizeof(tbe_row_change), table, .ids = {id, 1, 1}, .rows = row,
+                          .dim = kDim};
+}
+
+static void TestSwap(const char* device) {
+  tbe_engine* engine = Serve(TwoTables(), device, NULL);
+  int64_t version = 0;
+  CHECK(tbe_engine_version(engine) == 1 && Gives(engine, "plain", 0, kFloats[0]));
+  CHECK_OK(Swap(engine, Plain(1, NULL), &version));
+  CHECK(version == 2 && Gives(engine, "plain", 0, kFloats[1]));
+  CHECK(Gives(engine, "keyed", 9, kFloats[2]) && !Gives(engine, "plain", 2, kFloats[2]));
+
+  const tbe_quantize_options half = {sizeof half, .format = TBE_FP16};
+  CHECK_FAILS(Swap(engine, Plain(0, &half), &version), TBE_INVALID_ARGUMENT, "\"plain\"");
+  CHECK_FAILS(Swap(engine, NULL, NULL), TBE_INVALID_ARGUMENT, "`model`");
+  CHECK(version == 2 && Gives(engine, "plain", 0, kFloats[1]));
+
+  tbe_totals totals = {.struct_size = sizeof totals};
+  const tbe_table_stats plain = CountsOf(engine, 1, &totals);
+  CHECK(totals.version == 2 && totals.swaps == 1 && totals.updates == 0 && totals.table_count == 2);
+  CHECK(totals.requests == 5 && totals.ids == 5 && totals.bad_ids == 1 && totals.old_versions == 0);
+  CHECK(plain.version == 2 && plain.rows == 2 && plain.ids == 4 && plain.bad_ids == 1);
+  const int on_gpu = tbe_engine_gpu(engine) >= 0;
+  CHECK(plain.residence == (on_gpu ? TBE_ON_GPU : TBE_ON_HOST));
+  CHECK((on_gpu ? plain.gpu_bytes : plain.host_bytes) >= 2 * kRowBytes);
+  CHECK(CountsOf(engine, 0, NULL).version == 1);
+  tbe_engine_free(engine);
+}
+
+static void TestNoHandlePinsAnOldVersion(const char* device) {
+  int64_t live_bytes = 0;
+  const tbe_quantize_options counted = {sizeof counted,
+                                        .allocator = {&live_bytes, Allocate, Deallocate}};
+  tbe_model* first = Plain(0, &counted);
+  Server server = Start(first, device, NULL, NULL);
+  tbe_model_free(first);
+  CHECK((live_bytes > 0) == (tbe_engine_gpu(server.engine) < 0));
+  CHECK(Gives(server.engine, "plain", 0, kFloats[0]));
+  CHECK_OK(Swap(server.engine, Plain(1, NULL), NULL));
+  CHECK(live_bytes == 0);
+  Stop(&server);
+}
+
+static void TestUpdate(const char* device) {
+  const tbe_capacity capacity = {"keyed", 4};
+  const tbe_engine_options options = {sizeof options, .capacities = &capacity, .capacity_count = 1};
+  tbe_engine* engine = Serve(TwoTables(), device, &options);
+
+  const float wide[2][kDim + 1] = {{15, 0, 3, 4, 99}, {5, 15, 0, 6, 99}};
+  const uint8_t packed[kRowBytes] = {0, 0x3C, 0, 0, 0x10, 0xF2};  // scale 1, bias 0: kFloats[0]
+  const int32_t added[] = {100, 101}, erased[] = {7}, second[] = {1};
+  const tbe_row_change batch[] = {
+      {sizeof *batch, "keyed", TBE_ERASE, .ids = INT32S(erased)},
+      {sizeof *batch, "keyed", .ids = INT32S(added), .rows = wide, .dim = kDim, .row_stride = 5},
+      {sizeof *batch, "plain", TBE_WRITE_PACKED, INT32S(second), packed, kDim, .format = TBE_INT4}};
+  int64_t version = 0;
+  CHECK_OK(tbe_engine_update(engine, batch, 3, &version));
+  CHECK(version == 2 && Gives(engine, "keyed", 7, kZeros) && Gives(engine, "keyed", 101, wide[1]));
+  CHECK(Gives(engine, "keyed", kKeys[0], kFloats[0]) && Gives(engine, "plain", 1, kFloats[0]));
+  const tbe_table_stats keyed = CountsOf(engine, 0, NULL);
+  CHECK(keyed.keys == 4 && keyed.capacity == 4 && keyed.version == 2);
+
+  const int64_t zero = 0, far = 77;
+  tbe_row_change bad[] = {Write("plain", &zero, wide[0]), Write("keyed", &far, wide[0])};
+  CHECK_FAILS(tbe_engine_update(engine, bad, 2, NULL), TBE_RESOURCE_EXHAUSTED, "capacity of 4");
+  bad[1].table = "plain";
+  CHECK_FAILS(tbe_engine_update(engine, bad, 2, NULL), TBE_OUT_OF_RANGE, "id 77");
+  bad[1].kind = 3;
+  CHECK_FAILS(tbe_engine_update(engine, bad, 2, NULL), TBE_INVALID_ARGUMENT, "change 1: unknown");
+  bad[1].table = NULL;
+  CHECK_FAILS(tbe_engine_update(engine, bad, 2, NULL), TBE_INVALID_ARGUMENT, "no table");
+  bad[1].struct_size -= 8;
+  CHECK_FAILS(tbe_engine_update(engine, bad, 2, NULL), TBE_INVALID_ARGUMENT, "struct_size");
+  CHECK_FAILS(tbe_engine_update(engine, NULL, 1, NULL), TBE_INVALID_ARGUMENT, "`changes`");
+  CHECK_FAILS(tbe_engine_update(engine, bad, -1, NULL), TBE_INVALID_ARGUMENT, "`changes`");
+  CHECK(tbe_engine_version(engine) == 2 && Gives(engine, "plain", 0, kFloats[0]));
+  tbe_engine_free(engine);
+}
+
+static void TestStructsOfOtherVersions(void) {
+  tbe_engine* engine = Serve(TwoTables(), "cpu", NULL);
+  const int64_t ids[] = {0, 1};
+  struct {
+    tbe_row_change known;
+    int64_t added;
+  } newer[] = {{Write("plain", &ids[0], kFloats[2]), 0}, {Write("plain", &ids[1], kFloats[2]), 0}};
+  newer[0].known.struct_size = newer[1].known.struct_size = sizeof *newer;
+  CHECK_OK(tbe_engine_update(engine, &newer->known, 2, NULL));
+  CHECK(Gives(engine, "plain", 1, kFloats[2]));
+  newer[1].added = 1;
+  CHECK_FAILS(tbe_engine_update(engine, &newer->known, 2, NULL), TBE_UNIMPLEMENTED, "field");
+
+  enum { kOlder = offsetof(tbe_row_change, row_stride) };
+  tbe_row_change older[2];
+  for (int i = 0; i < 2; ++i) {
+    tbe_row_change change = Write("plain", &ids[i], kFloats[0]);
+    change.struct_size = kOlder;
+    memcpy((char*)older + i * kOlder, &change, kOlder);
+  }
+  CHECK_OK(tbe_engine_update(engine, older, 2, NULL));
+  CHECK(Gives(engine, "plain", 1, kFloats[0]));
+
+  tbe_totals totals = {0};
+  END_BEFORE(totals, old_versions);
+  CountsOf(engine, 0, &totals);
+  CHECK(totals.updates == 2 && totals.old_versions == INT64_C(0x7F7F7F7F7F7F7F7F));
+  tbe_engine_free(engine);
+}
+
+static void TestSaveAndStream(const char* device) {
+  const Path path = TemporaryPath("capi_refreshed.tbe");
+  tbe_engine* engine = Serve(TwoTables(), device, NULL);
+  const int64_t zero = 0;
+  const tbe_row_change batch[] = {Write("plain", &zero, kFloats[2]),
+                                  Write("keyed", &kKeys[1], kFloats[2])};
+  int64_t version = 0;
+  CHECK_OK(tbe_engine_update(engine, batch, 2, NULL));
+  CHECK_OK(tbe_engine_save(engine, path.text, &version));
+  CHECK(version == 2);
+  tbe_engine_free(engine);
+
+  tbe_load_options options = {sizeof options, .stream = 1};
+  tbe_model* streamed;
+  tbe_table* plain;
+  const char* name;
+  tbe_layout layout = {.struct_size = sizeof layout};
+  CHECK_OK(tbe_model_load(path.text, &options, &streamed));
+  CHECK_OK(tbe_model_table(streamed, 1, &name, &layout));
+  CHECK(layout.data == NULL && layout.rows == kRows);
+  CHECK_OK(tbe_model_share_table(streamed, 1, &plain));
+  engine = Serve(TwoTables(), device, NULL);
+  CHECK_OK(Swap(engine, ModelOf(&plain, 1), NULL));
+  CHECK(Gives(engine, "plain", 0, kFloats[2]) && Gives(engine, "keyed", 7, kFloats[1]));
+  CHECK_OK(Swap(engine, streamed, NULL));
+  CHECK(Gives(engine, "keyed", 7, kFloats[2]));
+  tbe_engine_free(engine);
+
+  options.map = 1;
+  CHECK_FAILS(tbe_model_load(path.text, &options, &streamed), TBE_INVALID_ARGUMENT, "not both");
+  options = (tbe_load_options){sizeof options, .remote_deadline_ms = -1};
+  CHECK_FAILS(tbe_model_load(path.text, &options, &streamed), TBE_INVALID_ARGUMENT, "negative");
+  CHECK(remove(path.text) == 0);
+}
+
+static void TestCopiesAreIndependent(const char* device) {
+  tbe_engine* engine = Serve(TwoTables(), device, NULL);
+  tbe_model* model;
+  CHECK_OK(tbe_engine_stream_model(engine, &model));
+  tbe_engine* copy = Serve(model, "cpu", NULL);
+  CHECK_OK(tbe_engine_stream_model(engine, &model));
+  const tbe_row_change change = Write("keyed", &kKeys[1], kFloats[2]);
+  CHECK_OK(tbe_engine_update(engine, &change, 1, NULL));
+  CHECK_FAILS(Swap(copy, model, NULL), TBE_ABORTED, "changed");
+  CHECK(Gives(engine, "keyed", 7, kFloats[2]) && Gives(copy, "keyed", 7, kFloats[1]));
+  tbe_engine_free(copy);
+
+  CHECK_OK(tbe_engine_model(engine, &model));
+  tbe_engine* sharer = Serve(model, device, NULL);
+  CHECK(Gives(sharer, "keyed", 7, kFloats[2]));
+  CHECK_FAILS(tbe_engine_update(engine, &change, 1, NULL), TBE_FAILED_PRECONDITION, "another");
+  tbe_engine_free(sharer);
+  CHECK_OK(tbe_engine_update(engine, &change, 1, NULL));
+  tbe_engine_free(engine);
+}
+
+static void TestReplayBrackets(const char* device) {
+  tbe_model* model = TwoTables();
+  Server server = Start(model, device, NULL, NULL);
+  tbe_model_free(model);
+  CHECK_OK(Swap(server.engine, Plain(1, NULL), NULL));
+  CHECK_OK(tbe_begin_replay(server.context, NULL));
+  CHECK(tbe_context_version(server.context) == 2);
+  CHECK_FAILS(tbe_begin_replay(server.context, NULL), TBE_FAILED_PRECONDITION, "EndReplay");
+  CHECK_OK(tbe_end_replay(server.context, NULL));
+  CHECK_FAILS(tbe_end_replay(server.context, NULL), TBE_FAILED_PRECONDITION, "BeginReplay");
+  Stop(&server);
+}
+
+static void TestPlacement(const char* device) {
+  const char* const names[] = {"plain"};
+  tbe_engine_options options = {sizeof options, .host_tables = names, .host_table_count = 1,
+                                .gpu_cache_bytes = 1 << 20};
+  tbe_engine* engine = Serve(TwoTables(), device, &options);
+  const int on_gpu = tbe_engine_gpu(engine) >= 0;
+  for (int i = 0; i < 8; ++i) CHECK(Gives(engine, "plain", 1, kFloats[1]));
+  tbe_totals totals = {.struct_size = sizeof totals};
+  const tbe_table_stats plain = CountsOf(engine, 1, &totals);
+  CHECK(plain.residence == TBE_ON_HOST && plain.gpu_bytes == 0);
+  CHECK(CountsOf(engine, 0, NULL).residence == (on_gpu ? TBE_ON_GPU : TBE_ON_HOST));
+  CHECK(plain.cache_hits + plain.fetched_rows == (on_gpu ? 8 : 0));
+  CHECK((totals.gpu_cache_bytes > 0) == on_gpu);
+  tbe_engine_free(engine);
+
+  options = (tbe_engine_options){sizeof options, .has_gpu_budget = 1};
+  engine = Serve(TwoTables(), device, &options);
+  CHECK(CountsOf(engine, 0, NULL).residence == TBE_ON_HOST);
+  CHECK(Gives(engine, "keyed", 9, kFloats[2]));
+  tbe_engine_free(engine);
+}
+
+static void TestWrongOptions(void) {
+  const char* const no_name[] = {NULL};
+  const tbe_capacity twice[] = {{"keyed", 4}, {"keyed", 5}};
+  const struct {
+    tbe_engine_options options;
+    const char* words;
+  } cases[] = {
+      {{sizeof cases->options, .capacity_count = 1}, "`capacities` is null"},
+      {{sizeof cases->options, .capacities = twice, .capacity_count = 2}, "two capacities"},
+      {{sizeof cases->options, .host_table_count = -1}, "`host_tables`"},
+      {{sizeof cases->options, .host_tables = no_name, .host_table_count = 1}, "host table 0"},
+      {{sizeof cases->options, .gpu_budget_bytes = 1}, "`has_gpu_budget`"},
+  };
+  tbe_model* model = TwoTables();
+  for (size_t i = 0; i < sizeof cases / sizeof *cases; ++i) {
+    tbe_engine* engine;
+    CHECK_FAILS(tbe_engine_create(model, "cpu", &cases[i].options, &engine), TBE_INVALID_ARGUMENT,
+                cases[i].words);
+  }
+  tbe_model_free(model);
+}
+
+int main(void) {
+  const char* devices[] = {"cpu", GpuIfAny()};
+  for (int i = 0; i < 2; ++i) {
+    TestSwap(devices[i]);
+    TestNoHandlePinsAnOldVersion(devices[i]);
+    TestUpdate(devices[i]);
+    TestSaveAndStream(devices[i]);
+    TestCopiesAreIndependent(devices[i]);
+    TestReplayBrackets(devices[i]);
+    TestPlacement(devices[i]);
+  }
+  TestStructsOfOtherVersions();
+  TestWrongOptions();
+  puts("passed");
+  return 0;
+}
