@@ -32,8 +32,7 @@ def main(device: str) -> None:
     ids, offsets = torch.tensor([3], device=device), torch.tensor([0, 1], device=device)
     weights, out = torch.ones(1, device=device), torch.empty(1, 64, device=device)
 
-    engine = _native.new_engine(model._handle, device, (), None)
-    context = _native.new_context(engine, 1, 1, False)
+    context = _native.new_context(model._engine.handle, 1, 1, False)
     export = library_of(ids).export
     arrays = (export(ids), export(offsets), None, None, export(out))
     for wait in (True, False) if device != "cpu" else (True,):
@@ -45,6 +44,8 @@ def main(device: str) -> None:
         )
         module = tbe.torch.TableBatchedEmbedding(on_host, wait=wait).to(device)
         report("  module", partial(module, ids, offsets))
+        module = tbe.torch.TableBatchedEmbedding(model, wait=wait, follow=True)
+        report("  module that follows", partial(module, ids, offsets))
     report("NumPy", partial(model.lookup, ids.cpu().numpy(), offsets.cpu().numpy()))
 
 

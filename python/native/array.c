@@ -2,7 +2,7 @@
 
 // As much of DLPack's binary interface, major version 1, as a reader needs.
 enum { kDlCpu = 1, kDlCuda = 2, kDlPinned = 3 };
-enum { kDlInt = 0, kDlFloat = 2, kDlBfloat = 4 };
+enum { kDlInt = 0, kDlUnsigned = 1, kDlFloat = 2, kDlBfloat = 4 };
 
 typedef struct {
   char* data;
@@ -91,4 +91,16 @@ bool ReadFloats(PyObject* capsule, const char* name, int rank, Array* array) {
     return Refuse(PyExc_TypeError, name, "be float32, float16 or bfloat16");
   }
   return true;
+}
+
+bool ReadBytes(PyObject* capsule, const char* name, Array* array) {
+  const DlTensor* tensor = Open(capsule);
+  if (tensor == NULL || !ReadLayout(tensor, name, 2, array)) return false;
+  return HasType(tensor, kDlUnsigned, 8) || Refuse(PyExc_TypeError, name, "be uint8");
+}
+
+bool CheckOnHost(const Array* array) {
+  if (array->gpu != kHost) return Refuse(PyExc_ValueError, array->name, "be on the host");
+  return array->columns <= INT32_MAX ||
+         Refuse(PyExc_ValueError, array->name, "have fewer than 2^31 values in a row");
 }

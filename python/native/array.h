@@ -22,6 +22,14 @@ bool Refuse(PyObject* type, const char* name, const char* rule);
 // These return false, with an exception set, for another type, rank or layout.
 bool ReadIndices(PyObject* capsule, const char* name, Array* array);
 bool ReadFloats(PyObject* capsule, const char* name, int rank, Array* array);
+bool ReadBytes(PyObject* capsule, const char* name, Array* array);  // a matrix
+
+static inline tbe_indices ToIndices(const Array* array) {
+  return (tbe_indices){array->data, array->columns, array->element_bytes == 8};
+}
+
+// Refuses an array on a GPU, and one whose columns overflow an int32_t.
+bool CheckOnHost(const Array* array);
 
 // The elements from the first to the last, gaps included.
 static inline int64_t Extent(const Array* array) {

@@ -24,10 +24,16 @@ typedef struct {
 
 static void FreeContext(PyObject* capsule) {
   Context* self = PyCapsule_GetPointer(capsule, CONTEXT);
-  tbe_context_free(self->context);
-  tbe_buffer_free(self->staging);
+  WITHOUT_GIL(tbe_context_free(self->context));
+  WITHOUT_GIL(tbe_buffer_free(self->staging));
   Py_DECREF(self->engine_capsule);
   PyMem_Free(self);
+}
+
+bool ReadContext(PyObject* capsule, void* context) {
+  const Context* self = PyCapsule_GetPointer(capsule, CONTEXT);
+  if (self != NULL) *(tbe_context**)context = self->context;
+  return self != NULL;
 }
 
 static PyObject* NewContext(PyObject* Py_UNUSED(module), PyObject* args) {
@@ -41,7 +47,7 @@ static PyObject* NewContext(PyObject* Py_UNUSED(module), PyObject* args) {
   if (self == NULL) return PyErr_NoMemory();
   const tbe_context_options options = {sizeof options, max_ids, max_bags, skip_bad_ids};
   tbe_status status;
-  WITHOUT_GIL(status, tbe_context_create(engine, &options, &self->context));
+  WITHOUT_GIL(status = tbe_context_create(engine, &options, &self->context));
   if (status != TBE_OK) {
     PyMem_Free(self);
     return Raise(status);
@@ -49,10 +55,6 @@ static PyObject* NewContext(PyObject* Py_UNUSED(module), PyObject* args) {
   self->engine = engine;
   self->engine_capsule = Py_NewRef(capsule);
   return PyCapsule_New(self, CONTEXT, FreeContext);
-}
-
-static tbe_indices ToIndices(const Array* array) {
-  return (tbe_indices){array->data, array->columns, array->element_bytes == 8};
 }
 
 static tbe_status Run(const Context* self, const Call* call) {
@@ -177,7 +179,7 @@ static PyObject* Lookup(PyObject* Py_UNUSED(module), PyObject* args) {
   const int gpu = tbe_engine_gpu(self->engine);
   if (!CheckDevices(call.arrays, gpu) || !CheckPlaces(&call)) return NULL;
   tbe_status status;
-  WITHOUT_GIL(status, call.arrays[kOut].gpu == gpu ? Run(self, &call) : RunFromHost(self, &call));
+  WITHOUT_GIL(status = call.arrays[kOut].gpu == gpu ? Run(self, &call) : RunFromHost(self, &call));
   return status != TBE_OK ? Raise(status) : Py_NewRef(Py_None);
 }
 
@@ -185,8 +187,13 @@ static PyObject* Wait(PyObject* Py_UNUSED(module), PyObject* context) {
   const Context* self = PyCapsule_GetPointer(context, CONTEXT);
   if (self == NULL) return NULL;
   tbe_status status;
-  WITHOUT_GIL(status, tbe_wait(self->context));
+  WITHOUT_GIL(status = tbe_wait(self->context));
   return status != TBE_OK ? Raise(status) : Py_NewRef(Py_None);
+}
+
+static PyObject* VersionSeen(PyObject* Py_UNUSED(module), PyObject* context) {
+  const Context* self = PyCapsule_GetPointer(context, CONTEXT);
+  return self != NULL ? PyLong_FromLongLong(tbe_context_version(self->context)) : NULL;
 }
 
 static PyObject* BadIdCount(PyObject* Py_UNUSED(module), PyObject* context) {
@@ -198,6 +205,7 @@ PyMethodDef lookup_functions[] = {
     {"new_context", NewContext, METH_VARARGS, NULL},
     {"lookup", Lookup, METH_VARARGS, NULL},
     {"wait", Wait, METH_O, NULL},
+    {"version_seen", VersionSeen, METH_O, NULL},
     {"bad_id_count", BadIdCount, METH_O, NULL},
     {NULL, NULL, 0, NULL},
 };

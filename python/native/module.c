@@ -13,10 +13,46 @@ PyObject* Raise(tbe_status status) {
   return NULL;
 }
 
+#define DEFINE_HANDLE(Name, type, capsule_name)                             \
+  static void Free##Name(PyObject* capsule) {                               \
+    type* handle = PyCapsule_GetPointer(capsule, capsule_name);             \
+    WITHOUT_GIL(type##_free(handle));                                       \
+  }                                                                         \
+  PyObject* Name##OrRaise(tbe_status status, type* handle) {                \
+    if (status != TBE_OK) return Raise(status);                             \
+    PyObject* capsule = PyCapsule_New(handle, capsule_name, Free##Name);    \
+    if (capsule == NULL) WITHOUT_GIL(type##_free(handle));                  \
+    return capsule;                                                         \
+  }                                                                         \
+  int To##Name(PyObject* capsule, type** handle) {                          \
+    return (*handle = PyCapsule_GetPointer(capsule, capsule_name)) != NULL; \
+  }
+
+DEFINE_HANDLE(Table, tbe_table, TABLE)
+DEFINE_HANDLE(Model, tbe_model, MODEL)
+DEFINE_HANDLE(Engine, tbe_engine, ENGINE)
+
+void* ReadTuple(PyObject* tuple, size_t size, bool (*read)(PyObject* item, void* element)) {
+  const Py_ssize_t count = PyTuple_Size(tuple);
+  if (count < 0) return NULL;
+  char* array = PyMem_Calloc(count, size);
+  if (array == NULL) return PyErr_NoMemory();
+  for (Py_ssize_t i = 0; i < count; ++i) {
+    if (!read(PyTuple_GetItem(tuple, i), array + i * size)) {
+      PyMem_Free(array);
+      return NULL;
+    }
+  }
+  return array;
+}
+
 PyMODINIT_FUNC PyInit__native(void) {
-  static PyModuleDef definition = {PyModuleDef_HEAD_INIT, .m_name = "tbe._native",
-                                   .m_methods = model_functions};
+  static PyModuleDef definition = {PyModuleDef_HEAD_INIT, .m_name = "tbe._native"};
+  PyMethodDef* const parts[] = {table_functions,   model_functions,  engine_functions,
+                                refresh_functions, lookup_functions, replay_functions};
   PyObject* module = PyModule_Create(&definition);
-  if (module != NULL && PyModule_AddFunctions(module, lookup_functions) < 0) Py_CLEAR(module);
+  for (size_t i = 0; module != NULL && i < Py_ARRAY_LENGTH(parts); ++i) {
+    if (PyModule_AddFunctions(module, parts[i]) < 0) Py_CLEAR(module);
+  }
   return module;
 }

@@ -9,22 +9,45 @@
 #include "capi/tbe.h"
 
 // Handles travel in capsules of these names.
+#define TABLE "tbe.table"
 #define MODEL "tbe.model"
 #define ENGINE "tbe.engine"
 
 // Stands for the host where a GPU's number is expected.
 enum { kHost = -1 };
 
-// Sets `status` to the result of `call`, made without the GIL.
-#define WITHOUT_GIL(status, call)                      \
+// Runs `statement` without the GIL. That is for long calls, and for any that may wait for a lock of
+// the library, whose holder may be waiting for a Python thread to end a replay.
+#define WITHOUT_GIL(statement)                         \
   do {                                                 \
     PyThreadState* const thread = PyEval_SaveThread(); \
-    (status) = (call);                                 \
+    statement;                                         \
     PyEval_RestoreThread(thread);                      \
   } while (0)
 
 // Raises this thread's latest failure in the library, and returns NULL.
 PyObject* Raise(tbe_status status);
 
+// Capsules that own the handle which a call has made, or else that call's failure.
+PyObject* TableOrRaise(tbe_status status, tbe_table* table);
+PyObject* ModelOrRaise(tbe_status status, tbe_model* model);
+PyObject* EngineOrRaise(tbe_status status, tbe_engine* engine);
+
+// Converters for PyArg_ParseTuple.
+int ToTable(PyObject* capsule, tbe_table** table);
+int ToModel(PyObject* capsule, tbe_model** model);
+int ToEngine(PyObject* capsule, tbe_engine** engine);
+
+// An array, for PyMem_Free, with an element of `size` bytes for each item of `tuple`. `read` fills
+// one, which starts as zeros. Either returns false or NULL with an exception set.
+void* ReadTuple(PyObject* tuple, size_t size, bool (*read)(PyObject* item, void* element));
+
+// For ReadTuple: the element is a tbe_context*.
+bool ReadContext(PyObject* capsule, void* context);
+
+extern PyMethodDef table_functions[];
 extern PyMethodDef model_functions[];
+extern PyMethodDef engine_functions[];
+extern PyMethodDef refresh_functions[];
 extern PyMethodDef lookup_functions[];
+extern PyMethodDef replay_functions[];

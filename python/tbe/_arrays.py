@@ -138,6 +138,17 @@ def library_of(array: Array) -> Library:
     return library
 
 
+def export_from_host(array: Array, name: str) -> DLPack:
+    """For what the host reads, wherever the array is."""
+    library = library_of(array)
+    return library.export(library.dense(library.to_host(array), name))
+
+
+def export_floats_from_host(array: Array, name: str) -> DLPack:
+    library = library_of(array)
+    return library.export(library.floats(library.to_host(array), name, narrow=True))
+
+
 def is_capturing() -> bool:
     """Whether PyTorch is capturing a CUDA graph on this thread's current stream."""
     cuda = sys.modules.get("torch.cuda")

@@ -23,11 +23,19 @@ class DamagedFileError(Error, ValueError):
 
 
 class ResourceExhaustedError(Error):
-    """Memory or disk space ran out."""
+    """Memory, disk space or the room of a keyed table ran out."""
 
 
 class UnavailableError(Error, RuntimeError):
-    """The GPU is not usable."""
+    """The GPU is not usable, or no server answers at an address."""
+
+
+class DeadlineExceededError(Error, TimeoutError):
+    """Remote rows did not come in time."""
+
+
+class FailedPreconditionError(Error, RuntimeError):
+    """Such as an update of read-only rows, or the capture of a lookup in host tables."""
 
 
 class NotFoundError(Error, FileNotFoundError):
@@ -40,12 +48,15 @@ class PermissionDeniedError(Error, PermissionError):
 
 _BY_STATUS: dict[int, type[Error]] = {
     3: InvalidArgumentError,
+    4: DeadlineExceededError,
     5: NotFoundError,
     7: PermissionDeniedError,
     8: ResourceExhaustedError,
+    9: FailedPreconditionError,
     11: BadIdError,
     14: UnavailableError,
     15: DamagedFileError,
+    16: PermissionDeniedError,
 }
 
 

@@ -14,10 +14,6 @@ from tbe._errors import BadIdError, Error, InvalidArgumentError, choice, log
 POOLINGS = ("sum", "mean")
 
 
-def skips_bad_ids(bad_ids: str) -> bool:
-    return bool(choice("bad_ids", bad_ids, ("error", "skip")))
-
-
 def assign_pooling(features: Sequence[str], pooling: str | Sequence[str]) -> list[tuple[str, int]]:
     """Each feature's table, with the code of its pooling. A sequence lookup ignores the code."""
     if not features:
@@ -52,6 +48,7 @@ class Plan:
         out: Array | None,
         indices_are_capacity: bool,
         wait: bool,
+        return_version: bool = False,
     ) -> Any:  # noqa: ANN401
         library = library_of(indices)
         indices = library.dense(indices, "indices")
@@ -70,6 +67,8 @@ class Plan:
         capturing = stream is not None and is_capturing()
         if self._ragged and (out is not None or capturing or not wait):
             raise ValueError("a sequence lookup of different dims must wait, and takes no `out`")
+        if capturing and return_version:
+            raise ValueError("a captured lookup has no one version: `replaying` gives a replay's")
 
         rows = bags // len(self._dims) if self._pooled else ids
         if out is None:
@@ -89,26 +88,35 @@ class Plan:
         try:
             exported = library.export(bounds)
             with context.lock:
-                _native.lookup(
-                    context.handle,
-                    library.export(indices),
-                    exported if offsets is not None else None,
-                    exported if offsets is None else None,
-                    weights,
-                    library.export(out),
-                    self._pooled,
-                    indices_are_capacity,
-                    stream or 0,
-                    not queued,
-                )
-        except (BadIdError, InvalidArgumentError) as fault:
-            if wait or queued:
-                raise
-            self._defer(fault)
+                try:
+                    _native.lookup(
+                        context.handle,
+                        library.export(indices),
+                        exported if offsets is not None else None,
+                        exported if offsets is None else None,
+                        weights,
+                        library.export(out),
+                        self._pooled,
+                        indices_are_capacity,
+                        stream or 0,
+                        not queued,
+                    )
+                except (BadIdError, InvalidArgumentError) as fault:
+                    if wait or queued:
+                        raise
+                    self._defer(fault)
+                version = _native.version_seen(context.handle) if return_version else None
         finally:
             if not queued:
                 self.contexts.give_back(context)
-        return self._split(out, bounds, offsets is not None) if self._ragged else out
+        if capturing:
+            self.contexts.note_captured(context)
+        if self._ragged:
+            out = self._split(out, bounds, offsets is not None)
+        return (out, version) if return_version else out
+
+    def output_shape(self, ids: int, bags: int) -> tuple[int, int]:
+        return bags // len(self._dims) if self._pooled else ids, self._columns
 
     def collect_faults(self) -> list[Error]:
         """Waits for the lookups that did not, and hands over their faults, once."""

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field
+from typing import NamedTuple, NoReturn
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,19 +13,42 @@ from tbe._errors import choice
 
 FORMATS = ("int2", "int4", "int8", "int8_f32", "fp8", "fp16", "bf16", "fp32")
 HOST = -1  # where a GPU's number is expected
+METHODS = ("minmax", "search")
+_NO_REMAP, _HASH_REMAP = 0, 2
 
 
 @dataclass(frozen=True, eq=False)
 class Table:
-    """One table of a model."""
+    """One table of a model, as it was when asked for."""
 
     rows: int
     dim: int
     format: str
     has_remap: bool
     """Whether ids go through a remap, as those of a pruned table do."""
+    keyed: bool
+    """Whether any id from 0 up is valid, and updates insert and erase them."""
     data: NDArray[np.uint8] | None = field(repr=False)
-    """A read-only view of the packed rows, [rows, bytes a row], or None if they are on a GPU."""
+    """A read-only view of the packed rows, [rows, bytes a row], or None off the host.
+
+    It shows updates, but not swaps, and keeps its memory alive.
+    """
+
+
+class Shape(NamedTuple):
+    """What no swap changes."""
+
+    dim: int
+    format_code: int
+
+
+class Shapes(dict[str, Shape]):
+    def __init__(self, model: _native.Model) -> None:
+        tables = _native.describe_tables(model)
+        super().__init__({name: Shape(dim, code) for name, _, _, dim, _, code, _ in tables})
+
+    def __missing__(self, name: str) -> NoReturn:
+        raise ValueError(f"the model has no table {name!r}")
 
 
 def format_code(format: str) -> int:
@@ -43,16 +67,16 @@ class _Memory:
     owner: object
 
 
-def describe(model: _native.Model, gpu: int, lender: object) -> dict[str, Table]:
-    tables = {}
-    for name, address, rows, dim, stride, code, has_remap in _native.describe_tables(model):
-        format = FORMATS[code - 1]
-        shape = (rows, row_bytes(format, dim))
-        data: NDArray[np.uint8] | None = None
-        if gpu == HOST and rows == 0:
-            data = np.empty(shape, np.uint8)
-        elif gpu == HOST:
-            view = {"data": (address, True), "shape": shape, "strides": (stride, 1)}
-            data = np.asarray(_Memory({"version": 3, "typestr": "|u1", **view}, (model, lender)))
-        tables[name] = Table(rows, dim, format, has_remap, data)
-    return tables
+def describe(model: _native.Model, name: str, lender: object) -> Table:
+    """The result keeps no other table of the model alive."""
+    alone = _native.new_model(_native.share_table(model, name))
+    ((_, address, rows, dim, stride, code, remap),) = _native.describe_tables(alone)
+    format = FORMATS[code - 1]
+    shape = (rows, row_bytes(format, dim))
+    data: NDArray[np.uint8] | None = None
+    if rows == 0:
+        data = np.empty(shape, np.uint8)
+    elif address != 0:
+        view = {"data": (address, True), "shape": shape, "strides": (stride, 1)}
+        data = np.asarray(_Memory({"version": 3, "typestr": "|u1", **view}, (alone, lender)))
+    return Table(rows, dim, format, remap != _NO_REMAP, remap == _HASH_REMAP, data)

@@ -2,6 +2,8 @@
 
 import numpy as np
 
+import tbe
+
 A = np.array([[0, 1, 2, 15], [15, 0, 3, 4], [5, 15, 0, 6]], np.float32)
 
 
@@ -21,3 +23,24 @@ def random_bags(rows: int, bags: int, seed: int = 0) -> tuple[np.ndarray, np.nda
 def sums(table: np.ndarray, ids: np.ndarray, offsets: np.ndarray) -> np.ndarray:
     running = np.cumsum([np.zeros(table.shape[1]), *table[ids]], axis=0)
     return np.diff(running[offsets], axis=0)
+
+
+def rows_of(model: tbe.Model, table: str = "a") -> np.ndarray:
+    ids = np.arange(model.tables[table].rows)
+    return model.lookup(ids, [0, len(ids)], "none", features=table)
+
+
+def stamped(stamp: int, **options: object) -> tbe.Model:
+    """Two tables in which every element is `stamp`, so that a lookup shows what it saw."""
+    rows = np.full((64, 8), stamp, np.float32)
+    return tbe.quantize({"a": rows, "b": rows}, "fp32", **options)
+
+
+def restamp(model: tbe.Model) -> None:
+    """Gives a `stamped` model its next version as the stamp, by a swap or an update in turn."""
+    stamp = model.version + 1
+    rows = np.full((64, 8), stamp, np.float32)
+    if stamp % 2:
+        assert model.swap(stamped(stamp)) == stamp
+    else:
+        assert model.update(tbe.Rows(name, np.arange(64), rows) for name in "ab") == stamp

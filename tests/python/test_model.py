@@ -7,14 +7,9 @@ import numpy as np
 import pytest
 from conftest import why_no_gpu
 from numpy.testing import assert_array_equal
-from tables import A
+from tables import A, rows_of
 
 import tbe
-
-
-def rows_of(model: tbe.Model, table: str = "a") -> np.ndarray:
-    ids = np.arange(model.tables[table].rows)
-    return model.lookup(ids, [0, len(ids)], "none", features=table)
 
 
 @pytest.mark.parametrize("format", tbe.FORMATS)
@@ -66,7 +61,7 @@ def test_packed_rows_are_served_in_place_and_kept_alive() -> None:
     padded = np.zeros((3, 16), np.uint8)
     padded[:, :6] = tbe.quantize({"a": A}).tables["a"].data
     assert_array_equal(rows_of(tbe.from_packed({"a": (padded[::-1], 4, "int4")})), A[::-1])
-    model = tbe.from_packed({"a": (padded, 4, "int4")}).to(threads=1)
+    model = tbe.from_packed({"a": (padded, 4, "int4")}, threads=1)
     padded[0] = padded[2]
     del padded
     assert_array_equal(rows_of(model), A[[2, 1, 2]])

@@ -21,12 +21,15 @@ def run(*command: object) -> str:
     ).stdout.decode()
 
 
-def test_the_first_example_of_the_manual_prints_what_it_says(
+def test_the_whole_examples_of_the_manual_print_what_they_say(
     tmp_path: Path, monkeypatch: pytest.MonkeyPatch
 ) -> None:
     monkeypatch.chdir(tmp_path)
-    example = re.findall(r"```python\n(.*?)```", (ROOT / "docs/python.md").read_text(), re.S)[0]
-    assert run(sys.executable, "-c", example).strip() == example.rpartition("# ")[2].strip()
+    manual = (ROOT / "docs/python.md").read_text()
+    examples = re.findall(r"```python\n(import numpy.*?)```", manual, re.S)
+    assert len(examples) == 2
+    for example in examples:
+        assert run(sys.executable, "-c", example).strip() == example.rpartition("# ")[2].strip()
 
 
 def test_the_command_comes_along_and_reads_what_python_saved(tmp_path: Path) -> None:

@@ -139,3 +139,12 @@ def test_batches_that_cannot_be_served_are_refused() -> None:
     )
     with pytest.raises(ValueError, match="varies by feature"):
         converted(uneven)
+
+
+@pytest.mark.parametrize("quantized", [False, True])
+def test_a_collection_that_follows_sees_an_update(quantized: bool) -> None:
+    original = quantized_by_torchrec(bags(), "int4") if quantized else bags()
+    copier, follower = (tbe.torch.convert(original, follow=each) for each in (False, True))
+    follower.lookup.model.update(tbe.Rows("t0", torch.arange(ROWS), torch.zeros(ROWS, DIM)))
+    expected = {**copier(batch()).to_dict(), "d": torch.zeros(BATCH, DIM)}
+    assert_close(follower(batch()).to_dict(), expected)

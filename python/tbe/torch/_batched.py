@@ -8,14 +8,20 @@ import torch
 from torch import Tensor, nn
 
 from tbe import Model
+from tbe._engine import holding
 from tbe._errors import raise_first
-from tbe._plan import assign_pooling, skips_bad_ids
-from tbe.torch import _ops
+from tbe._plan import assign_pooling
+from tbe._settings import as_names, skips_bad_ids
+from tbe.torch import _follow, _ops
 from tbe.torch._layout import Layout, pack
 
 
 class TableBatchedEmbedding(nn.Module):
-    """Many features in one lookup: `tbe.Model.lookup` as a module. It copies the rows it uses.
+    """Many features in one lookup: `tbe.Model.lookup` as a module.
+
+    By default it copies the rows that it uses into a buffer. With `follow`, it looks up in `model`,
+    which it keeps as an attribute, and so sees that model's swaps and updates. The device and
+    `bad_ids` are then the model's.
 
     `dtype` is that of the output, and follows `to` and `half` as a parameter's would. With
     `wait=False`, and always when compiled, exported or captured, bad input raises at `check`.
@@ -32,28 +38,34 @@ class TableBatchedEmbedding(nn.Module):
         pooling: str | Sequence[str] = "sum",
         *,
         dtype: torch.dtype = torch.float32,
-        bad_ids: str = "error",
+        bad_ids: str | None = None,
         wait: bool = True,
+        follow: bool = False,
     ) -> None:
         super().__init__()
         if dtype not in (torch.float32, torch.float16, torch.bfloat16):
             raise ValueError(f"the output is float32, float16 or bfloat16, not {dtype}")
-        if features is None:
-            features = list(model.tables)
-        elif isinstance(features, str):
-            features = [features]
-        assigned = assign_pooling(features, pooling)
-        rows, tables = pack(model, features)
-        layout = Layout(tables, assigned, skips_bad_ids(bad_ids))
+        names = tuple(model.tables) if features is None else as_names(features)
+        assigned = assign_pooling(names, pooling)
+        dims = {model._engine.shapes[name].dim for name in names}
         self.pooled = pooling != "none"
-        if not self.pooled and len(set(layout.dims)) != 1:
+        if not self.pooled and len(dims) != 1:
             raise ValueError("the features of a sequence lookup must have one dim")
-        self.layout = layout.dumps()
         self.wait = wait
+        self.register_buffer("like_output", torch.empty(0, dtype=dtype), persistent=False)
+        self.model = model if follow else None
+        if follow:
+            if bad_ids not in (None, model._engine.settings.bad_ids):
+                raise ValueError("a module that follows a model has that model's `bad_ids`")
+            self._followed = (names, pooling if isinstance(pooling, str) else tuple(pooling))
+            self.layout = _follow.register(model._plan(*self._followed))
+            return
+        with holding(model._engine):
+            rows, tables = pack(model, names)
+        self.layout = Layout(tables, assigned, skips_bad_ids(bad_ids or "error")).dumps()
         self.register_buffer("rows", rows)
         checksum = zlib.crc32(Layout(tables, [], False).dumps().encode())
         self.register_buffer("layout_checksum", torch.tensor(checksum))
-        self.register_buffer("like_output", torch.empty(0, dtype=dtype), persistent=False)
 
     def forward(
         self,
@@ -64,31 +76,53 @@ class TableBatchedEmbedding(nn.Module):
         lengths: Tensor | None = None,
         indices_are_capacity: bool = False,
     ) -> Tensor:
-        rows, dtype = self.rows, self.like_output.dtype
+        dtype = self.like_output.dtype
+        rows = self.rows if self.model is None else None
         request = (indices, offsets, lengths, weights)
         out: Tensor
         # `is_compiling` would not do here: it is also true while another thread compiles.
         if torch.compiler.is_dynamo_compiling() or _ops.needs_dispatcher(rows, *request):
-            operator = torch.ops.tbe.pooled if self.pooled else torch.ops.tbe.sequence
             wait = self.wait and not torch.compiler.is_compiling()
-            out = operator.default(rows, self.layout, *request, dtype, indices_are_capacity, wait)
+            arguments = (self.layout, *request, dtype, indices_are_capacity, wait)
+            if rows is None:
+                out = torch.ops.tbe.follow.default(*arguments)
+            else:
+                operator = torch.ops.tbe.pooled if self.pooled else torch.ops.tbe.sequence
+                out = operator.default(rows, *arguments)
         else:
-            plan = _ops.plan_for(rows, self.layout, self.pooled, indices)
+            if rows is None:
+                plan = _follow.plan_named(self.layout)
+            else:
+                plan = _ops.plan_for(rows, self.layout, self.pooled, indices)
             out = plan.lookup(*request, dtype, None, indices_are_capacity, self.wait)
         return out
 
     @property
     def bad_id_count(self) -> int:
-        """The bad ids that finished lookups have met since the rows last moved."""
+        """The bad ids that finished lookups have met since the rows last moved.
+
+        With `follow`, those of all the model's lookups that have these features and pooling.
+        """
+        if self.model is not None:
+            return _follow.plan_named(self.layout).contexts.bad_id_count()
         return sum(plan.contexts.bad_id_count() for plan in _ops.plans_of(self.rows))
 
     def extra_repr(self) -> str:
-        return f"{self.rows.numel()} bytes"
+        return f"{self.rows.numel()} bytes" if self.model is None else f"follows {self.model}"
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state)  # type: ignore[no-untyped-call]
+        if self.model is not None:  # a deep copy has a model of its own
+            self.layout = _follow.register(self.model._plan(*self._followed))
 
     def _load_from_state_dict(self, state_dict: dict[str, Any], prefix: str, *args: Any) -> None:  # noqa: ANN401
         # Tables of another format or shape can have just as many bytes.
         checksum = state_dict.get(prefix + "layout_checksum")
-        if checksum is not None and int(checksum) != int(self.layout_checksum):
+        if (
+            self.model is None
+            and checksum is not None
+            and int(checksum) != int(self.layout_checksum)
+        ):
             raise ValueError(f"{prefix}rows holds tables of other names, shapes or formats")
         super()._load_from_state_dict(state_dict, prefix, *args)
 
@@ -98,8 +132,12 @@ def check(module: nn.Module | None = None) -> None:
 
     That is the lookups in the tables of `module`, or by default those of all modules and operators.
     """
-    plans = None
-    if module is not None:
+    if module is None:
+        plans = _ops.all_plans() + _follow.all_plans()
+    else:
         rows = [buffer for buffer in module.buffers() if buffer.dtype == torch.uint8]
         plans = [plan for each in rows for plan in _ops.plans_of(each)]
-    raise_first(_ops.collect_faults(plans))
+        for each in module.modules():
+            if isinstance(each, TableBatchedEmbedding) and each.model is not None:
+                plans.append(_follow.plan_named(each.layout))
+    raise_first([fault for plan in plans for fault in plan.collect_faults()])

@@ -5,6 +5,7 @@ from collections.abc import Callable, Collection, Iterator, Mapping
 from functools import partial
 from typing import Any
 
+import torch
 from torch import Tensor, nn
 
 from tbe import Model, quantize
@@ -32,7 +33,8 @@ def convert(
         format: One of `tbe.FORMATS`.
         method: As for `tbe.quantize`.
         skip: Names of submodules, as in `named_modules`, to leave as they are.
-        options: Those of `TableBatchedEmbedding`. The output keeps its type by default.
+        options: Those of `TableBatchedEmbedding`. The output keeps its type by default. With
+            `follow=True`, each stand-in has a model of its own to refresh, as `lookup.model`.
     """
     skip = {skip} if isinstance(skip, str) else set(skip)
     if unknown := skip - dict(module.named_modules(remove_duplicate=False)).keys():
@@ -93,19 +95,30 @@ def _check_is_plain(module: nn.Module, kinds: Collection[type]) -> None:
         raise ValueError("its weights are on the meta device, so have no values")
 
 
+def build(
+    kind: Callable[..., nn.Module], model: Model, device: torch.device, options: dict[str, Any]
+) -> nn.Module:
+    """Makes a stand-in on `device`. The model goes there too if it is to be followed."""
+    if options.get("follow"):
+        model = model.to(device, bad_ids=options.get("bad_ids") or "error")
+    return kind(model, **options).to(device)
+
+
 def _embedding(module: nn.Embedding, quantizer: Quantizer, options: dict[str, Any]) -> nn.Module:
     weight = module.weight
     options = {"dtype": weight.dtype, **options}
-    return Embedding(quantizer({"weight": weight}), **options).to(weight.device)
+    return build(Embedding, quantizer({"weight": weight}), weight.device, options)
 
 
 def _embedding_bag(
     module: nn.EmbeddingBag, quantizer: Quantizer, options: dict[str, Any]
 ) -> nn.Module:
-    return EmbeddingBag(
-        quantizer({"weight": module.weight}),
+    weight = module.weight
+    kind = partial(
+        EmbeddingBag,
         mode=module.mode,
         include_last_offset=module.include_last_offset,
         padding_idx=module.padding_idx,
-        **{"dtype": module.weight.dtype, **options},
-    ).to(module.weight.device)
+    )
+    options = {"dtype": weight.dtype, **options}
+    return build(kind, quantizer({"weight": weight}), weight.device, options)

@@ -1,6 +1,7 @@
 """What `convert` makes of TorchRec's collections, in floats or already quantized."""
 
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import torch
@@ -10,7 +11,7 @@ from torchrec.modules.embedding_configs import BaseEmbeddingConfig
 from torchrec.quant import embedding_modules as quantized
 
 from tbe import Model, from_packed
-from tbe.torch._convert import Converter, Quantizer
+from tbe.torch._convert import Converter, Quantizer, build
 from tbe.torch.collections import EmbeddingBagCollection, EmbeddingCollection
 
 
@@ -37,46 +38,39 @@ def _packed(tables: nn.ModuleDict, configs: Sequence[BaseEmbeddingConfig]) -> Mo
 def _float_bags(
     module: floats.EmbeddingBagCollection, quantizer: Quantizer, options: dict[str, Any]
 ) -> nn.Module:
-    model = quantizer(_weights(module.embedding_bags))
-    return EmbeddingBagCollection(
-        model, module.embedding_bag_configs(), module.is_weighted(), **options
-    ).to(_device(module.embedding_bags))
+    configs, tables = module.embedding_bag_configs(), module.embedding_bags
+    kind = partial(EmbeddingBagCollection, tables=configs, is_weighted=module.is_weighted())
+    return build(kind, quantizer(_weights(tables)), _device(tables), options)
 
 
 def _float_sequences(
     module: floats.EmbeddingCollection, quantizer: Quantizer, options: dict[str, Any]
 ) -> nn.Module:
-    model = quantizer(_weights(module.embeddings))
-    return EmbeddingCollection(
-        model, module.embedding_configs(), module.need_indices(), **options
-    ).to(_device(module.embeddings))
+    configs, tables = module.embedding_configs(), module.embeddings
+    kind = partial(EmbeddingCollection, tables=configs, need_indices=module.need_indices())
+    return build(kind, quantizer(_weights(tables)), _device(tables), options)
 
 
 def _quantized_bags(
     module: quantized.EmbeddingBagCollection, _: Quantizer, options: dict[str, Any]
 ) -> nn.Module:
-    configs = module.embedding_bag_configs()
+    configs, tables = module.embedding_bag_configs(), module.embedding_bags
     poolings = [config.pooling for config in configs]
-    stand_in = EmbeddingBagCollection(
-        _packed(module.embedding_bags, configs),
-        sorted(configs, key=lambda config: poolings.index(config.pooling)),  # as its output is
-        module.is_weighted(),
-        **{"dtype": module.output_dtype(), **options},
-    )
+    as_output = sorted(configs, key=lambda config: poolings.index(config.pooling))
+    kind = partial(EmbeddingBagCollection, tables=as_output, is_weighted=module.is_weighted())
+    options = {"dtype": module.output_dtype(), **options}
+    stand_in = build(kind, _packed(tables, configs), _device(tables), options)
     stand_in.configs = configs
-    return stand_in.to(_device(module.embedding_bags))
+    return stand_in
 
 
 def _quantized_sequences(
     module: quantized.EmbeddingCollection, _: Quantizer, options: dict[str, Any]
 ) -> nn.Module:
-    configs = module.embedding_configs()
-    return EmbeddingCollection(
-        _packed(module.embeddings, configs),
-        configs,
-        module.need_indices(),
-        **{"dtype": module.output_dtype(), **options},
-    ).to(_device(module.embeddings))
+    configs, tables = module.embedding_configs(), module.embeddings
+    kind = partial(EmbeddingCollection, tables=configs, need_indices=module.need_indices())
+    options = {"dtype": module.output_dtype(), **options}
+    return build(kind, _packed(tables, configs), _device(tables), options)
 
 
 CONVERTERS: dict[type, Converter] = {

@@ -63,16 +63,15 @@ def _stride(format: str, dim: int) -> int:
 
 
 def pack(model: Model, names: Iterable[str]) -> tuple[torch.Tensor, dict[str, Placement]]:
-    """Copies the rows of the tables named into one tensor."""
+    """Copies the rows of the tables named into one tensor. The caller keeps them from changing."""
     placements, sources, size = {}, [], 0
     for name in sorted(set(names)):
-        table = model.tables.get(name)
-        if table is None:
-            raise ValueError(f"the model has no table {name!r}")
-        if table.data is None:
-            raise ValueError("a module is made of a model on the CPU, and then moved with `to`")
-        if table.has_remap:
-            raise ValueError(f"table {name!r} has a remap, which modules do not support")
+        table = model.tables[name]
+        if table.data is None or table.has_remap:
+            raise ValueError(
+                f"table {name!r} has a remap or is not in host memory, so a module cannot copy it:"
+                " pass follow=True"
+            )
         start = _round_up(size, _TABLE_ALIGNMENT)
         stride = _stride(table.format, table.dim)
         placements[name] = Placement(table.format, table.rows, table.dim, stride, start)

@@ -19,9 +19,15 @@ class _OneTable(nn.Module):
                 raise ValueError(f"name one of the model's {len(model.tables)} tables")
             (table,) = model.tables
         self.lookup = TableBatchedEmbedding(model, [table], pooling, **options)
-        self.num_embeddings = model.tables[table].rows
+        self._table = table
+        self._first_rows = model.tables[table].rows
         self.embedding_dim = model.tables[table].dim
         self.format = model.tables[table].format
+
+    @property
+    def num_embeddings(self) -> int:
+        followed = self.lookup.model
+        return self._first_rows if followed is None else followed.tables[self._table].rows
 
     def extra_repr(self) -> str:
         return f"{self.num_embeddings}, {self.embedding_dim}, format={self.format!r}"
@@ -57,7 +63,7 @@ class EmbeddingBag(_OneTable):
         if padding_idx is not None and mode == "mean":
             raise ValueError("padding_idx is not supported in a mean, which counts every id")
         super().__init__(model, table, mode, options)
-        if padding_idx is not None:
+        if padding_idx is not None and (padding_idx < 0 or not model.tables[self._table].has_remap):
             padding_idx = range(self.num_embeddings)[padding_idx]  # it may count from the end
         self.mode = mode
         self.include_last_offset = include_last_offset

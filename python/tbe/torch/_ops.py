@@ -10,9 +10,10 @@ from torch import Tensor
 
 from tbe import _native
 from tbe._contexts import Contexts
-from tbe._errors import Error
+from tbe._engine import Engine, start
 from tbe._plan import Plan
-from tbe._table import format_code
+from tbe._settings import Settings
+from tbe._table import HOST, format_code
 from tbe.torch._layout import parse
 
 # By all that a plan depends on, the rows' address first. An entry goes when the rows are freed.
@@ -63,9 +64,9 @@ def _new_plan(address: int, gpu: int, size: int, text: str, pooled: bool, thread
         tables.append(
             _native.borrow(name, address + at.start, at.rows, at.dim, at.stride, code, gpu)
         )
-    model = _native.new_model(*tables)
-    contexts = Contexts(model, gpu, tuple(layout.features), threads, layout.skip_bad_ids)
-    return Plan(contexts, layout.dims, pooled)
+    settings = Settings(threads=threads, bad_ids="skip" if layout.skip_bad_ids else "error")
+    started = start(_native.new_model(*tables), "cpu" if gpu == HOST else f"cuda:{gpu}", settings)
+    return Plan(Contexts(Engine(*started, settings), tuple(layout.features)), layout.dims, pooled)
 
 
 def plans_of(rows: Tensor) -> list[Plan]:
@@ -73,10 +74,16 @@ def plans_of(rows: Tensor) -> list[Plan]:
     return [plan for key, plan in _plans.copy().items() if key[:2] == place]
 
 
-def collect_faults(plans: list[Plan] | None) -> list[Error]:
-    """Of these plans, or of all."""
-    chosen = _plans.copy().values() if plans is None else plans
-    return [fault for plan in chosen for fault in plan.collect_faults()]
+def all_plans() -> list[Plan]:
+    return list(_plans.copy().values())
+
+
+def count_bags(offsets: Tensor | None, lengths: Tensor | None) -> int:
+    if offsets is not None:
+        return offsets.shape[0] - 1
+    if lengths is None:
+        raise TypeError("a lookup takes either `offsets` or `lengths`")
+    return lengths.shape[0]
 
 
 @torch.library.custom_op("tbe::pooled", mutates_args=(), device_types=("cpu", "cuda"))
@@ -128,14 +135,8 @@ def _fake_pooled(
     indices_are_capacity: bool = False,
     wait: bool = True,
 ) -> Tensor:
-    if offsets is not None:
-        bags = offsets.shape[0] - 1
-    elif lengths is not None:
-        bags = lengths.shape[0]
-    else:
-        raise TypeError("a lookup takes either `offsets` or `lengths`")
     dims = parse(layout).dims
-    return indices.new_empty((bags // len(dims), sum(dims)), dtype=dtype)
+    return indices.new_empty((count_bags(offsets, lengths) // len(dims), sum(dims)), dtype=dtype)
 
 
 def _fake_sequence(

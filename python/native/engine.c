@@ -1,0 +1,154 @@
+// Engines, their threads and their counts.
+#include "python/native/module.h"
+
+// Python.h comes before any system header.
+#include <stdatomic.h>
+#include <stdlib.h>
+#include <unistd.h>
+
+#define THREAD_POOL "tbe.thread_pool"
+
+// A pool that starts anew in a forked child, whose engines would otherwise have no threads. It is
+// never freed, as its engines do not own it.
+typedef struct {
+  _Atomic(tbe_thread_pool*) pool;
+  _Atomic(pid_t) process;
+  int32_t threads;
+} ThreadPool;
+
+static void RunOnPool(void* user, int32_t workers, void (*work)(void*, int32_t), void* job) {
+  ThreadPool* self = user;
+  const pid_t process = getpid();
+  tbe_thread_pool* fresh;
+  if (self->process != process && atomic_exchange(&self->process, process) != process &&
+      tbe_thread_pool_create(self->threads, &fresh) == TBE_OK) {
+    self->pool = fresh;
+  }
+  const tbe_executor executor = tbe_thread_pool_executor(self->pool);
+  executor.run(executor.user, workers, work, job);
+}
+
+static PyObject* NewThreadPool(PyObject* Py_UNUSED(module), PyObject* args) {
+  int threads;
+  if (!PyArg_ParseTuple(args, "i", &threads)) return NULL;
+  tbe_thread_pool* pool;
+  const tbe_status status = tbe_thread_pool_create(threads, &pool);
+  if (status != TBE_OK) return Raise(status);
+  ThreadPool* self = malloc(sizeof(ThreadPool));
+  if (self == NULL) {
+    tbe_thread_pool_free(pool);
+    return PyErr_NoMemory();
+  }
+  *self = (ThreadPool){pool, getpid(), tbe_thread_pool_executor(pool).concurrency};
+  return PyCapsule_New(self, THREAD_POOL, NULL);
+}
+
+static int ToExecutor(PyObject* capsule, tbe_executor* executor) {
+  if (capsule == Py_None) return true;
+  ThreadPool* pool = PyCapsule_GetPointer(capsule, THREAD_POOL);
+  if (pool != NULL) *executor = (tbe_executor){pool, pool->threads, RunOnPool};
+  return pool != NULL;
+}
+
+static int ToInt64(PyObject* number, int64_t* value) {
+  *value = PyLong_AsLongLong(number);
+  return !PyErr_Occurred();
+}
+
+static int ToBudget(PyObject* bytes, tbe_engine_options* options) {
+  options->has_gpu_budget = bytes != Py_None;
+  return bytes == Py_None || ToInt64(bytes, &options->gpu_budget_bytes);
+}
+
+static bool ReadName(PyObject* item, void* name) { return PyArg_Parse(item, "s", name); }
+
+static bool ReadCapacity(PyObject* pair, void* element) {
+  tbe_capacity* capacity = element;
+  return PyArg_ParseTuple(pair, "sO&", &capacity->table, ToInt64, &capacity->keys);
+}
+
+static bool ReadFeature(PyObject* pair, void* element) {
+  tbe_feature* feature = element;
+  return PyArg_ParseTuple(pair, "si", &feature->table, &feature->pooling);
+}
+
+static PyObject* NewEngine(PyObject* Py_UNUSED(module), PyObject* args) {
+  tbe_model* model;
+  const char* device;
+  PyObject *capacities, *host_tables;
+  tbe_engine_options options = {.struct_size = sizeof options};
+  if (!PyArg_ParseTuple(args, "O&sO&O!O!O&O&", ToModel, &model, &device, ToExecutor,
+                        &options.executor, &PyTuple_Type, &capacities, &PyTuple_Type, &host_tables,
+                        ToBudget, &options, ToInt64, &options.gpu_cache_bytes)) {
+    return NULL;
+  }
+  options.capacity_count = PyTuple_Size(capacities);
+  options.host_table_count = PyTuple_Size(host_tables);
+  PyObject* result = NULL;
+  if ((options.capacities = ReadTuple(capacities, sizeof(tbe_capacity), ReadCapacity)) != NULL &&
+      (options.host_tables = ReadTuple(host_tables, sizeof(char*), ReadName)) != NULL) {
+    tbe_engine* engine;
+    tbe_status status;
+    WITHOUT_GIL(status = tbe_engine_create(model, device, &options, &engine));
+    result = EngineOrRaise(status, engine);
+  }
+  PyMem_Free((void*)options.capacities);
+  PyMem_Free((void*)options.host_tables);
+  return result;
+}
+
+static PyObject* WithFeatures(PyObject* Py_UNUSED(module), PyObject* args) {
+  tbe_engine *engine, *sibling;
+  PyObject* pairs;
+  if (!PyArg_ParseTuple(args, "O&O", ToEngine, &engine, &pairs)) return NULL;
+  tbe_feature* features = ReadTuple(pairs, sizeof(tbe_feature), ReadFeature);
+  if (features == NULL) return NULL;
+  const int32_t count = (int32_t)PyTuple_Size(pairs);
+  tbe_status status;
+  WITHOUT_GIL(status = tbe_engine_with_features(engine, features, count, &sibling));
+  PyMem_Free(features);
+  return EngineOrRaise(status, sibling);
+}
+
+static PyObject* DescribeCounts(const tbe_stats* stats, int index) {
+  tbe_table_stats of = {.struct_size = sizeof of};
+  const tbe_status status = tbe_stats_table(stats, index, &of);
+  if (status != TBE_OK) return Raise(status);
+  return Py_BuildValue("sl(lllllllllll)", of.name, of.residence, of.version, of.rows, of.host_bytes,
+                       of.gpu_bytes, of.keys, of.capacity, of.ids, of.bad_ids, of.cache_hits,
+                       of.fetched_rows, of.source_cache_hits);
+}
+
+static PyObject* DescribeStats(const tbe_stats* stats) {
+  _Static_assert(sizeof(long) == sizeof(int64_t), "the counts are passed as longs");
+  tbe_totals of = {.struct_size = sizeof of};
+  const tbe_status status = tbe_stats_totals(stats, &of);
+  if (status != TBE_OK) return Raise(status);
+  PyObject* tables = PyList_New(of.table_count);
+  for (int i = 0; tables != NULL && i < of.table_count; ++i) {
+    PyObject* table = DescribeCounts(stats, i);
+    if (table == NULL || PyList_SetItem(tables, i, table) < 0) Py_CLEAR(tables);
+  }
+  return Py_BuildValue("(lllllllll)N", of.version, of.swaps, of.updates, of.old_versions,
+                       of.requests, of.ids, of.bad_ids, of.gpu_cache_bytes, of.source_cache_bytes,
+                       tables);
+}
+
+static PyObject* Stats(PyObject* Py_UNUSED(module), PyObject* capsule) {
+  tbe_engine* engine;
+  if (!ToEngine(capsule, &engine)) return NULL;
+  tbe_stats* stats;
+  tbe_status status;
+  WITHOUT_GIL(status = tbe_engine_stats(engine, &stats));
+  PyObject* result = status != TBE_OK ? Raise(status) : DescribeStats(stats);
+  tbe_stats_free(stats);
+  return result;
+}
+
+PyMethodDef engine_functions[] = {
+    {"new_thread_pool", NewThreadPool, METH_VARARGS, NULL},
+    {"new_engine", NewEngine, METH_VARARGS, NULL},
+    {"with_features", WithFeatures, METH_VARARGS, NULL},
+    {"stats", Stats, METH_O, NULL},
+    {NULL, NULL, 0, NULL},
+};

@@ -1,0 +1,119 @@
+// Swaps and updates, and the tables that an engine serves.
+#include "python/native/array.h"
+#include "python/native/module.h"
+
+static PyObject* VersionOrRaise(tbe_status status, int64_t version) {
+  return status != TBE_OK ? Raise(status) : PyLong_FromLongLong(version);
+}
+
+static PyObject* Version(PyObject* Py_UNUSED(module), PyObject* capsule) {
+  tbe_engine* engine;
+  if (!ToEngine(capsule, &engine)) return NULL;
+  int64_t version;
+  WITHOUT_GIL(version = tbe_engine_version(engine));
+  return PyLong_FromLongLong(version);
+}
+
+static PyObject* Swap(PyObject* Py_UNUSED(module), PyObject* args) {
+  tbe_engine* engine;
+  tbe_model* model;
+  if (!PyArg_ParseTuple(args, "O&O&", ToEngine, &engine, ToModel, &model)) return NULL;
+  int64_t version = 0;
+  tbe_status status;
+  WITHOUT_GIL(status = tbe_engine_swap(engine, model, &version));
+  return VersionOrRaise(status, version);
+}
+
+static bool ReadFloatRows(PyObject* capsule, Array* rows, tbe_row_change* change) {
+  if (!ReadFloats(capsule, "floats", 2, rows) || !CheckOnHost(rows)) return false;
+  change->dim = (int32_t)rows->columns;
+  change->type = rows->float_type;
+  change->row_stride = rows->row_stride;
+  return true;
+}
+
+// The dim and format of the change are those of its table.
+static bool ReadPackedRows(PyObject* capsule, Array* rows, const tbe_row_change* change) {
+  if (!ReadBytes(capsule, "data", rows) || !CheckOnHost(rows)) return false;
+  const int needed = tbe_row_bytes(change->format, change->dim);
+  if (rows->columns == needed) {
+    return rows->row_stride == needed || Refuse(PyExc_ValueError, "data", "have no gaps");
+  }
+  PyErr_Format(PyExc_ValueError, "the rows of table '%s' have %d bytes, not %lld", change->table,
+               needed, (long long)rows->columns);
+  return false;
+}
+
+static bool ReadChange(PyObject* fields, void* element) {
+  tbe_row_change* change = element;
+  PyObject *ids_capsule, *rows_capsule;
+  Array ids, rows;
+  if (!PyArg_ParseTuple(fields, "siOOiii", &change->table, &change->kind, &ids_capsule,
+                        &rows_capsule, &change->method, &change->dim, &change->format) ||
+      !ReadIndices(ids_capsule, "ids", &ids) || !CheckOnHost(&ids)) {
+    return false;
+  }
+  change->struct_size = sizeof *change;
+  change->ids = ToIndices(&ids);
+  if (change->kind == TBE_ERASE) return true;
+  if (change->kind == TBE_WRITE_FLOATS ? !ReadFloatRows(rows_capsule, &rows, change)
+                                       : !ReadPackedRows(rows_capsule, &rows, change)) {
+    return false;
+  }
+  change->rows = rows.data;
+  if (rows.rows == ids.columns) return true;
+  PyErr_Format(PyExc_ValueError, "there are %lld rows for %lld ids of table '%s'",
+               (long long)rows.rows, (long long)ids.columns, change->table);
+  return false;
+}
+
+static PyObject* Update(PyObject* Py_UNUSED(module), PyObject* args) {
+  tbe_engine* engine;
+  PyObject* batch;
+  if (!PyArg_ParseTuple(args, "O&O", ToEngine, &engine, &batch)) return NULL;
+  tbe_row_change* changes = ReadTuple(batch, sizeof(tbe_row_change), ReadChange);
+  if (changes == NULL) return NULL;
+  const int64_t count = PyTuple_Size(batch);
+  int64_t version = 0;
+  tbe_status status;
+  WITHOUT_GIL(status = tbe_engine_update(engine, changes, count, &version));
+  PyMem_Free(changes);
+  return VersionOrRaise(status, version);
+}
+
+static PyObject* Save(PyObject* Py_UNUSED(module), PyObject* args) {
+  tbe_engine* engine;
+  const char* path;
+  if (!PyArg_ParseTuple(args, "O&y", ToEngine, &engine, &path)) return NULL;
+  int64_t version = 0;
+  tbe_status status;
+  WITHOUT_GIL(status = tbe_engine_save(engine, path, &version));
+  return VersionOrRaise(status, version);
+}
+
+static PyObject* ModelOf(PyObject* capsule, tbe_status (*call)(const tbe_engine*, tbe_model**)) {
+  tbe_engine* engine;
+  if (!ToEngine(capsule, &engine)) return NULL;
+  tbe_model* model;
+  tbe_status status;
+  WITHOUT_GIL(status = call(engine, &model));
+  return ModelOrRaise(status, model);
+}
+
+static PyObject* ServedModel(PyObject* Py_UNUSED(module), PyObject* engine) {
+  return ModelOf(engine, tbe_engine_model);
+}
+
+static PyObject* StreamModel(PyObject* Py_UNUSED(module), PyObject* engine) {
+  return ModelOf(engine, tbe_engine_stream_model);
+}
+
+PyMethodDef refresh_functions[] = {
+    {"version", Version, METH_O, NULL},
+    {"swap", Swap, METH_VARARGS, NULL},
+    {"update", Update, METH_VARARGS, NULL},
+    {"save", Save, METH_VARARGS, NULL},
+    {"served_model", ServedModel, METH_O, NULL},
+    {"stream_model", StreamModel, METH_O, NULL},
+    {NULL, NULL, 0, NULL},
+};

@@ -1,0 +1,80 @@
+// Tables.
+#include "python/native/array.h"
+#include "python/native/module.h"
+
+static PyObject* RowBytes(PyObject* Py_UNUSED(module), PyObject* args) {
+  int format, dim;
+  if (!PyArg_ParseTuple(args, "ii", &format, &dim)) return NULL;
+  return PyLong_FromLong(tbe_row_bytes(format, dim));
+}
+
+static PyObject* Quantize(PyObject* Py_UNUSED(module), PyObject* args) {
+  const char* name;
+  PyObject* capsule;
+  tbe_quantize_options options = {.struct_size = sizeof options};
+  Array array;
+  if (!PyArg_ParseTuple(args, "sOiii", &name, &capsule, &options.format, &options.method,
+                        &options.threads) ||
+      !ReadFloats(capsule, name, 2, &array) || !CheckOnHost(&array)) {
+    return NULL;
+  }
+  const tbe_floats floats = {sizeof floats,
+                             .data = array.data,
+                             .rows = array.rows,
+                             .dim = (int32_t)array.columns,
+                             .type = array.float_type,
+                             .row_stride = array.row_stride};
+  tbe_table* table;
+  tbe_status status;
+  WITHOUT_GIL(status = tbe_table_quantize(name, &floats, &options, &table));
+  return TableOrRaise(status, table);
+}
+
+static PyObject* Borrow(PyObject* Py_UNUSED(module), PyObject* args) {
+  const char* name;
+  unsigned long long address;
+  long long rows;
+  tbe_layout layout = {.struct_size = sizeof layout};
+  if (!PyArg_ParseTuple(args, "sKLiiii", &name, &address, &rows, &layout.dim, &layout.stride,
+                        &layout.format, &layout.gpu)) {
+    return NULL;
+  }
+  layout.data = (const void*)(uintptr_t)address;
+  layout.rows = rows;
+  layout.on_gpu = layout.gpu != kHost;
+  tbe_table* table;
+  const tbe_status status = tbe_table_borrow(name, &layout, &table);
+  return TableOrRaise(status, table);
+}
+
+static PyObject* SetKeys(PyObject* Py_UNUSED(module), PyObject* args) {
+  tbe_table* table;
+  PyObject* capsule;
+  Array keys;
+  if (!PyArg_ParseTuple(args, "O&O", ToTable, &table, &capsule) ||
+      !ReadIndices(capsule, "keys", &keys) || !CheckOnHost(&keys)) {
+    return NULL;
+  }
+  tbe_status status;
+  WITHOUT_GIL(status = tbe_table_set_keys(table, ToIndices(&keys)));
+  return status != TBE_OK ? Raise(status) : Py_NewRef(Py_None);
+}
+
+static PyObject* ShareTable(PyObject* Py_UNUSED(module), PyObject* args) {
+  tbe_model* model;
+  const char* name;
+  if (!PyArg_ParseTuple(args, "O&s", ToModel, &model, &name)) return NULL;
+  const int32_t index = tbe_model_find(model, name);
+  if (index < 0) {
+    return PyErr_Format(PyExc_ValueError, "the model has no table %R", PyTuple_GetItem(args, 1));
+  }
+  tbe_table* table;
+  const tbe_status status = tbe_model_share_table(model, index, &table);
+  return TableOrRaise(status, table);
+}
+
+PyMethodDef table_functions[] = {
+    {"row_bytes", RowBytes, METH_VARARGS, NULL},     {"quantize", Quantize, METH_VARARGS, NULL},
+    {"borrow", Borrow, METH_VARARGS, NULL},          {"set_keys", SetKeys, METH_VARARGS, NULL},
+    {"share_table", ShareTable, METH_VARARGS, NULL}, {NULL, NULL, 0, NULL},
+};

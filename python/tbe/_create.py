@@ -1,0 +1,122 @@
+"""The ways to get a model."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Unpack
+
+import numpy as np
+
+from tbe import _native
+from tbe._arrays import Array, export_floats_from_host, export_from_host
+from tbe._engine import Engine, start
+from tbe._errors import choice
+from tbe._files import Path, open_model
+from tbe._model import Model
+from tbe._settings import Options, Settings, device_name
+from tbe._table import HOST, METHODS, format_code, row_bytes
+
+
+def load(
+    path: Path,
+    device: object = "cpu",
+    threads: int | None = None,
+    *,
+    map: bool = False,
+    verify: bool = True,
+    **options: Unpack[Options],
+) -> Model:
+    """Opens a model file, whose rows stream to the device, or an address: redis://HOST:PORT/NAME.
+
+    Args:
+        device: "cpu", "cuda", "cuda:N", a `torch.device`, or "auto" for a GPU if one is usable.
+        threads: The most that a lookup uses on the CPU. By default, one for each usable core.
+        map: Map the file read-only, so that processes share one copy.
+        verify: Check the rows against the file's checksums.
+        options: See `Options`.
+    """
+    name = device_name(device)  # before the file, which may take minutes to read
+    settings = Settings(threads=threads or 0, map=map, **options)
+    return Model(Engine(*start(open_model(path, settings, verify), name, settings), settings))
+
+
+def quantize(
+    tables: Mapping[str, Array],
+    format: str | Mapping[str, str] = "int4",
+    *,
+    method: str = "minmax",
+    keys: Mapping[str, Array] | None = None,
+    threads: int | None = None,
+    **options: Unpack[Options],
+) -> Model:
+    """Makes a model, on the CPU, of 2-D float arrays or tensors.
+
+    Args:
+        format: One of `FORMATS`, or one for each table by name.
+        method: "minmax", or "search" for the range with the least error.
+        keys: Makes the tables that it names keyed ones: it gives the id of each row.
+        options: See `Options`.
+    """
+    if not isinstance(tables, Mapping):
+        raise TypeError("`tables` must map names to arrays, as in {'items': array}")
+    formats = dict.fromkeys(tables, format) if isinstance(format, str) else format
+    if unmatched := formats.keys() ^ tables.keys():
+        raise ValueError(f"`format` and `tables` differ in the names {sorted(unmatched)}")
+    codes = {name: format_code(each) for name, each in formats.items()}
+    method_code = choice("method", method, METHODS)
+    settings = Settings(threads=threads or 0, **options)
+    handles = {
+        name: _native.quantize(
+            name, export_floats_from_host(array, name), codes[name], method_code, settings.threads
+        )
+        for name, array in tables.items()
+    }
+    return _serve(handles, keys or {}, settings, {})
+
+
+def from_packed(
+    tables: Mapping[str, tuple[Array, int, str]],
+    *,
+    keys: Mapping[str, Array] | None = None,
+    threads: int | None = None,
+    **options: Unpack[Options],
+) -> Model:
+    """Serves rows that are already packed, FBGEMM's for one, in place on the CPU.
+
+    Each table is (data, dim, format). `data` is uint8 [rows, bytes a row], padded or not. The model
+    keeps it alive and never writes to it, and it must not change during a lookup. The other
+    arguments are those of `quantize`.
+    """
+    settings = Settings(threads=threads or 0, **options)
+    handles, lenders = {}, {}
+    for name, (given, dim, format) in tables.items():
+        data = lenders[name] = np.asarray(given, order="C")
+        needed = row_bytes(format, dim)
+        if data.dtype != np.uint8 or data.ndim != 2 or data.shape[1] < needed:
+            raise ValueError(
+                f"table {name!r} must be uint8 [rows, {needed} or more],"
+                f" not {data.dtype} {list(data.shape)}"
+            )
+        rows, stride = data.shape
+        code = format_code(format)
+        handles[name] = _native.borrow(name, data.ctypes.data, rows, dim, stride, code, HOST)
+    return _serve(handles, keys or {}, settings, lenders)
+
+
+def save(model: Model, path: Path) -> int:
+    """The same as `model.save(path)`."""
+    return model.save(path)
+
+
+def _serve(
+    tables: Mapping[str, _native.Table],
+    keys: Mapping[str, Array],
+    settings: Settings,
+    lenders: Mapping[str, object],
+) -> Model:
+    for name, ids in keys.items():
+        if name not in tables:
+            raise ValueError(f"`keys` names {name!r}, which is no table")
+        _native.set_keys(tables[name], export_from_host(ids, "keys"))
+    started = start(_native.new_model(*tables.values()), "cpu", settings)
+    return Model(Engine(*started, settings, lenders))

@@ -1,0 +1,122 @@
+"""The one engine that holds all of a model's tables. Lookups go through its siblings."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager
+from functools import cache
+
+from tbe import _native
+from tbe._arrays import is_capturing
+from tbe._errors import ResourceExhaustedError, UnavailableError, log
+from tbe._fork import lock_across_fork
+from tbe._graphs import Graphs
+from tbe._settings import Settings, as_names, skips_bad_ids
+from tbe._table import HOST, Shapes, Table, describe
+
+
+@cache
+def _thread_pool(threads: int) -> _native.ThreadPool:
+    """One for the process, or a model of many modules would start a pool for each."""
+    return _native.new_thread_pool(threads)
+
+
+os.register_at_fork(after_in_child=_thread_pool.cache_clear)  # it may have other cores
+
+
+def start(model: _native.Model, device: str, settings: Settings) -> tuple[_native.Engine, int]:
+    """An engine of all the tables, and its GPU."""
+    if device == "auto":
+        try:
+            started = start(model, "cuda", settings)
+        except (UnavailableError, ResourceExhaustedError) as why:
+            log.warning("device auto picked cpu: %s", str(why))
+            return start(model, "cpu", settings)
+        log.info("device auto picked cuda:0: it is usable and holds the model")
+        return started
+    gpu = HOST if device == "cpu" else int(device.partition(":")[2] or 0)
+    gathers = settings.host_tables or settings.gpu_budget_bytes is not None
+    engine = _native.new_engine(
+        model,
+        device,
+        _thread_pool(settings.threads) if gpu == HOST or gathers or settings.threads else None,
+        tuple(settings.capacities.items()),
+        as_names(settings.host_tables),
+        settings.gpu_budget_bytes,
+        settings.gpu_cache_bytes,
+    )
+    return engine, gpu
+
+
+class Engine:
+    """It holds no version's memory itself, except for the arrays that lend their rows."""
+
+    def __init__(
+        self,
+        handle: _native.Engine,
+        gpu: int,
+        settings: Settings,
+        lenders: Mapping[str, object] | None = None,
+    ) -> None:
+        self.gpu = gpu
+        self.handle = handle
+        self.settings = settings
+        self.skip_bad_ids = skips_bad_ids(settings.bad_ids)
+        self.shapes = Shapes(_native.served_model(handle))
+        self.graphs = Graphs(handle, gpu)
+        self.lock = lock_across_fork(gpu == HOST)
+        self._lenders = dict(lenders or {})
+
+    def __del__(self) -> None:
+        if self.gpu != HOST:
+            free_outside_capture(vars(self))
+
+    def swap(self, model: _native.Model) -> int:
+        names = [name for name, *_ in _native.describe_tables(model)]
+        version = _native.swap(self.handle, model)
+        for name in names:
+            self._lenders.pop(name, None)
+        return version
+
+    def table(self, name: str) -> Table:
+        lender = self._lenders.get(name)  # first, as it goes once its rows are swapped out
+        return describe(_native.served_model(self.handle), name, lender)
+
+
+class Tables(Mapping[str, Table]):
+    def __init__(self, engine: Engine) -> None:
+        self._engine = engine
+
+    def __getitem__(self, name: str) -> Table:
+        if name not in self._engine.shapes:
+            raise KeyError(name)
+        return self._engine.table(name)
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._engine.shapes)
+
+    def __len__(self) -> int:
+        return len(self._engine.shapes)
+
+    def __repr__(self) -> str:
+        return repr(dict(self))
+
+
+@contextmanager
+def holding(*engines: Engine) -> Iterator[None]:
+    """Keeps other threads from swapping, updating, saving or copying them. Lookups go on."""
+    with ExitStack() as held:
+        for lock in sorted({engine.lock for engine in engines}, key=id):
+            held.enter_context(lock)
+        yield
+
+
+_unfreed: list[object] = []
+
+
+def free_outside_capture(handles: object) -> None:
+    """Freeing waits for the GPU, which spoils a capture, and garbage is collected at any time."""
+    _unfreed.append(handles)
+    if not is_capturing():
+        _unfreed.clear()

@@ -1,0 +1,72 @@
+"""How a model is opened and served."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import TypedDict
+
+from tbe._errors import choice
+
+_LONGEST_DEADLINE = 24 * 3600
+
+
+class Options(TypedDict, total=False):
+    """The keywords that `load`, `quantize`, `from_packed` and `Model.to` have in common."""
+
+    bad_ids: str
+    """"error", or "skip" to treat them as -1 and only count them."""
+    capacities: Mapping[str, int]
+    """The keys that a keyed table may hold. Without one, it gets no more room than it came with."""
+    host_tables: str | Sequence[str]
+    """The tables that a GPU leaves in host memory."""
+    gpu_budget_bytes: int | None
+    """Lets a GPU leave further tables on the host, so that the rest and the cache fit in this."""
+    gpu_cache_bytes: int
+    """GPU memory for the hot rows of the tables that are not on the GPU."""
+    remote_deadline: float
+    """The seconds that a lookup may wait for rows at an address."""
+    remote_cache_bytes: int
+    """Host memory for the hot ones of those."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Settings:
+    threads: int = 0
+    map: bool = False
+    bad_ids: str = "error"
+    capacities: Mapping[str, int] = field(default_factory=dict)
+    host_tables: str | Sequence[str] = ()
+    gpu_budget_bytes: int | None = None
+    gpu_cache_bytes: int = 0
+    remote_deadline: float = 3.0
+    remote_cache_bytes: int = 256 << 20
+
+    def __post_init__(self) -> None:
+        skips_bad_ids(self.bad_ids)
+        if not 0 < self.remote_deadline <= _LONGEST_DEADLINE:
+            raise ValueError(
+                f"`remote_deadline` is above 0 and at most {_LONGEST_DEADLINE} seconds"
+            )
+        for name in ("gpu_budget_bytes", "gpu_cache_bytes", "remote_cache_bytes"):
+            if (getattr(self, name) or 0) < 0:
+                raise ValueError(f"`{name}` is negative")
+        # The caller's own may change before a copy of the model inherits them.
+        object.__setattr__(self, "capacities", dict(self.capacities))
+        object.__setattr__(self, "host_tables", as_names(self.host_tables))
+
+
+def as_names(names: str | Iterable[str]) -> tuple[str, ...]:
+    return (names,) if isinstance(names, str) else tuple(names)
+
+
+def skips_bad_ids(bad_ids: str) -> bool:
+    return bool(choice("bad_ids", bad_ids, ("error", "skip")))
+
+
+def device_name(device: object) -> str:
+    name = str(device)
+    if not re.fullmatch(r"cpu|auto|cuda(:[0-9]{1,4})?", name):
+        raise ValueError(f"unknown device {name!r}: use cpu, cuda, cuda:N or auto")
+    return name

@@ -1,0 +1,108 @@
+"""Modules that follow a model's swaps and updates."""
+
+import copy
+import gc
+import pickle
+
+import pytest
+import tbe.torch
+import torch
+from tables import A, exact_table, restamp, stamped
+from torch import Tensor, nn
+
+import tbe
+
+NEW = exact_table(5, 4, seed=5)
+
+
+class Ranker(nn.Module):
+    def __init__(self, model: tbe.Model) -> None:
+        super().__init__()
+        self.user = tbe.torch.Embedding(model, "a", follow=True)
+        self.items = tbe.torch.EmbeddingBag(model, "b", follow=True)
+
+    def forward(self, ids: Tensor) -> Tensor:
+        return (self.user(ids[:, 0]) + self.items(ids)) / 2
+
+
+def test_only_a_module_that_follows_sees_refreshes(model: tbe.Model, device: str) -> None:
+    follower = tbe.torch.Embedding(model, follow=True)
+    copier = tbe.torch.Embedding(model.to("cpu")).to(device)
+    ids = torch.tensor([0, 2], device=device)
+    model.swap(tbe.quantize({"a": NEW}))
+    model.update(tbe.Rows("a", [0], A[1:2]))
+    assert follower(ids).tolist() == [A[1].tolist(), NEW[2].tolist()]
+    assert copier(ids).tolist() == A[[0, 2]].tolist()
+    assert (follower.num_embeddings, copier.num_embeddings) == (5, 3)
+    assert not follower.state_dict()
+
+
+@pytest.mark.parametrize("backend", ["aot_eager", "inductor"])
+def test_a_compiled_module_follows_without_compiling_again(device: str, backend: str) -> None:
+    torch.compiler.reset()
+    model = stamped(1).to(device)
+    ranker, ids = Ranker(model), torch.arange(12, device=device).view(3, 4)
+    graphs = {"mode": "reduce-overhead"} if (device, backend) == ("cuda", "inductor") else {}
+    compiled = torch.compile(ranker, fullgraph=True, backend=backend, **graphs)
+    with torch._dynamo.config.patch(error_on_recompile=True):
+        for _ in range(5):
+            assert compiled(ids).unique().tolist() == [model.version]
+            restamp(model)
+        for check in (lambda: tbe.torch.check(ranker), tbe.torch.check, model.check):
+            compiled(ids + 53)
+            with pytest.raises(tbe.BadIdError, match="id 64"):
+                check()
+
+
+def test_an_exported_program_follows_while_the_model_lives() -> None:
+    model, ids = stamped(1), torch.arange(12).view(3, 4)
+    program = torch.export.export(Ranker(model), (ids,)).module()
+    restamp(model)
+    assert program(ids).unique().tolist() == [2]
+    del model
+    torch.compiler.reset()
+    gc.collect()
+    with pytest.raises(ValueError, match="not in this process"):
+        program(ids)
+
+
+def test_a_deep_copy_follows_a_copy_of_the_model(device: str) -> None:
+    first, ids = Ranker(stamped(1).to(device)), torch.tensor([[1, 2]], device=device)
+    second = copy.deepcopy(first)
+    restamp(second.user.lookup.model)
+    assert [each(ids).unique().tolist() for each in (first, second)] == [[1], [2]]
+    with pytest.raises(TypeError, match="`save` it"):
+        pickle.dumps(first)
+
+
+def test_a_keyed_table_is_followed_but_not_copied(device: str) -> None:
+    on_cpu = tbe.quantize({"a": A}, keys={"a": [2**40, 7, 9]})
+    with pytest.raises(ValueError, match="follow=True"):
+        tbe.torch.EmbeddingBag(on_cpu)
+    bag = tbe.torch.EmbeddingBag(on_cpu.to(device), mode="sum", padding_idx=9, follow=True)
+    assert bag(torch.tensor([[2**40, 7, 8, 9]], device=device)).tolist() == [(A[0] + A[1]).tolist()]
+    with pytest.raises(ValueError, match="that model's `bad_ids`"):
+        tbe.torch.EmbeddingBag(on_cpu, follow=True, bad_ids="skip")
+
+
+def test_converted_modules_can_be_refreshed(device: str) -> None:
+    original = nn.Embedding.from_pretrained(torch.tensor(A, device=device))
+    converted = tbe.torch.convert(original, follow=True, bad_ids="skip")
+    converted.lookup.model.update(tbe.Rows("weight", [1], NEW[:1]))
+    assert converted(torch.tensor([1, 3], device=device)).tolist() == [NEW[0].tolist(), [0] * 4]
+    assert converted.lookup.bad_id_count == 1
+
+
+@pytest.mark.gpu
+def test_a_cuda_graph_of_modules_follows() -> None:
+    model = stamped(1).to("cuda")
+    ranker, ids = Ranker(model), torch.arange(12, device="cuda").view(3, 4)
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        out = ranker(ids)
+    for _ in range(3):
+        restamp(model)
+        with model.replaying() as version:
+            graph.replay()
+        assert out.unique().tolist() == [version] == [model.version]
+    tbe.torch.check(ranker)

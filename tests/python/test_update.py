@@ -1,0 +1,150 @@
+"""Updates in place, and keyed tables."""
+
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+from numpy.testing import assert_array_equal
+from tables import A, exact_table, rows_of
+
+import tbe
+
+NEW = exact_table(3, 4, seed=5)
+PACKED = tbe.quantize({"a": NEW}).tables["a"].data
+FAR = 2**63 - 1
+
+
+def test_a_batch_changes_several_tables_for_every_choice_of_features(device: str) -> None:
+    model = tbe.quantize({"a": A, "b": A}).to(device)
+    assert_array_equal(model.lookup([1, 1], [0, 1, 2], "mean"), [[*A[1], *A[1]]])
+    batch = [tbe.Rows("a", [1, 2, 1], NEW), tbe.PackedRows("b", np.int32([1]), PACKED[:1])]
+    assert model.update(batch) == model.version == 2
+    out, version = model.lookup([1, 1], [0, 1, 2], "mean", return_version=True)
+    assert (out.tolist(), version) == ([[*NEW[2], *NEW[0]]], 2)
+    assert_array_equal(rows_of(model), [A[0], NEW[2], NEW[1]])
+
+
+@pytest.mark.parametrize("format", tbe.FORMATS)
+@pytest.mark.parametrize("method", ["minmax", "search"])
+def test_updated_rows_are_those_of_the_quantizer(format: str, method: str) -> None:
+    floats = np.random.default_rng(0).normal(size=(9, 13))
+    method = method if format.startswith("int") else "minmax"
+    model = tbe.quantize({"a": np.zeros((9, 13))}, format)
+    model.update(tbe.Rows("a", np.arange(9), floats, method=method))
+    expected = tbe.quantize({"a": floats}, format, method=method)
+    assert_array_equal(model.tables["a"].data, expected.tables["a"].data)
+
+
+def views(array: np.ndarray, device: str) -> list:
+    """The same values, laid out in other ways, in both libraries."""
+    wide = np.concatenate([array, array + 99], axis=-1)
+    spaced = np.repeat(array, 2, axis=-1)
+    columns = array.shape[-1]
+    tensors = [torch.tensor(each, device=device) for each in (wide, spaced, array.T.copy())]
+    return [
+        wide[..., :columns],
+        spaced[..., ::2],
+        array[::-1].copy()[::-1],
+        array.T.copy().T,
+        tensors[0][..., :columns],
+        tensors[1][..., ::2],
+        tensors[2].t(),
+    ]
+
+
+def test_strided_arrays_and_tensors_are_not_misread(device: str) -> None:
+    ids = views(np.array([2, 0, 1]), device)
+    floats = views(NEW, device)
+    floats += [NEW.astype("f2"), torch.tensor(NEW, device=device).bfloat16().requires_grad_()]
+    changes = [tbe.Rows("a", each, NEW) for each in ids]
+    changes += [tbe.Rows("a", ids[0], each) for each in floats]
+    changes += [tbe.PackedRows("a", ids[0], each) for each in views(PACKED, device)]
+    for change in changes:
+        model = tbe.quantize({"a": A}).to(device)
+        model.update(change)
+        assert_array_equal(rows_of(model), NEW[[1, 2, 0]])
+
+
+@pytest.mark.parametrize(
+    ("change", "error", "message"),
+    [
+        (tbe.Rows("a", [3], NEW[:1]), tbe.BadIdError, "id 3"),
+        (tbe.Rows("a", [-1], NEW[:1]), tbe.BadIdError, "id -1"),
+        (tbe.Rows("a", [1], [[0, 1, 2, np.nan]]), tbe.InvalidArgumentError, "row 0"),
+        (tbe.Rows("a", [1, 2], NEW[:1]), ValueError, "1 rows for 2 ids"),
+        (tbe.Rows("a", [1], NEW[:1, :3]), ValueError, "dim is 4, not 3"),
+        (tbe.Rows("a", [1], NEW[0]), ValueError, "`floats` must be 2-D"),
+        (tbe.Rows("a", [1], PACKED[:1, :4]), TypeError, "must hold floats"),
+        (tbe.Rows("a", [1.0], NEW[:1]), TypeError, "int32 or int64"),
+        (tbe.Rows("a", [1], NEW[:1], method="best"), ValueError, "unknown method"),
+        (tbe.Rows("b", [1], NEW[:1]), ValueError, "no table 'b'"),
+        (tbe.PackedRows("a", [1], np.zeros((1, 8), np.uint8)), ValueError, "6 bytes, not 8"),
+        (tbe.PackedRows("a", [1], np.zeros((1, 6), np.int8)), TypeError, "uint8"),
+        (tbe.Erase("a", [1]), ValueError, "keyed"),
+        (("a", [1], NEW[:1]), TypeError, "a change is Rows"),
+    ],
+)
+def test_a_batch_with_a_bad_change_changes_nothing(
+    model: tbe.Model, change: object, error: type[Exception], message: str
+) -> None:
+    with pytest.raises(error, match=message):
+        model.update(tbe.Rows("a", [0], NEW[:1]), change)
+    assert model.version == 1
+    assert_array_equal(rows_of(model), A)
+
+
+def test_borrowed_and_mapped_rows_refuse_but_their_copies_do_not(tmp_path: Path) -> None:
+    lent = tbe.quantize({"a": A}).tables["a"].data.copy()
+    borrowed = tbe.from_packed({"a": (lent, 4, "int4")})
+    borrowed.save(tmp_path / "m")
+    for model in (borrowed, tbe.load(tmp_path / "m", map=True)):
+        with pytest.raises(tbe.FailedPreconditionError, match="borrowed or mapped"):
+            model.update(tbe.Rows("a", [0], NEW[:1]))
+        assert model.to().update(tbe.Rows("a", [0], NEW[:1])) == 2
+        assert_array_equal(rows_of(model), A)
+
+
+def look_up(model: tbe.Model, ids: list[int]) -> np.ndarray:
+    return model.lookup(ids, [0, len(ids)], "none")
+
+
+def test_keys_come_and_go_up_to_the_capacity(device: str) -> None:
+    model = tbe.quantize({"a": A}, keys={"a": [FAR, 7, 9]}).to(device, capacities={"a": 4})
+    assert model.tables["a"].keyed
+    assert_array_equal(look_up(model, [FAR, 8]), [A[0], 0 * A[0]])
+    model.update(tbe.Erase("a", [7, 1234]), tbe.Rows("a", [8, 0, 9], NEW))
+    expected = [A[0], 0 * A[0], *NEW]
+    assert_array_equal(look_up(model, [FAR, 7, 8, 0, 9]), expected)
+    with pytest.raises(tbe.ResourceExhaustedError, match="capacity of 4"):
+        model.update(tbe.Rows("a", [8, 7], A[:2]))
+    assert_array_equal(look_up(model, [FAR, 7, 8, 0, 9]), expected)
+    table = model.stats().tables["a"]
+    assert (table.keys, table.capacity, table.version) == (4, 4, 2)
+
+
+def test_a_keyed_table_starts_empty_and_is_saved_and_copied(device: str, tmp_path: Path) -> None:
+    empty = tbe.quantize({"a": A[:0]}, keys={"a": []}, capacities={"a": 3})
+    model = empty.to(device)
+    model.update(tbe.Rows("a", [FAR, 5], NEW[:2]))
+    assert model.save(tmp_path / "m") == 2
+    for other in (tbe.load(tmp_path / "m", device, capacities={"a": 100}), model.to("cpu")):
+        other.update(tbe.Rows("a", [6], NEW[2:]))
+        assert_array_equal(look_up(other, [FAR, 5, 6]), NEW)
+    assert not look_up(model, [6]).any()
+    assert not look_up(empty, [5]).any()
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"keys": {"a": [1, 2]}}, "keys"),
+        ({"keys": {"a": [1, 2, 1]}}, "1"),
+        ({"keys": {"b": [1, 2, 3]}}, "'b', which is no table"),
+        ({"capacities": {"a": 9}}, "no keyed table"),
+        ({"keys": {"a": [1, 2, 3]}, "capacities": {"a": 2}}, "capacity of 2"),
+    ],
+)
+def test_wrong_keys_and_capacities_are_refused(options: dict, message: str) -> None:
+    with pytest.raises(ValueError, match=message):
+        tbe.quantize({"a": A}, **options)
