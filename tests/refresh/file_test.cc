@@ -229,6 +229,10 @@ TEST_P(Saves, AmidUpdatesHaveTheVersionThatTheyName) {
     const absl::StatusOr<Model> loaded = saved.ok() ? Model::Load("m") : saved.status();
     EXPECT_TRUE(loaded.ok() ? (*saved % 2 == 0 ? of_even : shadow).Matches(*loaded)
                             : IsOk(loaded.status()));
+    if (GetParam() == Site::kGpu) continue;
+    EXPECT_OK(engine->model().Save("m"));
+    const absl::StatusOr<Model> either = Model::Load("m");
+    EXPECT_TRUE(either.ok() && (of_even.Matches(*either) || shadow.Matches(*either)));
   }
   done = true;
   updater.join();

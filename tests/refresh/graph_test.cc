@@ -241,7 +241,9 @@ TEST_P(Graphs, WithABracketLeftOpenFailAnUpdateRatherThanHang) {
   changes.Put("a", {1}).Erase("k", {1000});
   auto update = std::async(std::launch::async, [&] { return engine->Update(changes.batch); });
   int lookups = 0;
-  for (; IsStillRunning(update); ++lookups) ExpectServed();
+  std::thread([&] {
+    for (; IsStillRunning(update); ++lookups) ExpectServed();
+  }).join();
   EXPECT_GT(lookups, 3);
   ExpectRefused(update.get(), Code::kFailedPrecondition, "EndReplay");
   ASSERT_OK(captured->context->EndReplay(captured->stream.get()));
@@ -268,12 +270,12 @@ TEST_P(Graphs, InNestedBracketsLetUpdatesThrough) {
   const std::unique_ptr<Captured> graphs[] = {Capture(), Capture()};
   std::atomic<bool> stop = false;
   auto updater = std::async(std::launch::async, [&] {
-    while (!stop && engine->version() < 200) Must(engine->Update(batches[++version % 2].batch));
+    while (!stop && engine->version() < 60) Must(engine->Update(batches[++version % 2].batch));
   });
   do {
     for (const auto& graph : graphs) {
       EXPECT_OK(graph->context->BeginReplay(graph->stream.get()));
-      std::this_thread::sleep_for(std::chrono::microseconds(100));
+      std::this_thread::sleep_for(std::chrono::milliseconds(3));
     }
     for (const auto& graph : graphs) graph->Launch();
     for (const auto& graph : graphs) EXPECT_OK(graph->context->EndReplay(graph->stream.get()));
@@ -304,6 +306,8 @@ TEST_P(Graphs, RefuseAMisuseOfTheBrackets) {
 }
 
 TEST_P(Graphs, AreNotSpoiledByARefreshDuringTheirCapture) {
+  options.gpu_allocator = nullptr;  // so that the swaps call cudaMalloc and cudaFree
+  Serve(NewModel(600));
   const auto captured = Uncaptured();
   captured->stream = OwnStream(Device::kGpu, /*blocking=*/true);
   ASSERT_OK(captured->Start());

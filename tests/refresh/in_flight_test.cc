@@ -125,8 +125,8 @@ TEST_P(InFlight, AnUpdateWaitsForIt) {
 
 TEST_P(InFlight, ItOutlivesItsEngine) {
   const uint8_t* rows = AddressOf("a");
+  context.reset();  // first, as freeing pinned memory waits for the whole GPU
   StartSlowLookup();
-  context.reset();
   engine.reset();
   EXPECT_TRUE(IsAllocated(rows));
   FinishSlowLookup();
@@ -141,8 +141,8 @@ TBE_ON_THE_GPU(InFlightOnAGpu);
 
 TEST_P(InFlightOnAGpu, ItOutlivesItsEngineAndItsContext) {
   const uint8_t* rows = AddressOf("a");
-  StartSlowLookup();
   context.reset();
+  StartSlowLookup();
   engine.reset();
   auto release = std::async(std::launch::async, [&] { slow_context_.reset(); });
   EXPECT_TRUE(IsStillRunning(release));

@@ -73,6 +73,14 @@ TEST_P(Placements, KeepToABudgetAndAreLogged) {
   EXPECT_TRUE(HasLogged(R"("b")"));
 }
 
+TEST_P(Placements, RefuseASwapThatOutgrowsTheBudget) {
+  options.gpu_budget_bytes = 500'000;
+  Serve(ThreeSizes());
+  ExpectRefused(engine->Swap(ModelOf({NewTable("c", 35'000)})), Code::kResourceExhausted, "budget");
+  Swap(ModelOf({NewTable("a", 1), NewTable("c", 35'000)}));
+  EXPECT_EQ(Residences(), "GHG");
+}
+
 TEST_P(Placements, ThatMakeNoSenseAreRefused) {
   const Model model = ThreeSizes();
   const auto create = [&](std::vector<std::string> host_tables, std::optional<int64_t> budget,
@@ -123,7 +131,7 @@ TEST_P(Cache, CountsEachDistinctIdAsAHitOrAFetch) {
 }
 
 TEST_P(Cache, MakesRoomForTheRowsThatAreHotNow) {
-  Serve(ModelOf({NewTable("a", 10'000, RowFormat::kInt8, 124)}));  // 128 of them fit
+  Serve(ModelOf({NewTable("a", 10'000, RowFormat::kInt8, 124)}));  // about 100 of them fit
   for (int64_t first = 0; first < 600; first += 50) EXPECT_TRUE(Warm(Range(first, 50))) << first;
   ExpectServed();  // far more than fit, in one lookup
 }

@@ -93,6 +93,34 @@ TEST_P(Sources, ThatAreSlowHoldUpNeitherASwapsNewVersionNorItsLookups) {
   ExpectServed();  // the old rows that came late have not found their way into the cache
 }
 
+TEST_P(Sources, ThatAreSlowHoldUpAnUpdateButNoOtherLookup) {
+  NewSource(50);
+  source->before_fetch = [&] {
+    ++calls;
+    EXPECT_TRUE(Eventually([&] { return now.load(); }));
+    return absl::OkStatus();
+  };
+  Serve(source->Remote(3), shadow.model());
+  const std::vector<Feature> features = {{"b"}};
+  const auto quick = Must(Must(engine->WithFeatures(features))->NewContext(kStrict));
+  const Plan plan = ShadowPlan();
+  const StagedCall staged({plan, EveryId(plan), {}}, *buffers);
+  auto lookup = std::async(std::launch::async, [&] { return staged.Start(*context); });
+  EXPECT_TRUE(Eventually([&] { return calls == 1; }));
+  Changes changes = NewChanges();
+  changes.Put("b", Range(0, 50));
+  auto update = std::async(std::launch::async, [&] { return engine->Update(changes.batch); });
+  EXPECT_TRUE(IsStillRunning(update));
+  ExpectServed(*quick, features);
+  now = true;
+  EXPECT_OK(lookup.get());
+  EXPECT_OK(context->Wait());
+  staged.ExpectAsReference();
+  EXPECT_EQ(Must(update.get()), ++version);
+  shadow.Update(changes.batch);
+  ExpectServed();
+}
+
 TEST_P(Sources, AreFollowedToTheirSuccessorsAndThenReleased) {
   NewSource(70);
   const Model last = shadow.model();

@@ -33,6 +33,11 @@ WatchedAllocator::WatchedAllocator(Device device) : source_(MemoryOf(device)) {
   chunks_.push_back(Must(source_.Allocate(ChunkBytes(source_))));
 }
 
+WatchedAllocator::~WatchedAllocator() {
+  if (source_.gpu()) return;
+  for (const Buffer& chunk : chunks_) ASAN_UNPOISON_MEMORY_REGION(chunk.data(), chunk.size());
+}
+
 void* WatchedAllocator::Allocate(int64_t bytes) {
   const std::lock_guard lock(mutex_);
   if (successes_left_-- == 0) return nullptr;

@@ -15,6 +15,7 @@ namespace tbe::test {
 class WatchedAllocator : public Allocator {
  public:
   explicit WatchedAllocator(Device device);
+  ~WatchedAllocator() override;
 
   void* Allocate(int64_t bytes) override;
   void Free(void* data, int64_t bytes) override;

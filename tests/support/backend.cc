@@ -63,7 +63,11 @@ std::vector<Backend> GpuBackends(const Model& model, const std::vector<Feature>&
   placement.executor = gatherers;
   for (const Table& table : model.tables()) placement.host_tables.push_back(table.name);
   add("gpu, tables on the host", on_host);
-  for (const Table& table : model.tables()) placement.cache_bytes += table.layout.bytes() / 2;
+  for (const Table& table : model.tables()) {
+    // A quarter of it, and the few rows and tags without which a small table would have no cache.
+    placement.cache_bytes +=
+        table.layout.bytes() / 4 + int64_t{10} * (table.layout.row_bytes() + 24);
+  }
   add("gpu, tables on the host behind a small cache", on_host);
   placement.host_tables.clear();
   for (size_t i = 2; i < model.tables().size(); i += 3) {
