@@ -2,9 +2,13 @@
 
 #include <getopt.h>
 
+#include <cmath>
+
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_join.h"
+#include "absl/strings/strip.h"
 #include "tbe/executor.h"
+#include "tbe/file/address.h"
 #include "tbe/model.h"
 #include "tbe/status_macros.h"
 
@@ -27,12 +31,16 @@ absl::StatusOr<Arguments> Arguments::Parse(const Command& command, int argc, cha
   flags.push_back({});
 
   Arguments arguments;
+  arguments.operand_names_ = command.operands;
   while (true) {
     const int position = optind;
     // "-" keeps the operands in place, and ":" leaves the messages to us.
     const int found = getopt_long(argc, argv, "-:h", flags.data(), nullptr);
     if (found == -1) break;
-    if (found == '?') return WrongCall(absl::StrCat("unknown flag ", Quoted(argv[position])));
+    if (found == '?') {
+      const absl::string_view flag = argv[position];  // its value may be a password
+      return WrongCall(absl::StrCat("unknown flag ", Quoted(flag.substr(0, flag.find('=')))));
+    }
     if (found == ':') return WrongCall(absl::StrCat(Quoted(argv[position]), " needs a value"));
     if (found == kOperand) {
       arguments.operands_.emplace_back(optarg);
@@ -47,6 +55,15 @@ absl::StatusOr<Arguments> Arguments::Parse(const Command& command, int argc, cha
                                   arguments.operands_.size(), " operands"));
   }
   return arguments;
+}
+
+absl::Status Arguments::CheckFiles(size_t first) const {
+  for (size_t i = first; i < operands_.size(); ++i) {
+    if (IsAddress(operands_[i])) {
+      return WrongCall(absl::StrCat(operand_names_[i], " must be a file, not an address"));
+    }
+  }
+  return absl::OkStatus();
 }
 
 absl::StatusOr<std::string> Arguments::Text(const std::string& flag, const char* fallback) const {
@@ -75,6 +92,42 @@ std::vector<std::string> Arguments::List(const std::string& flag) const {
     }
   }
   return items;
+}
+
+absl::StatusOr<std::optional<int64_t>> Arguments::Bytes(const std::string& flag) const {
+  if (!Has(flag)) return std::nullopt;
+  TBE_ASSIGN_OR_RETURN(const std::string text, Text(flag));
+  absl::string_view number = text;
+  double unit = 1;
+  int shift = 0;
+  for (const std::string prefix : {"K", "M", "G", "T"}) {
+    shift += 10;
+    if (absl::ConsumeSuffix(&number, prefix) || absl::ConsumeSuffix(&number, prefix + "iB")) {
+      unit = std::ldexp(1, shift);
+      break;
+    }
+  }
+  double count = 0;
+  if (absl::SimpleAtod(number, &count) && count >= 0 && count * unit <= 0x1p60) {
+    return static_cast<int64_t>(count * unit);
+  }
+  return WrongCall(
+      absl::StrCat("--", flag, " must be a count of bytes, such as 4096, 512M or 1.5G"));
+}
+
+absl::StatusOr<std::chrono::milliseconds> Arguments::Time(const std::string& flag,
+                                                          std::chrono::milliseconds fallback,
+                                                          std::chrono::milliseconds least) const {
+  if (!Has(flag)) return fallback;
+  TBE_ASSIGN_OR_RETURN(const std::string text, Text(flag));
+  constexpr int kDay = 24 * 60 * 60;
+  const double least_seconds = std::chrono::duration<double>(least).count();
+  double seconds = 0;
+  if (absl::SimpleAtod(text, &seconds) && seconds >= least_seconds && seconds <= kDay) {
+    return std::chrono::milliseconds(std::llround(seconds * 1000));
+  }
+  return WrongCall(
+      absl::StrCat("--", flag, " must be from ", least_seconds, " to ", kDay, " seconds"));
 }
 
 absl::StatusOr<int> Arguments::Threads() const {

@@ -1,7 +1,10 @@
 // A subcommand, and the arguments that it was called with.
 #pragma once
 
+#include <chrono>
+#include <cstdint>
 #include <map>
+#include <optional>
 #include <string>
 #include <utility>
 #include <vector>
@@ -38,6 +41,10 @@ class Arguments {
   const std::string& operand(int index) const { return operands_[index]; }
   bool Has(const std::string& flag) const { return values_.count(flag) != 0; }
 
+  // Refuses an address among the operands from `first` on, before a message about a file repeats
+  // it.
+  absl::Status CheckFiles(size_t first = 0) const;
+
   // Refuses a flag that is given twice, and a missing one that has no fallback.
   absl::StatusOr<std::string> Text(const std::string& flag, const char* fallback = nullptr) const;
 
@@ -58,10 +65,19 @@ class Arguments {
     return WrongCall(absl::StrCat("--", flag, " must be one of ", names));
   }
 
+  // A count of bytes, such as 512 or 1.5G, or none if the flag is missing.
+  absl::StatusOr<std::optional<int64_t>> Bytes(const std::string& flag) const;
+
+  // A time in seconds, from `least` to a day.
+  absl::StatusOr<std::chrono::milliseconds> Time(
+      const std::string& flag, std::chrono::milliseconds fallback,
+      std::chrono::milliseconds least = std::chrono::milliseconds(1)) const;
+
   // --threads, or 0.
   absl::StatusOr<int> Threads() const;
 
  private:
+  std::vector<const char*> operand_names_;
   std::vector<std::string> operands_;
   std::map<std::string, std::vector<std::string>> values_;
 };

@@ -8,5 +8,6 @@ Command QuantizeCommand();
 Command ImportCommand();
 Command InspectCommand();
 Command LookupCommand();
+Command PublishCommand();
 
 }  // namespace tbe::cli

@@ -79,6 +79,7 @@ std::optional<int> ParseDim(std::string_view text) {
 }
 
 absl::Status ParseCommonFlags(const Arguments& arguments, ConvertOptions& options) {
+  TBE_RETURN_IF_ERROR(arguments.CheckFiles());
   std::string formats = "one of";
   for (const RowFormat format : kRowFormats) {
     absl::StrAppend(&formats, format == kRowFormats[0] ? " " : ", ", TraitsOf(format).name);

@@ -1,4 +1,6 @@
 // `tbe inspect`.
+#include <algorithm>
+#include <atomic>
 #include <iostream>
 #include <iterator>
 #include <string>
@@ -8,10 +10,14 @@
 #include "absl/strings/str_join.h"
 #include "cli/commands.h"
 #include "cli/terminal.h"
+#include "tbe/file/address.h"
 #include "tbe/file/json.h"
 #include "tbe/file/model_format.h"
 #include "tbe/model.h"
+#include "tbe/row_source.h"
 #include "tbe/status_macros.h"
+#include "tbe/valkey/manifest.h"
+#include "tbe/work.h"
 
 namespace tbe::cli {
 namespace {
@@ -19,11 +25,36 @@ namespace {
 constexpr char kHelp[] = R"(usage: tbe inspect MODEL [--json]
 
 Verifies the checksums of MODEL, and lists its tables in the order of the default features.
+MODEL is a file, or an address that `tbe publish` has filled: all its rows are then fetched.
 
   --json   print JSON instead
 )";
 
-std::string AsText(const Model& model) {
+// Fetching a row verifies it.
+absl::Status FetchAllRows(const Model& model) {
+  constexpr int64_t kPieceBytes = 1 << 20;
+  constexpr int kThreads = 4;
+  TBE_ASSIGN_OR_RETURN(const auto pool, NewThreadPool(kThreads));
+  int64_t total = 0;
+  for (const Table& table : model.tables()) total += table.layout.bytes();
+  std::atomic<int64_t> done = 0;
+  ProgressBar bar;
+  for (const Table& table : model.tables()) {
+    const TableLayout& layout = table.layout;
+    const int64_t step = std::min<int64_t>(kPieceBytes / layout.stride, 1 << 16);
+    const auto fetch = [&](int64_t piece, int worker) {
+      const int64_t count = std::min(step, layout.rows - piece * step);
+      std::vector<uint8_t> rows(count * layout.stride);
+      done += count * layout.stride;
+      if (worker == 0) bar.Show(done, total);
+      return ReadRows(table, piece * step, count, rows.data());
+    };
+    TBE_RETURN_IF_ERROR(ForEachPiece(*pool, (layout.rows + step - 1) / step, fetch));
+  }
+  return absl::OkStatus();
+}
+
+std::string AsText(const Model& model, absl::string_view version) {
   std::vector<std::vector<std::string>> lines = {
       {std::begin(kTableHeadings), std::end(kTableHeadings)}};
   lines[0].insert(lines[0].end(), {"stride", "size"});
@@ -34,11 +65,11 @@ std::string AsText(const Model& model) {
     std::vector<std::string>& cells = lines.emplace_back(TableCells(table.name, table.layout));
     cells.insert(cells.end(), {absl::StrCat(table.layout.stride), FormatBytes(bytes)});
   }
-  return absl::StrCat(FormatColumns(lines), FormatBytes(total), " in all; format version ",
-                      kVersion, "; the checksums match\n");
+  return absl::StrCat(FormatColumns(lines), FormatBytes(total), " in all; format version ", version,
+                      "; the checksums match\n");
 }
 
-absl::StatusOr<std::string> AsJson(const Model& model) {
+absl::StatusOr<std::string> AsJson(const Model& model, absl::string_view version) {
   std::vector<std::string> tables;
   for (const Table& table : model.tables()) {
     const TableLayout& layout = table.layout;
@@ -49,16 +80,20 @@ absl::StatusOr<std::string> AsJson(const Model& model) {
         name, TraitsOf(layout.format).name, layout.rows, layout.dim, layout.stride, layout.bytes(),
         NameOf(layout.remap.kind), layout.remap.bytes()));
   }
-  return absl::StrCat(R"({"version": )", kVersion, ", \"tables\": [\n",
-                      absl::StrJoin(tables, ",\n"), "\n]}\n");
+  return absl::StrCat(R"({"version": )", version, ", \"tables\": [\n", absl::StrJoin(tables, ",\n"),
+                      "\n]}\n");
 }
 
 absl::Status Inspect(const Arguments& arguments) {
   LoadOptions options;
   options.map = true;  // so that a model larger than memory can be verified
+  options.remote_cache_bytes = 0;
   TBE_ASSIGN_OR_RETURN(const Model model, Model::Load(arguments.operand(0), options));
+  const bool is_address = IsAddress(arguments.operand(0));
+  if (is_address) TBE_RETURN_IF_ERROR(FetchAllRows(model));
+  const std::string version = is_address ? absl::StrCat(valkey::kStoredFormat) : kVersion;
   TBE_ASSIGN_OR_RETURN(const std::string text,
-                       arguments.Has("json") ? AsJson(model) : AsText(model));
+                       arguments.Has("json") ? AsJson(model, version) : AsText(model, version));
   if (std::cout << text << std::flush) return absl::OkStatus();
   return absl::UnavailableError("cannot write to standard output");
 }

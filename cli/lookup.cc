@@ -1,6 +1,7 @@
 // `tbe lookup`.
 #include <unistd.h>
 
+#include <chrono>
 #include <iostream>
 #include <optional>
 #include <string>
@@ -22,7 +23,8 @@ namespace {
 
 constexpr char kHelp[] = R"(usage: tbe lookup MODEL REQUEST OUT --pooling=sum|mean|none [flags]
 
-Looks up the ids of REQUEST in MODEL. REQUEST and OUT are safetensors files.
+Looks up the ids of REQUEST in MODEL. REQUEST and OUT are safetensors files. MODEL is a file, or an
+address that `tbe publish` has filled.
 
 For T features and B samples, REQUEST holds `indices`, feature by feature; `offsets` [T * B + 1] or
 `lengths` [T * B], I32 or I64; and optionally `weights`, a float for each id. Id -1 is a pruned row.
@@ -35,6 +37,13 @@ differ, it holds `output.0`, `output.1` and so on, one for each feature.
   --device=DEVICE     cpu (default), cuda, cuda:N or auto. All write the same bytes
   --threads=N         default: one for each core
   --bad_ids=POLICY    error (default), or skip: count ids outside their table, and take them as -1
+  --deadline=SECONDS  for the rows of an address. Default: 3, and 1 more for each 100,000 ids
+
+On a GPU. BYTES may end in K, M, G or T, for powers of 1024:
+
+  --host_tables=a,b   leave these tables in host memory
+  --gpu_budget=BYTES  leave further ones there, so as to take no more GPU memory than this
+  --gpu_cache=BYTES   GPU memory for the hot rows of tables that are not on the GPU
 )";
 
 struct Settings {
@@ -42,7 +51,7 @@ struct Settings {
   FloatType type = FloatType::kF32;
   BadIds bad_ids = BadIds::kError;
   std::string device;
-  int threads = 0;
+  DeviceOptions options;
 };
 
 absl::StatusOr<Settings> ParseSettings(const Arguments& arguments) {
@@ -64,8 +73,30 @@ absl::StatusOr<Settings> ParseSettings(const Arguments& arguments) {
   if (!IsDeviceName(settings.device)) {
     return WrongCall("--device must be one of cpu, cuda, cuda:N, auto");
   }
-  TBE_ASSIGN_OR_RETURN(settings.threads, arguments.Threads());
+  TBE_ASSIGN_OR_RETURN(settings.options.threads, arguments.Threads());
+  settings.options.host_tables = arguments.List("host_tables");
+  TBE_ASSIGN_OR_RETURN(settings.options.gpu_budget_bytes, arguments.Bytes("gpu_budget"));
+  TBE_ASSIGN_OR_RETURN(const std::optional<int64_t> cache, arguments.Bytes("gpu_cache"));
+  settings.options.gpu_cache_bytes = cache.value_or(0);
+  for (const char* flag : {"host_tables", "gpu_budget", "gpu_cache"}) {
+    if (settings.device == "cpu" && arguments.Has(flag)) {
+      return WrongCall(absl::StrCat("--", flag, " needs --device=cuda or auto"));
+    }
+  }
   return settings;
+}
+
+absl::StatusOr<Model> LoadModel(const Arguments& arguments, const Settings& settings, int64_t ids) {
+  constexpr int kIdsPerMillisecond = 100;
+  LoadOptions options;
+  options.threads = settings.options.threads;
+  options.stream = true;  // only the features' tables are read, and a GPU's take no host memory
+  options.remote_cache_bytes = 0;  // no second request would use it
+  TBE_ASSIGN_OR_RETURN(
+      options.remote_deadline,
+      arguments.Time("deadline", options.remote_deadline +
+                                     std::chrono::milliseconds(ids / kIdsPerMillisecond)));
+  return Model::Load(arguments.operand(0), options);
 }
 
 std::vector<Feature> FeaturesOf(std::vector<std::string> names, const Model& model,
@@ -132,6 +163,7 @@ absl::StatusOr<Buffer> AllocateOutput(std::vector<MemoryTensor>& tensors) {
 
 absl::Status Lookup(const Arguments& arguments) {
   TBE_ASSIGN_OR_RETURN(const Settings settings, ParseSettings(arguments));
+  TBE_RETURN_IF_ERROR(arguments.CheckFiles(/*first=*/1));
   const std::string& model_path = arguments.operand(0);
   const std::string& request_path = arguments.operand(1);
   const std::string& out_path = arguments.operand(2);
@@ -144,12 +176,11 @@ absl::Status Lookup(const Arguments& arguments) {
   for (const std::string& name : file.ignored) {
     std::cerr << "tbe lookup: ignoring the request's tensor " << Quoted(name) << "\n";
   }
-  LoadOptions load_options;
-  load_options.threads = settings.threads;
-  TBE_ASSIGN_OR_RETURN(const Model model, Model::Load(model_path, load_options));
-  const DeviceOptions options = {
-      {FeaturesOf(arguments.List("features"), model, settings.pooling.value_or(Pooling::kSum))},
-      settings.threads};
+  TBE_ASSIGN_OR_RETURN(const Model model,
+                       LoadModel(arguments, settings, file.request.indices.size));
+  DeviceOptions options = settings.options;
+  options.features =
+      FeaturesOf(arguments.List("features"), model, settings.pooling.value_or(Pooling::kSum));
   TBE_ASSIGN_OR_RETURN(const auto engine, CreateEngine(model, settings.device, options));
 
   TBE_ASSIGN_OR_RETURN(const RequestShape shape, CheckBags(engine->plan(), file.request));
@@ -176,7 +207,8 @@ Command LookupCommand() {
           "look up a request in a model",
           kHelp,
           {"MODEL", "REQUEST", "OUT"},
-          {"pooling", "features", "dtype", "device", "threads", "bad_ids"},
+          {"pooling", "features", "dtype", "device", "threads", "bad_ids", "deadline",
+           "host_tables", "gpu_budget", "gpu_cache"},
           {},
           Lookup};
 }

@@ -6,9 +6,9 @@
 #include "absl/strings/str_format.h"
 #include "cli/arguments.h"
 #include "cli/commands.h"
-#include "tbe/file/work.h"
 #include "tbe/model.h"
 #include "tbe/status_macros.h"
+#include "tbe/work.h"
 
 namespace tbe::cli {
 namespace {
@@ -35,7 +35,7 @@ absl::Status Run(const Command& command, int argc, char** argv) {
 
 int Main(int argc, char** argv) {
   const std::vector<Command> commands = {QuantizeCommand(), ImportCommand(), InspectCommand(),
-                                         LookupCommand()};
+                                         LookupCommand(), PublishCommand()};
   const std::string name = argc > 1 ? argv[1] : "";
   for (const Command& command : commands) {
     if (name != command.name) continue;

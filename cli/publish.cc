@@ -1,0 +1,72 @@
+// `tbe publish`.
+#include "tbe/valkey/publish.h"
+
+#include <chrono>
+#include <iostream>
+#include <string>
+
+#include "cli/commands.h"
+#include "cli/terminal.h"
+#include "tbe/model.h"
+#include "tbe/status_macros.h"
+
+namespace tbe::cli {
+namespace {
+
+constexpr char kHelp[] = R"(usage: tbe publish MODEL redis://[USER@]HOST[:PORT]/NAME [flags]
+
+Uploads MODEL to a Valkey or Redis server, or to the cluster that it is a node of, and then switches
+NAME to it atomically. Until then the old version serves, so there must be room for both.
+`tbe lookup`, `tbe inspect` and the libraries take the address as a model.
+
+The password is TBE_REDIS_PASSWORD in the environment. In USER and NAME, %XX stands for a byte.
+
+  --grace=SECONDS      how long the old version outlives the switch. Default: 2
+  --deadline=SECONDS   how long each step may wait for the cluster. Default: 5
+  --threads=N          that read and send. Default: 4
+)";
+
+absl::StatusOr<PublishReport> WithProgressBar(const Model& model, const std::string& address,
+                                              PublishOptions options) {
+  ProgressBar bar;
+  options.progress = [&bar](int64_t done, int64_t total) { bar.Show(done, total); };
+  return Publish(model, address, options);
+}
+
+absl::Status Run(const Arguments& arguments) {
+  PublishOptions options;
+  TBE_ASSIGN_OR_RETURN(options.grace,
+                       arguments.Time("grace", options.grace, std::chrono::milliseconds(0)));
+  TBE_ASSIGN_OR_RETURN(options.deadline, arguments.Time("deadline", options.deadline));
+  if (arguments.Has("threads")) {
+    TBE_ASSIGN_OR_RETURN(options.threads, arguments.Threads());
+  }
+  LoadOptions load_options;
+  load_options.stream = true;
+  load_options.remote_deadline = options.deadline;
+  load_options.remote_cache_bytes = 0;
+  TBE_ASSIGN_OR_RETURN(const Model model, Model::Load(arguments.operand(0), load_options));
+  TBE_ASSIGN_OR_RETURN(const PublishReport report,
+                       WithProgressBar(model, arguments.operand(1), options));
+  std::cout << "published " << FormatBytes(report.bytes) << " as version " << report.version
+            << "\n";
+  if (!report.cleanup.ok()) {
+    std::cerr << "tbe publish: older data is left for the next publish to delete: "
+              << report.cleanup.message() << "\n";
+  }
+  return absl::OkStatus();
+}
+
+}  // namespace
+
+Command PublishCommand() {
+  return {"publish",
+          "upload a model to a Valkey or Redis cluster",
+          kHelp,
+          {"MODEL", "ADDRESS"},
+          {"grace", "deadline", "threads"},
+          {},
+          Run};
+}
+
+}  // namespace tbe::cli
