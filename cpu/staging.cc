@@ -1,26 +1,39 @@
 #include "tbe/cpu/staging.h"
 
+#include "tbe/key_index.h"
 #include "tbe/row_source.h"
 
 namespace tbe::cpu {
 
+uint32_t Staging::Wanted::SlotOf(uint32_t row) {
+  const size_t mask = seen.size() - 1;
+  for (size_t at = HashOfId(row) & mask;; at = (at + 1) & mask) {
+    if (seen[at] == kNoRow) {
+      seen[at] = static_cast<uint32_t>(rows.size());
+      rows.push_back(row);
+    }
+    if (rows[seen[at]] == row) return seen[at];
+  }
+}
+
 void Staging::FindDistinctRows(const Lookup& lookup, const Plan& plan) {
   tables_.resize(plan.model().tables().size());
-  for (Wanted& wanted : tables_) wanted.rows.clear();
-  slots_.resize(lookup.Start(lookup.feature_count));
-  seen_.clear();
-  seen_.reserve(slots_.size());
+  for (Wanted& wanted : tables_) wanted.ids = 0;
   for (int32_t f = 0; f < lookup.feature_count; ++f) {
     if (!lookup.features[f].staged) continue;
-    const uint64_t table = plan.features()[f].table;
-    std::vector<uint32_t>& rows = tables_[table].rows;
+    tables_[plan.features()[f].table].ids += lookup.Start(f + 1) - lookup.Start(f);
+  }
+  for (Wanted& wanted : tables_) {
+    wanted.rows.clear();
+    wanted.seen.assign(SlotsFor(wanted.ids), kNoRow);
+  }
+  slots_.resize(lookup.Start(lookup.feature_count));
+  for (int32_t f = 0; f < lookup.feature_count; ++f) {
+    if (!lookup.features[f].staged) continue;
+    Wanted& wanted = tables_[plan.features()[f].table];
     for (int32_t i = lookup.Start(f); i < lookup.Start(f + 1); ++i) {
       const uint32_t row = FindRow(lookup.features[f].table, lookup.indices[i]);
-      slots_[i] = kNoRow;
-      if (row == kNoRow) continue;
-      const auto [slot, is_new] = seen_.try_emplace(table << 32 | row, rows.size());
-      if (is_new) rows.push_back(row);
-      slots_[i] = slot->second;
+      slots_[i] = row != kNoRow ? wanted.SlotOf(row) : kNoRow;
     }
   }
 }

@@ -4,7 +4,6 @@
 #include <cstdint>
 #include <vector>
 
-#include "absl/container/flat_hash_map.h"
 #include "absl/status/status.h"
 #include "tbe/cpu/lookup.h"
 #include "tbe/plan.h"
@@ -25,15 +24,19 @@ class Staging {
 
  private:
   struct Wanted {
+    // The place of `row` among `rows`, to which it is added if it is new.
+    uint32_t SlotOf(uint32_t row);
+
     std::vector<uint32_t> rows;
+    std::vector<uint32_t> seen;  // a hash set of places among `rows`
+    int64_t ids = 0;
     int64_t offset = 0;  // in `bytes_`
   };
 
   void FindDistinctRows(const Lookup& lookup, const Plan& plan);
 
   std::vector<Wanted> tables_;
-  absl::flat_hash_map<uint64_t, uint32_t> seen_;  // from a table and a row to its slot
-  std::vector<uint32_t> slots_;                   // by position: among its table's rows, or kNoRow
+  std::vector<uint32_t> slots_;  // by position: among its table's rows, or kNoRow
   std::vector<const uint8_t*> addresses_;
   std::vector<uint8_t> bytes_;
 };

@@ -186,8 +186,10 @@ absl::Status Follower::BeginReplay(cudaStream_t stream) {
 
 absl::Status Follower::EndReplay(cudaStream_t stream) {
   if (!in_replay()) return NoReplayIsOpen();
-  // Begin again, in case this is another stream than BeginReplay's.
-  absl::Status status = Append(stream, Nothing);
+  absl::Status status =
+      seat_->timeline.IsOn(stream)
+          ? seat_->timeline.End(stream)
+          : absl::FailedPreconditionError("EndReplay has another stream than BeginReplay had");
   seat_->Set(Presence::kIdle);
   return status;
 }

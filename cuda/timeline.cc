@@ -19,6 +19,11 @@ absl::Status Timeline::Begin(cudaStream_t stream) {
   return absl::OkStatus();
 }
 
+bool Timeline::IsOn(cudaStream_t stream) const {
+  decltype(stream_id_)::value_type id = 0;
+  return ToStatus(cudaStreamGetId(stream, &id), "use the stream").ok() && stream_id_ == id;
+}
+
 absl::Status Timeline::End(cudaStream_t stream) {
   return ToStatus(cudaEventRecord(latest_.get(), stream), "record the work");
 }

@@ -26,6 +26,9 @@ class Timeline {
 
   absl::Status Append(cudaStream_t stream, absl::FunctionRef<absl::Status()> queue);
 
+  // Whether the latest Begin had this stream.
+  bool IsOn(cudaStream_t stream) const;
+
   // Any thread may call these two at any time. Neither disturbs another thread's capture.
   absl::Status Precede(cudaStream_t stream) const;
   absl::Status Wait() const;

@@ -173,7 +173,6 @@ tbe_library(
     hdrs = ["key_index.h"],
     deps = [
         ":descriptors",
-        "@abseil-cpp//absl/container:flat_hash_map",
     ],
 )
 
@@ -224,8 +223,6 @@ tbe_library(
         "//quant:scalar",
         "//tbe/file:model_file",
         "@abseil-cpp//absl/cleanup",
-        "@abseil-cpp//absl/container:flat_hash_map",
-        "@abseil-cpp//absl/container:flat_hash_set",
         "@abseil-cpp//absl/functional:function_ref",
         "@abseil-cpp//absl/status",
         "@abseil-cpp//absl/status:statusor",

@@ -3,9 +3,9 @@
 #pragma once
 
 #include <cstdint>
+#include <unordered_map>
 #include <vector>
 
-#include "absl/container/flat_hash_map.h"
 #include "tbe/layout.h"
 
 namespace tbe {
@@ -31,7 +31,7 @@ class KeyIndex {
     uint32_t Claim(int64_t id);
 
     // By their numbers.
-    const absl::flat_hash_map<uint64_t, RemapSlot>& changed_slots() const { return slots_; }
+    const std::unordered_map<uint64_t, RemapSlot>& changed_slots() const { return slots_; }
 
     // Writes the slots. It cannot fail.
     void Commit();
@@ -44,8 +44,9 @@ class KeyIndex {
 
     KeyIndex* index_;
     int64_t keys_;
-    absl::flat_hash_map<uint64_t, RemapSlot> slots_;
-    absl::flat_hash_map<uint32_t, uint32_t> users_;
+    // Not Abseil's maps, which a failed allocation leaves broken.
+    std::unordered_map<uint64_t, RemapSlot> slots_;
+    std::unordered_map<uint32_t, uint32_t> users_;
     std::vector<uint32_t> freed_;
     size_t taken_ = 0;  // from the end of the index's free rows
   };

@@ -28,7 +28,8 @@ struct Table {
   TableLayout layout;
 
   // Keeps the rows and the remap alive. Leave it null to lend memory of your own, which must then
-  // outlive the model and every engine made from it, and not change during a lookup.
+  // outlive the model and every engine made from it, and not change during a lookup. An engine that
+  // copies the rows to a GPU, or caches them there, sees a change only through Engine::Swap.
   std::shared_ptr<const void> owner = nullptr;
 
   // The GPU whose memory `layout` points to, or none for the host's.

@@ -2,9 +2,10 @@
 
 #include <cmath>
 #include <cstring>
+#include <unordered_map>
+#include <unordered_set>
+#include <utility>
 
-#include "absl/container/flat_hash_map.h"
-#include "absl/container/flat_hash_set.h"
 #include "tbe/quant/scalar.h"
 #include "tbe/status_macros.h"
 #include "tbe/validate.h"
@@ -80,14 +81,14 @@ absl::Status Pack(const TableLayout& table, const RowChange& change, uint8_t* ou
   return absl::OkStatus();
 }
 
-using NewRows = absl::flat_hash_map<uint32_t, const uint8_t*>;
+using NewRows = std::unordered_map<uint32_t, const uint8_t*>;
 
 // `rows[i]` is for `ids[i]`, and null erases. A freed row is cleared, so that it reaches no file.
 absl::StatusOr<NewRows> PlaceKeys(KeyIndex::Draft& keys, const KeyIndex& before,
                                   const std::vector<int64_t>& ids,
                                   const std::vector<const uint8_t*>& rows, const uint8_t* zeros) {
   std::vector<size_t> last;  // of each id
-  absl::flat_hash_set<int64_t> seen(ids.size());
+  std::unordered_set<int64_t> seen(ids.size());
   for (size_t i = ids.size(); i-- > 0;) {
     if (seen.insert(ids[i]).second) last.push_back(i);
   }
