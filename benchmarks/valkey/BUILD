@@ -1,0 +1,28 @@
+load("//tools:cc.bzl", "tbe_binary")
+
+tbe_binary(
+    name = "cluster_benchmark",
+    testonly = True,  # it starts servers as the tests do
+    srcs = [
+        "cluster_benchmark.cc",
+        "row_keys.cc",
+        "row_keys.h",
+    ],
+    deps = [
+        "//:cpu",
+        "//:valkey",
+        "//benchmarks:synthetic",
+        "//tbe:descriptors",
+        "//tbe:status_macros",
+        "//tbe:work",
+        "//tests/valkey:servers",
+        "//valkey:cluster",
+        "@abseil-cpp//absl/container:flat_hash_map",
+        "@abseil-cpp//absl/flags:flag",
+        "@abseil-cpp//absl/flags:parse",
+        "@abseil-cpp//absl/status",
+        "@abseil-cpp//absl/strings",
+        "@abseil-cpp//absl/strings:str_format",
+        "@abseil-cpp//absl/types:span",
+    ],
+)

@@ -1,0 +1,115 @@
+load("//tools:cc.bzl", "tbe_binary", "tbe_library", "tbe_test")
+
+# These start real servers. tools/bazel names the program in TBE_VALKEY_SERVER.
+package(default_testonly = True)
+
+tbe_library(
+    name = "servers",
+    srcs = ["servers.cc"],
+    hdrs = ["servers.h"],
+    visibility = ["//benchmarks/valkey:__pkg__"],
+    deps = [
+        "@abseil-cpp//absl/strings",
+        "@hiredis",
+    ],
+)
+
+tbe_library(
+    name = "published",
+    srcs = ["published.cc"],
+    hdrs = ["published.h"],
+    deps = [
+        "//:valkey",
+        "//tbe:model",
+        "//tbe:row_source",
+        "//tbe:status_macros",
+        "//tests/support:data",
+        "//tests/support:status",
+        "@abseil-cpp//absl/status",
+        "@googletest//:gtest",
+    ],
+)
+
+tbe_test(
+    name = "conformance_test",
+    size = "medium",
+    srcs = ["conformance_main.cc"],
+    deps = [
+        ":published",
+        ":servers",
+        "//:cuda",
+        "//tests:conformance",
+        "//tests/support:harness",
+        "//tests/support:status",
+        "@googletest//:gtest",
+    ],
+)
+
+tbe_test(
+    name = "client_test",
+    size = "medium",
+    srcs = [
+        "memory_test.cc",
+        "parts_test.cc",
+        "programs_test.cc",
+        "publish_test.cc",
+        "read_test.cc",
+    ],
+    data = [
+        ":print_row_tbe",
+        ":print_row_tbe_valkey",
+        "//cli:tbe",
+    ],
+    deps = [
+        ":published",
+        ":servers",
+        "//tbe:remap",
+        "//tbe:row_source",
+        "//tests/files",
+        "//tests/support:data",
+        "//tests/support:status",
+        "//valkey:cluster",
+        "//valkey:row_cache",
+        "//valkey:stored",
+        "@abseil-cpp//absl/cleanup",
+        "@abseil-cpp//absl/strings",
+        "@googletest//:gtest_main",
+    ],
+)
+
+tbe_test(
+    name = "cluster_test",
+    size = "medium",
+    srcs = [
+        "cluster_test.cc",
+        "traffic.cc",
+        "traffic.h",
+    ],
+    deps = [
+        ":published",
+        ":servers",
+        "//:cpu",
+        "//tests/support:data",
+        "//tests/support:status",
+        "//valkey:cluster",
+        "@abseil-cpp//absl/strings",
+        "@googletest//:gtest_main",
+    ],
+)
+
+# By path, as in //tests/capi.
+[tbe_binary(
+    name = "print_row_" + name,
+    srcs = ["print_row.c"],
+    additional_linker_inputs = ["//capi:lib%s.so" % name],
+    copts = ["-Wno-missing-field-initializers"],
+    data = ["//capi:lib%s.so" % name],
+    linkopts = [
+        "$(location //capi:lib%s.so)" % name,
+        "-Wl,-rpath,$$ORIGIN/../../capi",
+    ],
+    deps = ["//capi:header"],
+) for name in [
+    "tbe",
+    "tbe_valkey",
+]]

@@ -1,0 +1,138 @@
+// Lookups in a cluster of three primaries with replicas, while it changes.
+#include <chrono>
+#include <string>
+#include <vector>
+
+#include "absl/strings/str_cat.h"
+#include "tbe/valkey/commands.h"
+#include "tests/support/status.h"
+#include "tests/valkey/published.h"
+#include "tests/valkey/servers.h"
+#include "tests/valkey/traffic.h"
+
+namespace tbe::test {
+namespace {
+
+using std::chrono::seconds;
+
+class Cluster : public testing::Test {
+ protected:
+  int PrimaryOf(const std::string& key) const {
+    return servers_.PrimaryOfSlot(valkey::SlotOf(key));
+  }
+
+  // Only now: with a short time-out from the start, a loaded machine would fail over by itself.
+  void HurryFailoverOf(int victim) {
+    const Strings hurry = {"CONFIG", "SET", "cluster-node-timeout", "1500"};
+    for (int i = 0; i < 3; ++i) {
+      if (i != victim) servers_.primary(i).Call(hurry);
+    }
+    servers_.replica(victim).Call(hurry);
+    Await("the replica has taken over",
+          [&] { return servers_.replica(victim).Info("role") == "master"; });
+  }
+
+  int64_t Sum(const std::string& field) {
+    int64_t sum = 0;
+    for (int i = 0; i < 3; ++i) {
+      const std::string text = servers_.primary(i).Info(field);  // "7", "count=7" or "calls=7,..."
+      if (!text.empty()) sum += std::stoll(text.substr(text.find('=') + 1));
+    }
+    return sum;
+  }
+
+  Servers servers_{3, 1};
+  const Model model_ = ModelOf(1);
+  const std::string address_ = servers_.Address("m");
+  const std::string version_ = MustPublish(model_, address_);
+};
+
+TEST_F(Cluster, RowsSpreadOverAllPrimariesAndCommandsGoStraightThere) {
+  const Model model = ModelOf(2, 30'000);
+  const std::string address = servers_.replica(1).Address("{a}%20b");  // any node will do
+  MustPublish(model, address);
+  const auto keys = static_cast<int64_t>(servers_.Keys().size());
+  for (int i = 0; i < 3; ++i) EXPECT_GT(std::stoi(servers_.primary(i).Ask({"DBSIZE"})), keys / 4);
+
+  const Model remote = Must(Model::Load(address, Uncached()));
+  EXPECT_OK(ReadAndCompare(remote, model));
+  servers_.CallAll({"CONFIG", "RESETSTAT"});
+  EXPECT_OK(ReadAndCompare(remote, model));
+  EXPECT_EQ(Sum("cmdstat_getrange"), 30'000 / 56 + 1);  // one for each block
+  EXPECT_EQ(Sum("total_error_replies"), 0);
+  EXPECT_EQ(Sum("total_connections_received"), 0);
+
+  // A user who may not ask for the map learns it from the redirections.
+  servers_.CallAll({"ACL", "SETUSER", "reader", "on", "nopass", "~*", "+@read"});
+  EXPECT_OK(Serves(servers_.primary(2).Address("m", "reader"), model_));
+}
+
+TEST_F(Cluster, LookupsFollowSlotsAsTheyMove) {
+  Traffic traffic(address_, {model_}, Uncached());
+  traffic.AwaitAnswers();
+  Strings keys = servers_.Keys();
+  keys.erase(keys.begin() + 6, keys.end() - 3);  // some blocks, and the keys of the name itself
+  for (const std::string& key : keys) {
+    const std::string slot = absl::StrCat(valkey::SlotOf(key));
+    Server& from = servers_.primary(PrimaryOf(key));
+    Server& to = servers_.primary((PrimaryOf(key) + 1) % 3);
+    const Strings held = from.Call({"CLUSTER", "GETKEYSINSLOT", slot, "100"});
+    if (held.empty()) continue;  // it shares a slot that has moved already
+    const std::string to_id = to.Ask({"CLUSTER", "MYID"});
+    to.Call({"CLUSTER", "SETSLOT", slot, "IMPORTING", from.Ask({"CLUSTER", "MYID"})});
+    from.Call({"CLUSTER", "SETSLOT", slot, "MIGRATING", to_id});
+    for (const std::string& one : held)
+      from.Call({"MIGRATE", "127.0.0.1", to.port().text(), one, "0", "30000"});
+    EXPECT_OK(Serves(address_, model_));
+    traffic.AwaitAnswers();
+    to.Call({"CLUSTER", "SETSLOT", slot, "NODE", to_id});
+    from.Call({"CLUSTER", "SETSLOT", slot, "NODE", to_id});
+    traffic.AwaitAnswers();
+  }
+  EXPECT_EQ(traffic.errors(), 0);
+  EXPECT_GT(Sum("errorstat_ASK"), 0);
+  EXPECT_GT(Sum("errorstat_MOVED"), 0);
+}
+
+TEST_F(Cluster, EnginesFollowEachPublishAndNeverMixVersions) {
+  const std::vector<Model> models = {model_, ModelOf(2), ModelOf(3), ModelOf(4)};
+  LoadOptions cached = Uncached();
+  cached.remote_cache_bytes = 100'000;
+  Traffic with_cache(address_, models, cached);
+  Traffic without_cache(address_, models, Uncached());
+  const size_t keys = servers_.Keys().size();
+  for (size_t i = 1; i < models.size(); ++i) {
+    MustPublish(models[i], address_);  // without grace, so that lookups meet deleted rows
+    with_cache.AwaitAnswers(i + 1);
+    without_cache.AwaitAnswers(i + 1);
+    EXPECT_EQ(servers_.Keys().size(), keys);
+  }
+}
+
+TEST_F(Cluster, ServiceResumesAfterThePrimaryOfTheAddressIsKilled) {
+  const int victim = PrimaryOf("tbe:m:versions");
+  Traffic hasty(servers_.primary(victim).Address("m"), {model_, ModelOf(2)}, Uncached(seconds(1)));
+  Traffic patient(address_, {model_, ModelOf(2)}, Uncached());
+  hasty.AwaitAnswers();
+  servers_.primary(victim).process().Kill();
+  Await("lookups fail", [&] { return hasty.errors() > 0; });
+  HurryFailoverOf(victim);
+  hasty.AwaitAnswers();
+  patient.AwaitAnswers();
+  EXPECT_EQ(patient.errors(), 0);
+
+  MustPublish(ModelOf(2), servers_.replica(victim).Address("m"));
+  hasty.AwaitAnswers(2);
+}
+
+TEST_F(Cluster, ALookupLeavesAPrimaryThatHangsForItsReplica) {
+  Traffic traffic(address_, {model_}, Uncached());
+  traffic.AwaitAnswers();
+  servers_.primary(1).process().Stop();
+  HurryFailoverOf(1);
+  traffic.AwaitAnswers();
+  EXPECT_EQ(traffic.errors(), 0);
+}
+
+}  // namespace
+}  // namespace tbe::test
