@@ -24,17 +24,17 @@ class BuildWithBazel(build_ext):  # type: ignore[misc]
                     *("tools/bazel", "--batch", f"--output_base={work}/base", "build"),
                     f"--symlink_prefix={work}/",
                     *shlex.split(os.environ.get("TBE_BAZEL_FLAGS", "")),
-                    *("//capi:libtbe.so", "//cli:tbe"),
+                    *("//capi:libtbe_valkey.so", "//cli:tbe"),
                 ],
                 check=True,
             )
-            built = [f"{work}/bin/capi/libtbe.so", f"{work}/bin/cli/tbe"]
+            built = [f"{work}/bin/capi/libtbe_valkey.so", f"{work}/bin/cli/tbe"]
             subprocess.run(["tools/bundle.sh", bundle, *built], check=True)
-        bundled = [bundle / name for name in ("tbe-libs", "libtbe.so", "tbe")]
+        bundled = [bundle / name for name in ("tbe-libs", "libtbe_valkey.so", "tbe")]
         subprocess.run(["tools/isolate.sh", *bundled], check=True)
         if (bundle / "tbe-libs").exists():
             shutil.copytree(".deps/licenses", bundle / "licenses")
-        extension.extra_objects = [str(bundle / "libtbe.so")]
+        extension.extra_objects = [str(bundle / "libtbe_valkey.so")]
         # Some Pythons add their own folder, which the wheel would then search on every machine.
         self.compiler.linker_so = [arg for arg in self.compiler.linker_so if "-rpath" not in arg]
         super().build_extension(extension)

@@ -2,6 +2,7 @@
 _CONTENTS = [
     "//cli:tbe",
     "//capi:libtbe.so.0",
+    "//capi:libtbe_valkey.so.0",
 ]
 
 # buildifier: disable=native-sh-binary

@@ -1,15 +1,15 @@
 #!/usr/bin/env bash
-# Makes the archive for builds that do not use Bazel. Bazel passes the first two arguments.
+# Makes the archive for builds that do not use Bazel. Bazel passes the first three arguments.
 set -euo pipefail
-if (($# != 3)); then
+if (($# != 4)); then
   echo "usage: tools/bazel run //packaging:dist -- OUT.tar.gz" >&2
   exit 2
 fi
-command=$(realpath "$1") library=$(realpath "$2")
+command=$(realpath "$1") libraries=("$(realpath "$2")" "$(realpath "$3")")
 cd "$BUILD_WORKING_DIRECTORY"
-out=$(realpath -m -- "$3")
+out=$(realpath -m -- "$4")
 if [[ -d $out || ! -d ${out%/*}/ ]]; then
-  echo "error: $3 is not a file in a folder that exists" >&2
+  echo "error: $4 is not a file in a folder that exists" >&2
   exit 1
 fi
 cd "$BUILD_WORKSPACE_DIRECTORY"
@@ -19,16 +19,19 @@ work=$(mktemp -d "$out.XXXXXX") # beside it, so that the last step is a rename
 trap 'rm -rf "$work"' EXIT
 top=$work/tbe-$version
 
-tools/bundle.sh "$top/lib" "$command" "$library"
-ln -s libtbe.so.0 "$top/lib/libtbe.so"
+tools/bundle.sh "$top/lib" "$command" "${libraries[@]}"
 mkdir -p "$top"/{bin,lib/cmake/tbe,lib/pkgconfig,share}
 mv "$top/lib/tbe" "$top/bin"
-tools/isolate.sh "$top/lib/tbe-libs" "$top/bin/tbe" "$top/lib/libtbe.so.0"
+tools/isolate.sh "$top/lib/tbe-libs" "$top/bin/tbe" "$top"/lib/libtbe*.so.0
 [[ ! -d $top/lib/tbe-libs ]] || cp -r .deps/licenses "$top/share"
 
 install -Dm644 capi/tbe.h -t "$top/include/tbe/capi"
-for file in cmake/tbe/tbeConfig.cmake cmake/tbe/tbeConfigVersion.cmake pkgconfig/tbe.pc; do
-  sed "s/@VERSION@/$version/" "packaging/${file##*/}" >"$top/lib/$file"
+for file in tbeConfig.cmake tbeConfigVersion.cmake; do
+  sed "s/@VERSION@/$version/" "packaging/$file" >"$top/lib/cmake/tbe/$file"
+done
+for name in tbe tbe_valkey; do
+  ln -s "lib$name.so.0" "$top/lib/lib$name.so"
+  sed "s/@VERSION@/$version/; s/@NAME@/$name/" packaging/tbe.pc >"$top/lib/pkgconfig/$name.pc"
 done
 
 tar -C "$work" --sort=name --owner=0 --group=0 --numeric-owner --mode=u+w,go=rX \

@@ -1,17 +1,21 @@
-# Defines tbe::tbe, the library, and tbe::command.
+# Defines tbe::tbe, the library; tbe::tbe_valkey, the same with the client of a cluster; and
+# tbe::command.
 if(TARGET tbe::tbe)
   return()
 endif()
 
 get_filename_component(_tbe_prefix "${CMAKE_CURRENT_LIST_DIR}/../../.." ABSOLUTE)
 
-add_library(tbe::tbe SHARED IMPORTED)
-set_target_properties(tbe::tbe PROPERTIES
-  IMPORTED_LOCATION "${_tbe_prefix}/lib/libtbe.so.0"
-  IMPORTED_SONAME libtbe.so.0
-  INTERFACE_INCLUDE_DIRECTORIES "${_tbe_prefix}/include")
+foreach(_tbe_name tbe tbe_valkey)
+  add_library(tbe::${_tbe_name} SHARED IMPORTED)
+  set_target_properties(tbe::${_tbe_name} PROPERTIES
+    IMPORTED_LOCATION "${_tbe_prefix}/lib/lib${_tbe_name}.so.0"
+    IMPORTED_SONAME lib${_tbe_name}.so.0
+    INTERFACE_INCLUDE_DIRECTORIES "${_tbe_prefix}/include")
+endforeach()
 
 add_executable(tbe::command IMPORTED)
 set_target_properties(tbe::command PROPERTIES IMPORTED_LOCATION "${_tbe_prefix}/bin/tbe")
 
+unset(_tbe_name)
 unset(_tbe_prefix)

@@ -3,7 +3,7 @@
 # to the binaries. It edits both in place.
 #
 # The loader takes one library for each SONAME, and the first definition of each symbol. So another
-# build of Abseil or Highway in the process would replace ours, or ours it, unless both are renamed.
+# build of Abseil or hiredis in the process would replace ours, or ours it, unless both are renamed.
 set -euo pipefail
 libs=$1
 shift
@@ -19,7 +19,7 @@ tag=tbe$(cat "$libs"/* | sha256sum | cut -c1-8)
 symbols=$(mktemp)
 trap 'rm -f "$symbols"' EXIT
 nm -D --defined-only --without-symbol-versions "$libs"/* |
-  awk -v tag="$tag" 'NF == 3 && $3 ~ /[Aa]bsl|hwy|crc32c/ { print $3, $3 "." tag }' |
+  awk -v tag="$tag" 'NF == 3 && $3 ~ /[Aa]bsl|hwy|crc32c|[Rr]edis|^sds|^freeReplyObject$|^hex_digit_to_int$/ { print $3, $3 "." tag }' |
   sort -u >"$symbols"
 
 sonames=()

@@ -23,11 +23,15 @@ use_command() { "$prefix/bin/tbe" inspect "$root/tests/files/version1.tbe" >/dev
 
 check_contents() {
   prints moved ls
-  prints libtbe.so.0 "$root/.deps/env/bin/patchelf" --print-soname "$prefix/lib/libtbe.so"
-  "$root/tests/capi/exports_test.sh" "$prefix/lib/libtbe.so" "$prefix/include/tbe/capi/tbe.h"
+  for library in libtbe.so libtbe_valkey.so; do
+    prints $library.0 "$root/.deps/env/bin/patchelf" --print-soname "$prefix/lib/$library"
+    "$root/tests/capi/exports_test.sh" "$prefix/lib/$library" "$prefix/include/tbe/capi/tbe.h"
+  done
+  finds_none hiredis <(ldd "$prefix/lib/libtbe.so")
+  test -s "$prefix/share/licenses/libhiredis/COPYING"
   use_command
   # Whatever is not in the archive is a part of every Linux.
-  ldd "$prefix"/{bin/tbe,lib/libtbe.so} | grep -F '=>' >loaded
+  ldd "$prefix"/{bin/tbe,lib/libtbe*.so} | grep -F '=>' >loaded
   finds_none -v -e "$prefix" -e 'lib\(c\|m\|dl\|rt\|pthread\|gcc_s\|stdc++\)\.so' loaded
 }
 
@@ -35,6 +39,11 @@ check_cmake() {
   cp -r "$root/examples/cmake" example
   cmake -S example -B build -DCMAKE_PREFIX_PATH="$prefix" --log-level=WARNING
   cmake --build build
+  ctest --test-dir build --output-on-failure --no-tests=error
+
+  sed -i 's/tbe::tbe)/tbe::tbe_valkey)/' example/CMakeLists.txt
+  cmake --build build
+  ldd build/lookup | grep -F libtbe_valkey.so.0
   ctest --test-dir build --output-on-failure --no-tests=error
 }
 
@@ -49,7 +58,7 @@ check_pkg_config() {
 
 # The worst case of another build: the same SONAMEs and symbols, loaded first, and none works.
 check_beside_decoys() {
-  local libraries=("$pinned"/{abseil-cpp,crc32c,highway}/lib/*)
+  local libraries=("$pinned"/{abseil-cpp,crc32c,highway,hiredis}/lib/*)
   {
     nm -D --defined-only --without-symbol-versions "${libraries[@]}" |
       awk 'NF == 3 && $3 !~ /^_Z[A-Z]*(St|9__gnu_cxx)|^_init$|^_fini$|^HWY_0$/ { print $3 }'
@@ -59,15 +68,23 @@ check_beside_decoys() {
   cc -shared -fPIC decoy.c -o decoys/decoy.so
   for library in "${libraries[@]}"; do ln -s decoy.so "decoys/${library##*/}"; done
   build_c_example
+  read -ra tbe_flags <<<"$(pkg-config --cflags --libs tbe_valkey) -Wl,-rpath,$prefix/lib"
+  cc "$root/tests/valkey/print_row.c" "${tbe_flags[@]}" -o print_row
+  # Its own socket, which is bound but not listening, refuses the connection that hiredis makes.
+  local refused='import socket, subprocess
+with socket.socket() as own:
+    own.bind(("127.0.0.1", 0))
+    subprocess.run(["./print_row", f"redis://127.0.0.1:{own.getsockname()[1]}/a"])'
 
   export LD_PRELOAD=$work/decoys/decoy.so LD_LIBRARY_PATH=$work/decoys
   prints "15 0 3 4" ./lookup
   prints "15 0 3 4" ./lookup auto
+  python3 -c "$refused" 2>&1 | grep 'Connection refused'
   use_command
   unset LD_PRELOAD LD_LIBRARY_PATH
 
   # Nor can the archive replace anything of theirs.
-  nm -D --defined-only --without-symbol-versions "$prefix"/lib/{libtbe.so,tbe-libs/*} |
+  nm -D --defined-only --without-symbol-versions "$prefix"/lib/{libtbe*.so,tbe-libs/*} |
     awk 'NF == 3 { print "void " $3 "(" }' >ours
   finds_none -Ff ours decoy.c
 }

@@ -18,15 +18,18 @@ cp "$root/tests/packaging/consumer.cc" .
 
 cat >BUILD <<'END'
 [cc_binary(
-    name = "server_" + device,
+    name = "server_" + name,
     srcs = ["consumer.cc"],
     copts = ["-std=c++20"],
     deps = [
         "@com_google_absl//absl/status",
         "@com_google_absl//absl/strings",
-        "@tbe//:" + device,
-    ],
-) for device in ["cpu", "cuda"]]
+    ] + deps,
+) for name, deps in {
+    "cpu": ["@tbe//:cpu"],
+    "cuda": ["@tbe//:cuda"],
+    "valkey": ["@tbe//:cpu", "@tbe//:valkey"],
+}.items()]
 END
 echo "common --repo_env=TBE_CUDA=${TBE_CUDA:-0}" >.bazelrc
 
@@ -47,7 +50,8 @@ END
     cat >WORKSPACE <<END
 load("@bazel_tools//tools/build_defs/repo:git.bzl", "git_repository")
 local_repository(name = "com_google_absl", path = "../own_abseil")
-[local_repository(name = n, path = "$modules/" + n) for n in ["crc32c", "highway", "nlohmann_json"]]
+[local_repository(name = n, path = "$modules/" + n)
+ for n in ["crc32c", "highway", "hiredis", "nlohmann_json"]]
 git_repository(name = "tbe", $origin, repo_mapping = {"@abseil-cpp": "@com_google_absl"})
 load("@tbe//tools:deps.bzl", "tbe_dependencies")
 tbe_dependencies()
@@ -57,7 +61,7 @@ END
 esac
 
 bazel build "${flags[@]}" "$@" //:all
-for server in bazel-bin/server_{cpu,cuda}; do
+for server in bazel-bin/server_{cpu,cuda,valkey}; do
   output=$("$server")
   [[ $output == "15 0 3 4"$'\n'* ]]
   diff <(echo "$expected") <(echo "$output")
@@ -67,3 +71,8 @@ done
 abseils=$(bazel cquery "${flags[@]}" "$@" 'filter("//absl/", deps(//:all))' \
   --output=starlark --starlark:expr=target.label.workspace_root | sort -u)
 [[ $work/out/$abseils/BUILD -ef ../own_abseil/BUILD ]]
+
+# Only the server that asks for the client depends on hiredis.
+with_hiredis=$(bazel cquery "${flags[@]}" "$@" '//:all intersect rdeps(//:all, filter("hiredis", deps(//:all)))' \
+  --output=starlark --starlark:expr=target.label.name)
+[[ $with_hiredis == server_valkey ]]
