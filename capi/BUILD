@@ -16,7 +16,6 @@ tbe_library(
     name = "functions",
     srcs = [
         "boundary.cc",
-        "boundary.h",
         "convert.cc",
         "engine.cc",
         "lookup.cc",
@@ -24,6 +23,7 @@ tbe_library(
         "refresh.cc",
         "stats.cc",
     ],
+    hdrs = ["boundary.h"],
     deps = [
         ":header",
         "//cuda:engine",
@@ -46,6 +46,17 @@ tbe_library(
     alwayslink = True,
 )
 
+# tbe_model_publish, with the client and without.
+[tbe_library(
+    name = name,
+    srcs = [name + ".cc"],
+    deps = [":functions"] + client,
+    alwayslink = True,
+) for name, client in {
+    "no_client": [],
+    "publish": ["//:valkey"],
+}.items()]
+
 # The CUDA runtime is linked in and hidden, so the library loads without a driver, and beside the
 # runtime of another version. The archive has the numbered name, whose number rises when a program
 # that was linked earlier would no longer work.
@@ -61,7 +72,7 @@ tbe_library(
     ],
     linkshared = True,
     visibility = ["//visibility:public"],
-    deps = [":functions"] + (["//:valkey"] if "valkey" in soname else []),
+    deps = [":publish" if "valkey" in soname else ":no_client"],
 ) for soname in [
     "libtbe.so",
     "libtbe.so.0",

@@ -188,11 +188,24 @@ typedef struct {
 
 enum { TBE_NO_CACHE = -1 };
 
-// `path` is that of a file, or an address: redis://HOST:PORT/NAME.
+// `path` is that of a file, or with libtbe_valkey an address: redis://HOST:PORT/NAME.
 tbe_status tbe_model_load(const char* path, const tbe_load_options* options, tbe_model** model);
 
 // Replaces the file atomically. The tables must not be on a GPU; tbe_engine_save takes those too.
 tbe_status tbe_model_save(const tbe_model* model, const char* path);
+
+// tbe/valkey/publish.h describes these.
+typedef struct {
+  size_t struct_size;
+  int64_t grace_ms;     // 0: 2 seconds
+  int64_t deadline_ms;  // 0: 5 seconds
+  void* user;
+  void (*progress)(void* user, int64_t done_bytes, int64_t total_bytes);  // may be NULL
+} tbe_publish_options;
+
+// Uploads the model, and switches the address to it atomically. It needs libtbe_valkey.so.
+tbe_status tbe_model_publish(const tbe_model* model, const char* address,
+                             const tbe_publish_options* options);
 
 // The same model on a GPU, for engines with different features to share. `allocator` may be NULL.
 tbe_status tbe_model_upload(const tbe_model* model, int32_t gpu, const tbe_allocator* allocator,

@@ -91,6 +91,17 @@ static PyObject* Save(PyObject* Py_UNUSED(module), PyObject* args) {
   return VersionOrRaise(status, version);
 }
 
+static PyObject* Publish(PyObject* Py_UNUSED(module), PyObject* args) {
+  tbe_model* model;
+  const char* address;
+  long long grace, deadline;
+  if (!PyArg_ParseTuple(args, "O&yLL", ToModel, &model, &address, &grace, &deadline)) return NULL;
+  const tbe_publish_options options = {sizeof options, .grace_ms = grace, .deadline_ms = deadline};
+  tbe_status status;
+  WITHOUT_GIL(status = tbe_model_publish(model, address, &options));
+  return status != TBE_OK ? Raise(status) : Py_NewRef(Py_None);
+}
+
 static PyObject* ModelOf(PyObject* capsule, tbe_status (*call)(const tbe_engine*, tbe_model**)) {
   tbe_engine* engine;
   if (!ToEngine(capsule, &engine)) return NULL;
@@ -113,6 +124,7 @@ PyMethodDef refresh_functions[] = {
     {"swap", Swap, METH_VARARGS, NULL},
     {"update", Update, METH_VARARGS, NULL},
     {"save", Save, METH_VARARGS, NULL},
+    {"publish", Publish, METH_VARARGS, NULL},
     {"served_model", ServedModel, METH_O, NULL},
     {"stream_model", StreamModel, METH_O, NULL},
     {NULL, NULL, 0, NULL},

@@ -57,6 +57,14 @@ TEST_F(Command, PoolsEachTableByDefault) {
   EXPECT_TRUE(absl::StrContains(ReadFile("stderr"), "device auto picked"));
 }
 
+TEST_F(Command, GivesTheSameOutputUnderAnyPlacement) {
+  const Tensors request = {{"indices", I64({0, 1, 0, 1})}, {"offsets", I32({0, 0, 2, 4, 4})}};
+  for (const char* flags : {"--host_tables=a --gpu_cache=1.5M", "--gpu_budget=1GiB"}) {
+    EXPECT_EQ(LookUp(request, absl::StrCat("--pooling=sum --device=auto ", flags)),
+              Output({2, 5}, {0, 0, 0, 0, -1, 15, 1, 5, 19, 0}));
+  }
+}
+
 TEST_F(Command, TakesMisalignedTensorsAndWeightsOfAnyFloatType) {
   for (const Tensor& weights :
        {F32({1}, {0.5}), Tensor{"F64", {1}, BytesOf<double>({0.5})},
@@ -203,6 +211,11 @@ TEST_F(Command, ExplainsItselfAndWrongCalls) {
   }
   const std::pair<const char*, const char*> cases[] = {
       {"train", "unknown command"},
+      {"publish m", "MODEL ADDRESS"},
+      {"lookup m r o --pooling=sum --host_tables=a", "needs --device=cuda"},
+      {"lookup m r o --pooling=sum --device=auto --gpu_budget=-1", "count of bytes"},
+      {"lookup m r o --pooling=sum --device=auto --gpu_cache=1GB", "count of bytes"},
+      {"lookup m r o --pooling=sum --device=auto --gpu_cache=nan", "count of bytes"},
       {"inspect m --yaml", R"(unknown flag "--yaml")"},
       {"quantize in m", "--format must be one of int2, int4"},
       {"quantize in m --format", "needs a value"},

@@ -1,4 +1,5 @@
-// print_row MODEL: prints row 1 of a model's one table, whose dim is 4.
+// print_row MODEL [ADDRESS]: prints row 1 of a model's one table, whose dim is 4. It publishes the
+// model first if there is an address.
 #include <stdio.h>
 #include <tbe/capi/tbe.h>
 
@@ -13,6 +14,7 @@ int main(int argc, char** argv) {
   tbe_engine* engine = NULL;
   tbe_context* context = NULL;
   tbe_status status = tbe_model_load(argc > 1 ? argv[1] : "", NULL, &model);
+  if (!status && argc > 2) status = tbe_model_publish(model, argv[2], NULL);
   if (!status) status = tbe_engine_create(model, "cpu", NULL, &engine);
   if (!status) status = tbe_context_create(engine, NULL, &context);
   if (!status) status = tbe_pooled_from_host(engine, context, &request, &out);

@@ -82,7 +82,9 @@ TEST_F(Programs, TheCommandPrintsNoPassword) {
 }
 
 TEST_F(Programs, InCAnAddressNeedsTheLibraryWithTheClient) {
-  MustPublish(Must(Model::FromTables({SmallTable()})), address_);
+  ASSERT_OK(Must(Model::FromTables({SmallTable()})).Save("model"));
+  EXPECT_TRUE(Exits(1, "model " + address_, "libtbe_valkey.so", "tests/valkey/print_row_tbe"));
+  EXPECT_TRUE(Exits(0, "model " + address_, "", "tests/valkey/print_row_tbe_valkey"));
   EXPECT_TRUE(Exits(0, address_, "15 0 3 4\n", "tests/valkey/print_row_tbe_valkey"));
   EXPECT_TRUE(Exits(1, address_, "libtbe_valkey.so", "tests/valkey/print_row_tbe"));
 }

@@ -1,0 +1,47 @@
+"""Models in a real server."""
+
+import os
+import socket
+import subprocess
+import time
+from collections.abc import Iterator
+from pathlib import Path
+
+import numpy as np
+import pytest
+from tables import A
+
+import tbe
+
+PINNED_SERVER = Path(__file__).parents[2] / ".deps/env/bin/valkey-server"
+
+
+@pytest.fixture
+def address(tmp_path: Path) -> Iterator[str]:
+    with socket.socket() as reserved:  # the server shares its port, and nobody else gets it
+        reserved.bind(("127.0.0.1", 0))
+        reserved.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+        port = reserved.getsockname()[1]
+        program = os.environ.get("TBE_VALKEY_SERVER", PINNED_SERVER)
+        command = [program, "--bind", "127.0.0.1", "--port", str(port), "--save", ""]
+        with subprocess.Popen(command, cwd=tmp_path, stdout=subprocess.PIPE) as server:
+            try:
+                assert any(b"Ready to accept connections" in line for line in server.stdout)
+                yield f"redis://127.0.0.1:{port}/a%20name"
+            finally:
+                server.kill()
+
+
+def test_a_model_at_an_address_follows_each_publish(address: str, device: str) -> None:
+    with pytest.raises(FileNotFoundError, match="no model is published"):
+        tbe.load(address)
+    tbe.quantize({"a": A}).to(device).publish(address, deadline=30)
+    model = tbe.load(address, device, remote_deadline=30)
+    request = np.array([1, 0, 2]), np.array([0, 1, 3])
+    assert model.lookup(*request).tolist() == [A[1].tolist(), (A[0] + A[2]).tolist()]
+
+    tbe.quantize({"a": 2 * A}).publish(address, grace=0, deadline=30)
+    give_up = time.monotonic() + 30
+    while model.version == 1 and time.monotonic() < give_up:
+        time.sleep(0.01)
+    assert model.lookup(*request)[0].tolist() == (2 * A[1]).tolist()
