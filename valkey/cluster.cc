@@ -257,13 +257,16 @@ void Cluster::Refresh(Deadline deadline, const std::vector<const Node*>& silent)
   exchange.Add(commands, 0);
   exchange.Start(credentials_, deadline);
   Exchange::Advance({&exchange, 1}, deadline, [&](size_t, const Node& from, Reply reply) {
+    has_answered_ = true;
     if (std::optional<SlotMap> map = ParseSlots(*reply, from.endpoint(), *earlier)) {
       kind_ = Kind::kCluster;
       SetMap(*std::move(map));
     } else if (reply->type == REDIS_REPLY_ERROR && !IsPassing(ErrorKind(*reply))) {
-      // No cluster, or none that this user may ask about. Redirections would then fill the map.
+      // No cluster, or none that this user may ask about. Redirections then fill the map,
+      // and tell who has taken over from a suspect.
       Kind unknown = Kind::kUnknown;
       kind_.compare_exchange_strong(unknown, Kind::kSingle);
+      if (kind_ == Kind::kCluster) SetMap(earlier->WithoutSuspects(from.endpoint()));
     }
   });
   if (exchange.is_running()) exchange.Fail(absl::DeadlineExceededError("it does not answer"));

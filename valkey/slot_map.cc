@@ -36,6 +36,14 @@ bool SlotMap::IsPrimary(const Node& node) const {
   return std::find(primary.begin(), primary.end(), index) != primary.end();
 }
 
+SlotMap SlotMap::WithoutSuspects(const Endpoint& instead) const {
+  SlotMap map = *this;
+  std::replace_if(
+      map.primary.begin(), map.primary.end(),
+      [this](uint16_t index) { return nodes[index]->is_suspect(); }, map.IndexOf(instead));
+  return map;
+}
+
 std::optional<SlotMap> ParseSlots(const redisReply& reply, const Endpoint& from,
                                   const SlotMap& earlier) {
   SlotMap map = {{earlier.nodes.front()}};

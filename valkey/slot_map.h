@@ -23,6 +23,9 @@ struct SlotMap {
   uint16_t IndexOf(const Endpoint& endpoint, const SlotMap* earlier = nullptr);
 
   bool IsPrimary(const Node& node) const;
+
+  // With their slots sent to `instead`.
+  SlotMap WithoutSuspects(const Endpoint& instead) const;
 };
 
 // Of the reply of `from` to CLUSTER SLOTS. None if it names no primary.

@@ -1,5 +1,6 @@
 // Lookups in a cluster of three primaries with replicas, while it changes.
 #include <chrono>
+#include <future>
 #include <string>
 #include <vector>
 
@@ -61,10 +62,6 @@ TEST_F(Cluster, RowsSpreadOverAllPrimariesAndCommandsGoStraightThere) {
   EXPECT_EQ(Sum("cmdstat_getrange"), 30'000 / 56 + 1);  // one for each block
   EXPECT_EQ(Sum("total_error_replies"), 0);
   EXPECT_EQ(Sum("total_connections_received"), 0);
-
-  // A user who may not ask for the map learns it from the redirections.
-  servers_.CallAll({"ACL", "SETUSER", "reader", "on", "nopass", "~*", "+@read"});
-  EXPECT_OK(Serves(servers_.primary(2).Address("m", "reader"), model_));
 }
 
 TEST_F(Cluster, LookupsFollowSlotsAsTheyMove) {
@@ -113,10 +110,19 @@ TEST_F(Cluster, ServiceResumesAfterThePrimaryOfTheAddressIsKilled) {
   const int victim = PrimaryOf("tbe:m:versions");
   Traffic hasty(servers_.primary(victim).Address("m"), {model_, ModelOf(2)}, Uncached(seconds(1)));
   Traffic patient(address_, {model_, ModelOf(2)}, Uncached());
+  // This user may not ask for the slot map, and learns it from the redirections.
+  servers_.CallAll({"ACL", "SETUSER", "reader", "on", "nopass", "~*", "+@read"});
+  Traffic unprivileged(servers_.primary(0).Address("m", "reader"), {model_, ModelOf(2)},
+                       Uncached());
+  unprivileged.AwaitAnswers();
   hasty.AwaitAnswers();
   servers_.primary(victim).process().Kill();
   Await("lookups fail", [&] { return hasty.errors() > 0; });
+  auto opened_meanwhile =
+      std::async(std::launch::async, Serves, servers_.replica(0).Address("m"), model_);
   HurryFailoverOf(victim);
+  EXPECT_OK(opened_meanwhile.get());
+  unprivileged.AwaitAnswers();
   hasty.AwaitAnswers();
   patient.AwaitAnswers();
   EXPECT_EQ(patient.errors(), 0);

@@ -225,7 +225,8 @@ TEST_F(Reading, WaitsForAServerThatIsLoadingAndReplacesClosedConnections) {
 TEST_F(Reading, UsersLogInWithThePasswordOfTheEnvironment) {
   const absl::Cleanup forget = [] { unsetenv(valkey::kPasswordVariable); };
   const Model model = ModelOf(1);
-  server_.Call({"ACL", "SETUSER", "w@x", "on", ">se cret\r\n", "~tbe:m:*", "+@all"});
+  server_.Call({"ACL", "SETUSER", "w@x", "on", ">se cret\r\n", "~tbe:m:*", "+@read", "+@write",
+                "+cluster|slots", "+info", "+wait"});
   server_.Call({"ACL", "SETUSER", "reader", "on", ">se cret\r\n", "~tbe:m:*", "+@read"});
   const auto refused = [&](const std::string& address, const char* words) {
     for (const absl::Status& status :
@@ -261,6 +262,12 @@ TEST_F(Reading, TlsIsRefusedBeforeAnyConnection) {
   EXPECT_TRUE(IsError(Model::Load(address).status(), StatusCode::kUnimplemented, "TLS"));
   EXPECT_TRUE(IsError(Publish(ModelOf(1), address).status(), StatusCode::kUnimplemented, "TLS"));
   EXPECT_EQ(server_.Info("total_connections_received"), before);
+}
+
+TEST_F(Reading, TakesHostNames) {
+  const Server server({"--bind", "127.0.0.1", "-::1"});
+  MustPublish(ModelOf(1), "redis://localhost:" + server.port().text() + "/m");
+  EXPECT_OK(Serves(server.Address("m"), ModelOf(1)));
 }
 
 TEST_F(Reading, TakesIpv6Addresses) {

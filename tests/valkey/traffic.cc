@@ -11,8 +11,7 @@
 namespace tbe::test {
 
 Traffic::Traffic(const std::string& address, std::vector<Model> models, const LoadOptions& options)
-    : address_(address),
-      models_(std::move(models)),
+    : models_(std::move(models)),
       engine_(Must(CpuEngine::Create(Must(Model::Load(address, options)), {{}, 1}))) {
   for (int seed = 0; seed < 3; ++seed) {
     Client& client = clients_.emplace_back();
@@ -46,7 +45,7 @@ void Traffic::LookUp(Client& client, int seed) {
     const absl::Status status =
         context->GatherPacked({ids, {}, lengths}, {rows.data(), static_cast<int64_t>(rows.size())});
     if (!status.ok()) {
-      EXPECT_TRUE(absl::StrContains(status.message(), address_) &&
+      EXPECT_TRUE(absl::StrContains(status.message(), "redis://") &&
                   absl::StrContains(status.message(), "node "))
           << status;
       client.streak = 0;

@@ -34,7 +34,6 @@ class Traffic {
 
   void LookUp(Client& client, int seed);
 
-  const std::string address_;
   const std::vector<Model> models_;
   const std::unique_ptr<Engine> engine_;
   std::atomic<bool> stop_ = false;
