@@ -125,6 +125,7 @@ TEST_P(Streams, ThatFailHalfWayLeaveTheOldVersionServing) {
   Table failing = NewTable("b", 400'000, RowFormat::kFp16, 5);
   failing.layout.data = nullptr;
   failing.read = [](int64_t first, int64_t count, uint8_t* out) {
+    EXPECT_LE(count * 10, 1 << 20) << "a stream needs no large buffer";
     std::fill_n(out, count * 10, 0);
     return first + count < 300'000 ? absl::OkStatus() : absl::UnavailableError("the disk is gone");
   };

@@ -297,6 +297,8 @@ TEST_P(Graphs, RefuseAMisuseOfTheBrackets) {
   EXPECT_TRUE(IsError(captured->Start(), Code::kFailedPrecondition, "EndReplay"));
   ASSERT_OK(own.EndReplay(on));
   EXPECT_TRUE(IsError(own.EndReplay(on), Code::kFailedPrecondition, "BeginReplay"));
+  ASSERT_OK(own.BeginReplay(on));
+  EXPECT_TRUE(IsError(own.EndReplay(stream.get()), Code::kFailedPrecondition, "another stream"));
   const Graph around_a_bracket(on, [&] {
     EXPECT_TRUE(IsError(own.BeginReplay(on), Code::kFailedPrecondition, "captur"));
     return captured->Start();
