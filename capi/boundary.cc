@@ -72,14 +72,6 @@ absl::Status ReadOtherVersion(const void* sized, size_t size, void* ours, size_t
   return absl::OkStatus();
 }
 
-absl::Status CheckArray(const void* array, int64_t count, int64_t limit, const char* name) {
-  if (count < 0 || count > limit) {
-    return InvalidArgument("a count of ", count, " `", name, "` is outside 0 to ", limit);
-  }
-  if (count > 0 && array == nullptr) return InvalidArgument("`", name, "` is null");
-  return absl::OkStatus();
-}
-
 absl::StatusOr<const char*> FromName(const std::string& name) {
   if (name.find('\0') == std::string::npos) return name.c_str();
   return InvalidArgument("the name of table ", Quoted(name),

@@ -90,7 +90,14 @@ absl::Status WriteStruct(Sized ours, Sized* sized, const char* name) {
 }
 
 // Checks the pointer and the count of an array.
-absl::Status CheckArray(const void* array, int64_t count, int64_t limit, const char* name);
+template <typename Element>
+absl::Status CheckArray(const Element* array, int64_t count, int64_t limit, const char* name) {
+  if (count < 0 || count > limit) {
+    return InvalidArgument("a count of ", count, " `", name, "` is outside 0 to ", limit);
+  }
+  if (count > 0 && array == nullptr) return InvalidArgument("`", name, "` is null");
+  return absl::OkStatus();
+}
 
 // Refuses a table's name that holds a NUL: cut short, it might be another's.
 absl::StatusOr<const char*> FromName(const std::string& name);

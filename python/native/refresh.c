@@ -120,12 +120,8 @@ static PyObject* StreamModel(PyObject* Py_UNUSED(module), PyObject* engine) {
 }
 
 PyMethodDef refresh_functions[] = {
-    {"version", Version, METH_O, NULL},
-    {"swap", Swap, METH_VARARGS, NULL},
-    {"update", Update, METH_VARARGS, NULL},
-    {"save", Save, METH_VARARGS, NULL},
-    {"publish", Publish, METH_VARARGS, NULL},
-    {"served_model", ServedModel, METH_O, NULL},
-    {"stream_model", StreamModel, METH_O, NULL},
-    {NULL, NULL, 0, NULL},
+    {"version", Version, METH_O, NULL},          {"swap", Swap, METH_VARARGS, NULL},
+    {"update", Update, METH_VARARGS, NULL},      {"save", Save, METH_VARARGS, NULL},
+    {"publish", Publish, METH_VARARGS, NULL},    {"served_model", ServedModel, METH_O, NULL},
+    {"stream_model", StreamModel, METH_O, NULL}, {NULL, NULL, 0, NULL},
 };
