@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import weakref
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 
@@ -16,7 +17,7 @@ MAX_BAGS = 2**30
 _SMALLEST = 2**14
 
 
-@dataclass(slots=True)
+@dataclass(slots=True, eq=False)
 class Context:
     handle: _native.Context
     max_ids: int
@@ -27,8 +28,8 @@ class Context:
 class Contexts:
     """The contexts of one plan. Any thread may use it: each step on a list or dict is atomic.
 
-    None is freed before this is, since a queued lookup or a graph may still use it. One that is
-    outgrown gives way to one at least twice its size.
+    None is freed before this is, since a queued lookup or a graph may still use it, unless that
+    graph is known and gone. One that is outgrown gives way to one at least twice its size.
     """
 
     def __init__(self, engine: Engine, features: tuple[tuple[str, int], ...]) -> None:
@@ -38,6 +39,7 @@ class Contexts:
         self._idle: list[Context] = []
         self._by_stream: dict[int, Context] = {}
         self._unwaited: list[Context] = []
+        self._past_bad_ids: list[int] = []  # of contexts that are gone
 
     def __del__(self) -> None:
         if self._engine.gpu != HOST:
@@ -70,12 +72,16 @@ class Contexts:
     def for_graph(self, ids: int, bags: int) -> Context:
         """A new one, as a graph may be replayed beside any other lookup."""
         context = self._new(ids, bags)
-        context.lock = self._engine.graphs.lock
+        context.lock = self._engine.graphs.being_captured()[1].lock
         return context
 
     def note_captured(self, context: Context) -> None:
         self._unwaited.append(context)
-        self._engine.graphs.add(context.handle)
+        graph, group = self._engine.graphs.being_captured()
+        with group.lock:
+            group.contexts += (context.handle,)
+        if graph is not None:  # which keeps this, and so the tables, alive for the graph
+            weakref.finalize(graph, self._free, context).atexit = False  # type: ignore[misc]
 
     def collect_faults(self) -> list[Error]:
         faults = []
@@ -88,11 +94,18 @@ class Contexts:
         return faults
 
     def bad_id_count(self) -> int:
-        count = 0
+        count = sum(self._past_bad_ids)
         for context in self._all.copy():
             with context.lock:
                 count += _native.bad_id_count(context.handle)
         return count
+
+    def _free(self, context: Context) -> None:
+        self._all.remove(context)
+        self._unwaited.remove(context)
+        if count := _native.bad_id_count(context.handle):
+            self._past_bad_ids.append(count)
+        free_outside_capture(context)
 
     def _new(self, ids: int, bags: int) -> Context:
         ids, bags = _capacity(ids, MAX_IDS), _capacity(bags, MAX_BAGS)

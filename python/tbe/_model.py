@@ -146,20 +146,36 @@ class Model:
         with holding(self._engine):
             return _native.update(self._engine.handle, exported)
 
-    def replaying(self, stream: Any = None) -> AbstractContextManager[int]:  # noqa: ANN401
+    def capturing(self, graph: object) -> AbstractContextManager[None]:
+        """Says that the lookups which this thread captures inside it are those of `graph`.
+
+            with torch.cuda.graph(graph), model.capturing(graph):
+                out = model.lookup(ids, offsets)
+
+        `replaying` can then take that graph alone, and what its lookups hold goes when it does.
+        """
+        return self._engine.graphs.capturing(graph)
+
+    def replaying(
+        self,
+        stream: Any = None,  # noqa: ANN401
+        *,
+        graph: object = None,
+    ) -> AbstractContextManager[int]:
         """Makes the CUDA graphs that are replayed inside it follow swaps and updates.
 
             with model.replaying() as version:
                 graph.replay()
 
-        All their lookups see that one version. Updates and other threads' replays wait for the end
-        of the block, which does not wait for the GPU: so keep it short.
+        All their lookups see that one version. Updates wait for the end of the block, and so do
+        other blocks that cover the same graphs. It does not wait for the GPU.
 
         Args:
             stream: The `torch.cuda.Stream` to replay on, which is current inside the block. By
                 default, the current one. Do not replay on another.
+            graph: The only one that the block covers, from `capturing`. By default it covers all.
         """
-        return self._engine.graphs.replaying(stream)
+        return self._engine.graphs.replaying(stream, graph)
 
     def stats(self) -> Stats:
         """Counts, versions and memory. On a GPU, lookups that are still queued may be missing."""
@@ -169,6 +185,18 @@ class Model:
         """Replaces the file atomically with one whole version, and returns which."""
         with holding(self._engine):
             return _native.save(self._engine.handle, encode_path(path))
+
+    def publish(self, address: str, *, grace: float = 2.0, deadline: float = 5.0) -> None:
+        """Uploads one whole version to redis://HOST:PORT/NAME, and switches the name to it.
+
+        The old version is deleted `grace` seconds later. Each step may take `deadline` seconds.
+        """
+        if not (0 <= grace <= 86400 and 0 < deadline <= 86400):
+            raise ValueError("`grace` and `deadline` are seconds, up to a day")
+        grace_ms, deadline_ms = (max(round(seconds * 1000), 1) for seconds in (grace, deadline))
+        with holding(self._engine):
+            streamed = _native.stream_model(self._engine.handle)
+            _native.publish(streamed, encode_path(address), grace_ms, deadline_ms)
 
     def to(
         self, device: object = None, threads: int | None = None, **options: Unpack[Options]

@@ -126,13 +126,14 @@ def test_the_memory_of_an_old_version_goes(device: str, tmp_path: Path) -> None:
 
     serve(large.to(device))  # what the first use of the device allocates for good
     for make in (lambda: tbe.load(tmp_path / "large", device), lambda: large.to(device)):
+        empty = [meter() for meter in meters]
         model = make()
+        taken = np.subtract(serve(model), empty)
+        assert (taken[1:] < SIZE * 0.75).all()  # a GPU's tables have no copy on the host
         for source in (tmp_path / "large", large, None):
             before = serve(model)
             model.swap(small)
-            freed = np.subtract(before, serve(model))
-            assert freed[0] > SIZE * 0.75
-            assert (freed[1:] < SIZE * 0.25).all()  # a GPU's tables had no copy on the host
+            assert before[0] - serve(model)[0] > SIZE * 0.75
             if source is not None:
                 model.swap(source)
 
