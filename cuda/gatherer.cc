@@ -5,6 +5,7 @@
 
 #include "cuda/runtime.h"
 #include "cuda/tuning.h"
+#include "tbe/host_rows.h"
 #include "tbe/status_macros.h"
 
 namespace tbe::cuda {
@@ -15,7 +16,9 @@ void Gatherer::Cut(const Misses& misses) {
     const StagedFeature& feature = misses.features[f];
     const auto count = static_cast<int32_t>(feature.misses);
     if (count == 0) continue;
-    const int32_t step = std::max(tuning::kGatherPieceBytes / feature.stride, 1);
+    const int32_t step =
+        static_cast<int32_t>(tuning::GatherPieceBytes(misses.bytes) / feature.stride + 16) &
+        -16;  // whole lines
     for (int32_t first = 0; first < count; first += step) {
       pieces_.push_back({static_cast<int>(f), first, std::min(step, count - first),
                          feature.miss_offset + int64_t{first} * feature.stride});
@@ -75,16 +78,19 @@ absl::Status Gatherer::Run(const Misses& misses, const Plan& plan, const Model& 
     sent = end;
   };
 
+  const RowSource& host = HostRows();
   const std::thread::id caller = std::this_thread::get_id();
   const int64_t worth =
-      remote.size() == pieces_.size() ? 1 : misses.bytes / tuning::kGatherPieceBytes;
+      remote.size() == pieces_.size() ? 1 : misses.bytes / tuning::GatherPieceBytes(misses.bytes);
   std::atomic<size_t> next = 0;
   executor.Run(static_cast<int>(std::clamp<int64_t>(worth, 1, executor.concurrency())), [&](int) {
     for (size_t i = next++; i < pieces_.size(); i = next++) {
       const Table& table = model.tables()[table_of(pieces_[i])];
-      if (table.source == nullptr) GatherRows(FindRows(misses, table, pieces_[i]));
+      if (table.source == nullptr) {
+        host.Fetch({FindRows(misses, table, pieces_[i])}).IgnoreError();
+      }
       done[i].store(true, std::memory_order_release);
-      if (std::this_thread::get_id() == caller) send(tuning::kLeastCopyBytes);
+      if (std::this_thread::get_id() == caller) send(tuning::LeastCopyBytes(misses.bytes));
     }
   });
   send(1);

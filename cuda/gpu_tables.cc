@@ -162,7 +162,8 @@ absl::Status GpuTables::Queue(SeatSpan seats) {
   cudaStream_t stream = update_stream_.get();
   for (const Outdated& rows : outdated_) {
     TBE_RETURN_IF_ERROR(cache_->Use(stream, [&](uint32_t /*clock*/) {
-      return LaunchForget(rows.pool, rows.serial, rows.ids, rows.count, stream);
+      return ToStatus(LaunchForget(rows.pool, rows.serial, rows.ids, rows.count, stream),
+                      "launch the update");
     }));
   }
   if (piece_count_ != 0) {

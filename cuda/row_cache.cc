@@ -46,11 +46,10 @@ absl::StatusOr<std::unique_ptr<RowCache>> RowCache::Create(const Gpu& gpu,
   return cache;
 }
 
-absl::Status RowCache::Use(cudaStream_t stream, absl::FunctionRef<cudaError_t(uint32_t)> launch) {
-  const auto launched = [&](uint32_t clock) { return ToStatus(launch(clock), "stage the rows"); };
-  if (memory_.size() == 0) return launched(0);
+absl::Status RowCache::Use(cudaStream_t stream, absl::FunctionRef<absl::Status(uint32_t)> queue) {
+  if (memory_.size() == 0) return queue(0);
   const std::lock_guard lock(mutex_);
-  return timeline_.Append(stream, [&] { return launched(++clock_); });
+  return timeline_.Append(stream, [&] { return queue(++clock_); });
 }
 
 }  // namespace tbe::cuda

@@ -32,9 +32,9 @@ class RowCache {
   CachePool PoolOf(const TableLayout& table) const { return pools_.at(StagedStride(table)); }
   int64_t bytes() const { return memory_.size(); }
 
-  // `launch` queues one kernel that uses the cache, which then follows all such earlier ones. So
-  // that it holds up no others, `stream` has no long work ahead of it.
-  absl::Status Use(cudaStream_t stream, absl::FunctionRef<cudaError_t(uint32_t clock)> launch);
+  // `queue` queues work that uses the cache, which then follows all such earlier work. So that it
+  // holds up no other, `stream` has no long work ahead of it.
+  absl::Status Use(cudaStream_t stream, absl::FunctionRef<absl::Status(uint32_t clock)> queue);
 
  private:
   explicit RowCache(OwnedEvent event) : timeline_(std::move(event)) {}

@@ -3,14 +3,13 @@
 #include <algorithm>
 #include <utility>
 
-#include "absl/cleanup/cleanup.h"
 #include "tbe/status_macros.h"
 
 namespace tbe::cuda {
 namespace {
 
-// The room for a feature's rows, after which the next feature's are aligned.
-int64_t Room(int64_t rows, int stride) { return (rows * stride + 15) & -16; }
+// The room for a feature's rows, after which the next feature's begin a line.
+int64_t Room(int64_t rows, int stride) { return (rows * stride + 63) & -64; }
 
 template <typename T>
 T* At(const Buffer& buffer, int64_t offset) {
@@ -24,7 +23,12 @@ Staging::Staging(const GpuTables& tables, const Plan& plan, OwnedStream stream, 
       plan_(plan),
       pinned_(PinnedAllocator(tables.gpu().device)),
       stream_(std::move(stream)),
-      staged_(std::move(staged)) {}
+      progress_(std::move(staged)) {}
+
+Staging::~Staging() {
+  const ScopedSetup setup(tables_.gpu().device);
+  WaitForOwnWork().IgnoreError();
+}
 
 absl::StatusOr<std::unique_ptr<Staging>> Staging::CreateIfNeeded(const GpuTables& tables,
                                                                  const Plan& plan) {
@@ -87,6 +91,7 @@ absl::StatusOr<StagingCall> Staging::Prepare(const Call& call, const Snapshot& s
   const int64_t feature_of = parts.Add<uint16_t>(count);
   const int64_t firsts = parts.Add<uint32_t>(count);
   const int64_t slots = parts.Add<uint32_t>(count);
+  const int64_t ways = parts.Add<int64_t>(count);
   const int64_t miss_slots = parts.Add<uint32_t>(count);
   // Link writes the places over the set, which Probe is done with.
   static_assert(sizeof(StagedPlace) == 2 * sizeof(uint32_t));
@@ -106,6 +111,7 @@ absl::StatusOr<StagingCall> Staging::Prepare(const Call& call, const Snapshot& s
                      At<uint16_t>(lists_, feature_of),
                      At<uint32_t>(lists_, firsts),
                      At<uint32_t>(lists_, slots),
+                     At<int64_t>(lists_, ways),
                      At<StagedPlace>(lists_, places),
                      At<uint32_t>(lists_, places),
                      At<int64_t>(host_lists_, 0),
@@ -117,17 +123,29 @@ absl::Status Staging::Copy(void* to, const void* from, int64_t bytes) const {
   return ToStatus(cudaMemcpyAsync(to, from, bytes, cudaMemcpyDefault, stream_.get()), "copy");
 }
 
+absl::Status Staging::Launch(cudaError_t (*kernel)(const StagingCall&, cudaStream_t),
+                             const StagingCall& staging) const {
+  return ToStatus(kernel(staging, stream_.get()), "stage the rows");
+}
+
+absl::Status Staging::WaitForOwnWork() const {
+  return ToStatus(cudaStreamSynchronize(stream_.get()), "wait for the staged rows");
+}
+
 absl::Status Staging::FindMisses(StagingCall& staging) {
   const TraceRange range("tbe probe");
   const int64_t bytes = plan_.feature_count() * int64_t{sizeof(StagedFeature)};
+  RowCache& cache = tables_.cache();
   TBE_RETURN_IF_ERROR(Copy(staging.features, features_, bytes));
-  TBE_RETURN_IF_ERROR(ToStatus(LaunchClassify(staging, stream_.get()), "stage the rows"));
-  TBE_RETURN_IF_ERROR(tables_.cache().Use(stream_.get(), [&](uint32_t clock) {
+  TBE_RETURN_IF_ERROR(Launch(LaunchClassify, staging));
+  TBE_RETURN_IF_ERROR(cache.Use(stream_.get(), [&](uint32_t clock) {
     staging.clock = clock;
-    return LaunchProbe(staging, stream_.get());
+    TBE_RETURN_IF_ERROR(Launch(LaunchProbe, staging));
+    TBE_RETURN_IF_ERROR(Copy(features_, staging.features, bytes));
+    TBE_RETURN_IF_ERROR(progress_.End(stream_.get()));
+    return cache.bytes() != 0 ? Launch(LaunchCopyHits, staging) : absl::OkStatus();
   }));
-  TBE_RETURN_IF_ERROR(Copy(features_, staging.features, bytes));
-  return ToStatus(cudaStreamSynchronize(stream_.get()), "find the rows to fetch");
+  return progress_.Wait();
 }
 
 absl::Status Staging::SendMisses(StagingCall& staging, const Model& model, Seat& seat) {
@@ -146,31 +164,33 @@ absl::Status Staging::SendMisses(StagingCall& staging, const Model& model, Seat&
   TBE_RETURN_IF_ERROR(Within(Reserve(host_rows_, bytes, pinned_), "pinned memory for the rows"));
   TBE_RETURN_IF_ERROR(
       Copy(staging.features, features_, plan_.feature_count() * int64_t{sizeof(StagedFeature)}));
+  const bool needs_slots = remapped_begin < remapped_end;  // which the gatherer finds
+  if (!needs_slots) TBE_RETURN_IF_ERROR(Launch(LaunchLink, staging));
   TBE_RETURN_IF_ERROR(gatherer_.Run(
       {features, staging.missed_ids, miss_slots_, host_rows_.data(), staging.rows, bytes}, plan_,
       model, tables_.executor(), stream_.get(), seat));
-  if (remapped_begin >= remapped_end) return absl::OkStatus();
-  return Copy(staging.miss_slots + remapped_begin, miss_slots_ + remapped_begin,
-              (remapped_end - remapped_begin) * int64_t{sizeof(uint32_t)});
+  if (!needs_slots) return absl::OkStatus();
+  TBE_RETURN_IF_ERROR(Copy(staging.miss_slots + remapped_begin, miss_slots_ + remapped_begin,
+                           (remapped_end - remapped_begin) * int64_t{sizeof(uint32_t)}));
+  return Launch(LaunchLink, staging);
 }
 
 absl::Status Staging::Stage(Call& call, const Snapshot& snapshot, Seat& seat, cudaStream_t stream) {
   // With bad offsets the lookup kernel finds no rows, and gives the verdict as usual.
   if (!StartsAreSound(call.shape) || starts_[plan_.feature_count()] == 0) return absl::OkStatus();
+  TBE_RETURN_IF_ERROR(WaitForOwnWork());
   absl::StatusOr<StagingCall> staging = Prepare(call, snapshot);
   TBE_RETURN_IF_ERROR(Within(staging.status(), "staging the rows"));
-  absl::Cleanup after_failure = [&] { cudaStreamSynchronize(stream_.get()); };
   TBE_RETURN_IF_ERROR(FindMisses(*staging));
   TBE_RETURN_IF_ERROR(SendMisses(*staging, snapshot.model, seat));
-  TBE_RETURN_IF_ERROR(tables_.cache().Use(stream_.get(), [&](uint32_t clock) {
-    staging->clock = clock;
-    return LaunchLink(*staging, stream_.get());
-  }));
-  TBE_RETURN_IF_ERROR(staged_.End(stream_.get()));
-  TBE_RETURN_IF_ERROR(staged_.Precede(stream));
-  std::move(after_failure).Cancel();
+  TBE_RETURN_IF_ERROR(progress_.End(stream_.get()));
+  TBE_RETURN_IF_ERROR(progress_.Precede(stream));
   call.staged = {staging->places, staging->rows, staging->count};
-  return absl::OkStatus();
+  if (tables_.cache().bytes() == 0) return absl::OkStatus();
+  return tables_.cache().Use(stream_.get(), [&](uint32_t clock) {
+    staging->clock = clock;
+    return Launch(LaunchAdmit, *staging);
+  });
 }
 
 }  // namespace tbe::cuda

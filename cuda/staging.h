@@ -18,6 +18,10 @@ class Staging {
   static absl::StatusOr<std::unique_ptr<Staging>> CreateIfNeeded(const GpuTables& tables,
                                                                  const Plan& plan);
 
+  Staging(const Staging&) = delete;
+  Staging& operator=(const Staging&) = delete;
+  ~Staging();
+
   absl::Status AskForStarts(const Call& call, cudaStream_t stream);
 
   // Call it when that work, and so the context's previous lookup, has ended. It points `call` to
@@ -34,6 +38,9 @@ class Staging {
   absl::StatusOr<StagingCall> Prepare(const Call& call, const Snapshot& snapshot);
   absl::Status FindMisses(StagingCall& staging);
   absl::Status SendMisses(StagingCall& staging, const Model& model, Seat& seat);
+  absl::Status Launch(cudaError_t (*kernel)(const StagingCall&, cudaStream_t),
+                      const StagingCall& staging) const;
+  absl::Status WaitForOwnWork() const;
   absl::Status Copy(void* to, const void* from, int64_t bytes) const;
 
   const GpuTables& tables_;
@@ -42,7 +49,7 @@ class Staging {
 
   // Its own, so that the shared cache never waits behind the caller's work.
   OwnedStream stream_;
-  Timeline staged_;
+  Timeline progress_;  // marks the steps on that stream that others wait for
 
   Buffer head_;  // pinned, for the next two
   int64_t* starts_ = nullptr;

@@ -6,7 +6,6 @@ namespace tbe::cuda {
 namespace {
 
 constexpr uint32_t kNone = ~0U;
-constexpr uint32_t kHit = 1U << 31;  // in a slot
 
 __device__ int64_t ThreadNumber() { return int64_t{blockIdx.x} * blockDim.x + threadIdx.x; }
 
@@ -70,6 +69,7 @@ __global__ void Classify(const StagingCall call) {
   }
   call.ids[position] = static_cast<uint64_t>(id) < call.features[f].id_limit ? id : kPrunedId;
   call.feature_of[position] = f;
+  call.firsts[position] = kNone;
   reinterpret_cast<uint2*>(call.seen)[position] = {kNone, kNone};
 }
 
@@ -116,17 +116,44 @@ __global__ void Probe(const StagingCall call) {
   const uint32_t slot = TakeNumber(feature == nullptr ? nullptr
                                    : way >= 0         ? &feature->hits
                                                       : &feature->misses);
+  if (feature == nullptr) return;
+  call.slots[position] = slot;
+  call.ways[position] = way;
+  if (way < 0) call.missed_ids[feature->start + slot] = id;
+}
+
+// The feature of a position that stands for its id, or null.
+__device__ const StagedFeature* FeatureOfFirst(const StagingCall& call, int64_t position) {
+  const bool is_first = position < call.count && call.firsts[position] == position;
+  return is_first ? call.features + call.feature_of[position] : nullptr;
+}
+
+__global__ void CopyHits(const StagingCall call) {
+  const int64_t position = ThreadNumber();
+  const StagedFeature* feature = FeatureOfFirst(call, position);
   RowCopy copy;
-  if (way >= 0) {
+  if (const int64_t way = feature != nullptr ? call.ways[position] : -1; way >= 0) {
     feature->pool.tags[way].used = call.clock;
-    call.slots[position] = slot | kHit;
-    copy = {call.rows + feature->hit_offset + int64_t{slot} * feature->stride,
+    copy = {call.rows + feature->hit_offset + int64_t{call.slots[position]} * feature->stride,
             feature->pool.rows + way * feature->stride, feature->stride / 4};
-  } else if (feature != nullptr) {
-    call.slots[position] = slot;
-    call.missed_ids[feature->start + slot] = id;
   }
   CopyTogether(copy);
+}
+
+__global__ void Link(const StagingCall call) {
+  const int64_t position = ThreadNumber();
+  if (position >= call.count) return;
+  StagedPlace place = {};
+  if (const uint32_t first = call.firsts[position]; first != kNone) {
+    const StagedFeature& feature = call.features[call.feature_of[first]];
+    const bool hit = call.ways[first] >= 0;
+    uint32_t slot = call.slots[first];
+    if (!hit && feature.remapped) slot = call.miss_slots[feature.start + slot];
+    const int64_t offset = hit ? feature.hit_offset : feature.miss_offset;
+    if (slot != kNoRow)
+      place = StagedPlace::Of(feature.tag, offset + int64_t{slot} * feature.stride);
+  }
+  call.places[position] = place;
 }
 
 // Takes a way for the id, unless another lookup has entered it meanwhile or this kernel has filled
@@ -160,30 +187,18 @@ __device__ int64_t EnterInCache(const CachePool& pool, int64_t id, uint32_t seri
   }
 }
 
-__global__ void Link(const StagingCall call) {
+__global__ void Admit(const StagingCall call) {
   const int64_t position = ThreadNumber();
-  const int64_t id = position < call.count ? call.ids[position] : kPrunedId;
-  StagedPlace place = {};
+  const StagedFeature* feature = FeatureOfFirst(call, position);
   RowCopy copy;
-  if (id != kPrunedId) {
-    const uint32_t first = call.firsts[position];
-    const StagedFeature& feature = call.features[call.feature_of[first]];
-    uint32_t slot = call.slots[first];
-    const bool hit = (slot & kHit) != 0;
-    slot = !hit && feature.remapped ? call.miss_slots[feature.start + slot] : slot & ~kHit;
-    if (slot != kNoRow) {
-      const int64_t offset =
-          (hit ? feature.hit_offset : feature.miss_offset) + int64_t{slot} * feature.stride;
-      place = StagedPlace::Of(feature.tag, offset);
-      const int64_t way = !hit && first == position
-                              ? EnterInCache(feature.pool, id, feature.serial, call.clock)
-                              : -1;
-      if (way >= 0) {
-        copy = {feature.pool.rows + way * feature.stride, call.rows + offset, feature.stride / 4};
-      }
+  if (feature != nullptr && call.ways[position] < 0 && call.places[position].tag() != 0) {
+    const int64_t way =
+        EnterInCache(feature->pool, call.ids[position], feature->serial, call.clock);
+    if (way >= 0) {
+      copy = {feature->pool.rows + way * feature->stride,
+              call.rows + call.places[position].offset(), feature->stride / 4};
     }
   }
-  if (position < call.count) call.places[position] = place;
   CopyTogether(copy);
 }
 
@@ -215,12 +230,22 @@ cudaError_t LaunchLink(const StagingCall& call, cudaStream_t stream) {
   return LaunchThreads(Link, call.count, stream, call);
 }
 
+cudaError_t LaunchCopyHits(const StagingCall& call, cudaStream_t stream) {
+  return LaunchThreads(CopyHits, call.count, stream, call);
+}
+
+cudaError_t LaunchAdmit(const StagingCall& call, cudaStream_t stream) {
+  return LaunchThreads(Admit, call.count, stream, call);
+}
+
 cudaError_t LaunchForget(const CachePool& pool, uint32_t serial, const int64_t* ids, int64_t count,
                          cudaStream_t stream) {
   const int64_t ways = (ids != nullptr ? count : pool.sets) * kCacheWays;
   return LaunchThreads(Forget, ways, stream, pool, serial, ids, ways);
 }
 
-cudaError_t LoadStagingKernels() { return Load(Starts, Classify, Probe, Link, Forget); }
+cudaError_t LoadStagingKernels() {
+  return Load(Starts, Classify, Probe, CopyHits, Link, Admit, Forget);
+}
 
 }  // namespace tbe::cuda

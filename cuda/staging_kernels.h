@@ -1,9 +1,10 @@
 // The GPU's part in a lookup of rows that are not on it. In this order:
 //
 // 1. Starts tells the host where each feature's ids begin.
-// 2. Probe finds the distinct ids, copies the rows of those in the cache, and lists the others.
-// 3. The host gathers those and sends them.
-// 4. Link gives each position the place of its row, and enters the new rows in the cache.
+// 2. Classify and Probe find the distinct ids, and list those that the cache lacks.
+// 3. The host gathers those and sends them. Meanwhile CopyHits takes the others from the cache, and
+//    Link gives each position the place of its row.
+// 4. Beside the lookup, Admit enters the new rows in the cache.
 //
 // The usual lookup kernel then reads only the context's own copies, so the cache needs no pins.
 #pragma once
@@ -25,7 +26,7 @@ struct alignas(16) CacheTag {
 
 inline constexpr int kCacheWays = 8;  // whose tags fill one line
 
-// The part of the cache for rows of one stride. Only one kernel at a time may use the cache.
+// The part of the cache for rows of one stride. One stream at a time may use the cache.
 struct CachePool {
   CacheTag* tags = nullptr;
   uint8_t* rows = nullptr;
@@ -62,6 +63,7 @@ struct StagingCall {
   uint16_t* feature_of;
   uint32_t* firsts;  // the position that stands for all with the same table and id
   uint32_t* slots;   // of such a position, among its feature's hits or misses
+  int64_t* ways;     // of such a position in the cache, or -1
   StagedPlace* places;
 
   uint32_t* seen;  // a hash set of `2 * count` positions
@@ -76,9 +78,11 @@ struct StagingCall {
 // Writes `call.feature_count + 1` positions, unchecked.
 cudaError_t LaunchStarts(const Call& call, int64_t* starts, cudaStream_t stream);
 
-cudaError_t LaunchClassify(const StagingCall& call, cudaStream_t stream);  // prepares Probe
+cudaError_t LaunchClassify(const StagingCall& call, cudaStream_t stream);
 cudaError_t LaunchProbe(const StagingCall& call, cudaStream_t stream);
+cudaError_t LaunchCopyHits(const StagingCall& call, cudaStream_t stream);
 cudaError_t LaunchLink(const StagingCall& call, cudaStream_t stream);
+cudaError_t LaunchAdmit(const StagingCall& call, cudaStream_t stream);
 
 // Drops a table's rows from the cache: those of `count` ids, or all if `ids` is null.
 cudaError_t LaunchForget(const CachePool& pool, uint32_t serial, const int64_t* ids, int64_t count,

@@ -71,8 +71,11 @@ inline constexpr int kSmallSequenceBlocksPerSm = 4;
 
 // ---- Rows in host memory
 
-inline constexpr int kGatherPieceBytes = 64 << 10;
-inline constexpr int kLeastCopyBytes = 1 << 20;
+// A thread gathers a piece at a time, and a copy starts when so much is ready. Microseconds for
+// 2^20 ids on 16 cores: uniform, 2420 with the larger sizes, against 2550 with the smaller and 2730
+// with copies of 4 MiB; Zipf with a cache, 565 with the smaller, against 586.
+constexpr int64_t GatherPieceBytes(int64_t all) { return all < 16 << 20 ? 32 << 10 : 64 << 10; }
+constexpr int64_t LeastCopyBytes(int64_t all) { return all < 16 << 20 ? 256 << 10 : 1 << 20; }
 
 // ---- The quantizer
 

@@ -230,3 +230,13 @@ tbe_library(
         "@abseil-cpp//absl/types:span",
     ],
 )
+
+tbe_library(
+    name = "host_rows",
+    srcs = ["host_rows.cc"],
+    hdrs = ["host_rows.h"],
+    deps = [
+        ":row_source",
+        "@highway//:hwy",
+    ],
+)

@@ -1,5 +1,5 @@
-// The one interface under the engines for rows that stay elsewhere, such as in a cluster. A source
-// hands over packed rows and no more: the engine pools them, so the bits are the same.
+// The one interface under the engines for rows that stay elsewhere: on the host, or in a cluster. A
+// source hands over packed rows and no more: the engine pools them, so the bits are the same.
 #pragma once
 
 #include <cstdint>
@@ -17,7 +17,7 @@ struct RowFetch {
   const Table* table;
   absl::Span<const uint32_t> rows;  // row numbers, each below the table's count. They may repeat
   uint8_t* out;                     // the caller's. Row i goes to `out + i * stride`
-  int stride;                       // at least the size of a row; padding is left as it is
+  int stride;                       // at least the size of a row; the padding is unspecified
 };
 
 // One version of a model's rows, which never change. Any number of threads may call it at once.
@@ -40,10 +40,7 @@ class RowSource {
 
 inline constexpr int kFollowMilliseconds = 250;
 
-// Host memory as a source, which cannot fail.
-void GatherRows(const RowFetch& fetch);
-
-// For tables in host memory or with a source. Each source is called once.
+// For tables with a source. Each source is called once.
 absl::Status FetchRows(absl::Span<const RowFetch> fetches);
 
 // Copies `count` rows from row `first` on to `out`, `table.layout.stride` bytes apart, from
