@@ -25,7 +25,8 @@ def tbe_dependencies():
         strip_prefix = "highway-1.4.0",
         url = "https://github.com/google/highway/releases/download/1.4.0/highway-1.4.0.tar.gz",
     )
-    maybe(  # fetched only for //:valkey
+    maybe(
+        # fetched only for //:valkey
         http_archive,
         name = "hiredis",
         build_file = Label("//tools:hiredis.BUILD"),

@@ -61,7 +61,7 @@ class Reading {
     size_t copies_end;
   };
 
-  absl::Status Take(size_t range, const Node& from, absl::string_view bytes) const;
+  absl::Status Take(size_t number, const Node& from, absl::string_view bytes) const;
 
   VersionId version_;
   BlockKeys keys_;

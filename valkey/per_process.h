@@ -27,7 +27,9 @@ class PerProcess {
     Owned* seen = owned_;
     const pid_t process = getpid();
     if (seen != nullptr && seen->process == process) return *seen->value;
-    auto own = std::make_unique<Owned>(Owned{process, make(seen ? seen->value.get() : nullptr)});
+    auto own = std::make_unique<Owned>();
+    own->process = process;
+    own->value = make(seen != nullptr ? seen->value.get() : nullptr);
     return owned_.compare_exchange_strong(seen, own.get()) ? *own.release()->value : *seen->value;
   }
 

@@ -95,13 +95,13 @@ absl::StatusOr<PublishReport> PublishTo(const Model& model, const Address& addre
   TBE_RETURN_IF_ERROR(catalog.Sweep(grace));  // first, as remains may take the room
   TBE_RETURN_IF_ERROR(CheckRoom(cluster, report.bytes / 4 * 5, Clock::now() + options.deadline));
   TBE_RETURN_IF_ERROR(catalog.Begin(manifest, options.lease));
-  const absl::Status switched = CatchExceptions([&] {
+  absl::Status switched = CatchExceptions([&] {
     {
       Heartbeat heartbeat(catalog, manifest, options.lease);
       TBE_RETURN_IF_ERROR(
           Upload(model, manifest, cluster, keys, options, [&] { return heartbeat.status(); }));
     }
-    const absl::Status status = catalog.Switch(manifest.version);
+    absl::Status status = catalog.Switch(manifest.version);
     if (!absl::IsUnavailable(status) && !absl::IsDeadlineExceeded(status)) return status;
     return Within(status, "it is not known whether the switch to version ", report.version,
                   " took effect");
