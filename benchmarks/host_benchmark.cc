@@ -259,7 +259,7 @@ class HostTable {
       requests += kWindow * kRequests;
       TBE_ASSIGN_OR_RETURN(const TableStats after, server.Counts());
       const double previous = std::exchange(hit_rate, HitRate(before, after));
-      steady = after.fetched_rows >= 2 * cache_rows() && std::abs(hit_rate - previous) < 0.002;
+      steady = after.fetched_rows >= 2 * cache_rows() && std::abs(hit_rate - previous) < 0.0001;
       before = after;
     }
     warmth_ = absl::StrCat(steady ? "steady" : "NOT STEADY", " after ", requests, " requests");

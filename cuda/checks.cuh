@@ -118,6 +118,13 @@ struct RawId {
   uint32_t high;
 };
 
+// Null if the id has no row.
+__device__ inline const uint8_t* StagedRow(const Call& call, uint32_t tag, int position) {
+  const Staged& staged = call.staged;
+  const StagedPlace place = position < staged.count ? staged.places[position] : StagedPlace{};
+  return place.tag() == tag ? staged.rows + place.offset() : nullptr;
+}
+
 // The row of an id that is not plain, or the zero row. With `report`, a bad id is entered in the
 // ledger.
 __device__ __noinline__ inline const uint8_t* FindUnusualRow(const Call& call, int feature,
@@ -129,9 +136,8 @@ __device__ __noinline__ inline const uint8_t* FindUnusualRow(const Call& call, i
     EnterInLedger(call.ledger, FaultKey::OfId(position, feature), 1);
   }
   if (const uint32_t tag = call.features[feature].staged_tag; tag != 0) {
-    const Staged& staged = call.staged;
-    const StagedPlace place = position < staged.count ? staged.places[position] : StagedPlace{};
-    return place.tag() == tag ? staged.rows + place.offset() : call.zero_row;
+    const uint8_t* row = StagedRow(call, tag, position);
+    return row != nullptr ? row : call.zero_row;
   }
   const uint32_t row = FindRow(table, id);
   return row == kNoRow ? call.zero_row : table.row(row);

@@ -25,6 +25,7 @@ class TallyingSeat final : public GpuSeat {
     for (int f = 0; f < plan_.feature_count(); ++f) {
       TableCounts& table = counts.tables[plan_.features()[f].table];
       table.ids += static_cast<int64_t>(tallies[f].ids);
+      table.cache_hits += static_cast<int64_t>(tallies[f].cache_hits);
       table.bad_ids += static_cast<int64_t>(tallies[f].bad_ids);
     }
     counts.requests += static_cast<int64_t>(tallies.back().ids);

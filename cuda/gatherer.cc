@@ -16,15 +16,12 @@ void Gatherer::Cut(const Misses& misses) {
     const StagedFeature& feature = misses.features[f];
     const auto count = static_cast<int32_t>(feature.misses);
     if (count == 0) continue;
-    const int32_t step =
-        static_cast<int32_t>(tuning::GatherPieceBytes(misses.bytes) / feature.stride + 16) &
-        -16;  // whole lines
+    const auto fit = static_cast<int32_t>(tuning::GatherPieceBytes(misses.bytes) / feature.stride);
+    const int32_t step = fit / 16 * 16 + 16;  // so that a piece is whole lines
     for (int32_t first = 0; first < count; first += step) {
       pieces_.push_back({static_cast<int>(f), first, std::min(step, count - first),
                          feature.miss_offset + int64_t{first} * feature.stride});
     }
-    if (rows_.size() < size_t{feature.misses} + feature.start)
-      rows_.resize(feature.misses + feature.start);
   }
 }
 
@@ -33,11 +30,10 @@ RowFetch Gatherer::FindRows(const Misses& misses, const Table& table, Piece& pie
   const StagedFeature& feature = misses.features[piece.feature];
   const int32_t start = feature.start + piece.first;
   const int64_t* ids = misses.ids + start;
-  uint32_t* rows = rows_.data() + start;
-  int32_t found = 0;
-  if (!feature.remapped) {
-    for (; found < piece.count; ++found) rows[found] = static_cast<uint32_t>(ids[found]);
-  } else {
+  uint32_t* rows = misses.rows + start;
+  int32_t found = piece.count;
+  if (feature.remapped) {
+    found = 0;
     constexpr int kAhead = 16;
     for (int32_t i = 0; i < piece.count; ++i) {
       if (i + kAhead < piece.count) __builtin_prefetch(table.layout.remap.EntryOf(ids[i + kAhead]));

@@ -23,6 +23,7 @@ namespace tbe::cuda {
 struct Misses {
   absl::Span<const StagedFeature> features;
   const int64_t* ids;  // see StagingCall
+  uint32_t* rows;
   uint32_t* slots;
   uint8_t* on_host;  // a feature's rows are at its `miss_offset` from either
   uint8_t* on_gpu;
@@ -47,10 +48,9 @@ class Gatherer {
   };
 
   void Cut(const Misses& misses);
-  RowFetch FindRows(const Misses& misses, const Table& table, Piece& piece);
+  static RowFetch FindRows(const Misses& misses, const Table& table, Piece& piece);
 
-  std::vector<Piece> pieces_;   // in the order of their bytes
-  std::vector<uint32_t> rows_;  // by position
+  std::vector<Piece> pieces_;  // in the order of their bytes
 };
 
 }  // namespace tbe::cuda

@@ -121,8 +121,11 @@ struct StagedPlace {
 
 // A context has one for each feature, and a last one whose `ids` counts the requests.
 struct Tally {
-  unsigned long long ids;      // NOLINT(google-runtime-int): CUDA's atomic type
-  unsigned long long bad_ids;  // NOLINT(google-runtime-int)
+  using Count = unsigned long long;  // NOLINT(google-runtime-int): CUDA's atomic type
+
+  Count ids;
+  Count bad_ids;
+  Count cache_hits;
 };
 
 // Where the host finds the verdicts. It is in pinned host memory, and only a lookup that meets bad

@@ -67,6 +67,7 @@ int64_t Staging::Describe(const Snapshot& snapshot) {
     const Table& table = snapshot.model.tables()[number];
     StagedFeature& feature = features_[f] = {};
     feature.start = static_cast<int32_t>(starts_[f]);
+    feature.end = static_cast<int32_t>(starts_[f + 1]);
     if (table.gpu) continue;
     feature.pool = tables_.cache().PoolOf(table.layout);
     feature.id_limit = table.layout.id_limit();
@@ -92,6 +93,7 @@ absl::StatusOr<StagingCall> Staging::Prepare(const Call& call, const Snapshot& s
   const int64_t firsts = parts.Add<uint32_t>(count);
   const int64_t slots = parts.Add<uint32_t>(count);
   const int64_t ways = parts.Add<int64_t>(count);
+  const int64_t misses = parts.Add<int64_t>(count);
   const int64_t miss_slots = parts.Add<uint32_t>(count);
   // Link writes the places over the set, which Probe is done with.
   static_assert(sizeof(StagedPlace) == 2 * sizeof(uint32_t));
@@ -99,9 +101,12 @@ absl::StatusOr<StagingCall> Staging::Prepare(const Call& call, const Snapshot& s
   const std::shared_ptr<Allocator>& on_gpu = tables_.gpu().allocator;
   TBE_RETURN_IF_ERROR(Reserve(lists_, parts.bytes(), on_gpu));
   TBE_RETURN_IF_ERROR(Reserve(rows_, Describe(snapshot), on_gpu));
-  TBE_RETURN_IF_ERROR(
-      Reserve(host_lists_, count * int64_t{sizeof(int64_t) + sizeof(uint32_t)}, pinned_));
-  miss_slots_ = At<uint32_t>(host_lists_, count * int64_t{sizeof(int64_t)});
+  Parts on_host;
+  const int64_t missed_ids = on_host.Add<int64_t>(count);
+  const int64_t missed_rows = on_host.Add<uint32_t>(count);
+  const int64_t found_slots = on_host.Add<uint32_t>(count);
+  TBE_RETURN_IF_ERROR(Reserve(host_lists_, on_host.bytes(), pinned_));
+  miss_slots_ = At<uint32_t>(host_lists_, found_slots);
   return StagingCall{At<StagedFeature>(lists_, features),
                      plan_.feature_count(),
                      static_cast<int32_t>(count),
@@ -114,8 +119,12 @@ absl::StatusOr<StagingCall> Staging::Prepare(const Call& call, const Snapshot& s
                      At<int64_t>(lists_, ways),
                      At<StagedPlace>(lists_, places),
                      At<uint32_t>(lists_, places),
-                     At<int64_t>(host_lists_, 0),
+                     At<int64_t>(lists_, misses),
                      At<uint32_t>(lists_, miss_slots),
+                     features_,
+                     At<int64_t>(host_lists_, missed_ids),
+                     At<uint32_t>(host_lists_, missed_rows),
+                     call.tallies,
                      rows_.data()};
 }
 
@@ -141,7 +150,7 @@ absl::Status Staging::FindMisses(StagingCall& staging) {
   TBE_RETURN_IF_ERROR(cache.Use(stream_.get(), [&](uint32_t clock) {
     staging.clock = clock;
     TBE_RETURN_IF_ERROR(Launch(LaunchProbe, staging));
-    TBE_RETURN_IF_ERROR(Copy(features_, staging.features, bytes));
+    TBE_RETURN_IF_ERROR(Launch(LaunchReport, staging));
     TBE_RETURN_IF_ERROR(progress_.End(stream_.get()));
     return cache.bytes() != 0 ? Launch(LaunchCopyHits, staging) : absl::OkStatus();
   }));
@@ -153,10 +162,8 @@ absl::Status Staging::SendMisses(StagingCall& staging, const Model& model, Seat&
   int64_t bytes = 0;
   int32_t remapped_begin = staging.count;
   int32_t remapped_end = 0;
-  for (size_t f = 0; f < features.size(); ++f) {
-    StagedFeature& feature = features[f];
+  for (StagedFeature& feature : features) {
     feature.miss_offset = std::exchange(bytes, bytes + Room(feature.misses, feature.stride));
-    seat.tables[plan_.features()[f].table].cache_hits.Add(feature.hits);
     if (!feature.remapped || feature.misses == 0) continue;
     remapped_begin = std::min(remapped_begin, feature.start);
     remapped_end = feature.start + static_cast<int32_t>(feature.misses);
@@ -166,9 +173,9 @@ absl::Status Staging::SendMisses(StagingCall& staging, const Model& model, Seat&
       Copy(staging.features, features_, plan_.feature_count() * int64_t{sizeof(StagedFeature)}));
   const bool needs_slots = remapped_begin < remapped_end;  // which the gatherer finds
   if (!needs_slots) TBE_RETURN_IF_ERROR(Launch(LaunchLink, staging));
-  TBE_RETURN_IF_ERROR(gatherer_.Run(
-      {features, staging.missed_ids, miss_slots_, host_rows_.data(), staging.rows, bytes}, plan_,
-      model, tables_.executor(), stream_.get(), seat));
+  TBE_RETURN_IF_ERROR(gatherer_.Run({features, staging.missed_ids, staging.missed_rows, miss_slots_,
+                                     host_rows_.data(), staging.rows, bytes},
+                                    plan_, model, tables_.executor(), stream_.get(), seat));
   if (!needs_slots) return absl::OkStatus();
   TBE_RETURN_IF_ERROR(Copy(staging.miss_slots + remapped_begin, miss_slots_ + remapped_begin,
                            (remapped_end - remapped_begin) * int64_t{sizeof(uint32_t)}));

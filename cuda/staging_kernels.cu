@@ -46,12 +46,25 @@ __device__ void CopyTogether(const RowCopy& own) {
   }
 }
 
-// Every lane calls it. Those with the same counter take consecutive numbers with one atomic.
-__device__ uint32_t TakeNumber(uint32_t* counter) {
-  const uint32_t peers = __match_any_sync(~0U, reinterpret_cast<uintptr_t>(counter));
-  const int rank = __popc(peers & ((1U << threadIdx.x % 32) - 1));
-  const uint32_t first = counter != nullptr && rank == 0 ? atomicAdd(counter, __popc(peers)) : 0;
-  return __shfl_sync(~0U, first, __ffs(peers) - 1) + rank;
+// Every thread of the block calls it, once. Those that want one take consecutive numbers from their
+// counter. Atomics on one address are slow, so all that share the first thread's take theirs at
+// once.
+template <typename Count>
+__device__ Count TakeNumber(Count* counter, bool wanted) {
+  __shared__ Count* usual;
+  __shared__ uint32_t taken;
+  __shared__ Count base;
+  if (threadIdx.x == 0) {
+    usual = counter;
+    taken = 0;
+  }
+  __syncthreads();
+  const bool together = wanted && counter == usual;
+  const uint32_t rank = together ? atomicAdd(&taken, 1) : 0;
+  __syncthreads();
+  if (threadIdx.x == 0 && taken != 0) base = atomicAdd(usual, taken);
+  __syncthreads();
+  return together ? base + rank : wanted ? atomicAdd(counter, 1) : 0;
 }
 
 __global__ void Starts(const Call call, int64_t* starts) {
@@ -74,15 +87,17 @@ __global__ void Classify(const StagingCall call) {
 }
 
 // A slot of the set never changes once it is taken, so a plain load may spare the atomic.
-__device__ uint32_t FindFirst(const StagingCall& call, uint32_t position, int64_t id,
-                              uint32_t serial) {
+__device__ uint32_t FindFirst(const StagingCall& call, const StagedFeature& feature,
+                              uint32_t position, int64_t id) {
   const uint32_t size = 2U * call.count;
+  const uint32_t serial = feature.serial;
   for (uint32_t at = __umulhi(HashOf(id, serial), size);; at = at + 1 == size ? 0 : at + 1) {
     uint32_t other = __ldca(call.seen + at);
     if (other == kNone) other = atomicCAS(call.seen + at, kNone, position);
     if (other == kNone) return position;
-    if (call.ids[other] == id && call.features[call.feature_of[other]].serial == serial)
-      return other;
+    if (call.ids[other] != id) continue;
+    const bool same_feature = other >= feature.start && other < feature.end;  // spares a load
+    if (same_feature || call.features[call.feature_of[other]].serial == serial) return other;
   }
 }
 
@@ -99,45 +114,66 @@ __device__ int64_t FindInCache(const CachePool& pool, int64_t id, uint32_t seria
   return found;
 }
 
+// Threads past the end take part in TakeNumber, with the last feature.
+__device__ int FeatureAt(const StagingCall& call, int64_t position) {
+  return call.feature_of[min(position, call.count - int64_t{1})];
+}
+
 __global__ void Probe(const StagingCall call) {
   const int64_t position = ThreadNumber();
   const int64_t id = position < call.count ? call.ids[position] : kPrunedId;
-  StagedFeature* feature = nullptr;  // set if this position stands for its id
-  int64_t way = -1;
+  StagedFeature& feature = call.features[FeatureAt(call, position)];
+  bool missed = false;
   if (id != kPrunedId) {
-    StagedFeature* own = call.features + call.feature_of[position];
-    const uint32_t first = FindFirst(call, position, id, own->serial);
-    call.firsts[position] = first;
+    const uint32_t first = call.firsts[position] = FindFirst(call, feature, position, id);
     if (first == position) {
-      feature = own;
-      way = FindInCache(own->pool, id, own->serial);
+      missed = (call.ways[position] = FindInCache(feature.pool, id, feature.serial)) < 0;
     }
   }
-  const uint32_t slot = TakeNumber(feature == nullptr ? nullptr
-                                   : way >= 0         ? &feature->hits
-                                                      : &feature->misses);
-  if (feature == nullptr) return;
+  const uint32_t slot = TakeNumber(&feature.misses, missed);
+  if (!missed) return;
   call.slots[position] = slot;
-  call.ways[position] = way;
-  if (way < 0) call.missed_ids[feature->start + slot] = id;
+  call.misses[feature.start + slot] = id;
 }
 
-// The feature of a position that stands for its id, or null.
-__device__ const StagedFeature* FeatureOfFirst(const StagingCall& call, int64_t position) {
-  const bool is_first = position < call.count && call.firsts[position] == position;
-  return is_first ? call.features + call.feature_of[position] : nullptr;
+// Apart from Probe, so that the writes cross the bus in whole lines.
+__global__ void Report(const StagingCall call) {
+  const int64_t position = ThreadNumber();
+  const int f = FeatureAt(call, position);
+  const StagedFeature& feature = call.features[f];
+  if (position - feature.start >= feature.misses) return;
+  if (position == feature.start) call.host_features[f].misses = feature.misses;
+  if (feature.remapped) {
+    call.missed_ids[position] = call.misses[position];
+  } else {
+    call.missed_rows[position] = call.misses[position];
+  }
+}
+
+__device__ int64_t HitOffset(const StagedFeature& feature, int64_t position) {
+  return feature.hit_offset + (position - feature.start) * feature.stride;
+}
+
+// Or -1 if the remap has no row for it.
+__device__ int64_t MissOffset(const StagingCall& call, const StagedFeature& feature, int64_t miss) {
+  const int64_t slot = feature.remapped ? call.miss_slots[feature.start + miss] : miss;
+  return slot != kNoRow ? feature.miss_offset + slot * feature.stride : -1;
 }
 
 __global__ void CopyHits(const StagingCall call) {
   const int64_t position = ThreadNumber();
-  const StagedFeature* feature = FeatureOfFirst(call, position);
+  const int f = FeatureAt(call, position);
+  const StagedFeature& feature = call.features[f];
+  const int64_t way =
+      position < call.count && call.firsts[position] == position ? call.ways[position] : -1;
   RowCopy copy;
-  if (const int64_t way = feature != nullptr ? call.ways[position] : -1; way >= 0) {
-    feature->pool.tags[way].used = call.clock;
-    copy = {call.rows + feature->hit_offset + int64_t{call.slots[position]} * feature->stride,
-            feature->pool.rows + way * feature->stride, feature->stride / 4};
+  if (way >= 0) {
+    feature.pool.tags[way].used = call.clock | CacheTag::kWasHit;
+    copy = {call.rows + HitOffset(feature, position), feature.pool.rows + way * feature.stride,
+            feature.stride / 4};
   }
   CopyTogether(copy);
+  TakeNumber(&call.tallies[f].cache_hits, way >= 0);
 }
 
 __global__ void Link(const StagingCall call) {
@@ -146,12 +182,9 @@ __global__ void Link(const StagingCall call) {
   StagedPlace place = {};
   if (const uint32_t first = call.firsts[position]; first != kNone) {
     const StagedFeature& feature = call.features[call.feature_of[first]];
-    const bool hit = call.ways[first] >= 0;
-    uint32_t slot = call.slots[first];
-    if (!hit && feature.remapped) slot = call.miss_slots[feature.start + slot];
-    const int64_t offset = hit ? feature.hit_offset : feature.miss_offset;
-    if (slot != kNoRow)
-      place = StagedPlace::Of(feature.tag, offset + int64_t{slot} * feature.stride);
+    const int64_t offset = call.ways[first] >= 0 ? HitOffset(feature, first)
+                                                 : MissOffset(call, feature, call.slots[first]);
+    if (offset >= 0) place = StagedPlace::Of(feature.tag, offset);
   }
   call.places[position] = place;
 }
@@ -163,41 +196,50 @@ __device__ int64_t EnterInCache(const CachePool& pool, int64_t id, uint32_t seri
   if (pool.sets == 0) return -1;
   const int64_t first = FirstWay(pool, id, serial);
   while (true) {
-    int64_t oldest = -1;
-    uint32_t its_use = 0;
-    uint32_t its_age = 0;
+    CacheTag tags[kCacheWays];
+    int were_hit = 0;
 #pragma unroll
     for (int way = 0; way < kCacheWays; ++way) {
       const uint4 bits = __ldcg(reinterpret_cast<const uint4*>(pool.tags + first + way));
-      CacheTag tag;
-      memcpy(&tag, &bits, sizeof(tag));
+      memcpy(&tags[way], &bits, sizeof(CacheTag));
+      were_hit += tags[way].serial != 0 && (tags[way].used & CacheTag::kWasHit) != 0;
+    }
+    const uint32_t to_drop = were_hit > tuning::kProtectedWays ? CacheTag::kWasHit : 0;
+    int64_t victim = -1;
+    uint32_t its_use = 0;
+    uint64_t its_rank = 0;
+#pragma unroll
+    for (int way = 0; way < kCacheWays; ++way) {
+      const CacheTag& tag = tags[way];
       if (tag.used == clock) continue;
       if (tag.id == id && tag.serial == serial) return -1;
-      const uint32_t age = tag.serial == 0 ? ~0U : clock - tag.used;
-      if (age <= its_age) continue;
-      oldest = first + way;
+      const uint64_t kind = tag.serial == 0 ? 3 : (tag.used & CacheTag::kWasHit) == to_drop ? 2 : 1;
+      const uint64_t rank = kind << 32 | (clock - tag.used);
+      if (rank <= its_rank) continue;
+      victim = first + way;
       its_use = tag.used;
-      its_age = age;
+      its_rank = rank;
     }
-    if (oldest < 0) return -1;
-    if (atomicCAS(&pool.tags[oldest].used, its_use, clock) != its_use) continue;
-    pool.tags[oldest].id = id;
-    pool.tags[oldest].serial = serial;
-    return oldest;
+    if (victim < 0) return -1;
+    if (atomicCAS(&pool.tags[victim].used, its_use, clock) != its_use) continue;
+    pool.tags[victim].id = id;
+    pool.tags[victim].serial = serial;
+    return victim;
   }
 }
 
+// Here a thread owns an entry of the list of misses, so that its warp is busy or has nothing to do.
 __global__ void Admit(const StagingCall call) {
-  const int64_t position = ThreadNumber();
-  const StagedFeature* feature = FeatureOfFirst(call, position);
+  const int64_t entry = ThreadNumber();
+  const StagedFeature& feature = call.features[FeatureAt(call, entry)];
   RowCopy copy;
-  if (feature != nullptr && call.ways[position] < 0 && call.places[position].tag() != 0) {
+  if (const int64_t miss = entry - feature.start; miss < feature.misses) {
+    const int64_t offset = MissOffset(call, feature, miss);
     const int64_t way =
-        EnterInCache(feature->pool, call.ids[position], feature->serial, call.clock);
-    if (way >= 0) {
-      copy = {feature->pool.rows + way * feature->stride,
-              call.rows + call.places[position].offset(), feature->stride / 4};
-    }
+        offset < 0 ? -1
+                   : EnterInCache(feature.pool, call.misses[entry], feature.serial, call.clock);
+    if (way >= 0)
+      copy = {feature.pool.rows + way * feature.stride, call.rows + offset, feature.stride / 4};
   }
   CopyTogether(copy);
 }
@@ -230,6 +272,10 @@ cudaError_t LaunchLink(const StagingCall& call, cudaStream_t stream) {
   return LaunchThreads(Link, call.count, stream, call);
 }
 
+cudaError_t LaunchReport(const StagingCall& call, cudaStream_t stream) {
+  return LaunchThreads(Report, call.count, stream, call);
+}
+
 cudaError_t LaunchCopyHits(const StagingCall& call, cudaStream_t stream) {
   return LaunchThreads(CopyHits, call.count, stream, call);
 }
@@ -245,7 +291,7 @@ cudaError_t LaunchForget(const CachePool& pool, uint32_t serial, const int64_t* 
 }
 
 cudaError_t LoadStagingKernels() {
-  return Load(Starts, Classify, Probe, CopyHits, Link, Admit, Forget);
+  return Load(Starts, Classify, Probe, Report, CopyHits, Link, Admit, Forget);
 }
 
 }  // namespace tbe::cuda

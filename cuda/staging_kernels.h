@@ -1,7 +1,7 @@
 // The GPU's part in a lookup of rows that are not on it. In this order:
 //
 // 1. Starts tells the host where each feature's ids begin.
-// 2. Classify and Probe find the distinct ids, and list those that the cache lacks.
+// 2. Classify and Probe find the distinct ids, and Report lists those that the cache lacks.
 // 3. The host gathers those and sends them. Meanwhile CopyHits takes the others from the cache, and
 //    Link gives each position the place of its row.
 // 4. Beside the lookup, Admit enters the new rows in the cache.
@@ -17,11 +17,14 @@
 
 namespace tbe::cuda {
 
-// The cache is set-associative, and drops the least recently used row of a set.
+// The cache is set-associative. A set drops the least recently used of its rows that have had no
+// hit, so that ids that come once push out only one another; but see tuning::kProtectedWays.
 struct alignas(16) CacheTag {
+  static constexpr uint32_t kWasHit = 1;
+
   int64_t id;
   uint32_t serial;  // of the table (Snapshot::serials), so a swap needs no flush. 0: free
-  uint32_t used;    // the cache's clock at the latest use
+  uint32_t used;    // the cache's clock at the latest use, and kWasHit
 };
 
 inline constexpr int kCacheWays = 8;  // whose tags fill one line
@@ -39,11 +42,11 @@ struct StagedFeature {
   uint32_t tag;       // see StagedPlace
   uint32_t serial;
   int32_t stride;
-  int32_t start;       // its first position
-  int64_t hit_offset;  // among the staged rows
+  int32_t start;  // of its positions
+  int32_t end;
+  int64_t hit_offset;  // among the staged rows, of room for a row at each of its positions
 
   // Set by Probe. An id that features share counts for one of them.
-  uint32_t hits;
   uint32_t misses;
 
   // Set by the host for Link.
@@ -56,22 +59,28 @@ struct StagingCall {
   int32_t feature_count;
   int32_t count;  // of ids
   IndexSpan indices;
-  uint32_t clock;  // new for each kernel that uses the cache
+  uint32_t clock;  // even, and new for each use of the cache
 
   // By position.
   int64_t* ids;  // -1 if nothing is to be staged for it
   uint16_t* feature_of;
   uint32_t* firsts;  // the position that stands for all with the same table and id
-  uint32_t* slots;   // of such a position, among its feature's hits or misses
+  uint32_t* slots;   // of such a position, among its feature's misses
   int64_t* ways;     // of such a position in the cache, or -1
   StagedPlace* places;
 
   uint32_t* seen;  // a hash set of `2 * count` positions
 
   // A feature's misses are listed from its `start` on.
-  int64_t* missed_ids;   // in pinned memory
+  int64_t* misses;
   uint32_t* miss_slots;  // kNoRow for an id that has no row
 
+  // In pinned memory, for Report. Without a remap the ids go as row numbers, which halves them.
+  StagedFeature* host_features;
+  int64_t* missed_ids;
+  uint32_t* missed_rows;
+
+  Tally* tallies;
   uint8_t* rows;
 };
 
@@ -80,6 +89,7 @@ cudaError_t LaunchStarts(const Call& call, int64_t* starts, cudaStream_t stream)
 
 cudaError_t LaunchClassify(const StagingCall& call, cudaStream_t stream);
 cudaError_t LaunchProbe(const StagingCall& call, cudaStream_t stream);
+cudaError_t LaunchReport(const StagingCall& call, cudaStream_t stream);
 cudaError_t LaunchCopyHits(const StagingCall& call, cudaStream_t stream);
 cudaError_t LaunchLink(const StagingCall& call, cudaStream_t stream);
 cudaError_t LaunchAdmit(const StagingCall& call, cudaStream_t stream);

@@ -77,6 +77,11 @@ inline constexpr int kSmallSequenceBlocksPerSm = 4;
 constexpr int64_t GatherPieceBytes(int64_t all) { return all < 16 << 20 ? 32 << 10 : 64 << 10; }
 constexpr int64_t LeastCopyBytes(int64_t all) { return all < 16 << 20 ? 256 << 10 : 1 << 20; }
 
+// Of a set's eight: while no more have had a hit, only the others are dropped. In a simulation with
+// Zipf ids and a tenth of the rows, 13.1% of ids miss, against 15.5% with plain LRU. With 7 it is
+// 12.7%, but new hot rows take three times as long to move in.
+inline constexpr int kProtectedWays = 6;
+
 // ---- The quantizer
 
 // Of a row's floats. FP32 to INT4 at dim 128: 90% of copy bandwidth, against 61% with 128.

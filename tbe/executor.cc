@@ -62,7 +62,11 @@ class ThreadPool final : public Executor {
     job.next = open_jobs_;
     open_jobs_ = &job;
     lock.unlock();
-    for (int i = 1; i < job.workers; ++i) job_posted_.notify_one();
+    if (job.workers == concurrency()) {
+      job_posted_.notify_all();  // in one system call
+    } else {
+      for (int i = 1; i < job.workers; ++i) job_posted_.notify_one();
+    }
     work(0);
     LockSoon(lock);
     Close(job);

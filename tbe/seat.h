@@ -33,7 +33,6 @@ class Seat : public Presence {
  public:
   struct OfTable {
     Counter ids;
-    Counter cache_hits;
     Counter fetched_rows;
     std::atomic<int64_t> bad_ids = 0;  // a lookup's workers add to it
   };
@@ -47,7 +46,6 @@ class Seat : public Presence {
     for (size_t i = 0; i < tables.size(); ++i) {
       counts.tables[i].ids += tables[i].ids.value();
       counts.tables[i].bad_ids += tables[i].bad_ids;
-      counts.tables[i].cache_hits += tables[i].cache_hits.value();
       counts.tables[i].fetched_rows += tables[i].fetched_rows.value();
     }
     return absl::OkStatus();
