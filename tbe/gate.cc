@@ -13,8 +13,9 @@ namespace {
 using Clock = std::chrono::steady_clock;
 using std::chrono::microseconds;
 
-// The usual wait is for a kernel's launch, which takes less than waking a thread does.
-constexpr microseconds kSpin(100);
+// The usual wait is for one lookup or one batch. A thread that slept through it would wake late,
+// and often on another's core.
+constexpr microseconds kSpin(1000);
 constexpr microseconds kLeastPatience(2000);
 constexpr std::chrono::seconds kLongestReplay(5);
 constexpr Clock::duration kForever = Clock::duration::max();
@@ -27,7 +28,9 @@ bool Await(Condition done, Clock::duration limit = kForever) {
     const Clock::duration waited = Clock::now() - start;
     if (waited > limit) return false;
     if (waited > kSpin) {
-      std::this_thread::sleep_for(std::min<Clock::duration>(waited / 8, microseconds(1000)));
+      std::this_thread::sleep_for(std::min<Clock::duration>(waited / 8, kSpin));
+    } else {
+      std::this_thread::yield();
     }
   }
   return true;

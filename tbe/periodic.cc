@@ -1,14 +1,32 @@
 #include "tbe/periodic.h"
 
+#include <pthread.h>
 #include <unistd.h>
 
 #include <condition_variable>
 #include <mutex>
+#include <new>
+#include <shared_mutex>
 #include <thread>
 #include <tuple>
 #include <utility>
 
 namespace tbe {
+namespace {
+
+// Chores hold it shared, and a fork alone: the child must not inherit locks that a chore has.
+std::shared_mutex& ForkLock() {
+  static std::shared_mutex* const lock = [] {
+    auto* made = new std::shared_mutex;
+    pthread_atfork(
+        [] { ForkLock().lock(); }, [] { ForkLock().unlock(); },
+        [] { new (&ForkLock()) std::shared_mutex; });  // its owner is the parent's thread
+    return made;
+  }();
+  return *lock;
+}
+
+}  // namespace
 
 struct Periodic::State {
   void Signal(bool& flag) {
@@ -34,9 +52,13 @@ struct Periodic::State {
 
 Periodic::Periodic(std::chrono::milliseconds period, std::function<void()> chore)
     : process_(getpid()), state_(std::make_unique<State>()) {
-  state_->thread = std::thread([&state = *state_, period, chore = std::move(chore)] {
-    while (state.Sleep(period)) chore();
-  });
+  state_->thread =
+      std::thread([&state = *state_, &no_fork = ForkLock(), period, chore = std::move(chore)] {
+        while (state.Sleep(period)) {
+          const std::shared_lock lock(no_fork);
+          chore();
+        }
+      });
 }
 
 Periodic::~Periodic() {

@@ -20,7 +20,7 @@ class Periodic {
   // Has the chore done again without waiting for the period.
   void Wake();
 
-  // In a forked child the thread is gone.
+  // In a forked child the thread is gone. A fork waits for a chore that is under way.
   bool inherited() const;
 
  private:

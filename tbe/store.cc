@@ -244,6 +244,15 @@ absl::StatusOr<int64_t> Store::Apply(absl::Span<const RowChange> batch) {
   }
   TBE_RETURN_IF_ERROR(device_->Stage(now, patches));
 
+  for (const TablePatch& patch : patches) {
+    // So that the lookups do not wait for these misses.
+    if (now.model.tables()[patch.table].gpu) continue;
+    for (const Write& write : patch.writes) {
+      __builtin_prefetch(write.to, 1, 2);
+      __builtin_prefetch(write.to + write.bytes - 1, 1, 2);
+    }
+  }
+
   Seats idle;
   const auto everyone = [&] {
     idle = seats();
