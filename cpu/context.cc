@@ -83,12 +83,12 @@ class CpuContext final : public Context {
         features_(plan().feature_count()),
         tails_(layout_.tails.size()),
         tallies_(engine_->threads),
-        seat_(std::make_shared<Seat>(layout_.tails.size())),
+        seat_(std::make_shared<Seat>(plan())),
         version_(engine_->store->current()->version) {
-    engine_->store->Join(seat_);
+    engine_->store->roster().Join(seat_);
   }
 
-  ~CpuContext() override { engine_->store->Leave(*seat_); }
+  ~CpuContext() override { engine_->store->roster().Leave(*seat_); }
 
   absl::Status Pooled(const Request& request, const Output& out, Stream /*stream*/) override {
     TBE_ASSIGN_OR_RETURN(const RequestShape shape, CheckPooled(plan(), options_, request, out));
@@ -192,7 +192,6 @@ class CpuContext final : public Context {
 
   absl::Status Stage(Lookup& lookup, const Model& model) {
     return CatchExceptions([&] {
-      engine_->store->StartChores();  // again, in a forked child
       TBE_RETURN_IF_ERROR(staging_.Fetch(lookup, plan(), model));
       lookup.staged_rows = staging_.rows();
       for (size_t t = 0; t < model.tables().size(); ++t) {
@@ -206,6 +205,7 @@ class CpuContext final : public Context {
   absl::Status Serve(Operation operation, const Request& request, const RequestShape& shape,
                      const Destination& out, int64_t room) {
     if (in_replay_) return ReplayIsOpen();
+    TBE_RETURN_IF_ERROR(engine_->store->ResumeIfForked());
     const Store::Visit visit(*engine_->store, *seat_);
     if (visit.snapshot().born != bound_) Bind(visit.snapshot());
     version_ = visit.snapshot().version;

@@ -21,16 +21,13 @@ class HostMemory final : public Store::Device {
 
   absl::StatusOr<std::vector<Table>> Place(std::vector<Table> tables,
                                            const Model* /*current*/) override {
-    for (Table& table : tables) {
+    for (const Table& table : tables) {
       if (table.gpu) {
         return InvalidArgument("table ", Quoted(table.name), " is in the memory of GPU ",
                                *table.gpu, ", which the CPU cannot read");
       }
-      absl::StatusOr<Table> placed = ReadIntoHost(table, allocator_);
-      TBE_RETURN_IF_ERROR(Within(placed.status(), "table ", Quoted(table.name)));
-      table = *std::move(placed);
     }
-    return tables;
+    return ReadIntoHost(std::move(tables), allocator_);
   }
 
   absl::Status Download(void* /*to*/, const void* /*from*/, int64_t /*bytes*/) const override {

@@ -29,8 +29,8 @@ struct BoundFeature {
   bool mean;
   int32_t column;  // its first in a pooled output
   Prefetching prefetching;
-  bool staged;                    // its rows are Lookup::staged_rows
-  std::atomic<int64_t>* bad_ids;  // the running count of its table
+  bool staged = false;                      // its rows are Lookup::staged_rows
+  std::atomic<int64_t>* bad_ids = nullptr;  // the running count of its table
 };
 
 // For `table`, among tables of `all_bytes`.

@@ -13,10 +13,7 @@ namespace {
 class TallyingSeat final : public GpuSeat {
  public:
   TallyingSeat(const GpuTables& tables, const Plan& plan, const Tally* tallies, OwnedEvent event)
-      : GpuSeat(plan.model().tables().size(), std::move(event)),
-        tables_(tables),
-        plan_(plan),
-        tallies_(tallies) {}
+      : GpuSeat(plan, std::move(event)), tables_(tables), plan_(plan), tallies_(tallies) {}
 
   absl::Status AddCounts(Counts& counts) const override {
     std::vector<Tally> tallies(plan_.feature_count() + 1);
@@ -75,7 +72,7 @@ Follower::Follower(Store& store, const GpuTables& tables, const Plan& plan, cons
       features_(scratch.features),
       seat_(std::move(seat)),
       described_(plan.feature_count()) {
-  store_.Join(seat_);
+  store_.roster().Join(seat_);
 }
 
 absl::StatusOr<std::unique_ptr<Follower>> Follower::Create(Store& store, const GpuTables& tables,
@@ -94,7 +91,7 @@ absl::StatusOr<std::unique_ptr<Follower>> Follower::Create(Store& store, const G
 Follower::~Follower() {
   const ScopedSetup setup(tables_.gpu().device);
   WaitForQueued().IgnoreError();
-  store_.Leave(*seat_);
+  store_.roster().Leave(*seat_);
 }
 
 // It rewrites the features and no more, so that it waits for no update.
@@ -124,14 +121,13 @@ void Follower::Hold(const Snapshot& snapshot) {
 
 absl::Status Follower::Advance(const Snapshot& snapshot, cudaStream_t stream,
                                absl::FunctionRef<absl::Status()> then) {
-  const int64_t version = snapshot.version;
   absl::Status status = seat_->timeline.Append(stream, [&] {
-    if (followed_ != version) {
+    if (seat_->lags_updates) {
       TBE_RETURN_IF_ERROR(tables_.FollowUpdates(stream));
-      if (bound_ != snapshot.born) TBE_RETURN_IF_ERROR(Bind(snapshot, stream));
-      followed_ = version;
+      seat_->lags_updates = false;
     }
-    version_ = version;
+    if (bound_ != snapshot.born) TBE_RETURN_IF_ERROR(Bind(snapshot, stream));
+    version_ = snapshot.version;
     return then();
   });
   if (held_ != nullptr && bound_ == snapshot.born) Hold(snapshot);
@@ -175,9 +171,9 @@ absl::Status Follower::BeginReplay(cudaStream_t stream) {
   }
   const Store::Visit visit(store_, *seat_);
   const Snapshot& snapshot = visit.snapshot();
-  if (followed_ == snapshot.version) {
+  if (!seat_->lags_updates && bound_ == snapshot.born) {
     TBE_RETURN_IF_ERROR(seat_->timeline.Begin(stream));
-    version_ = followed_;
+    version_ = snapshot.version;
   } else {
     TBE_RETURN_IF_ERROR(Advance(snapshot, stream, Nothing));
   }

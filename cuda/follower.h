@@ -63,8 +63,7 @@ class Follower {
   const std::shared_ptr<GpuSeat> seat_;
   std::vector<DeviceFeature> described_;
   std::shared_ptr<const Snapshot> held_;
-  int64_t bound_ = 0;     // Snapshot::born of the tables in `features_`
-  int64_t followed_ = 0;  // the version that the timeline has caught up with
+  int64_t bound_ = 0;  // Snapshot::born of the tables in `features_`
   int64_t version_ = 0;
   bool was_captured_ = false;
 };

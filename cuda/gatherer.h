@@ -14,8 +14,8 @@
 #include "cuda/staging_kernels.h"
 #include "tbe/executor.h"
 #include "tbe/plan.h"
+#include "tbe/roster.h"
 #include "tbe/row_source.h"
-#include "tbe/seat.h"
 
 namespace tbe::cuda {
 

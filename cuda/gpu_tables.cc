@@ -11,13 +11,6 @@
 namespace tbe::cuda {
 namespace {
 
-absl::Status Follow(SeatSpan seats, cudaStream_t stream) {
-  for (const std::shared_ptr<Seat>& seat : seats) {
-    TBE_RETURN_IF_ERROR(static_cast<const GpuSeat&>(*seat).timeline.Precede(stream));
-  }
-  return absl::OkStatus();
-}
-
 int64_t Words(int64_t bytes) { return (bytes + 3) / 4; }
 
 }  // namespace
@@ -73,25 +66,20 @@ absl::Status GpuTables::CheckBudget(absl::Span<const Table> tables, const Model&
                                                    *options_.gpu_budget_bytes));
 }
 
-absl::StatusOr<Table> GpuTables::PlaceOne(const Table& table) const {
-  if (!IsStaged(table.name)) return UploadTable(gpu_, table);
-  const auto download = [this](void* to, const void* from, int64_t bytes) {
-    return Download(to, from, bytes);
-  };
-  TBE_ASSIGN_OR_RETURN(const Table readable, Readable(table, download));
-  return ReadIntoHost(readable, options_.host_allocator);
-}
-
 absl::StatusOr<std::vector<Table>> GpuTables::Place(std::vector<Table> tables,
                                                     const Model* current) {
   const TraceRange range(current == nullptr ? "tbe load" : "tbe Swap: load");
   TBE_RETURN_IF_ERROR(current == nullptr ? Settle(tables) : CheckBudget(tables, *current));
+  const auto download = [this](void* to, const void* from, int64_t bytes) {
+    return Download(to, from, bytes);
+  };
   for (Table& table : tables) {
-    absl::StatusOr<Table> placed = PlaceOne(table);
+    absl::StatusOr<Table> placed =
+        IsStaged(table.name) ? Readable(table, download) : UploadTable(gpu_, table);
     TBE_RETURN_IF_ERROR(Within(placed.status(), "table ", Quoted(table.name)));
     table = *std::move(placed);
   }
-  return tables;
+  return ReadIntoHost(std::move(tables), options_.host_allocator);
 }
 
 absl::Status GpuTables::Download(void* to, const void* from, int64_t bytes) const {
@@ -155,7 +143,7 @@ absl::Status GpuTables::Stage(const Snapshot& now, absl::Span<const TablePatch> 
   return absl::OkStatus();
 }
 
-absl::Status GpuTables::Queue(SeatSpan seats) {
+absl::Status GpuTables::Queue(const Gate::Presences& seats) {
   const TraceRange range("tbe Update: queue");
   const ScopedSetup setup(gpu_.device);
   TBE_RETURN_IF_ERROR(setup.status());
@@ -167,7 +155,11 @@ absl::Status GpuTables::Queue(SeatSpan seats) {
     }));
   }
   if (piece_count_ != 0) {
-    TBE_RETURN_IF_ERROR(Follow(seats, stream));
+    for (const std::shared_ptr<Presence>& presence : seats) {
+      auto& seat = static_cast<GpuSeat&>(*presence);
+      TBE_RETURN_IF_ERROR(seat.timeline.Precede(stream));
+      seat.lags_updates = true;
+    }
     const auto* pieces = reinterpret_cast<const ScatterPiece*>(batch_.data());
     TBE_RETURN_IF_ERROR(ToStatus(LaunchScatter(pieces, piece_count_, stream), "launch the update"));
   }
@@ -188,7 +180,9 @@ void GpuTables::Drain(SeatSpan seats) const {
   if (seats.empty()) return;
   const TraceRange range("tbe Swap: drain");
   const ScopedSetup setup(gpu_.device);
-  Follow(seats, drain_stream_.get()).IgnoreError();
+  for (const std::shared_ptr<Seat>& seat : seats) {
+    static_cast<const GpuSeat&>(*seat).timeline.Precede(drain_stream_.get()).IgnoreError();
+  }
   ToStatus(cudaStreamSynchronize(drain_stream_.get()), "wait for the lookups").IgnoreError();
 }
 

@@ -19,9 +19,12 @@ namespace tbe::cuda {
 // Every seat of a GPU engine's store is one.
 class GpuSeat : public Seat {
  public:
-  GpuSeat(size_t table_count, OwnedEvent event) : Seat(table_count), timeline(std::move(event)) {}
+  GpuSeat(const Plan& plan, OwnedEvent event) : Seat(plan), timeline(std::move(event)) {}
 
   Timeline timeline;  // of the context's lookups
+
+  // Whether its next lookup must call FollowUpdates. The gate guards it.
+  bool lags_updates = true;
 };
 
 class GpuTables final : public Store::Device {
@@ -32,7 +35,7 @@ class GpuTables final : public Store::Device {
                                            const Model* current) override;
   absl::Status Download(void* to, const void* from, int64_t bytes) const override;
   absl::Status Stage(const Snapshot& now, absl::Span<const TablePatch> patches) override;
-  absl::Status Queue(SeatSpan seats) override;
+  absl::Status Queue(const Gate::Presences& seats) override;
   absl::Status Finish() override;
   void Drain(SeatSpan seats) const override;
   bool replays_graphs() const override { return true; }
@@ -61,7 +64,6 @@ class GpuTables final : public Store::Device {
 
   absl::Status Settle(absl::Span<const Table> tables);
   absl::Status CheckBudget(absl::Span<const Table> tables, const Model& current) const;
-  absl::StatusOr<Table> PlaceOne(const Table& table) const;
 
   const Gpu gpu_;
   PlacementOptions options_;

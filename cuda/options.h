@@ -17,8 +17,9 @@ namespace tbe {
 struct PlacementOptions {
   std::vector<std::string> host_tables = {};
 
-  // Allows the engine to leave further tables on the host, so that the rest and the cache take at
-  // most so much GPU memory. It logs its choice, which Engine::Stats has too, and swaps keep to it.
+  // Allows the engine to leave further tables on the host, so that one version of the rest and the
+  // cache take at most so much GPU memory. Contexts, and the second copy during a swap, come on
+  // top. The engine logs its choice, which Engine::Stats has too, and swaps keep to that.
   std::optional<int64_t> gpu_budget_bytes = std::nullopt;
 
   // GPU memory for the hot rows of the tables that are not on the GPU. 0: no cache.

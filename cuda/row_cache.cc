@@ -15,7 +15,7 @@ absl::StatusOr<std::unique_ptr<RowCache>> RowCache::Create(const Gpu& gpu,
   std::map<int, double> weights;  // by stride
   double all = 0;
   for (const TableLayout& table : tables) {
-    const auto weight = static_cast<double>((table.rows + 1) * StagedStride(table));
+    const auto weight = static_cast<double>(std::min(table.rows * StagedStride(table), bytes) + 1);
     weights[StagedStride(table)] += weight;
     all += weight;
   }

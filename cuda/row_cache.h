@@ -23,8 +23,8 @@ inline int StagedStride(const TableLayout& table) {
 // Any number of threads may use it, with its GPU current.
 class RowCache {
  public:
-  // Tables of one stride share a pool, whose part of `bytes` is their part of all the tables'
-  // bytes.
+  // Tables of one stride share a pool. Each adds to it in proportion to its size, but counts as no
+  // larger than the cache, so that a huge table leaves room for the others.
   static absl::StatusOr<std::unique_ptr<RowCache>> Create(const Gpu& gpu,
                                                           absl::Span<const TableLayout> tables,
                                                           int64_t bytes);

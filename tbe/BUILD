@@ -163,6 +163,7 @@ tbe_library(
         ":status_macros",
         "@abseil-cpp//absl/status",
         "@abseil-cpp//absl/status:statusor",
+        "@abseil-cpp//absl/strings",
         "@abseil-cpp//absl/types:span",
     ],
 )
@@ -182,6 +183,7 @@ tbe_library(
     hdrs = ["transfer.h"],
     deps = [
         ":executor",
+        ":host_memory",
         ":key_index",
         ":model",
         ":row_source",
@@ -195,18 +197,19 @@ tbe_library(
 tbe_library(
     name = "store",
     srcs = [
+        "chore.cc",
         "gate.cc",
         "holding.cc",
         "patch.cc",
-        "periodic.cc",
+        "roster.cc",
         "store.cc",
     ],
     hdrs = [
+        "chore.h",
         "gate.h",
         "holding.h",
         "patch.h",
-        "periodic.h",
-        "seat.h",
+        "roster.h",
         "store.h",
     ],
     deps = [
@@ -238,5 +241,18 @@ tbe_library(
     deps = [
         ":row_source",
         "@highway//:hwy",
+    ],
+)
+
+tbe_library(
+    name = "host_memory",
+    srcs = ["host_memory.cc"],
+    hdrs = ["host_memory.h"],
+    deps = [
+        ":memory",
+        ":status_macros",
+        "@abseil-cpp//absl/status:statusor",
+        "@abseil-cpp//absl/strings",
+        "@abseil-cpp//absl/types:span",
     ],
 )

@@ -54,7 +54,7 @@ struct EngineOptions {
 
   // The keys that a keyed table may hold, by its name. The engine makes room for them, in every
   // version that it is given, and refuses one that has more. Other keyed tables get no more room
-  // than they came with.
+  // than they came with. A borrowed or mapped table that is named here is copied.
   std::map<std::string, int64_t> capacities = {};
 };
 
@@ -153,8 +153,8 @@ class Engine {
 
   // Replaces the tables that `model` has, and keeps the rest. They are placed as the old ones were,
   // beside those, and lookups go on meanwhile. Refuses a table that the engine's first model lacked
-  // or that differs in dim or format. Returns the new version, once the lookups of the old one have
-  // ended and the engine has let go of its memory.
+  // or that differs in dim, in format or in being keyed. Returns the new version, once the lookups
+  // of the old one have ended and the engine has let go of its memory.
   absl::StatusOr<int64_t> Swap(const Model& model);
 
   // Changes rows in place, and inserts and erases keys (tbe/update.h). The batch is checked whole,

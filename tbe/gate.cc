@@ -49,7 +49,7 @@ struct OwnReplay {
 thread_local OwnReplay own_replay;
 
 std::optional<Busy> FirstBusy(const Gate::Presences& everyone) {
-  for (const std::shared_ptr<const Presence>& presence : everyone) {
+  for (const std::shared_ptr<Presence>& presence : everyone) {
     const uint64_t state = presence->state();
     if (Presence::KindOf(state) != Presence::kIdle) return Busy{presence, state};
   }
@@ -68,9 +68,15 @@ void Gate::ContinueAsReplay(const std::shared_ptr<Presence>& presence) {
   if (!own_replay.is_open()) own_replay = {presence, presence->state()};
 }
 
+bool Gate::Concerns(const Presence& presence) const {
+  const std::vector<int>& tables = presence.read_tables();
+  return std::any_of(tables.begin(), tables.end(),
+                     [&](int table) { return wanted_[table].load(); });
+}
+
 void Gate::EnterLater(Presence& presence) {
   const Phase allowed = own_replay.is_open() ? Phase::kClosing : Phase::kOpen;
-  const auto may_enter = [&] { return phase_ <= allowed; };
+  const auto may_enter = [&] { return phase_ <= allowed || !Concerns(presence); };
   ++waiting_;
   while (!may_enter()) {
     presence.Set(Presence::kIdle);
@@ -92,37 +98,52 @@ void Gate::SetPhase(Phase phase) {
 }
 
 // Reaches kWriting, or returns who took too long.
-std::optional<Busy> Gate::Close(absl::FunctionRef<Presences()> everyone) {
+std::optional<Busy> Gate::Close(absl::FunctionRef<Presences()> everyone, Presences& concerned) {
+  const auto list = [&] {
+    concerned = everyone();
+    const auto other = [&](const std::shared_ptr<Presence>& one) { return !Concerns(*one); };
+    concerned.erase(std::remove_if(concerned.begin(), concerned.end(), other), concerned.end());
+  };
   const Clock::time_point deadline = Clock::now() + patience_;
   while (true) {
     SetPhase(Phase::kClosing);
-    const Presences present = everyone();
-    while (std::optional<Busy> busy = FirstBusy(present)) {
+    list();
+    while (std::optional<Busy> busy = FirstBusy(concerned)) {
       if (!Await([&] { return busy->has_ended(); }, deadline - Clock::now())) return busy;
     }
     phase_ = Phase::kWriting;
-    std::optional<Busy> late = FirstBusy(everyone());
+    list();
+    std::optional<Busy> late = FirstBusy(concerned);
     if (!late || Clock::now() > deadline) return late;
   }
 }
 
-absl::Status Gate::Exclusively(absl::FunctionRef<Presences()> everyone,
-                               absl::FunctionRef<absl::Status()> write) {
+absl::Status Gate::Exclusively(absl::Span<const int> tables,
+                               absl::FunctionRef<Presences()> everyone,
+                               absl::FunctionRef<absl::Status(const Presences&)> write) {
+  for (const int table : tables) wanted_[table] = true;
+  const absl::Cleanup forget = [&] {
+    for (const int table : tables) wanted_[table] = false;
+  };
   Clock::duration left_for_replays = kLongestReplay;
-  for (patience_ = std::max(patience_ * 7 / 8, kLeastPatience);; patience_ *= 2) {
+  for (patience_ = std::max(patience_ * 7 / 8, kLeastPatience);; patience_ *= 4) {
     Await([&] { return waiting_ == 0; });  // or one write after another could starve the lookups
     const Clock::time_point start = Clock::now();
-    absl::Cleanup open = [this] { SetPhase(Phase::kOpen); };
-    const std::optional<Busy> slow = Close(everyone);
-    if (!slow) return write();
-    std::move(open).Invoke();
+    std::optional<Busy> slow;
+    {
+      const absl::Cleanup open = [this] { SetPhase(Phase::kOpen); };
+      Presences concerned;
+      slow = Close(everyone, concerned);
+      if (!slow) return write(concerned);
+    }
 
     const bool is_replay = Presence::KindOf(slow->state) == Presence::kReplay;
     Await([&] { return slow->has_ended(); }, is_replay ? left_for_replays : kForever);
     if (is_replay && (left_for_replays -= Clock::now() - start).count() <= 0) {
       patience_ = kLeastPatience;
-      return absl::FailedPreconditionError(absl::StrCat(
-          "a context's BeginReplay has had no EndReplay for ", kLongestReplay.count(), " seconds"));
+      return absl::FailedPreconditionError(
+          absl::StrCat("the update waited ", kLongestReplay.count(),
+                       " seconds for contexts between BeginReplay and EndReplay"));
     }
   }
 }

@@ -9,10 +9,12 @@
 #include <memory>
 #include <mutex>
 #include <optional>
+#include <utility>
 #include <vector>
 
 #include "absl/functional/function_ref.h"
 #include "absl/status/status.h"
+#include "absl/types/span.h"
 
 namespace tbe {
 
@@ -21,6 +23,11 @@ class alignas(64) Presence {
  public:
   // A replay lasts from BeginReplay to EndReplay, so for as long as the caller likes.
   enum Kind : uint8_t { kIdle, kLookup, kReplay };
+
+  // `tables` are the indices of those that the context reads.
+  explicit Presence(std::vector<int> tables) : tables_(std::move(tables)) {}
+
+  const std::vector<int>& read_tables() const { return tables_; }
 
   static Kind KindOf(uint64_t state) { return static_cast<Kind>(state % kKinds); }
 
@@ -39,6 +46,7 @@ class alignas(64) Presence {
   static constexpr uint64_t kKinds = 4;
 
   std::atomic<uint64_t> state_ = 0;
+  const std::vector<int> tables_;
 };
 
 // A context in one particular lookup or replay.
@@ -51,9 +59,11 @@ struct Busy {
 
 class Gate {
  public:
-  using Presences = std::vector<std::shared_ptr<const Presence>>;
+  using Presences = std::vector<std::shared_ptr<Presence>>;
 
-  // Begins a lookup, as soon as no writer wants the gate. Setting the presence ends it.
+  explicit Gate(size_t table_count) : wanted_(table_count) {}
+
+  // Begins a lookup, as soon as no writer wants its tables. Setting the presence ends it.
   void Enter(Presence& presence) {
     presence.Set(Presence::kLookup, std::memory_order_seq_cst);
     if (phase_ != Phase::kOpen) EnterLater(presence);
@@ -63,19 +73,21 @@ class Gate {
   // writer, which may be waiting for just that thread.
   static void ContinueAsReplay(const std::shared_ptr<Presence>& presence);
 
-  // Runs `write` while everyone is idle. Fails without running it if a replay does not end. For one
-  // writer at a time.
-  absl::Status Exclusively(absl::FunctionRef<Presences()> everyone,
-                           absl::FunctionRef<absl::Status()> write);
+  // Runs `write` while those of `everyone` who read one of `tables` are idle, and hands it those.
+  // Fails without running it if replays do not end. For one writer at a time.
+  absl::Status Exclusively(absl::Span<const int> tables, absl::FunctionRef<Presences()> everyone,
+                           absl::FunctionRef<absl::Status(const Presences&)> write);
 
  private:
   enum class Phase : uint8_t { kOpen, kClosing, kWriting };
 
   void EnterLater(Presence& presence);
   void SetPhase(Phase phase);
-  std::optional<Busy> Close(absl::FunctionRef<Presences()> everyone);
+  bool Concerns(const Presence& presence) const;
+  std::optional<Busy> Close(absl::FunctionRef<Presences()> everyone, Presences& concerned);
 
   alignas(64) std::atomic<Phase> phase_ = Phase::kOpen;
+  std::vector<std::atomic<bool>> wanted_;  // by table. Set before the gate closes
   alignas(64) std::atomic<int> waiting_ = 0;
   std::mutex mutex_;
   std::condition_variable phase_changed_;

@@ -30,7 +30,7 @@ absl::StatusOr<std::unique_ptr<Holding>> Holding::Create(Table table,
   return holding;
 }
 
-absl::StatusOr<Patch> Holding::NewPatch(absl::Span<const RowChange* const> changes) {
+absl::StatusOr<Patch> Holding::NewPatch(absl::Span<const NumberedChange> changes) {
   if (table_.source != nullptr) {
     return absl::FailedPreconditionError("its rows are remote: publish a new version instead");
   }

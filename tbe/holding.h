@@ -26,7 +26,7 @@ class Holding {
   const Table& table() const { return table_; }
 
   // The caller has the table's write lock. The message does not name the table.
-  absl::StatusOr<Patch> NewPatch(absl::Span<const RowChange* const> changes);
+  absl::StatusOr<Patch> NewPatch(absl::Span<const NumberedChange> changes);
 
   // Sets all of `stats` but the version and the counts. It allocates nothing.
   void Describe(TableStats& stats) const;

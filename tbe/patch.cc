@@ -113,14 +113,14 @@ absl::StatusOr<NewRows> PlaceKeys(KeyIndex::Draft& keys, const KeyIndex& before,
 }  // namespace
 
 absl::StatusOr<Patch> Patch::Create(const TableLayout& table, const Remap& host_remap,
-                                    KeyIndex* keys, absl::Span<const RowChange* const> changes) {
+                                    KeyIndex* keys, absl::Span<const NumberedChange> changes) {
   TableLayout on_host = table;
   on_host.remap = host_remap;
   const int row_bytes = table.row_bytes();
   int64_t row_count = 1;  // the first is all zeros
-  for (const RowChange* change : changes) {
-    TBE_RETURN_IF_ERROR(CheckSizes(table, *change));
-    TBE_RETURN_IF_ERROR(CheckIds(on_host, change->ids));
+  for (const auto& [change, number] : changes) {
+    TBE_RETURN_IF_ERROR(Within(CheckSizes(table, *change), "change ", number));
+    TBE_RETURN_IF_ERROR(Within(CheckIds(on_host, change->ids), "change ", number));
     if (change->kind != RowChange::Kind::kErase) row_count += change->ids.size;
   }
 
@@ -128,9 +128,11 @@ absl::StatusOr<Patch> Patch::Create(const TableLayout& table, const Remap& host_
   patch.rows.resize(row_count * row_bytes);
   uint8_t* next = patch.rows.data() + row_bytes;
   std::vector<const uint8_t*> rows;
-  for (const RowChange* change : changes) {
+  for (const auto& [change, number] : changes) {
     const bool erases = change->kind == RowChange::Kind::kErase;
-    if (!erases && change->ids.size != 0) TBE_RETURN_IF_ERROR(Pack(table, *change, next));
+    if (!erases && change->ids.size != 0) {
+      TBE_RETURN_IF_ERROR(Within(Pack(table, *change, next), "change ", number));
+    }
     for (int64_t i = 0; i < change->ids.size; ++i) {
       patch.ids.push_back(change->ids[i]);
       rows.push_back(erases ? nullptr : std::exchange(next, next + row_bytes));

@@ -20,11 +20,16 @@ struct Write {
   int32_t bytes;
 };
 
+struct NumberedChange {
+  const RowChange* change;
+  size_t number;  // in its batch
+};
+
 struct Patch {
   // `table` has its rows where they are served, and `host_remap` is its remap or a copy on the
   // host. `keys` is given for a hash remap. The message does not name the table.
   static absl::StatusOr<Patch> Create(const TableLayout& table, const Remap& host_remap,
-                                      KeyIndex* keys, absl::Span<const RowChange* const> changes);
+                                      KeyIndex* keys, absl::Span<const NumberedChange> changes);
 
   std::vector<int64_t> ids;   // all that it names
   std::vector<Write> writes;  // no two overlap. They read from the next two

@@ -1,6 +1,7 @@
 #include "tbe/plan.h"
 
 #include <algorithm>
+#include <set>
 
 #include "tbe/status_macros.h"
 
@@ -30,6 +31,12 @@ absl::StatusOr<Plan> Plan::Create(const Model& model, absl::Span<const Feature> 
     plan.Add(*table, feature.pooling);
   }
   return plan;
+}
+
+std::vector<int> Plan::tables() const {
+  std::set<int> used;
+  for (const PlannedFeature& feature : features_) used.insert(feature.table);
+  return {used.begin(), used.end()};
 }
 
 void Plan::Add(int table, Pooling pooling) {

@@ -39,6 +39,9 @@ class Plan {
   absl::Span<const PlannedFeature> features() const { return features_; }
   int feature_count() const { return static_cast<int>(features_.size()); }
 
+  // The indices of the tables that the features use, each once and in order.
+  std::vector<int> tables() const;
+
   // The columns of a pooled output: the sum of the features' dims.
   int64_t width() const { return width_; }
 

@@ -5,9 +5,16 @@
 #include <numeric>
 #include <vector>
 
+#include "absl/strings/str_cat.h"
 #include "tbe/status_macros.h"
 
 namespace tbe {
+
+// The ids of a keyed table would find wrong rows, or none, in another, and the other way round.
+std::string KindOf(const TableLayout& layout) {
+  return absl::StrCat(layout.remap.kind == Remap::Kind::kHash ? "keyed " : "",
+                      TraitsOf(layout.format).name, " of dim ", layout.dim);
+}
 
 absl::Status FetchRows(absl::Span<const RowFetch> fetches) {
   std::map<const RowSource*, std::vector<RowFetch>> by_source;

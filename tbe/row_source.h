@@ -4,6 +4,7 @@
 
 #include <cstdint>
 #include <optional>
+#include <string>
 
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
@@ -39,6 +40,9 @@ class RowSource {
 };
 
 inline constexpr int kFollowMilliseconds = 250;
+
+// All that a table must keep in a successor, as in any swap. For example "keyed int4 of dim 64".
+std::string KindOf(const TableLayout& layout);
 
 // For tables with a source. Each source is called once.
 absl::Status FetchRows(absl::Span<const RowFetch> fetches);

@@ -4,6 +4,7 @@
 #include <cstring>
 #include <map>
 #include <set>
+#include <tuple>
 #include <utility>
 
 #include "tbe/log.h"
@@ -25,6 +26,16 @@ CopyBytes CopyOf(const Store::Device& device) {
 Table ShapeOf(const Table& table) {
   const TableLayout& layout = table.layout;
   return {table.name, {nullptr, 0, layout.dim, layout.row_bytes(), layout.format}};
+}
+
+// Borrowed rows never are: their owner may have changed them.
+bool IsSame(const Table& a, const Table& b) {
+  const auto place = [](const Table& table) {
+    const TableLayout& at = table.layout;
+    return std::tie(table.write_lock, at.data, at.rows, at.dim, at.stride, at.format, at.remap.kind,
+                    at.remap.size, at.remap.data);
+  };
+  return a.write_lock != nullptr && place(a) == place(b);
 }
 
 absl::Status CheckCapacities(const Model& model, const EngineOptions& options) {
@@ -52,13 +63,14 @@ std::set<std::shared_ptr<const RowSource>> SourcesOf(const Model& model) {
 }  // namespace
 
 Store::Store(EngineOptions options, std::shared_ptr<Device> device, Model shapes)
-    : options_(std::move(options)), device_(std::move(device)), shapes_(std::move(shapes)) {}
-
-Store::~Store() {
-  std::unique_lock lock(mutex_);
-  ending_ = true;
-  const std::unique_ptr<Periodic> chores = std::move(chores_);
-  lock.unlock();  // a chore that is under way needs it
+    : options_(std::move(options)),
+      device_(std::move(device)),
+      shapes_(std::move(shapes)),
+      gate_(shapes_.tables().size()),
+      roster_(shapes_.tables().size()),
+      holdings_(shapes_.tables().size()),
+      chores_(std::chrono::milliseconds(kFollowMilliseconds), [this] { DoChores(); }) {
+  for (const Table& table : shapes_.tables()) stats_.tables.emplace_back().name = table.name;
 }
 
 absl::StatusOr<std::shared_ptr<Store>> Store::Create(const Model& model,
@@ -66,12 +78,11 @@ absl::StatusOr<std::shared_ptr<Store>> Store::Create(const Model& model,
                                                      std::shared_ptr<Device> device) {
   TBE_RETURN_IF_ERROR(CheckCapacities(model, options));
   TBE_ASSIGN_OR_RETURN(const Plan plan, Plan::Create(model, options.features));
-  std::vector<bool> used(model.tables().size());
-  for (const PlannedFeature& feature : plan.features()) used[feature.table] = true;
+  const std::vector<int> used = plan.tables();
   std::vector<Table> shapes;
   std::vector<std::string> left_out;
-  for (size_t i = 0; i < used.size(); ++i) {
-    if (used[i]) {
+  for (size_t i = 0; i < model.tables().size(); ++i) {
+    if (std::binary_search(used.begin(), used.end(), i)) {
       shapes.push_back(ShapeOf(model.tables()[i]));
     } else {
       left_out.push_back(model.tables()[i].name);
@@ -80,12 +91,7 @@ absl::StatusOr<std::shared_ptr<Store>> Store::Create(const Model& model,
   TBE_ASSIGN_OR_RETURN(Model held, Model::FromTables(std::move(shapes)));
   std::shared_ptr<Store> store(new Store(options, std::move(device), std::move(held)));
   store->left_out_ = std::move(left_out);
-  for (const Table& table : store->shapes_.tables())
-    store->stats_.tables.emplace_back().name = table.name;
-  store->past_counts_.tables.resize(store->shapes_.tables().size());
-  store->holdings_.resize(store->shapes_.tables().size());
-  TBE_RETURN_IF_ERROR(store->Replace(model).status());
-  if (!SourcesOf(store->current()->model).empty()) store->StartChores();
+  TBE_RETURN_IF_ERROR(store->Swap(model).status());
   return store;
 }
 
@@ -98,25 +104,6 @@ std::shared_ptr<const Snapshot> Store::current() const {
   return current_;
 }
 
-Seats Store::seats() const {
-  const std::lock_guard lock(mutex_);
-  return seats_;
-}
-
-void Store::Join(std::shared_ptr<Seat> seat) {
-  const std::lock_guard lock(mutex_);
-  seats_.push_back(std::move(seat));
-}
-
-void Store::Leave(Seat& seat) {
-  seat.Set(Presence::kIdle);
-  const std::lock_guard leaving(leave_mutex_);
-  CatchExceptions([&] { return seat.AddCounts(past_counts_); }).IgnoreError();
-  const std::lock_guard lock(mutex_);
-  const auto is_it = [&](const std::shared_ptr<Seat>& other) { return other.get() == &seat; };
-  seats_.erase(std::remove_if(seats_.begin(), seats_.end(), is_it), seats_.end());
-}
-
 bool Store::IsLeftOut(const std::string& name) const {
   return std::binary_search(left_out_.begin(), left_out_.end(), name);
 }
@@ -127,18 +114,19 @@ absl::StatusOr<int> Store::IndexOf(const std::string& name) const {
                                           IsLeftOut(name) ? ", as no feature uses it" : ""));
 }
 
-// The tables of `model` that the store holds, if all of them fit.
-absl::StatusOr<std::vector<Table>> Store::Admit(const Model& model) const {
+// The tables of `model` that are new to the store, if all of them fit.
+absl::StatusOr<std::vector<Table>> Store::Admit(const Model& model, const Snapshot* now) const {
   std::vector<Table> tables;
   for (const Table& table : model.tables()) {
     if (IsLeftOut(table.name)) continue;
     TBE_ASSIGN_OR_RETURN(const int index, IndexOf(table.name));
-    const TableLayout& old = shapes_.tables()[index].layout;
-    const TableLayout& layout = table.layout;
-    if (layout.dim != old.dim || layout.format != old.format) {
-      return InvalidArgument("table ", Quoted(table.name), " is ", TraitsOf(layout.format).name,
-                             " of dim ", layout.dim, ", but the one that it would replace is ",
-                             TraitsOf(old.format).name, " of dim ", old.dim);
+    if (now != nullptr) {
+      const Table& old = now->model.tables()[index];
+      if (IsSame(table, old)) continue;
+      if (KindOf(table.layout) != KindOf(old.layout)) {
+        return InvalidArgument("table ", Quoted(table.name), " is ", KindOf(table.layout),
+                               ", but the one that it would replace is ", KindOf(old.layout));
+      }
     }
     tables.push_back(table);
   }
@@ -147,7 +135,8 @@ absl::StatusOr<std::vector<Table>> Store::Admit(const Model& model) const {
 
 // The slow part of a swap, which leaves the store as it is.
 absl::StatusOr<Store::Holdings> Store::Take(const Model& model) {
-  TBE_ASSIGN_OR_RETURN(std::vector<Table> tables, Admit(model));
+  const std::shared_ptr<const Snapshot> now = current();
+  TBE_ASSIGN_OR_RETURN(std::vector<Table> tables, Admit(model, now.get()));
   const auto capacity_of = [&](const Table& table) -> std::optional<int64_t> {
     const auto found = options_.capacities.find(table.name);
     return found != options_.capacities.end() ? std::optional(found->second) : std::nullopt;
@@ -160,7 +149,6 @@ absl::StatusOr<Store::Holdings> Store::Take(const Model& model) {
     TBE_RETURN_IF_ERROR(Within(roomy.status(), "table ", Quoted(table.name)));
     table = *std::move(roomy);
   }
-  const std::shared_ptr<const Snapshot> now = current();
   TBE_ASSIGN_OR_RETURN(tables, device_->Place(std::move(tables), now ? &now->model : nullptr));
   Holdings holdings(holdings_.size());
   for (const Table& table : tables) {
@@ -192,12 +180,10 @@ absl::StatusOr<int64_t> Store::Replace(const Model& model) {
   TBE_ASSIGN_OR_RETURN(Model whole, Model::FromTables(std::move(tables)));
   const int64_t version = old ? old->version + 1 : 1;
   auto fresh = std::make_shared<Snapshot>(std::move(whole), std::move(serials), version);
-  if (old && (device_->replays_graphs() || !SourcesOf(fresh->model).empty())) StartChores();
+  if ((old && device_->replays_graphs()) || !SourcesOf(fresh->model).empty()) StartChores();
 
-  Seats readers;
-  {
+  const Seats readers = roster_.SeatsAt([&] {
     const std::lock_guard lock(mutex_);
-    readers = seats_;
     const auto freed = [](const std::weak_ptr<const Snapshot>& one) { return one.expired(); };
     replaced_.erase(std::remove_if(replaced_.begin(), replaced_.end(), freed), replaced_.end());
     replaced_.push_back(old);
@@ -213,7 +199,7 @@ absl::StatusOr<int64_t> Store::Replace(const Model& model) {
       holdings_[i]->Describe(stats_.tables[i]);
       stats_.tables[i].version = version;
     }
-  }
+  });
   for (const std::shared_ptr<Seat>& seat : readers) seat->AwaitLookup();
   device_->Drain(readers);
   taken.clear();
@@ -225,21 +211,24 @@ absl::StatusOr<int64_t> Store::Update(absl::Span<const RowChange> batch) {
 }
 
 absl::StatusOr<int64_t> Store::Apply(absl::Span<const RowChange> batch) {
-  std::map<int, std::vector<const RowChange*>> by_table;
-  for (const RowChange& change : batch) {
-    TBE_ASSIGN_OR_RETURN(const int index, IndexOf(change.table));
-    by_table[index].push_back(&change);
+  std::map<int, std::vector<NumberedChange>> by_table;
+  for (size_t i = 0; i < batch.size(); ++i) {
+    TBE_ASSIGN_OR_RETURN(const int index, IndexOf(batch[i].table));
+    by_table[index].push_back({&batch[i], i});
   }
   const std::lock_guard writing(write_mutex_);
   Snapshot& now = *current_;  // only writers change that pointer
   std::vector<Table> touched;
-  for (const auto& [index, changes] : by_table) touched.push_back(now.model.tables()[index]);
+  std::vector<int> indices;
+  for (const auto& [index, changes] : by_table) {
+    touched.push_back(now.model.tables()[indices.emplace_back(index)]);
+  }
   const TableLocks<std::unique_lock> alone(touched);
 
   std::vector<TablePatch> patches;
   for (const auto& [index, changes] : by_table) {
     absl::StatusOr<Patch> patch = holdings_[index]->NewPatch(changes);
-    TBE_RETURN_IF_ERROR(Within(patch.status(), "table ", Quoted(changes[0]->table)));
+    TBE_RETURN_IF_ERROR(Within(patch.status(), "table ", Quoted(changes[0].change->table)));
     patches.push_back({*std::move(patch), index});
   }
   TBE_RETURN_IF_ERROR(device_->Stage(now, patches));
@@ -253,13 +242,12 @@ absl::StatusOr<int64_t> Store::Apply(absl::Span<const RowChange> batch) {
     }
   }
 
-  Seats idle;
   const auto everyone = [&] {
-    idle = seats();
-    return Gate::Presences(idle.begin(), idle.end());
+    const Seats seats = roster_.seats();
+    return Gate::Presences(seats.begin(), seats.end());
   };
-  TBE_RETURN_IF_ERROR(gate_.Exclusively(everyone, [&] {
-    TBE_RETURN_IF_ERROR(device_->Queue(idle));
+  TBE_RETURN_IF_ERROR(gate_.Exclusively(indices, everyone, [&](const Gate::Presences& readers) {
+    TBE_RETURN_IF_ERROR(device_->Queue(readers));
     for (TablePatch& patch : patches) {
       if (patch.keys) patch.keys->Commit();
       if (now.model.tables()[patch.table].gpu) continue;
@@ -301,27 +289,21 @@ absl::StatusOr<int64_t> Store::Save(const std::string& path) {
 
 absl::StatusOr<EngineStats> Store::Stats() const {
   return CatchExceptions([&]() -> absl::StatusOr<EngineStats> {
-    const std::lock_guard leaving(leave_mutex_);
-    std::unique_lock lock(mutex_);
+    TBE_ASSIGN_OR_RETURN(const Counts counts, roster_.Count());
+    const std::lock_guard lock(mutex_);
     EngineStats stats = stats_;
     for (const auto& snapshot : replaced_) stats.old_versions += snapshot.expired() ? 0 : 1;
-    for (size_t i = 0; i < stats.tables.size(); ++i) {
-      const Table& table = current_->model.tables()[i];
-      if (table.source != nullptr)
-        stats.tables[i].source_cache_hits = table.source->cache_hits(table);
-    }
     for (const auto& source : SourcesOf(current_->model)) {
       stats.source_cache_bytes += source->cache_bytes();
     }
-    const Seats counted = seats_;
-    lock.unlock();
-
-    Counts counts = past_counts_;
-    for (const std::shared_ptr<Seat>& seat : counted) TBE_RETURN_IF_ERROR(seat->AddCounts(counts));
     stats.requests = counts.requests;
     stats.gpu_cache_bytes = device_->cache_bytes();
     for (size_t i = 0; i < stats.tables.size(); ++i) {
       static_cast<TableCounts&>(stats.tables[i]) = counts.tables[i];
+      const Table& table = current_->model.tables()[i];
+      if (table.source != nullptr) {
+        stats.tables[i].source_cache_hits = table.source->cache_hits(table);
+      }
       stats.ids += counts.tables[i].ids;
       stats.bad_ids += counts.tables[i].bad_ids;
     }
@@ -334,7 +316,7 @@ void Store::Retire(std::shared_ptr<const Snapshot> snapshot, std::shared_ptr<Sea
     const std::lock_guard lock(mutex_);
     retired_.reserve(retired_.size() + 1);
     retired_.push_back({std::move(snapshot), std::move(seat)});
-    if (chores_ != nullptr) chores_->Wake();
+    chores_.Wake();
   } catch (const std::bad_alloc&) {
     device_->Drain({&seat, 1});
   }
@@ -351,25 +333,50 @@ void Store::FreeRetired() {
 }
 
 void Store::StartChores() {
-  const std::lock_guard lock(mutex_);
-  if (ending_ || (chores_ != nullptr && !chores_->inherited())) return;
-  chores_ = std::make_unique<Periodic>(std::chrono::milliseconds(kFollowMilliseconds), [this] {
-    const absl::Status status = CatchExceptions([&] {
-      FreeRetired();
-      const auto sources = SourcesOf(current()->model);
-      absl::Status first;
-      for (const auto& source : sources) first.Update(Follow(*source));
-      return first;
-    });
-    if (std::exchange(last_complaint_, status.code()) != status.code() && !status.ok()) {
-      Log(log(), absl::StrCat("cannot follow the model's source: ", status.message()));
-    }
+  chores_.Start();
+  if (following_process_ == 0) following_process_ = getpid();
+}
+
+void Store::DoChores() {
+  const absl::Status status = CatchExceptions([&] {
+    auto no_fork = HoldOffForks();
+    FreeRetired();
+    no_fork.unlock();
+    return FollowSources();
   });
+  if (std::exchange(last_complaint_, status.code()) != status.code() && !status.ok()) {
+    const auto no_fork = HoldOffForks();
+    Log(log(), absl::StrCat("cannot follow the model's source: ", status.message()));
+  }
+}
+
+absl::Status Store::Resume() {
+  return CatchExceptions([&] {
+    const std::lock_guard resuming(resume_mutex_);
+    if (following_process_ == getpid()) return absl::OkStatus();
+    const absl::Status status = FollowSources();
+    StartChores();
+    following_process_ = getpid();
+    // The thread reports other errors. This one has used up the lookup's time.
+    return absl::IsDeadlineExceeded(status) ? status : absl::OkStatus();
+  });
+}
+
+// No fork waits for a source to answer, which may take all of its deadline, time after time.
+absl::Status Store::FollowSources() {
+  auto no_fork = HoldOffForks();
+  std::set<std::shared_ptr<const RowSource>> sources;
+  if (const std::shared_ptr<const Snapshot> now = current()) sources = SourcesOf(now->model);
+  no_fork.unlock();
+  absl::Status first;
+  for (const auto& source : sources) first.Update(Follow(*source));
+  return first;
 }
 
 absl::Status Store::Follow(const RowSource& source) {
   TBE_ASSIGN_OR_RETURN(const std::optional<Model> successor, source.Successor());
   if (!successor) return absl::OkStatus();
+  const auto no_fork = HoldOffForks();
   const std::lock_guard swapping(swap_mutex_);
   std::vector<Table> tables;  // those that are still this source's
   for (const Table& table : current_->model.tables()) {

@@ -5,6 +5,9 @@
 // No lookup waits for it. An update writes into the current snapshot behind a closed gate.
 #pragma once
 
+#include <sys/types.h>
+#include <unistd.h>
+
 #include <atomic>
 #include <cstdint>
 #include <memory>
@@ -14,12 +17,12 @@
 
 #include "absl/status/statusor.h"
 #include "absl/types/span.h"
+#include "tbe/chore.h"
 #include "tbe/engine.h"
 #include "tbe/gate.h"
 #include "tbe/holding.h"
 #include "tbe/patch.h"
-#include "tbe/periodic.h"
-#include "tbe/seat.h"
+#include "tbe/roster.h"
 
 namespace tbe {
 
@@ -31,7 +34,7 @@ struct Snapshot : std::enable_shared_from_this<Snapshot> {
   const Model model;
   const std::vector<uint32_t> serials;  // by table: from 1, and new whenever it is replaced
   const int64_t born;                   // the version that it began with
-  std::atomic<int64_t> version;         // changes only while no lookup is under way
+  std::atomic<int64_t> version;         // rises while no lookup reads the tables that change
 };
 
 // The patch of the table with this index.
@@ -59,7 +62,7 @@ class Store {
     virtual absl::Status Stage(const Snapshot& /*now*/, absl::Span<const TablePatch> /*patches*/) {
       return absl::OkStatus();
     }
-    virtual absl::Status Queue(SeatSpan /*seats*/) { return absl::OkStatus(); }
+    virtual absl::Status Queue(const Gate::Presences& /*seats*/) { return absl::OkStatus(); }
     virtual absl::Status Finish() { return absl::OkStatus(); }
 
     // Waits for the work that `seats` have queued. It may overlap any other call.
@@ -94,7 +97,6 @@ class Store {
   static absl::StatusOr<std::shared_ptr<Store>> Create(const Model& model,
                                                        const EngineOptions& options,
                                                        std::shared_ptr<Device> device);
-  ~Store();
 
   // See Engine.
   absl::StatusOr<int64_t> Swap(const Model& model);
@@ -106,16 +108,18 @@ class Store {
   // A plan whose tables have the indices of the snapshots', and no rows.
   absl::StatusOr<Plan> NewPlan(absl::Span<const Feature> features) const;
 
-  // A context leaves when its work has ended.
-  void Join(std::shared_ptr<Seat> seat);
-  void Leave(Seat& seat);
+  Roster& roster() { return roster_; }
 
   // Lets go of a snapshot that a context held, once the seat's queued work has ended. That happens
   // on another thread, since freeing GPU memory waits for the GPU.
   void Retire(std::shared_ptr<const Snapshot> snapshot, std::shared_ptr<Seat> seat);
 
-  // Starts that thread, which also follows the sources, unless this process has it.
-  void StartChores();
+  // Before a Visit. That thread also follows the sources, and a forked child lacks it. There the
+  // first call catches up, as the version of the fork may be long gone, and starts the thread anew.
+  absl::Status ResumeIfForked() {
+    const pid_t process = following_process_;
+    return process == 0 || process == getpid() ? absl::OkStatus() : Resume();
+  }
 
   const LogSink& log() const { return options_.log; }
 
@@ -131,13 +135,16 @@ class Store {
 
   bool IsLeftOut(const std::string& name) const;
   absl::StatusOr<int> IndexOf(const std::string& name) const;
-  absl::StatusOr<std::vector<Table>> Admit(const Model& model) const;
+  absl::StatusOr<std::vector<Table>> Admit(const Model& model, const Snapshot* now) const;
   absl::StatusOr<Holdings> Take(const Model& model);
   absl::StatusOr<int64_t> Replace(const Model& model);
   absl::StatusOr<int64_t> Apply(absl::Span<const RowChange> batch);
-  Seats seats() const;
   void FreeRetired();
+  void StartChores();
+  absl::Status Resume();
+  absl::Status FollowSources();
   absl::Status Follow(const RowSource& source);
+  void DoChores();
 
   const EngineOptions options_;
   const std::shared_ptr<Device> device_;
@@ -145,14 +152,16 @@ class Store {
   std::vector<std::string> left_out_;  // of the first model, in order
 
   Gate gate_;
+  Roster roster_;
   std::atomic<const Snapshot*> published_ = nullptr;
+  std::atomic<pid_t> following_process_ = 0;  // 0 until there are chores
 
   // In the order of their locking.
+  std::mutex resume_mutex_;   // while a forked child catches up
   std::mutex swap_mutex_;     // for a whole swap, so that no more than one is in memory
   std::mutex write_mutex_;    // from an update's checks to its end, and for a swap's last step
   std::mutex retired_mutex_;  // while retired snapshots are freed
-  mutable std::mutex leave_mutex_;  // so that Stats counts a leaving seat once
-  mutable std::mutex mutex_;        // never for long
+  mutable std::mutex mutex_;  // never for long
 
   // Under write_mutex_.
   Holdings holdings_;
@@ -162,13 +171,10 @@ class Store {
   std::shared_ptr<Snapshot> current_;
   std::vector<std::weak_ptr<const Snapshot>> replaced_;
   std::vector<Retired> retired_;
-  Seats seats_;
   EngineStats stats_;  // without the counts
-  bool ending_ = false;
-  std::unique_ptr<Periodic> chores_;
 
-  Counts past_counts_;  // of the seats that have left. Under leave_mutex_
   absl::StatusCode last_complaint_ = absl::StatusCode::kOk;  // of the chores
+  Chore chores_;                                             // last, so that it ends first
 };
 
 }  // namespace tbe

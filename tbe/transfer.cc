@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "tbe/executor.h"
+#include "tbe/host_memory.h"
 #include "tbe/key_index.h"
 #include "tbe/row_source.h"
 #include "tbe/status_macros.h"
@@ -48,8 +49,7 @@ void Restride(const uint8_t* from, int from_stride, uint8_t* to, int to_stride, 
 
 Table WithRemapIn(Table table, const Buffer& remap) {
   table.layout.remap.data = remap.data();
-  table.owner =
-      std::make_shared<std::pair<std::shared_ptr<const void>, Buffer>>(table.owner, remap);
+  table.owner = Both(table.owner, remap.owner());
   return table;
 }
 
@@ -79,22 +79,34 @@ absl::StatusOr<Table> Readable(const Table& table, const CopyBytes& copy) {
   return WithRemapIn(std::move(readable), remap);
 }
 
-absl::StatusOr<Table> ReadIntoHost(const Table& table,
-                                   const std::shared_ptr<Allocator>& allocator) {
-  if (table.read == nullptr) return table;
-  const TableLayout& layout = table.layout;
-  TBE_ASSIGN_OR_RETURN(const Buffer rows, Buffer::Allocate(layout.bytes(), allocator));
-  TBE_RETURN_IF_ERROR(
-      ForEachPieceOfRows(layout, [&](int64_t first, int64_t count, std::vector<uint8_t>&) {
-        return table.read(first, count, rows.data() + first * layout.stride);
-      }));
-  Table loaded = {table.name, layout, rows.owner(), std::nullopt, std::make_shared<WriteLock>()};
-  loaded.layout.data = rows.data();
-  if (layout.remap.kind == Remap::Kind::kNone) return loaded;
-  // Updates write to it, and others may be made from the same table.
-  TBE_ASSIGN_OR_RETURN(const Buffer remap, Buffer::Allocate(layout.remap.bytes(), allocator));
-  std::copy_n(static_cast<const uint8_t*>(layout.remap.data), remap.size(), remap.data());
-  return WithRemapIn(std::move(loaded), remap);
+absl::StatusOr<std::vector<Table>> ReadIntoHost(std::vector<Table> tables,
+                                                const std::shared_ptr<Allocator>& allocator) {
+  std::vector<int64_t> sizes;
+  for (const Table& table : tables) {
+    if (table.read == nullptr) continue;
+    sizes.insert(sizes.end(), {table.layout.bytes(), table.layout.remap.bytes()});
+  }
+  TBE_ASSIGN_OR_RETURN(const std::vector<Allocation> memory, AllocateToFill(sizes, allocator));
+  auto next = memory.begin();
+  for (Table& table : tables) {
+    if (table.read == nullptr) continue;
+    const Allocation& rows = *next++;
+    const Allocation& remap = *next++;
+    TableLayout layout = table.layout;
+    const auto read = [&](int64_t first, int64_t count, std::vector<uint8_t>& /*scratch*/) {
+      return table.read(first, count, rows.data + first * layout.stride);
+    };
+    TBE_RETURN_IF_ERROR(Within(ForEachPieceOfRows(layout, read), "table ", Quoted(table.name)));
+    layout.data = rows.data;
+    std::shared_ptr<const void> owner = rows.owner;
+    if (layout.remap.bytes() != 0) {
+      // Updates write to it, and others may be made from the same table.
+      layout.remap.data = std::memcpy(remap.data, layout.remap.data, layout.remap.bytes());
+      owner = Both(rows.owner, remap.owner);
+    }
+    table = {table.name, layout, owner, std::nullopt, std::make_shared<WriteLock>()};
+  }
+  return tables;
 }
 
 absl::StatusOr<Table> WithCapacity(const Table& table, int64_t capacity, const CopyBytes& copy) {
@@ -117,9 +129,11 @@ absl::StatusOr<Table> WithCapacity(const Table& table, int64_t capacity, const C
   });
   roomy.layout.rows = std::max(table.layout.rows, capacity);
   roomy.layout.remap.size = slots;
-  TBE_ASSIGN_OR_RETURN(const Buffer remap, Buffer::Allocate(roomy.layout.remap.bytes()));
-  Rehash(old.layout.remap, reinterpret_cast<RemapSlot*>(remap.data()), slots);
-  return WithRemapIn(std::move(roomy), remap);
+  TBE_ASSIGN_OR_RETURN(const auto remap, AllocateToFill({roomy.layout.remap.bytes()}, nullptr));
+  Rehash(old.layout.remap, reinterpret_cast<RemapSlot*>(remap[0].data), slots);
+  roomy.layout.remap.data = remap[0].data;
+  roomy.owner = remap[0].owner;
+  return roomy;
 }
 
 }  // namespace tbe

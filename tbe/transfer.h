@@ -32,8 +32,9 @@ Table WithRemapIn(Table table, const Buffer& remap);
 // A table on a GPU as one that the host can `read`, without padding. Other tables stay as they are.
 absl::StatusOr<Table> Readable(const Table& table, const CopyBytes& copy);
 
-// Reads a table that has `read` into host memory. Other tables stay as they are.
-absl::StatusOr<Table> ReadIntoHost(const Table& table, const std::shared_ptr<Allocator>& allocator);
+// Reads the tables that have `read` into host memory. The others stay as they are.
+absl::StatusOr<std::vector<Table>> ReadIntoHost(std::vector<Table> tables,
+                                                const std::shared_ptr<Allocator>& allocator);
 
 // A keyed table with room for `capacity` keys: itself if it has that, or else one to `read`.
 absl::StatusOr<Table> WithCapacity(const Table& table, int64_t capacity, const CopyBytes& copy);

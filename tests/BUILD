@@ -79,7 +79,9 @@ tbe_test(
     deps = [
         ":refresh_fixture",
         "//tbe:executor",
+        "//tbe:host_memory",
         "//tbe:remap",
+        "//tbe:row_source",
         "//tbe:status_macros",
         "//tests/support:harness",
         "//tests/support:operator_new",

@@ -97,6 +97,7 @@ tbe_library(
         ":safetensors",
         "//tbe:descriptors",
         "//tbe:executor",
+        "//tbe:host_memory",
         "//tbe:model",
         "//tbe:row_source",
         "//tbe:status_macros",

@@ -14,6 +14,7 @@
 #include "tbe/file/address.h"
 #include "tbe/file/model_format.h"
 #include "tbe/file/safetensors.h"
+#include "tbe/host_memory.h"
 #include "tbe/model.h"
 #include "tbe/status_macros.h"
 #include "tbe/work.h"
@@ -162,9 +163,8 @@ class ModelReader {
   }
 
   void Point(const Part& part, const uint8_t* data, std::shared_ptr<const void> owner) {
-    using Owners = std::pair<std::shared_ptr<const void>, std::shared_ptr<const void>>;
     Table& table = tables_[part.table];
-    table.owner = std::make_shared<Owners>(std::move(table.owner), std::move(owner));
+    table.owner = Both(std::move(table.owner), std::move(owner));
     if (part.is_remap) {
       table.layout.remap.data = data;
     } else {
@@ -184,26 +184,15 @@ class ModelReader {
     return absl::OkStatus();
   }
 
-  // Small parts share a block, and so its huge pages. A large one has its own, which is freed when
-  // that table alone is swapped out.
   absl::Status AllocateParts() {
-    constexpr int64_t kLargeBytes = 2 << 20;
-    const auto shared_room = [](const Part& part) {
-      const int64_t bytes = part.tensor.bytes < kLargeBytes ? part.tensor.bytes : 0;
-      return (bytes + kFileAlignment - 1) / kFileAlignment * kFileAlignment;
-    };
-    int64_t bytes = 0;
-    for (const Part& part : parts_) bytes += shared_room(part);
-    TBE_ASSIGN_OR_RETURN(const Buffer shared, Buffer::Allocate(bytes, options_.allocator));
-    uint8_t* next = shared.data();
-    for (Part& part : parts_) {
-      Buffer block = shared;
-      part.destination = std::exchange(next, next + shared_room(part));
-      if (part.tensor.bytes >= kLargeBytes) {
-        TBE_ASSIGN_OR_RETURN(block, Buffer::Allocate(part.tensor.bytes, options_.allocator));
-        part.destination = block.data();
-      }
-      Point(part, part.destination, block.owner());
+    std::vector<int64_t> sizes;
+    sizes.reserve(parts_.size());
+    for (const Part& part : parts_) sizes.push_back(part.tensor.bytes);
+    TBE_ASSIGN_OR_RETURN(const auto memory, AllocateToFill(sizes, options_.allocator));
+    for (size_t i = 0; i < parts_.size(); ++i) {
+      Part& part = parts_[i];
+      part.destination = memory[i].data;
+      Point(part, part.destination, memory[i].owner);
       if (!part.is_remap) tables_[part.table].write_lock = std::make_shared<WriteLock>();
     }
     return absl::OkStatus();

@@ -109,7 +109,7 @@ TEST_P(Graphs, FollowAChangeOfStrideAlignmentAndRemap) {
   std::list<GuardedBuffer> lent;
   Serve(ModelOf({NewTable("a", 600, RowFormat::kInt4, 128)}));
   const auto captured = Capture();
-  for (const Remap::Kind remap : {Remap::Kind::kNone, Remap::Kind::kArray, Remap::Kind::kHash}) {
+  for (const Remap::Kind remap : {Remap::Kind::kNone, Remap::Kind::kArray}) {
     for (const Placement placement : {Placement::kOdd, Placement::kPadded, Placement::kEven}) {
       Table table = RandomTable("a", {RowFormat::kInt4, 128, 300, placement, {}, remap}, random);
       const Model contents = ModelOf({table});

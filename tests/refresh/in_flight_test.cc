@@ -123,6 +123,18 @@ TEST_P(InFlight, AnUpdateWaitsForIt) {
   ExpectServed(*slow_context_);
 }
 
+TEST_P(InFlight, AnUpdateOfOtherTablesGoesAheadOfIt) {
+  options.features = {{"a"}, {"b"}};
+  const auto without_k = Must(engine->WithFeatures(options.features));
+  slow_context_ = Must(without_k->NewContext(kStrict));
+  Update(NewChanges().Put("k", Range(1000, 9)));  // pins memory, which may wait for the GPU
+  StartSlowLookup();
+  options.features = {};
+  Update(NewChanges().Erase("k", {1000}).Put("k", {5}));
+  ExpectServed();
+  FinishSlowLookup();
+}
+
 TEST_P(InFlight, ItOutlivesItsEngine) {
   const uint8_t* rows = AddressOf("a");
   context.reset();  // first, as freeing pinned memory waits for the whole GPU

@@ -136,6 +136,12 @@ TEST_P(Cache, MakesRoomForTheRowsThatAreHotNow) {
   ExpectServed();  // far more than fit, in one lookup
 }
 
+TEST_P(Cache, HasRoomForASmallTableBesideAHugeOne) {
+  Serve(ModelOf({NewTable("a", 50), NewTable("b", 20'000, RowFormat::kInt8, 124)}));
+  for (int round = 0; round < 2; ++round) ExpectServed();
+  EXPECT_GT(StatsOf("a").cache_hits, 50);
+}
+
 TEST_P(Cache, ForgetsRowsThatAreUpdatedOrSwapped) {
   Serve(ModelOf({NewTable("a", 100)}));
   const Ints hot = Range(0, 40);

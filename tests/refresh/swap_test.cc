@@ -2,6 +2,8 @@
 #include <list>
 #include <vector>
 
+#include "tbe/remap.h"
+#include "tbe/row_source.h"
 #include "tests/refresh/fixture.h"
 
 namespace tbe::test {
@@ -42,18 +44,19 @@ TEST_P(Swaps, ChangeTheStrideTheAlignmentAndTheRemap) {
   for (const RowFormat format : kRowFormats) {
     SCOPED_TRACE(TraitsOf(format).name);
     const int dim = random.Pick({7, 32, 128});
-    Serve(RandomModel({{format, dim}, {format, dim}}, random));
+    Serve(RandomModel({{format, dim}, {format, dim, 9, {}, {}, Remap::Kind::kHash}}, random));
     for (int round = 0; round < 8; ++round) {
-      const auto spec = [&] {
+      const auto spec = [&](Remap::Kind remap) {
         return TableSpec{
             format,
             dim,
             random.Between(1, 300),
             random.Pick({Placement::kTight, Placement::kPadded, Placement::kOdd, Placement::kEven}),
             Values::kOrdinary,
-            random.Pick({Remap::Kind::kNone, Remap::Kind::kArray, Remap::Kind::kHash})};
+            remap};
       };
-      Swap(RandomModel({spec(), spec()}, random));
+      const TableSpec first = spec(random.Pick({Remap::Kind::kNone, Remap::Kind::kArray}));
+      Swap(RandomModel({first, spec(Remap::Kind::kHash)}, random));
       ExpectServed();
     }
   }
@@ -118,16 +121,36 @@ TEST_P(Swaps, TakeTheModelThatIsServedAndOneThatWas) {
   ExpectServed();
 }
 
+TEST_P(Swaps, ThatNameAServedTableLetItBeUpdatedWhileTheyLoad) {
+  Serve(NewModel(50));
+  const Table b = NewTable("b", 9, RowFormat::kFp16, 5);
+  Table slow = {"b", b.layout};
+  slow.layout.data = nullptr;
+  slow.read = [&](int64_t first, int64_t count, uint8_t* out) {
+    std::async(std::launch::async, [&] { Update(NewChanges().Put("a", {3})); }).get();
+    return ReadRows(b, first, count, out);
+  };
+  const int64_t swapped = Must(engine->Swap(ModelOf({engine->model().tables()[0], slow})));
+  EXPECT_EQ(swapped, ++version);
+  EXPECT_EQ(swapped, 3);
+  shadow.Swap(ModelOf({b}));
+  ExpectServed();
+}
+
 TEST_P(Swaps, ThatDoNotFitLeaveTheOldVersionServing) {
   Serve(NewModel(50));
   ExpectServed();
   const int64_t bytes = LiveBytes();
+  const Ints one_key = {7};
   const auto swap = [&](const Table& table) {
     return engine->Swap(ModelOf({NewTable("a", 7), table}));
   };
   ExpectRefused(swap(NewTable("z", 5)), Code::kNotFound, R"("z")");
   ExpectRefused(swap(NewTable("b", 5, RowFormat::kFp16, 6)), Code::kInvalidArgument, R"("b")");
   ExpectRefused(swap(NewTable("b", 5, RowFormat::kBf16, 5)), Code::kInvalidArgument, R"("b")");
+  ExpectRefused(swap(NewTable("k", 5, RowFormat::kInt8, 8)), Code::kInvalidArgument, "is keyed");
+  ExpectRefused(swap(Must(WithKeys(NewTable("b", 1, RowFormat::kFp16, 5), one_key))),
+                Code::kInvalidArgument, "is keyed");
   EXPECT_EQ(LiveBytes(), bytes);
   EXPECT_EQ(Stats().swaps, 0);
   Swap(NewModel(3));

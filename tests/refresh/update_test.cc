@@ -207,11 +207,15 @@ TEST_P(ReadOnlyTables, BorrowedOnTheEnginesDevice) {
   Table table = NewTable("a", 5);
   const Model contents = ModelOf({table});
   const GuardedBuffer rows(*buffers, table.layout.data, table.layout.bytes());
-  if (GetParam() == Site::kBehindGpu) GTEST_SKIP() << "a host table is not on the GPU";
   table.layout.data = rows.data();
   Serve(ModelOf({{"a", table.layout, nullptr, buffers->gpu()}}), contents);
-  ExpectRefused(engine->Update(NewChanges().Put("a", {1}).batch), Code::kFailedPrecondition,
-                R"("a")");
+  if (GetParam() == Site::kBehindGpu) {
+    Update(NewChanges().Put("a", {1}));  // the engine has copied it to the host
+    ExpectServed();
+  } else {
+    ExpectRefused(engine->Update(NewChanges().Put("a", {1}).batch), Code::kFailedPrecondition,
+                  R"("a")");
+  }
 }
 
 TEST_P(ReadOnlyTables, Mapped) {

@@ -13,6 +13,10 @@
 
 namespace tbe::test {
 
+// The prebuilt Abseil fills its table of messages at first use, behind a guard that ThreadSanitizer
+// cannot see. So that use comes before any thread.
+inline const absl::Status kFirstErrno = absl::ErrnoToStatus(1, "");
+
 inline testing::AssertionResult IsOk(const absl::Status& status) {
   if (status.ok()) return testing::AssertionSuccess();
   return testing::AssertionFailure() << status.ToString();

@@ -1,14 +1,18 @@
-// What a store knows of a context: whether it is in a lookup, and its counts.
+// What a store knows of its contexts: whether each is in a lookup, and its counts.
 #pragma once
 
 #include <atomic>
 #include <cstdint>
 #include <memory>
+#include <mutex>
 #include <vector>
 
+#include "absl/functional/function_ref.h"
 #include "absl/status/status.h"
+#include "absl/status/statusor.h"
 #include "absl/types/span.h"
 #include "tbe/gate.h"
+#include "tbe/plan.h"
 #include "tbe/stats.h"
 
 namespace tbe {
@@ -37,19 +41,11 @@ class Seat : public Presence {
     std::atomic<int64_t> bad_ids = 0;  // a lookup's workers add to it
   };
 
-  explicit Seat(size_t table_count) : tables(table_count) {}
+  explicit Seat(const Plan& plan);
   virtual ~Seat() = default;
 
   // Any thread may call it, one at a time, until the context has left.
-  virtual absl::Status AddCounts(Counts& counts) const {
-    counts.requests += requests.value();
-    for (size_t i = 0; i < tables.size(); ++i) {
-      counts.tables[i].ids += tables[i].ids.value();
-      counts.tables[i].bad_ids += tables[i].bad_ids;
-      counts.tables[i].fetched_rows += tables[i].fetched_rows.value();
-    }
-    return absl::OkStatus();
-  }
+  virtual absl::Status AddCounts(Counts& counts) const;
 
   Counter requests;
   std::vector<OfTable> tables;
@@ -57,6 +53,30 @@ class Seat : public Presence {
 
 using Seats = std::vector<std::shared_ptr<Seat>>;
 using SeatSpan = absl::Span<const std::shared_ptr<Seat>>;
+
+// Any number of threads may use it at once.
+class Roster {
+ public:
+  explicit Roster(size_t table_count) : past_counts_{0, std::vector<TableCounts>(table_count)} {}
+
+  // A context leaves when its work has ended.
+  void Join(std::shared_ptr<Seat> seat);
+  void Leave(Seat& seat);
+
+  Seats seats() const;
+
+  // Those that joined before `moment`, which it calls. If it throws, it has not called that.
+  Seats SeatsAt(absl::FunctionRef<void()> moment) const;
+
+  // Of all that have ever joined.
+  absl::StatusOr<Counts> Count() const;
+
+ private:
+  mutable std::mutex counts_mutex_;  // so that a leaving seat counts once
+  Counts past_counts_;
+  mutable std::mutex seats_mutex_;  // never for long
+  Seats seats_;
+};
 
 // What calls get that come out of turn.
 inline absl::Status ReplayIsOpen() {
