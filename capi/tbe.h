@@ -71,6 +71,7 @@ enum { TBE_FLOAT32, TBE_FLOAT16, TBE_BFLOAT16 };
 // The size of a row without padding, or 0 if there is no such format or dim.
 int32_t tbe_row_bytes(tbe_format format, int32_t dim);
 
+// Unsigned 64-bit ids pass as int64, so 2^64 - 1 is -1, the id of a pruned row.
 typedef struct {
   const void* data;
   int64_t size;      // in values
@@ -178,7 +179,7 @@ typedef struct {
   tbe_allocator allocator;
 
   // Leave the rows in the file. An engine that is given the model reads and verifies them piece by
-  // piece, so a GPU needs no copy on the host. Not together with `map`.
+  // piece, so a GPU needs no copy of them on the host. Remaps are read whole. Not with `map`.
   int64_t stream;
 
   // For an address: how long a lookup may wait for its rows, and the memory for hot ones.
@@ -271,7 +272,8 @@ typedef struct {
   int32_t pooling;
 } tbe_feature;
 
-// The keys that a keyed table may hold. Without one, it gets no more room than it came with.
+// The keys that a keyed table may hold. Without one, it gets no more room than it came with. With
+// one, borrowed or mapped rows are copied, and then take updates.
 typedef struct {
   const char* table;
   int64_t keys;
@@ -350,8 +352,9 @@ void tbe_engine_free(tbe_engine* engine);
 // success unless it is NULL. These calls block, and any thread may make them.
 int64_t tbe_engine_version(const tbe_engine* engine);
 
-// Replaces the tables that `model` has, and keeps the rest. Row counts may change; names, dims and
-// formats may not. Returns once the engine has let go of the old version's memory.
+// Replaces the tables that `model` has, and keeps the rest. Row counts may change; names, dims,
+// formats and which tables are keyed may not. Returns once the engine has let go of the old
+// version's memory.
 tbe_status tbe_engine_swap(tbe_engine* engine, const tbe_model* model, int64_t* version);
 
 enum { TBE_WRITE_FLOATS, TBE_WRITE_PACKED, TBE_ERASE };

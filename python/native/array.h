@@ -20,7 +20,8 @@ typedef struct {
 bool Refuse(PyObject* type, const char* name, const char* rule);
 
 // These return false, with an exception set, for another type, rank or layout.
-bool ReadIndices(PyObject* capsule, const char* name, Array* array);
+bool ReadIds(PyObject* capsule, const char* name, Array* array);  // uint64 passes as int64
+bool ReadCounts(PyObject* capsule, const char* name, Array* array);
 bool ReadFloats(PyObject* capsule, const char* name, int rank, Array* array);
 bool ReadBytes(PyObject* capsule, const char* name, Array* array);  // a matrix
 

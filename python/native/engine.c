@@ -105,7 +105,7 @@ static PyObject* WithFeatures(PyObject* Py_UNUSED(module), PyObject* args) {
   if (features == NULL) return NULL;
   const int32_t count = (int32_t)PyTuple_Size(pairs);
   tbe_status status;
-  WITHOUT_GIL(status = tbe_engine_with_features(engine, features, count, &sibling));
+  SHORT_CALL(engine, status = tbe_engine_with_features(engine, features, count, &sibling));
   PyMem_Free(features);
   return EngineOrRaise(status, sibling);
 }
@@ -139,7 +139,7 @@ static PyObject* Stats(PyObject* Py_UNUSED(module), PyObject* capsule) {
   if (!ToEngine(capsule, &engine)) return NULL;
   tbe_stats* stats;
   tbe_status status;
-  WITHOUT_GIL(status = tbe_engine_stats(engine, &stats));
+  SHORT_CALL(engine, status = tbe_engine_stats(engine, &stats));
   PyObject* result = status != TBE_OK ? Raise(status) : DescribeStats(stats);
   tbe_stats_free(stats);
   return result;

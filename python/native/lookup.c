@@ -24,8 +24,8 @@ typedef struct {
 
 static void FreeContext(PyObject* capsule) {
   Context* self = PyCapsule_GetPointer(capsule, CONTEXT);
-  WITHOUT_GIL(tbe_context_free(self->context));
-  WITHOUT_GIL(tbe_buffer_free(self->staging));
+  SHORT_CALL(self->engine, tbe_context_free(self->context));
+  SHORT_CALL(self->engine, tbe_buffer_free(self->staging));
   Py_DECREF(self->engine_capsule);
   PyMem_Free(self);
 }
@@ -47,7 +47,7 @@ static PyObject* NewContext(PyObject* Py_UNUSED(module), PyObject* args) {
   if (self == NULL) return PyErr_NoMemory();
   const tbe_context_options options = {sizeof options, max_ids, max_bags, skip_bad_ids};
   tbe_status status;
-  WITHOUT_GIL(status = tbe_context_create(engine, &options, &self->context));
+  SHORT_CALL(engine, status = tbe_context_create(engine, &options, &self->context));
   if (status != TBE_OK) {
     PyMem_Free(self);
     return Raise(status);
@@ -107,11 +107,11 @@ static tbe_status RunFromHost(Context* self, const Call* call) {
 }
 
 static bool ReadArrays(PyObject* const* capsules, Array* arrays) {
-  if (!ReadIndices(capsules[kIndices], "indices", &arrays[kIndices]) ||
+  if (!ReadIds(capsules[kIndices], "indices", &arrays[kIndices]) ||
       (capsules[kOffsets] != Py_None &&
-       !ReadIndices(capsules[kOffsets], "offsets", &arrays[kOffsets])) ||
+       !ReadCounts(capsules[kOffsets], "offsets", &arrays[kOffsets])) ||
       (capsules[kLengths] != Py_None &&
-       !ReadIndices(capsules[kLengths], "lengths", &arrays[kLengths])) ||
+       !ReadCounts(capsules[kLengths], "lengths", &arrays[kLengths])) ||
       !ReadFloats(capsules[kOut], "out", 2, &arrays[kOut])) {
     return false;
   }
@@ -180,7 +180,7 @@ static PyObject* Lookup(PyObject* Py_UNUSED(module), PyObject* args) {
   if (!CheckDevices(call.arrays, gpu) || !CheckPlaces(&call)) return NULL;
   tbe_status status;
   WITHOUT_GIL(status = call.arrays[kOut].gpu == gpu ? Run(self, &call) : RunFromHost(self, &call));
-  return status != TBE_OK ? Raise(status) : Py_NewRef(Py_None);
+  return NoneOrRaise(status);
 }
 
 static PyObject* Wait(PyObject* Py_UNUSED(module), PyObject* context) {
@@ -188,7 +188,7 @@ static PyObject* Wait(PyObject* Py_UNUSED(module), PyObject* context) {
   if (self == NULL) return NULL;
   tbe_status status;
   WITHOUT_GIL(status = tbe_wait(self->context));
-  return status != TBE_OK ? Raise(status) : Py_NewRef(Py_None);
+  return NoneOrRaise(status);
 }
 
 static PyObject* VersionSeen(PyObject* Py_UNUSED(module), PyObject* context) {

@@ -13,6 +13,14 @@ PyObject* Raise(tbe_status status) {
   return NULL;
 }
 
+PyObject* NoneOrRaise(tbe_status status) {
+  return status != TBE_OK ? Raise(status) : Py_NewRef(Py_None);
+}
+
+PyObject* VersionOrRaise(tbe_status status, int64_t version) {
+  return status != TBE_OK ? Raise(status) : PyLong_FromLongLong(version);
+}
+
 #define DEFINE_HANDLE(Name, type, capsule_name)                             \
   static void Free##Name(PyObject* capsule) {                               \
     type* handle = PyCapsule_GetPointer(capsule, capsule_name);             \

@@ -25,8 +25,22 @@ enum { kHost = -1 };
     PyEval_RestoreThread(thread);                      \
   } while (0)
 
+// For a call that takes the locks of `engine` briefly. On the CPU it keeps the GIL, so that no fork
+// falls inside it and leaves the child those locks held. On a GPU it may have to wait.
+#define SHORT_CALL(engine, statement)      \
+  do {                                     \
+    if (tbe_engine_gpu(engine) == kHost) { \
+      statement;                           \
+    } else {                               \
+      WITHOUT_GIL(statement);              \
+    }                                      \
+  } while (0)
+
 // Raises this thread's latest failure in the library, and returns NULL.
 PyObject* Raise(tbe_status status);
+
+PyObject* NoneOrRaise(tbe_status status);
+PyObject* VersionOrRaise(tbe_status status, int64_t version);
 
 // Capsules that own the handle which a call has made, or else that call's failure.
 PyObject* TableOrRaise(tbe_status status, tbe_table* table);

@@ -2,15 +2,11 @@
 #include "python/native/array.h"
 #include "python/native/module.h"
 
-static PyObject* VersionOrRaise(tbe_status status, int64_t version) {
-  return status != TBE_OK ? Raise(status) : PyLong_FromLongLong(version);
-}
-
 static PyObject* Version(PyObject* Py_UNUSED(module), PyObject* capsule) {
   tbe_engine* engine;
   if (!ToEngine(capsule, &engine)) return NULL;
   int64_t version;
-  WITHOUT_GIL(version = tbe_engine_version(engine));
+  SHORT_CALL(engine, version = tbe_engine_version(engine));
   return PyLong_FromLongLong(version);
 }
 
@@ -50,7 +46,7 @@ static bool ReadChange(PyObject* fields, void* element) {
   Array ids, rows;
   if (!PyArg_ParseTuple(fields, "siOOiii", &change->table, &change->kind, &ids_capsule,
                         &rows_capsule, &change->method, &change->dim, &change->format) ||
-      !ReadIndices(ids_capsule, "ids", &ids) || !CheckOnHost(&ids)) {
+      !ReadIds(ids_capsule, "ids", &ids) || !CheckOnHost(&ids)) {
     return false;
   }
   change->struct_size = sizeof *change;
@@ -99,24 +95,25 @@ static PyObject* Publish(PyObject* Py_UNUSED(module), PyObject* args) {
   const tbe_publish_options options = {sizeof options, .grace_ms = grace, .deadline_ms = deadline};
   tbe_status status;
   WITHOUT_GIL(status = tbe_model_publish(model, address, &options));
-  return status != TBE_OK ? Raise(status) : Py_NewRef(Py_None);
+  return NoneOrRaise(status);
 }
 
-static PyObject* ModelOf(PyObject* capsule, tbe_status (*call)(const tbe_engine*, tbe_model**)) {
+static PyObject* ServedModel(PyObject* Py_UNUSED(module), PyObject* capsule) {
   tbe_engine* engine;
   if (!ToEngine(capsule, &engine)) return NULL;
   tbe_model* model;
   tbe_status status;
-  WITHOUT_GIL(status = call(engine, &model));
+  SHORT_CALL(engine, status = tbe_engine_model(engine, &model));
   return ModelOrRaise(status, model);
 }
 
-static PyObject* ServedModel(PyObject* Py_UNUSED(module), PyObject* engine) {
-  return ModelOf(engine, tbe_engine_model);
-}
-
-static PyObject* StreamModel(PyObject* Py_UNUSED(module), PyObject* engine) {
-  return ModelOf(engine, tbe_engine_stream_model);
+static PyObject* StreamModel(PyObject* Py_UNUSED(module), PyObject* capsule) {
+  tbe_engine* engine;
+  if (!ToEngine(capsule, &engine)) return NULL;
+  tbe_model* model;
+  tbe_status status;
+  WITHOUT_GIL(status = tbe_engine_stream_model(engine, &model));
+  return ModelOrRaise(status, model);
 }
 
 PyMethodDef refresh_functions[] = {

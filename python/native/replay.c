@@ -47,7 +47,7 @@ static PyObject* BeginReplay(PyObject* Py_UNUSED(module), PyObject* args) {
   tbe_status status;
   WITHOUT_GIL(status = Begin(&replay, &version));
   PyMem_Free((void*)replay.contexts);
-  return status != TBE_OK ? Raise(status) : PyLong_FromLongLong(version);
+  return VersionOrRaise(status, version);
 }
 
 static PyObject* EndReplay(PyObject* Py_UNUSED(module), PyObject* args) {
@@ -56,7 +56,7 @@ static PyObject* EndReplay(PyObject* Py_UNUSED(module), PyObject* args) {
   tbe_status status;
   WITHOUT_GIL(status = End(&replay, replay.count, TBE_OK));
   PyMem_Free((void*)replay.contexts);
-  return status != TBE_OK ? Raise(status) : Py_NewRef(Py_None);
+  return NoneOrRaise(status);
 }
 
 PyMethodDef replay_functions[] = {

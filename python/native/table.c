@@ -52,12 +52,12 @@ static PyObject* SetKeys(PyObject* Py_UNUSED(module), PyObject* args) {
   PyObject* capsule;
   Array keys;
   if (!PyArg_ParseTuple(args, "O&O", ToTable, &table, &capsule) ||
-      !ReadIndices(capsule, "keys", &keys) || !CheckOnHost(&keys)) {
+      !ReadIds(capsule, "keys", &keys) || !CheckOnHost(&keys)) {
     return NULL;
   }
   tbe_status status;
   WITHOUT_GIL(status = tbe_table_set_keys(table, ToIndices(&keys)));
-  return status != TBE_OK ? Raise(status) : Py_NewRef(Py_None);
+  return NoneOrRaise(status);
 }
 
 static PyObject* ShareTable(PyObject* Py_UNUSED(module), PyObject* args) {

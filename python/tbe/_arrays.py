@@ -24,6 +24,9 @@ class Library(Protocol):
     def dense(self, array: Array, name: str) -> Array:
         """The array itself, or a copy if it is strided."""
 
+    def ids(self, array: Array, name: str) -> Array:
+        """Likewise. Python's ints become the same 64 bits, with or without a sign."""
+
     def floats(self, array: Array, name: str, *, narrow: bool) -> Array:
         """Likewise, as float32. With `narrow`, 16-bit floats stay as they are."""
 
@@ -53,10 +56,25 @@ def _check_output_type(out: Array, dtype: object) -> None:
         raise TypeError(f"`out` is {out.dtype}, but `dtype` is {dtype}")
 
 
+def as_int64(number: int, name: str) -> int:
+    """The id that has the same 64 bits."""
+    if not -(2**63) <= number < 2**64:
+        raise ValueError(f"an id of `{name}` does not fit in 64 bits")
+    return number - 2**64 if number >= 2**63 else number
+
+
 class _NumPy:
     def dense(self, array: Array, name: str) -> Array:
         array = np.asarray(array, order="C")
         return array if array.flags.aligned else array.copy()
+
+    def ids(self, array: Array, name: str) -> Array:
+        ids = self.dense(array, name)
+        # NumPy makes floats or objects of ints that neither int64 nor uint64 holds all of.
+        maybe_ints = ids is not array and ids.dtype.kind in "fO" and ids.ndim == 1
+        if maybe_ints and all(isinstance(each, int | np.integer) for each in array):
+            return np.array([as_int64(int(each), name) for each in array], np.int64)
+        return ids
 
     def floats(self, array: Array, name: str, *, narrow: bool) -> Array:
         array = np.asarray(array)
@@ -98,6 +116,8 @@ class _PyTorch:
             raise TypeError(f"`{name}` must be a tensor, as `indices` is")
         array = array.contiguous()
         return array.resolve_neg() if array.is_neg() else array  # DLPack would drop the sign
+
+    ids = dense
 
     def floats(self, array: Array, name: str, *, narrow: bool) -> Array:
         array = self.dense(array, name)
@@ -142,6 +162,11 @@ def export_from_host(array: Array, name: str) -> DLPack:
     """For what the host reads, wherever the array is."""
     library = library_of(array)
     return library.export(library.dense(library.to_host(array), name))
+
+
+def export_ids_from_host(array: Array, name: str) -> DLPack:
+    library = library_of(array)
+    return library.export(library.ids(library.to_host(array), name))
 
 
 def export_floats_from_host(array: Array, name: str) -> DLPack:

@@ -7,7 +7,7 @@ from dataclasses import KW_ONLY, dataclass
 from typing import TypeAlias
 
 from tbe import _native
-from tbe._arrays import Array, export_floats_from_host, export_from_host
+from tbe._arrays import Array, export_floats_from_host, export_from_host, export_ids_from_host
 from tbe._errors import choice
 from tbe._table import METHODS, Shapes
 
@@ -63,5 +63,5 @@ def _export(change: Change, shapes: Shapes) -> _native.Change:
         kind = _ERASE
     else:
         raise TypeError(f"a change is Rows, PackedRows or Erase, not {type(change).__name__}")
-    ids = export_from_host(change.ids, "ids")
+    ids = export_ids_from_host(change.ids, "ids")
     return (change.table, kind, ids, rows, method, *shapes[change.table])

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import threading
 import weakref
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
@@ -9,7 +10,7 @@ from dataclasses import dataclass
 from tbe import _native
 from tbe._engine import Engine, free_outside_capture
 from tbe._errors import Error
-from tbe._fork import lock_across_fork
+from tbe._fork import LOOKUPS
 from tbe._table import HOST
 
 MAX_IDS = 2**31 - 2**16
@@ -110,7 +111,10 @@ class Contexts:
     def _new(self, ids: int, bags: int) -> Context:
         ids, bags = _capacity(ids, MAX_IDS), _capacity(bags, MAX_BAGS)
         handle = _native.new_context(self._sibling, ids, bags, self._engine.skip_bad_ids)
-        context = Context(handle, ids, bags, lock_across_fork(self._engine.gpu == HOST))
+        lock = threading.Lock()
+        if self._engine.gpu == HOST:
+            LOOKUPS.add(lock)
+        context = Context(handle, ids, bags, lock)
         self._all.append(context)
         return context
 

@@ -8,8 +8,8 @@ from typing import Unpack
 import numpy as np
 
 from tbe import _native
-from tbe._arrays import Array, export_floats_from_host, export_from_host
-from tbe._engine import Engine, start
+from tbe._arrays import Array, export_floats_from_host, export_ids_from_host
+from tbe._engine import Engine
 from tbe._errors import choice
 from tbe._files import Path, open_model
 from tbe._model import Model
@@ -37,7 +37,7 @@ def load(
     """
     name = device_name(device)  # before the file, which may take minutes to read
     settings = Settings(threads=threads or 0, map=map, **options)
-    return Model(Engine(*start(open_model(path, settings, verify), name, settings), settings))
+    return Model(Engine(open_model(path, settings, verify), name, settings))
 
 
 def quantize(
@@ -84,8 +84,8 @@ def from_packed(
     """Serves rows that are already packed, FBGEMM's for one, in place on the CPU.
 
     Each table is (data, dim, format). `data` is uint8 [rows, bytes a row], padded or not. The model
-    keeps it alive and never writes to it, and it must not change during a lookup. The other
-    arguments are those of `quantize`.
+    keeps it alive and never writes to it, and it must not change during a lookup. A table with a
+    capacity is copied instead. The other arguments are those of `quantize`.
     """
     settings = Settings(threads=threads or 0, **options)
     handles, lenders = {}, {}
@@ -117,6 +117,5 @@ def _serve(
     for name, ids in keys.items():
         if name not in tables:
             raise ValueError(f"`keys` names {name!r}, which is no table")
-        _native.set_keys(tables[name], export_from_host(ids, "keys"))
-    started = start(_native.new_model(*tables.values()), "cpu", settings)
-    return Model(Engine(*started, settings, lenders))
+        _native.set_keys(tables[name], export_ids_from_host(ids, "keys"))
+    return Model(Engine(_native.new_model(*tables.values()), "cpu", settings, lenders))

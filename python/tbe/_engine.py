@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import threading
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from functools import cache
@@ -10,7 +11,7 @@ from functools import cache
 from tbe import _native
 from tbe._arrays import is_capturing
 from tbe._errors import ResourceExhaustedError, UnavailableError, log
-from tbe._fork import lock_across_fork
+from tbe._fork import SWAPS, UPDATES, Locks
 from tbe._graphs import Graphs
 from tbe._settings import Settings, as_names, skips_bad_ids
 from tbe._table import HOST, Shapes, Table, describe
@@ -25,14 +26,14 @@ def _thread_pool(threads: int) -> _native.ThreadPool:
 os.register_at_fork(after_in_child=_thread_pool.cache_clear)  # it may have other cores
 
 
-def start(model: _native.Model, device: str, settings: Settings) -> tuple[_native.Engine, int]:
+def _start(model: _native.Model, device: str, settings: Settings) -> tuple[_native.Engine, int]:
     """An engine of all the tables, and its GPU."""
     if device == "auto":
         try:
-            started = start(model, "cuda", settings)
+            started = _start(model, "cuda", settings)
         except (UnavailableError, ResourceExhaustedError) as why:
             log.warning("device auto picked cpu: %s", str(why))
-            return start(model, "cpu", settings)
+            return _start(model, "cpu", settings)
         log.info("device auto picked cuda:0: it is usable and holds the model")
         return started
     gpu = HOST if device == "cpu" else int(device.partition(":")[2] or 0)
@@ -52,21 +53,24 @@ def start(model: _native.Model, device: str, settings: Settings) -> tuple[_nativ
 class Engine:
     """It holds no version's memory itself, except for the arrays that lend their rows."""
 
+    gpu = HOST  # for `__del__`, if it fails to start
+
     def __init__(
         self,
-        handle: _native.Engine,
-        gpu: int,
+        model: _native.Model,
+        device: str,
         settings: Settings,
         lenders: Mapping[str, object] | None = None,
     ) -> None:
-        self.gpu = gpu
-        self.handle = handle
+        self.handle, self.gpu = _start(model, device, settings)
         self.settings = settings
         self.skip_bad_ids = skips_bad_ids(settings.bad_ids)
-        self.shapes = Shapes(_native.served_model(handle))
-        self.graphs = Graphs(handle, gpu)
-        self.lock = lock_across_fork(gpu == HOST)
+        self.shapes = Shapes(_native.served_model(self.handle))
+        self.graphs = Graphs(self.handle, self.gpu)
+        self.locks = {SWAPS: threading.Lock(), UPDATES: threading.Lock()}
         self._lenders = dict(lenders or {})
+        for copied in settings.capacities:
+            self._lenders.pop(copied, None)
 
     def __del__(self) -> None:
         if self.gpu != HOST:
@@ -104,11 +108,21 @@ class Tables(Mapping[str, Table]):
 
 
 @contextmanager
-def holding(*engines: Engine) -> Iterator[None]:
-    """Keeps other threads from swapping, updating, saving or copying them. Lookups go on."""
+def excluding(calls: Locks, *engines: Engine) -> Iterator[None]:
+    """Keeps other threads from such calls: `SWAPS`, or inside that, `UPDATES`. Lookups go on."""
+    for engine in engines:
+        if engine.gpu == HOST:  # not when it is made, which a module's first lookup would wait for
+            calls.add(engine.locks[calls])
     with ExitStack() as held:
-        for lock in sorted({engine.lock for engine in engines}, key=id):
+        for lock in sorted({engine.locks[calls] for engine in engines}, key=id):
             held.enter_context(lock)
+        yield
+
+
+@contextmanager
+def holding(engine: Engine) -> Iterator[None]:
+    """Keeps it on one version, so that it can be copied."""
+    with excluding(SWAPS, engine), excluding(UPDATES, engine):
         yield
 
 

@@ -1,29 +1,44 @@
-"""Makes a fork wait for the calls under way, which would never end in the child."""
+"""Makes a fork wait for the calls under way, which would never end in the child.
 
+Short calls on a CPU model need nothing of this. They keep the GIL, which a fork needs too.
+"""
+
+from __future__ import annotations
+
+import concurrent.futures.thread  # noqa: F401 (its hook stops `submit`, so must run after ours)
 import os
 import threading
 import weakref
 
-_forking = threading.Lock()
-_locks: "weakref.WeakSet[threading.Lock]" = weakref.WeakSet()
+
+class Locks:
+    """The locks of one kind of call. Whoever holds several takes them in the order of `id`."""
+
+    def __init__(self) -> None:
+        self._adding = threading.Lock()
+        self._locks: weakref.WeakSet[threading.Lock] = weakref.WeakSet()
+
+    def add(self, lock: threading.Lock) -> None:
+        """It waits for a fork, so the caller holds no lock of this kind or a later one."""
+        with self._adding:
+            self._locks.add(lock)
+
+    def acquire_all(self, held: list[threading.Lock]) -> None:
+        self._adding.acquire()
+        held.append(self._adding)
+        for lock in sorted(self._locks, key=id):
+            lock.acquire()
+            held.append(lock)
+
+
+# In the order of their locking, the longest first: while a fork waits for one, the later go on.
+SWAPS, UPDATES, LOOKUPS = Locks(), Locks(), Locks()
 _held: list[threading.Lock] = []
 
 
-def lock_across_fork(serves_in_child: bool) -> threading.Lock:
-    """Whoever holds several takes them in the order of `id`, and asks for no new one meanwhile."""
-    lock = threading.Lock()
-    if serves_in_child:
-        with _forking:
-            _locks.add(lock)
-    return lock
-
-
 def _acquire_all() -> None:
-    _forking.acquire()
-    _held.append(_forking)
-    for lock in sorted(_locks, key=id):
-        lock.acquire()
-        _held.append(lock)
+    for locks in (SWAPS, UPDATES, LOOKUPS):
+        locks.acquire_all(_held)
 
 
 def _release_all() -> None:

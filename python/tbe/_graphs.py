@@ -63,8 +63,9 @@ class Graphs:
                 stack.enter_context(torch.cuda.stream(stream))
             contexts: tuple[_native.Context, ...] = ()
             for group in self._groups(graph):
-                stack.enter_context(group.lock)
-                contexts += group.contexts
+                if group.contexts:  # so a CPU model holds no lock that a forked child would need
+                    stack.enter_context(group.lock)
+                    contexts += group.contexts
             if not contexts:
                 yield _native.version(self._engine)
                 return

@@ -11,9 +11,10 @@ from tbe import _native
 from tbe._arrays import Array
 from tbe._changes import Change, export_batch
 from tbe._contexts import Contexts
-from tbe._engine import Engine, Tables, holding, start
+from tbe._engine import Engine, Tables, excluding, holding
 from tbe._errors import raise_first
 from tbe._files import Path, encode_path, open_model
+from tbe._fork import SWAPS, UPDATES
 from tbe._plan import Plan, assign_pooling
 from tbe._settings import Options, as_names, device_name
 from tbe._stats import Stats, read_stats
@@ -71,7 +72,7 @@ class Model:
         """Looks up T features of B samples, and returns the kind of array that `indices` is.
 
         Args:
-            indices: The ids, int32 or int64. Bag `t * B + b` is feature t of sample b.
+            indices: The ids: int32, int64 or uint64. Bag `t * B + b` is feature t of sample b.
             offsets: T * B + 1 values that rise from 0 to the count of ids.
             pooling: "sum", "mean", or one of those for each feature, gives [B, sum of the dims].
                 "none" gives [ids, dim], or a list with such an array for each feature if their
@@ -117,8 +118,8 @@ class Model:
     ) -> int:
         """Replaces the tables that `source` has, keeps the rest, and returns the new version.
 
-        Lookups go on meanwhile. Row counts may change, but not names, dims or formats. After an
-        error, the old version goes on serving.
+        Lookups and updates go on meanwhile. Row counts may change, but not names, dims, formats or
+        which tables are keyed. After an error, the old version goes on serving.
 
         Args:
             source: A file or an address, which is opened as `load` opened the first, or a model,
@@ -127,10 +128,10 @@ class Model:
             verify: Check a file's rows against its checksums.
         """
         if isinstance(source, Model):
-            with holding(self._engine, source._engine):
+            with excluding(SWAPS, self._engine, source._engine), excluding(UPDATES, source._engine):
                 return self._engine.swap(_only(tables, _native.stream_model(source._engine.handle)))
         opened = _only(tables, open_model(source, self._engine.settings, verify))
-        with holding(self._engine):
+        with excluding(SWAPS, self._engine):
             return self._engine.swap(opened)
 
     def update(self, *batch: Change | Iterable[Change]) -> int:
@@ -140,10 +141,10 @@ class Model:
         later wins.
 
         Raises:
-            FailedPreconditionError: A table is borrowed, mapped or remote.
+            FailedPreconditionError: A table is remote, or borrowed or mapped without a capacity.
         """
         exported = export_batch(batch, self._engine.shapes)
-        with holding(self._engine):
+        with excluding(UPDATES, self._engine):
             return _native.update(self._engine.handle, exported)
 
     def capturing(self, graph: object) -> AbstractContextManager[None]:
@@ -183,7 +184,7 @@ class Model:
 
     def save(self, path: Path) -> int:
         """Replaces the file atomically with one whole version, and returns which."""
-        with holding(self._engine):
+        with excluding(UPDATES, self._engine):
             return _native.save(self._engine.handle, encode_path(path))
 
     def publish(self, address: str, *, grace: float = 2.0, deadline: float = 5.0) -> None:
@@ -207,9 +208,7 @@ class Model:
         if threads is not None:
             settings = replace(settings, threads=threads)
         with holding(self._engine):
-            streamed = _native.stream_model(self._engine.handle)
-            started = start(streamed, name, settings)
-        return Model(Engine(*started, settings))
+            return Model(Engine(_native.stream_model(self._engine.handle), name, settings))
 
     def __copy__(self) -> Model:
         return self.to()

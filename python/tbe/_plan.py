@@ -51,7 +51,7 @@ class Plan:
         return_version: bool = False,
     ) -> Any:  # noqa: ANN401
         library = library_of(indices)
-        indices = library.dense(indices, "indices")
+        indices = library.ids(indices, "indices")
         if (offsets is None) == (lengths is None):
             raise TypeError("a lookup takes either `offsets` or `lengths`")
         if offsets is not None:

@@ -158,6 +158,16 @@ static void TestUpdate(const char* device) {
   tbe_engine_free(engine);
 }
 
+static void TestSwapKeepsWhichTablesAreKeyed(const char* device) {
+  tbe_engine* engine = Serve(TwoTables(), device, NULL);
+  tbe_table* unkeyed = Quantize("keyed");
+  CHECK_FAILS(Swap(engine, ModelOf(&unkeyed, 1), NULL), TBE_INVALID_ARGUMENT, "keyed");
+  tbe_table* keyed = Quantize("plain");
+  CHECK_OK(tbe_table_set_keys(keyed, INT64S(kKeys)));
+  CHECK_FAILS(Swap(engine, ModelOf(&keyed, 1), NULL), TBE_INVALID_ARGUMENT, "keyed");
+  tbe_engine_free(engine);
+}
+
 static void TestStructsOfOtherVersions(void) {
   tbe_engine* engine = Serve(TwoTables(), "cpu", NULL);
   const int64_t ids[] = {0, 1};
@@ -307,6 +317,7 @@ int main(void) {
     TestSwap(devices[i]);
     TestNoHandlePinsAnOldVersion(devices[i]);
     TestUpdate(devices[i]);
+    TestSwapKeepsWhichTablesAreKeyed(devices[i]);
     TestSaveAndStream(devices[i]);
     TestCopiesAreIndependent(devices[i]);
     TestReplayBrackets(devices[i]);

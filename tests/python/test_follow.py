@@ -85,6 +85,18 @@ def test_a_keyed_table_is_followed_but_not_copied(device: str) -> None:
         tbe.torch.EmbeddingBag(on_cpu, follow=True, bad_ids="skip")
 
 
+@pytest.mark.parametrize("padding", [-2, 2**64 - 2])
+@pytest.mark.parametrize("dtype", [torch.int64, torch.uint64])
+def test_the_padding_of_a_keyed_table_is_a_key(
+    device: str, padding: int, dtype: torch.dtype
+) -> None:
+    model = tbe.quantize({"a": A}, keys={"a": [0, 1, 9]}).to(device)
+    bag = tbe.torch.EmbeddingBag(model, mode="sum", padding_idx=padding, follow=True)
+    ids = torch.tensor([[-2, 1, 9]], device=device).view(dtype)
+    for each in (bag, torch.compile(bag, backend="aot_eager", fullgraph=True)):
+        assert each(ids).tolist() == [(A[1] + A[2]).tolist()]
+
+
 def test_converted_modules_can_be_refreshed(device: str) -> None:
     original = nn.Embedding.from_pretrained(torch.tensor(A, device=device))
     converted = tbe.torch.convert(original, follow=True, bad_ids="skip")

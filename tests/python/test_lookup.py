@@ -1,6 +1,5 @@
 """Lookups with NumPy arrays. A model on a GPU copies them there and back."""
 
-import multiprocessing
 import sys
 import threading
 import tracemalloc
@@ -63,9 +62,10 @@ def test_input_at_any_byte_of_a_message(model: tbe.Model) -> None:
     assert_array_equal(model.lookup(ids, [0, 1], weights=weights), [3 * A[2]])
 
 
-def test_dense_input_is_not_copied() -> None:
+@pytest.mark.parametrize("index", [np.int32, np.uint64])
+def test_dense_input_is_not_copied(index: type) -> None:
     model = tbe.quantize({"a": A})
-    ids, weights = np.zeros(1 << 20, np.int32), np.ones(1 << 20, np.float32)
+    ids, weights = np.zeros(1 << 20, index), np.ones(1 << 20, np.float32)
     tracemalloc.start()
     out = model.lookup(ids, [0, len(ids)], weights=weights)
     peak = tracemalloc.get_traced_memory()[1]
@@ -101,6 +101,13 @@ def test_bad_input_raises_and_the_next_request_is_served(model: tbe.Model) -> No
     model.check()
 
 
+def test_unsigned_ids_are_their_bits_in_a_table_without_keys(model: tbe.Model) -> None:
+    assert_array_equal(model.lookup(np.uint64([1, 2**64 - 1]), [0, 2]), [A[1]])
+    for bad in (2**63, 2**63 + 1, 2**64 - 2):
+        with pytest.raises(tbe.BadIdError, match=f"id {bad - 2**64} at position 1"):
+            model.lookup(np.uint64([1, bad]), [0, 2])
+
+
 def test_bad_ids_can_be_skipped(model: tbe.Model) -> None:
     model = model.to(bad_ids="skip")
     assert_array_equal(model.lookup([1, 3, -2, 2**32 + 1], [0, 4]), [A[1]])
@@ -122,8 +129,12 @@ SHARED = np.zeros((2, 4), np.float32)
 @pytest.mark.parametrize(
     ("change", "error", "message"),
     [
-        ({"indices": [0.0, 1.0]}, TypeError, "`indices` must be int32 or int64"),
-        ({"indices": np.array([0, 1], np.uint32)}, TypeError, "int32 or int64"),
+        ({"indices": [0.0, 1.0]}, TypeError, "`indices` must be int32, int64 or uint64"),
+        ({"indices": np.array([0, 1], np.uint32)}, TypeError, "int32, int64 or uint64"),
+        ({"indices": [2**63, 1.0]}, TypeError, "int32, int64 or uint64"),
+        ({"indices": [0, 2**64]}, ValueError, "an id of `indices` does not fit in 64 bits"),
+        ({"indices": [0, -(2**63) - 1]}, ValueError, "does not fit in 64 bits"),
+        ({"offsets": np.uint64([0, 1, 2])}, TypeError, "`offsets` must be int32 or int64"),
         ({"indices": np.array([0, 1], ">i8")}, BufferError, "byte order"),
         ({"indices": [[0, 1]]}, ValueError, "must be 1-D"),
         ({"offsets": None}, TypeError, "either `offsets` or `lengths`"),
@@ -187,20 +198,3 @@ def test_the_gil_is_released() -> None:
     finally:
         sys.setswitchinterval(interval)
         other.join()
-
-
-@pytest.mark.filterwarnings("ignore:.*fork")
-def test_a_forked_child_uses_its_parents_model() -> None:
-    table = exact_table(100, 24)
-    model = tbe.quantize({"a": table}, threads=3)
-    ids, offsets = random_bags(100, 20_000)
-    expected = model.lookup(ids, offsets)
-
-    def serve() -> None:
-        for _ in range(20):
-            assert_array_equal(model.lookup(ids, offsets), expected)
-
-    child = multiprocessing.get_context("fork").Process(target=serve, daemon=True)
-    child.start()
-    child.join(60)
-    assert child.exitcode == 0

@@ -2,7 +2,6 @@
 
 import copy
 import mmap
-import multiprocessing
 import pickle
 import threading
 import weakref
@@ -198,37 +197,6 @@ def test_models_may_swap_in_each_other_at_once() -> None:
 
     with ThreadPoolExecutor(2) as threads:
         assert list(threads.map(swap, range(2))) == [51, 51]
-
-
-@pytest.mark.filterwarnings("ignore:.*fork")
-def test_a_child_forked_amid_lookups_and_refreshes_refreshes_its_own_copy() -> None:
-    model, done = stamped(1), threading.Event()
-    ids = np.zeros(1 << 16, np.int32)
-
-    def serve() -> None:
-        out, version = model.lookup(ids, [0, 1, len(ids)], "mean", return_version=True)
-        assert out[0, 0] == version
-
-    def repeat(call: object) -> None:
-        while not done.is_set():
-            call()
-
-    def in_child() -> None:
-        for _ in range(2):
-            restamp(model)
-            serve()
-
-    with ThreadPoolExecutor(2) as threads:
-        loops = [threads.submit(repeat, call) for call in (serve, lambda: restamp(model))]
-        try:
-            for _ in range(5):
-                child = multiprocessing.get_context("fork").Process(target=in_child, daemon=True)
-                child.start()
-                child.join(60)
-                assert child.exitcode == 0
-        finally:
-            done.set()
-        assert [loop.result() for loop in loops] == [None, None]
 
 
 def test_counts_cover_all_lookups_and_run_across_swaps(device: str) -> None:

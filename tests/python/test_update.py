@@ -1,5 +1,6 @@
 """Updates in place, and keyed tables."""
 
+import weakref
 from pathlib import Path
 
 import numpy as np
@@ -76,7 +77,8 @@ def test_strided_arrays_and_tensors_are_not_misread(device: str) -> None:
         (tbe.Rows("a", [1], NEW[:1, :3]), ValueError, "dim is 4, not 3"),
         (tbe.Rows("a", [1], NEW[0]), ValueError, "`floats` must be 2-D"),
         (tbe.Rows("a", [1], PACKED[:1, :4]), TypeError, "must hold floats"),
-        (tbe.Rows("a", [1.0], NEW[:1]), TypeError, "int32 or int64"),
+        (tbe.Rows("a", [1.0], NEW[:1]), TypeError, "int32, int64 or uint64"),
+        (tbe.Rows("a", [2**63], NEW[:1]), tbe.BadIdError, f"id {-(2**63)}"),
         (tbe.Rows("a", [1], NEW[:1], method="best"), ValueError, "unknown method"),
         (tbe.Rows("b", [1], NEW[:1]), ValueError, "no table 'b'"),
         (tbe.PackedRows("a", [1], np.zeros((1, 8), np.uint8)), ValueError, "6 bytes, not 8"),
@@ -121,6 +123,51 @@ def test_keys_come_and_go_up_to_the_capacity(device: str) -> None:
     assert_array_equal(look_up(model, [FAR, 7, 8, 0, 9]), expected)
     table = model.stats().tables["a"]
     assert (table.keys, table.capacity, table.version) == (4, 4, 2)
+
+
+@pytest.mark.parametrize("kind", ["list", "signed", "numpy", "torch"])
+def test_keys_and_changes_take_unsigned_ids(device: str, kind: str) -> None:
+    given = {
+        "list": list,
+        "signed": lambda ids: np.array(ids, np.uint64).view(np.int64),
+        "numpy": lambda ids: np.array(ids, np.uint64),
+        "torch": lambda ids: torch.from_numpy(np.array(ids, np.uint64)).to(device),
+    }[kind]
+    top, pruned = FAR - 1, 2**64 - 1
+    model = tbe.quantize({"a": A}, keys={"a": given([top, top + 1, 5])}).to(device)
+    model.update(tbe.Erase("a", given([top])), tbe.Rows("a", given([6, 5]), NEW[:2]))
+    ids = [top, top + 1, 6, 5, pruned, 1]
+    expected = [0 * A[0], A[1], NEW[0], NEW[1], 0 * A[0], 0 * A[0]]
+    offsets = torch.tensor([0, 6], device=device) if kind == "torch" else [0, 6]
+    assert_array_equal(model.lookup(given(ids), offsets, "none").tolist(), expected)
+    with pytest.raises(tbe.BadIdError, match=f"id {-(2**63)} at position 5"):
+        model.lookup(given([*ids[:5], 2**63]), offsets)
+    with pytest.raises(tbe.BadIdError, match="id -1"):
+        model.update(tbe.Rows("a", given([pruned]), NEW[:1]))
+    with pytest.raises(ValueError, match="-1"):
+        tbe.quantize({"a": A}, keys={"a": given([top, pruned, 5])})
+
+
+def test_a_swap_cannot_change_whether_a_table_is_keyed(model: tbe.Model, device: str) -> None:
+    keyed = tbe.quantize({"a": NEW}, keys={"a": [2, 1, 0]}).to(device)
+    for old, new in ((model, keyed), (keyed, model)):
+        with pytest.raises(tbe.InvalidArgumentError, match="keyed"):
+            old.swap(new)
+        assert old.version == 1
+
+
+def test_a_capacity_copies_borrowed_and_mapped_rows_for_updates(tmp_path: Path) -> None:
+    lent, room = PACKED.copy(), {"capacities": {"a": 3}}
+    borrowed = tbe.from_packed({"a": (lent, 4, "int4")}, keys={"a": [7, 8, 9]}, **room)
+    borrowed.save(tmp_path / "m")
+    for model in (borrowed, tbe.load(tmp_path / "m", map=True, **room)):
+        model.update(tbe.Rows("a", [7], A[:1]))
+        assert_array_equal(look_up(model, [7, 8]), [A[0], NEW[1]])
+    assert_array_equal(lent, PACKED)
+    assert_array_equal(look_up(tbe.load(tmp_path / "m"), [7]), NEW[:1])
+    alive = weakref.ref(lent)
+    del lent
+    assert alive() is None
 
 
 def test_a_keyed_table_starts_empty_and_is_saved_and_copied(device: str, tmp_path: Path) -> None:

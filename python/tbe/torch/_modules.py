@@ -6,6 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from tbe import Model
+from tbe._arrays import as_int64
 from tbe.torch._batched import TableBatchedEmbedding
 
 
@@ -63,7 +64,10 @@ class EmbeddingBag(_OneTable):
         if padding_idx is not None and mode == "mean":
             raise ValueError("padding_idx is not supported in a mean, which counts every id")
         super().__init__(model, table, mode, options)
-        if padding_idx is not None and (padding_idx < 0 or not model.tables[self._table].has_remap):
+        served = model.tables[self._table]
+        if padding_idx is not None and served.keyed:
+            padding_idx = as_int64(padding_idx, "padding_idx")
+        elif padding_idx is not None and (padding_idx < 0 or not served.has_remap):
             padding_idx = range(self.num_embeddings)[padding_idx]  # it may count from the end
         self.mode = mode
         self.include_last_offset = include_last_offset
@@ -83,6 +87,8 @@ class EmbeddingBag(_OneTable):
         elif not self.include_last_offset:
             offsets = torch.cat([offsets, offsets.new_full((1,), input.shape[0])])
         if self.padding_idx is not None:
+            if input.dtype == torch.uint64:
+                input = input.view(torch.int64)
             input = input.masked_fill(input == self.padding_idx, -1)
         pooled: Tensor = self.lookup(input.reshape(-1), offsets, per_sample_weights)
         return pooled

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from tbe import _native
 from tbe._contexts import Contexts
-from tbe._engine import Engine, start
+from tbe._engine import Engine
 from tbe._plan import Plan
 from tbe._settings import Settings
 from tbe._table import HOST, format_code
@@ -65,8 +65,8 @@ def _new_plan(address: int, gpu: int, size: int, text: str, pooled: bool, thread
             _native.borrow(name, address + at.start, at.rows, at.dim, at.stride, code, gpu)
         )
     settings = Settings(threads=threads, bad_ids="skip" if layout.skip_bad_ids else "error")
-    started = start(_native.new_model(*tables), "cpu" if gpu == HOST else f"cuda:{gpu}", settings)
-    return Plan(Contexts(Engine(*started, settings), tuple(layout.features)), layout.dims, pooled)
+    engine = Engine(_native.new_model(*tables), "cpu" if gpu == HOST else f"cuda:{gpu}", settings)
+    return Plan(Contexts(engine, tuple(layout.features)), layout.dims, pooled)
 
 
 def plans_of(rows: Tensor) -> list[Plan]:
