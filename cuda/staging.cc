@@ -132,9 +132,8 @@ absl::Status Staging::Copy(void* to, const void* from, int64_t bytes) const {
   return ToStatus(cudaMemcpyAsync(to, from, bytes, cudaMemcpyDefault, stream_.get()), "copy");
 }
 
-absl::Status Staging::Launch(cudaError_t (*kernel)(const StagingCall&, cudaStream_t),
-                             const StagingCall& staging) const {
-  return ToStatus(kernel(staging, stream_.get()), "stage the rows");
+absl::Status Staging::Launch(StagingStep step, const StagingCall& staging) const {
+  return ToStatus(LaunchStep(step, staging, stream_.get()), "stage the rows");
 }
 
 absl::Status Staging::WaitForOwnWork() const {
@@ -146,13 +145,13 @@ absl::Status Staging::FindMisses(StagingCall& staging) {
   const int64_t bytes = plan_.feature_count() * int64_t{sizeof(StagedFeature)};
   RowCache& cache = tables_.cache();
   TBE_RETURN_IF_ERROR(Copy(staging.features, features_, bytes));
-  TBE_RETURN_IF_ERROR(Launch(LaunchClassify, staging));
+  TBE_RETURN_IF_ERROR(Launch(StagingStep::kClassify, staging));
   TBE_RETURN_IF_ERROR(cache.Use(stream_.get(), [&](uint32_t clock) {
     staging.clock = clock;
-    TBE_RETURN_IF_ERROR(Launch(LaunchProbe, staging));
-    TBE_RETURN_IF_ERROR(Launch(LaunchReport, staging));
+    TBE_RETURN_IF_ERROR(Launch(StagingStep::kProbe, staging));
+    TBE_RETURN_IF_ERROR(Launch(StagingStep::kReport, staging));
     TBE_RETURN_IF_ERROR(progress_.End(stream_.get()));
-    return cache.bytes() != 0 ? Launch(LaunchCopyHits, staging) : absl::OkStatus();
+    return cache.bytes() != 0 ? Launch(StagingStep::kCopyHits, staging) : absl::OkStatus();
   }));
   return progress_.Wait();
 }
@@ -172,14 +171,14 @@ absl::Status Staging::SendMisses(StagingCall& staging, const Model& model, Seat&
   TBE_RETURN_IF_ERROR(
       Copy(staging.features, features_, plan_.feature_count() * int64_t{sizeof(StagedFeature)}));
   const bool needs_slots = remapped_begin < remapped_end;  // which the gatherer finds
-  if (!needs_slots) TBE_RETURN_IF_ERROR(Launch(LaunchLink, staging));
+  if (!needs_slots) TBE_RETURN_IF_ERROR(Launch(StagingStep::kLink, staging));
   TBE_RETURN_IF_ERROR(gatherer_.Run({features, staging.missed_ids, staging.missed_rows, miss_slots_,
                                      host_rows_.data(), staging.rows, bytes},
                                     plan_, model, tables_.executor(), stream_.get(), seat));
   if (!needs_slots) return absl::OkStatus();
   TBE_RETURN_IF_ERROR(Copy(staging.miss_slots + remapped_begin, miss_slots_ + remapped_begin,
                            (remapped_end - remapped_begin) * int64_t{sizeof(uint32_t)}));
-  return Launch(LaunchLink, staging);
+  return Launch(StagingStep::kLink, staging);
 }
 
 absl::Status Staging::Stage(Call& call, const Snapshot& snapshot, Seat& seat, cudaStream_t stream) {
@@ -196,7 +195,7 @@ absl::Status Staging::Stage(Call& call, const Snapshot& snapshot, Seat& seat, cu
   if (tables_.cache().bytes() == 0) return absl::OkStatus();
   return tables_.cache().Use(stream_.get(), [&](uint32_t clock) {
     staging->clock = clock;
-    return Launch(LaunchAdmit, *staging);
+    return Launch(StagingStep::kAdmit, *staging);
   });
 }
 

@@ -38,8 +38,7 @@ class Staging {
   absl::StatusOr<StagingCall> Prepare(const Call& call, const Snapshot& snapshot);
   absl::Status FindMisses(StagingCall& staging);
   absl::Status SendMisses(StagingCall& staging, const Model& model, Seat& seat);
-  absl::Status Launch(cudaError_t (*kernel)(const StagingCall&, cudaStream_t),
-                      const StagingCall& staging) const;
+  absl::Status Launch(StagingStep step, const StagingCall& staging) const;
   absl::Status WaitForOwnWork() const;
   absl::Status Copy(void* to, const void* from, int64_t bytes) const;
 

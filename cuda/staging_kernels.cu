@@ -260,28 +260,10 @@ cudaError_t LaunchStarts(const Call& call, int64_t* starts, cudaStream_t stream)
   return LaunchThreads(Starts, call.feature_count + 1, stream, call, starts);
 }
 
-cudaError_t LaunchClassify(const StagingCall& call, cudaStream_t stream) {
-  return LaunchThreads(Classify, call.count, stream, call);
-}
-
-cudaError_t LaunchProbe(const StagingCall& call, cudaStream_t stream) {
-  return LaunchThreads(Probe, call.count, stream, call);
-}
-
-cudaError_t LaunchLink(const StagingCall& call, cudaStream_t stream) {
-  return LaunchThreads(Link, call.count, stream, call);
-}
-
-cudaError_t LaunchReport(const StagingCall& call, cudaStream_t stream) {
-  return LaunchThreads(Report, call.count, stream, call);
-}
-
-cudaError_t LaunchCopyHits(const StagingCall& call, cudaStream_t stream) {
-  return LaunchThreads(CopyHits, call.count, stream, call);
-}
-
-cudaError_t LaunchAdmit(const StagingCall& call, cudaStream_t stream) {
-  return LaunchThreads(Admit, call.count, stream, call);
+cudaError_t LaunchStep(StagingStep step, const StagingCall& call, cudaStream_t stream) {
+  static constexpr void (*kKernels[])(StagingCall) = {Classify, Probe, Report,
+                                                      CopyHits, Link,  Admit};
+  return LaunchThreads(kKernels[static_cast<int>(step)], call.count, stream, call);
 }
 
 cudaError_t LaunchForget(const CachePool& pool, uint32_t serial, const int64_t* ids, int64_t count,

@@ -87,12 +87,8 @@ struct StagingCall {
 // Writes `call.feature_count + 1` positions, unchecked.
 cudaError_t LaunchStarts(const Call& call, int64_t* starts, cudaStream_t stream);
 
-cudaError_t LaunchClassify(const StagingCall& call, cudaStream_t stream);
-cudaError_t LaunchProbe(const StagingCall& call, cudaStream_t stream);
-cudaError_t LaunchReport(const StagingCall& call, cudaStream_t stream);
-cudaError_t LaunchCopyHits(const StagingCall& call, cudaStream_t stream);
-cudaError_t LaunchLink(const StagingCall& call, cudaStream_t stream);
-cudaError_t LaunchAdmit(const StagingCall& call, cudaStream_t stream);
+enum class StagingStep : uint8_t { kClassify, kProbe, kReport, kCopyHits, kLink, kAdmit };
+cudaError_t LaunchStep(StagingStep step, const StagingCall& call, cudaStream_t stream);
 
 // Drops a table's rows from the cache: those of `count` ids, or all if `ids` is null.
 cudaError_t LaunchForget(const CachePool& pool, uint32_t serial, const int64_t* ids, int64_t count,
