@@ -14,11 +14,11 @@ class Host final : public Device {
   std::optional<int> gpu() const override { return std::nullopt; }
   absl::StatusOr<Buffer> Allocate(int64_t bytes) override { return Buffer::Allocate(bytes); }
 
-  void FillRows(const RowSource& source, int64_t rows, uint8_t* to) override {
+  void FillRows(const RandomRows& source, int64_t rows, uint8_t* to) override {
     constexpr int64_t kPieceBytes = 16 << 20;  // so that two threads seldom touch one huge page
     const int64_t step = kPieceBytes / source.row_bytes;
     const auto fill = [&](int64_t piece, int /*worker*/) {
-      const RowSource local = source;  // which the stores cannot alias
+      const RandomRows local = source;  // which the stores cannot alias
       const int64_t end = std::min(rows, (piece + 1) * step);
       for (int64_t row = piece * step; row < end; ++row) {
         local.StoreRow(row, to + row * local.row_bytes);

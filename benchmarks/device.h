@@ -19,7 +19,7 @@ class Device {
   virtual absl::StatusOr<Buffer> Allocate(int64_t bytes) = 0;
 
   // These two may be queued. Copy and Finish wait for them, and Finish reports their failures.
-  virtual void FillRows(const RowSource& source, int64_t rows, uint8_t* to) = 0;
+  virtual void FillRows(const RandomRows& source, int64_t rows, uint8_t* to) = 0;
   virtual void FillIds(const IdSource& source, int64_t count, int32_t* to) = 0;
 
   virtual absl::Status Copy(void* to, const void* from, int64_t bytes) = 0;

@@ -148,7 +148,7 @@ absl::StatusOr<Buffer> GpuHarness::Allocate(int64_t bytes) {
   return Buffer::Allocate(bytes, std::make_shared<GpuAllocator>());
 }
 
-void GpuHarness::FillRows(const RowSource& source, int64_t rows, uint8_t* to) {
+void GpuHarness::FillRows(const RandomRows& source, int64_t rows, uint8_t* to) {
   LaunchFillRows(source, rows, to);
 }
 

@@ -51,7 +51,7 @@ class GpuHarness final : public Device {
 
   std::optional<int> gpu() const override { return 0; }
   absl::StatusOr<Buffer> Allocate(int64_t bytes) override;
-  void FillRows(const RowSource& source, int64_t rows, uint8_t* to) override;
+  void FillRows(const RandomRows& source, int64_t rows, uint8_t* to) override;
   void FillIds(const IdSource& source, int64_t count, int32_t* to) override;
   absl::Status Copy(void* to, const void* from, int64_t bytes) override;
   absl::Status Finish() override;

@@ -12,7 +12,7 @@ int FillBlocks(int64_t items) {
   return static_cast<int>(std::min<int64_t>(items / kThreads + 1, 8192));
 }
 
-__global__ void FillRows(RowSource source, int64_t rows, uint8_t* to) {
+__global__ void FillRows(RandomRows source, int64_t rows, uint8_t* to) {
   const int words = source.words();
   for (int64_t i = blockIdx.x * kThreads + threadIdx.x; i < rows * words;
        i += gridDim.x * kThreads) {
@@ -93,7 +93,7 @@ int ChunksOf(const Segment& segment) {
 
 }  // namespace
 
-void LaunchFillRows(const RowSource& source, int64_t rows, uint8_t* to) {
+void LaunchFillRows(const RandomRows& source, int64_t rows, uint8_t* to) {
   FillRows<<<FillBlocks(rows * source.words()), kThreads>>>(source, rows, to);
 }
 

@@ -11,7 +11,7 @@
 
 namespace tbe::bench {
 
-void LaunchFillRows(const RowSource& source, int64_t rows, uint8_t* to);
+void LaunchFillRows(const RandomRows& source, int64_t rows, uint8_t* to);
 void LaunchFillIds(const IdSource& source, int64_t count, int32_t* to);
 void LaunchEmpty(cudaStream_t stream);
 

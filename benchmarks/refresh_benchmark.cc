@@ -147,8 +147,8 @@ class Updater {
         tables_(scenario_.model().tables()),
         shape_(tables_[0].layout),
         floats_(int64_t{kBatchRows} * shape_.dim) {
-    const RowSource source = {RowFormat::kFp32, static_cast<int>(floats_.size() * sizeof(float)),
-                              0};
+    const RandomRows source = {RowFormat::kFp32, static_cast<int>(floats_.size() * sizeof(float)),
+                               0};
     source.StoreRow(0, reinterpret_cast<uint8_t*>(floats_.data()));
     for (int i = 0; i < kBatches; ++i) batches_.push_back(Draw(i));
   }

@@ -12,7 +12,7 @@
 namespace tbe::bench {
 namespace {
 
-constexpr RowSource kRandomFloats = {RowFormat::kFp32, sizeof(float), 1 << 20};
+constexpr RandomRows kRandomFloats = {RowFormat::kFp32, sizeof(float), 1 << 20};
 
 constexpr int64_t RoundUp(int64_t value, int64_t unit) { return (value + unit - 1) / unit * unit; }
 
@@ -236,7 +236,7 @@ absl::Status Scenario::Check(int i) const {
 // Makes the bag's rows again as a small table on the host, and has the reference look them up.
 absl::Status Scenario::CheckBag(int i, int bag) const {
   const auto& [group, slab, first_row, column] = features_[bag / workload_.batch];
-  const RowSource& source = slabs_[slab].source;
+  const RandomRows& source = slabs_[slab].source;
   const int64_t begin = calls_[i].offsets[bag];
   const int64_t length = calls_[i].offsets[bag + 1] - begin;
 

@@ -68,7 +68,7 @@ class Scenario {
   // Neighbouring tables of one shape of row are slices of one array, so that a floor can gather
   // from all of them with no descriptor to load.
   struct Slab {
-    RowSource source;
+    RandomRows source;
     int64_t rows = 0;
     Buffer buffer = {};
   };

@@ -14,7 +14,7 @@ TBE_HOST_DEVICE constexpr uint64_t RandomBits(uint64_t seed, uint64_t position) 
 }
 
 // Unpadded rows of one shape. Codes are random; scales, biases and floats are finite and moderate.
-struct RowSource {
+struct RandomRows {
   RowFormat format;
   int row_bytes;
   uint64_t seed;

@@ -180,7 +180,7 @@ absl::Status Main() {
       !(absl::GetFlag(FLAGS_seconds) > 0)) {
     return InvalidArgument("a flag is out of range");
   }
-  const RowSource source = {RowFormat::kInt4, RowBytes(RowFormat::kInt4, dim), 1};
+  const RandomRows source = {RowFormat::kInt4, RowBytes(RowFormat::kInt4, dim), 1};
   TBE_ASSIGN_OR_RETURN(const Buffer memory, Buffer::Allocate(rows * source.row_bytes));
   for (int64_t row = 0; row < rows; ++row)
     source.StoreRow(row, memory.data() + row * source.row_bytes);
