@@ -39,7 +39,8 @@ absl::StatusOr<Arguments> Arguments::Parse(const Command& command, int argc, cha
     if (found == -1) break;
     if (found == '?') {
       const absl::string_view flag = argv[position];  // its value may be a password
-      return WrongCall(absl::StrCat("unknown flag ", Quoted(flag.substr(0, flag.find('=')))));
+      const size_t end = flag[1] == '-' ? flag.find('=') : 2;
+      return WrongCall(absl::StrCat("unknown flag ", Quoted(flag.substr(0, end))));
     }
     if (found == ':') return WrongCall(absl::StrCat(Quoted(argv[position]), " needs a value"));
     if (found == kOperand) {

@@ -50,7 +50,8 @@ int Main(int argc, char** argv) {
     std::cout << Overview(commands);
     return 0;
   }
-  if (argc > 1) std::cerr << "tbe: unknown command " << Quoted(name) << "\n";
+  if (argc > 1)
+    std::cerr << "tbe: unknown command " << Quoted(name.substr(0, name.find('='))) << "\n";
   std::cerr << Overview(commands);
   return kWrongCall;
 }

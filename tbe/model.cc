@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "absl/strings/ascii.h"
 #include "absl/strings/escaping.h"
 #include "absl/strings/str_cat.h"
 #include "tbe/status_macros.h"
@@ -63,6 +64,20 @@ size_t PrintableNonAscii(absl::string_view text) {
   return within(kLeast[bytes - 2], 0x10FFFF) && !within(0xD800, 0xDFFF) && !is_layout ? bytes : 0;
 }
 
+// An address may turn up wherever a path or a name is expected, and mistyped too.
+std::string WithoutPassword(absl::string_view text) {
+  std::string safe(text);
+  const size_t scheme_end = safe.find(":/");
+  const size_t rest = safe.find_first_not_of(":/", scheme_end);
+  if (rest == std::string::npos) return safe;
+  constexpr absl::string_view kQuery = "password=";
+  const size_t query = absl::AsciiStrToLower(safe).find(kQuery.data(), rest);
+  if (query != std::string::npos) safe.replace(query + kQuery.size(), std::string::npos, "***");
+  const size_t at = safe.rfind('@');
+  if (at != std::string::npos && at > rest) safe.replace(rest, at - rest, "***");
+  return safe;
+}
+
 }  // namespace
 
 absl::Status CheckShape(const TableLayout& layout) {
@@ -85,6 +100,8 @@ absl::Status CheckShape(const TableLayout& layout) {
 }
 
 std::string Quoted(absl::string_view name) {
+  const std::string safe = WithoutPassword(name);
+  name = safe;
   std::string quoted = "\"";
   while (!name.empty()) {
     const size_t bytes = PrintableNonAscii(name);

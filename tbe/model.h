@@ -106,6 +106,7 @@ class Model {
 absl::Status CheckShape(const TableLayout& layout);
 
 // `name` in double quotes for a message, with control characters and what is not UTF-8 escaped.
+// If it looks like an address, its credentials are masked.
 std::string Quoted(absl::string_view name);
 
 }  // namespace tbe
