@@ -14,6 +14,7 @@ tbe_status tbe_model_publish(const tbe_model* model, const char* address,
     tbe::PublishOptions how;
     if (given.grace_ms != 0) how.grace = std::chrono::milliseconds(given.grace_ms);
     if (given.deadline_ms != 0) how.deadline = std::chrono::milliseconds(given.deadline_ms);
+    how.force = given.force != 0;
     if (given.progress != nullptr) {
       how.progress = [&](int64_t done, int64_t total) { given.progress(given.user, done, total); };
     }

@@ -202,6 +202,7 @@ typedef struct {
   int64_t deadline_ms;  // 0: 5 seconds
   void* user;
   void (*progress)(void* user, int64_t done_bytes, int64_t total_bytes);  // may be NULL
+  int64_t force;  // not 0: even a model that running engines cannot follow
 } tbe_publish_options;
 
 // Uploads the model, and switches the address to it atomically. It needs libtbe_valkey.so.

@@ -24,6 +24,8 @@ The password is TBE_REDIS_PASSWORD in the environment. In USER and NAME, %XX sta
   --grace=SECONDS      how long the old version outlives the switch. Default: 2
   --deadline=SECONDS   how long each step may wait for the cluster. Default: 5
   --threads=N          that read and send. Default: 4
+  --force              even if MODEL drops a table that is served, or changes its dim or format.
+                       Running engines that use that table then fail
 )";
 
 absl::StatusOr<PublishReport> WithProgressBar(const Model& model, const std::string& address,
@@ -41,6 +43,7 @@ absl::Status Run(const Arguments& arguments) {
   if (arguments.Has("threads")) {
     TBE_ASSIGN_OR_RETURN(options.threads, arguments.Threads());
   }
+  options.force = arguments.Has("force");
   LoadOptions load_options;
   load_options.stream = true;
   load_options.remote_deadline = options.deadline;
@@ -65,7 +68,7 @@ Command PublishCommand() {
           kHelp,
           {"MODEL", "ADDRESS"},
           {"grace", "deadline", "threads"},
-          {},
+          {"force"},
           Run};
 }
 

@@ -37,6 +37,26 @@ absl::StatusOr<VersionId> ServedVersion(Cluster& cluster, const Keys& keys, Dead
   return *version;
 }
 
+absl::StatusOr<Manifest> ReadManifest(Cluster& cluster, const Keys& keys, VersionId version,
+                                      Deadline deadline) {
+  TBE_ASSIGN_OR_RETURN(const Reply text, cluster.Call({"GET", keys.manifest(version)}, deadline));
+  if (text->type == REDIS_REPLY_NIL) {
+    return absl::DataLossError("its manifest is missing: it was evicted or lost");
+  }
+  return Manifest::Decode(TextOf(*text), version);
+}
+
+absl::StatusOr<std::optional<Manifest>> Catalog::ServedManifest() {
+  for (VersionId lost = 0;;) {
+    const absl::StatusOr<VersionId> served = ServedVersion(cluster_, keys_, deadline());
+    if (absl::IsNotFound(served.status()) || (served.ok() && *served == lost)) return std::nullopt;
+    TBE_RETURN_IF_ERROR(served.status());
+    absl::StatusOr<Manifest> manifest = ReadManifest(cluster_, keys_, *served, deadline());
+    if (!absl::IsDataLoss(manifest.status())) return manifest;
+    lost = *served;  // or it has just been replaced
+  }
+}
+
 bool Catalog::Listing::IsReplaced(VersionId version) const {
   return Contains(published, version) && version != published.back();
 }
@@ -92,14 +112,32 @@ absl::Status Catalog::Renew(const Manifest& manifest, milliseconds lease) {
 }
 
 // Publishers that take the same score are in the order of their ids, for every reader alike.
-absl::Status Catalog::Switch(VersionId version) {
+absl::Status Catalog::MakeHighest(VersionId version) {
   TBE_ASSIGN_OR_RETURN(const Listing listing, List());
   TBE_ASSIGN_OR_RETURN(const Reply changed,
                        cluster_.Call({"ZADD", keys_.versions(), "XX", "CH",
                                       absl::StrCat(listing.top_score + 1), VersionText(version)},
                                      deadline()));
-  if (changed->integer != 1) TBE_RETURN_IF_ERROR(CheckListed(version));  // it may have run twice
-  Do({"UNLINK", keys_.lease(version)}).IgnoreError();                    // it expires anyway
+  return changed->integer == 1 ? absl::OkStatus() : CheckListed(version);  // it may have run twice
+}
+
+absl::Status Catalog::Switch(VersionId version) {
+  const auto in_doubt = [&](const absl::Status& status) {
+    if (absl::IsAborted(status)) return status;
+    return Within(status, "it is not known whether the switch to version ", VersionText(version),
+                  " holds");
+  };
+  TBE_RETURN_IF_ERROR(in_doubt(MakeHighest(version)));
+  TBE_RETURN_IF_ERROR(Within(AwaitReplicas(cluster_, keys_, deadline()), "version ",
+                             VersionText(version),
+                             " is served, but a failover could bring back the old one"));
+  // Those may have been the replicas of a primary that took over without the switch.
+  const absl::StatusOr<Listing> listing = List();
+  TBE_RETURN_IF_ERROR(in_doubt(listing.status()));
+  if (Contains(listing->uploads, version)) {
+    return absl::AbortedError("a failover has undone the switch: publish again");
+  }
+  Do({"UNLINK", keys_.lease(version)}).IgnoreError();  // it expires anyway
   return absl::OkStatus();
 }
 

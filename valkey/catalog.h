@@ -6,6 +6,7 @@
 #pragma once
 
 #include <chrono>
+#include <optional>
 #include <utility>
 #include <vector>
 
@@ -18,6 +19,10 @@ namespace tbe::valkey {
 // NotFound if the name has none.
 absl::StatusOr<VersionId> ServedVersion(Cluster& cluster, const Keys& keys, Deadline deadline);
 
+// DataLoss if it is missing or damaged.
+absl::StatusOr<Manifest> ReadManifest(Cluster& cluster, const Keys& keys, VersionId version,
+                                      Deadline deadline);
+
 // The publishers' side. Any number of threads and of processes may use it at once.
 class Catalog {
  public:
@@ -28,9 +33,14 @@ class Catalog {
   // Lists an upload, which counts as alive for `lease`, and as long again after each Renew.
   absl::Status Begin(const Manifest& manifest, std::chrono::milliseconds lease);
 
-  // These two return Aborted if another publisher has taken the upload for dead.
+  // Aborted if another publisher has taken the upload for dead.
   absl::Status Renew(const Manifest& manifest, std::chrono::milliseconds lease);
+
+  // Returns once the replicas have the switch too. Aborted as above, or if a failover undid it.
   absl::Status Switch(VersionId version);
+
+  // None if the name has no version, or its manifest is lost.
+  absl::StatusOr<std::optional<Manifest>> ServedManifest();
 
   // Deletes the upload, unless a Switch has taken effect.
   absl::Status Abandon(const Manifest& manifest);
@@ -54,6 +64,7 @@ class Catalog {
 
   absl::StatusOr<Listing> List();
   absl::Status CheckListed(VersionId version);
+  absl::Status MakeHighest(VersionId version);
   absl::Status RecordBlocks(const Manifest& manifest);
   absl::StatusOr<bool> IsAlive(VersionId upload);
   absl::Status Unlist(VersionId upload);

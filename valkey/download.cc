@@ -4,18 +4,15 @@
 
 #include "tbe/status_macros.h"
 #include "tbe/valkey/blocks.h"
+#include "tbe/valkey/catalog.h"
 
 namespace tbe::valkey {
 
 absl::StatusOr<Download> Download::Begin(Cluster& cluster, const Keys& keys, VersionId version,
                                          const std::shared_ptr<Allocator>& allocator,
                                          Deadline deadline) {
-  TBE_ASSIGN_OR_RETURN(const Reply text, cluster.Call({"GET", keys.manifest(version)}, deadline));
-  if (text->type == REDIS_REPLY_NIL) {
-    return absl::DataLossError("its manifest is missing: it was evicted or lost");
-  }
   Download download;
-  TBE_ASSIGN_OR_RETURN(download.manifest_, Manifest::Decode(TextOf(*text), version));
+  TBE_ASSIGN_OR_RETURN(download.manifest_, ReadManifest(cluster, keys, version, deadline));
   for (const StoredTable& table : download.manifest_.tables) {
     TBE_ASSIGN_OR_RETURN(download.remaps_.emplace_back(),
                          Buffer::Allocate(table.layout.remap.bytes(), allocator));

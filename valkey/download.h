@@ -12,7 +12,7 @@
 
 namespace tbe::valkey {
 
-// Remaps may take longer than any deadline, so they come in steps.
+// Remaps may take longer than any deadline, so they come in steps. Copies share them.
 class Download {
  public:
   // Gets the manifest.

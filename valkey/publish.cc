@@ -3,10 +3,13 @@
 #include <algorithm>
 #include <condition_variable>
 #include <mutex>
+#include <optional>
 #include <random>
 #include <thread>
 
+#include "absl/strings/str_cat.h"
 #include "tbe/executor.h"
+#include "tbe/row_source.h"
 #include "tbe/status_macros.h"
 #include "tbe/valkey/address.h"
 #include "tbe/valkey/catalog.h"
@@ -74,6 +77,21 @@ absl::Status CheckInput(const Model& model, const PublishOptions& options) {
   return absl::OkStatus();
 }
 
+absl::Status CheckEnginesCanFollow(const Model& model, Catalog& catalog) {
+  TBE_ASSIGN_OR_RETURN(const std::optional<Manifest> served, catalog.ServedManifest());
+  if (!served) return absl::OkStatus();
+  for (const StoredTable& table : served->tables) {
+    const std::optional<int> index = model.Find(table.name);
+    const std::string kind = index ? KindOf(model.tables()[*index].layout) : "missing";
+    if (kind == KindOf(table.layout)) continue;
+    return absl::FailedPreconditionError(absl::StrCat(
+        "table ", Quoted(table.name), " is served as ", KindOf(table.layout), ", but is ", kind,
+        " in the new model, so running engines would fail. Publish under another name, or use the "
+        "option `force`"));
+  }
+  return absl::OkStatus();
+}
+
 // From the system each time: forked publishers would share the state of a generator.
 VersionId NewVersion() {
   std::random_device random;
@@ -92,6 +110,7 @@ absl::StatusOr<PublishReport> PublishTo(const Model& model, const Address& addre
   Cluster cluster(address);
   Catalog catalog(cluster, keys, options.deadline);
 
+  if (!options.force) TBE_RETURN_IF_ERROR(CheckEnginesCanFollow(model, catalog));
   TBE_RETURN_IF_ERROR(catalog.Sweep(grace));  // first, as remains may take the room
   TBE_RETURN_IF_ERROR(CheckRoom(cluster, report.bytes / 4 * 5, Clock::now() + options.deadline));
   TBE_RETURN_IF_ERROR(catalog.Begin(manifest, options.lease));
@@ -100,19 +119,15 @@ absl::StatusOr<PublishReport> PublishTo(const Model& model, const Address& addre
       Heartbeat heartbeat(catalog, manifest, options.lease);
       TBE_RETURN_IF_ERROR(
           Upload(model, manifest, cluster, keys, options, [&] { return heartbeat.status(); }));
+      // Again, as a rival may have switched meanwhile.
+      if (!options.force) TBE_RETURN_IF_ERROR(CheckEnginesCanFollow(model, catalog));
     }
-    absl::Status status = catalog.Switch(manifest.version);
-    if (!absl::IsUnavailable(status) && !absl::IsDeadlineExceeded(status)) return status;
-    return Within(status, "it is not known whether the switch to version ", report.version,
-                  " took effect");
+    return catalog.Switch(manifest.version);
   });
   if (!switched.ok()) {
     catalog.Abandon(manifest).IgnoreError();  // the next publisher sweeps what is left
     return switched;
   }
-  TBE_RETURN_IF_ERROR(Within(AwaitReplicas(cluster, keys, Clock::now() + options.deadline),
-                             "version ", report.version,
-                             " is served, but a failover could bring back the old one"));
   report.cleanup = catalog.Sweep(grace);
   return report;
 }

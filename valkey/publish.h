@@ -27,6 +27,11 @@ struct PublishOptions {
   std::chrono::milliseconds lease = std::chrono::seconds(5);
 
   int threads = 4;  // that read and send; 0: one for each usable core
+
+  // Publish a model that lacks a table of the served version, or changes its dim, its format or
+  // whether it is keyed. Engines that use that table cannot follow, and their lookups fail once the
+  // old version is deleted.
+  bool force = false;
 };
 
 struct PublishReport {
@@ -40,7 +45,8 @@ struct PublishReport {
 // Uploads `model` beside the version that `address`, redis://[USER@]HOST[:PORT]/NAME, serves. When
 // the replicas have all of it too, it switches to it atomically, and then deletes the old one.
 // After an error or a crash before the switch, the old version goes on serving. Any number of
-// publishers may run at once, and the last to switch wins.
+// publishers may run at once, and the last to switch wins. A model that running engines could not
+// follow is FailedPrecondition, unless `force` is set.
 //
 // The password is TBE_REDIS_PASSWORD in the environment. The tables must not be on a GPU. Updates
 // of them wait for the upload. A model that was loaded with `stream` needs little memory.

@@ -60,7 +60,8 @@ class Client : public std::enable_shared_from_this<Client> {
     std::unique_ptr<RowCache> cache;
     std::atomic<int64_t> cache_bytes = 0;
 
-    // The engines of a model share one download, and its result.
+    // The engines of a model share one download, and its result. The download stays when it is
+    // done, as an engine that refuses the version asks for it again and again.
     std::mutex follow_mutex;
     std::optional<Download> download;
     std::weak_ptr<const Source> latest;
@@ -227,8 +228,7 @@ absl::StatusOr<std::optional<Model>> Client::Follow(VersionId known) {
   TBE_RETURN_IF_ERROR(status);
   if (!state.download->is_done()) return std::nullopt;
 
-  const auto source = std::make_shared<Source>(shared_from_this(), *std::move(state.download));
-  state.download.reset();
+  const auto source = std::make_shared<Source>(shared_from_this(), *state.download);
   state.latest = source;
   return source->ToModel();
 }

@@ -91,8 +91,12 @@ static PyObject* Publish(PyObject* Py_UNUSED(module), PyObject* args) {
   tbe_model* model;
   const char* address;
   long long grace, deadline;
-  if (!PyArg_ParseTuple(args, "O&yLL", ToModel, &model, &address, &grace, &deadline)) return NULL;
-  const tbe_publish_options options = {sizeof options, .grace_ms = grace, .deadline_ms = deadline};
+  int force;
+  if (!PyArg_ParseTuple(args, "O&yLLp", ToModel, &model, &address, &grace, &deadline, &force)) {
+    return NULL;
+  }
+  const tbe_publish_options options = {sizeof options, .grace_ms = grace, .deadline_ms = deadline,
+                                       .force = force};
   tbe_status status;
   WITHOUT_GIL(status = tbe_model_publish(model, address, &options));
   return NoneOrRaise(status);

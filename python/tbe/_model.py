@@ -187,17 +187,21 @@ class Model:
         with excluding(UPDATES, self._engine):
             return _native.save(self._engine.handle, encode_path(path))
 
-    def publish(self, address: str, *, grace: float = 2.0, deadline: float = 5.0) -> None:
+    def publish(
+        self, address: str, *, grace: float = 2.0, deadline: float = 5.0, force: bool = False
+    ) -> None:
         """Uploads one whole version to redis://HOST:PORT/NAME, and switches the name to it.
 
         The old version is deleted `grace` seconds later. Each step may take `deadline` seconds.
+        It takes `force` to drop a served table, or change its dim or format: running models that
+        use it then fail.
         """
         if not (0 <= grace <= 86400 and 0 < deadline <= 86400):
             raise ValueError("`grace` and `deadline` are seconds, up to a day")
         grace_ms, deadline_ms = (max(round(seconds * 1000), 1) for seconds in (grace, deadline))
         with holding(self._engine):
             streamed = _native.stream_model(self._engine.handle)
-            _native.publish(streamed, encode_path(address), grace_ms, deadline_ms)
+            _native.publish(streamed, encode_path(address), grace_ms, deadline_ms, force)
 
     def to(
         self, device: object = None, threads: int | None = None, **options: Unpack[Options]

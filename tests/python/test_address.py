@@ -45,3 +45,12 @@ def test_a_model_at_an_address_follows_each_publish(address: str, device: str) -
     while model.version == 1 and time.monotonic() < give_up:
         time.sleep(0.01)
     assert model.lookup(*request)[0].tolist() == (2 * A[1]).tolist()
+
+
+def test_it_takes_force_to_drop_a_served_table(address: str) -> None:
+    tbe.quantize({"a": A}).publish(address, deadline=30)
+    other = tbe.quantize({"b": A})
+    with pytest.raises(tbe.FailedPreconditionError, match='table "a"'):
+        other.publish(address, deadline=30)
+    other.publish(address, grace=0, deadline=30, force=True)
+    assert list(tbe.load(address, remote_deadline=30).tables) == ["b"]

@@ -49,6 +49,7 @@ tbe_test(
     name = "client_test",
     size = "medium",
     srcs = [
+        "fork_test.cc",
         "memory_test.cc",
         "parts_test.cc",
         "programs_test.cc",
@@ -63,10 +64,13 @@ tbe_test(
     deps = [
         ":published",
         ":servers",
+        "//:cpu",
         "//tbe:remap",
         "//tbe:row_source",
+        "//tbe:work",
         "//tests/files",
         "//tests/support:data",
+        "//tests/support:harness",
         "//tests/support:status",
         "//valkey:cluster",
         "//valkey:row_cache",

@@ -1,5 +1,5 @@
 // print_row MODEL [ADDRESS]: prints row 1 of a model's one table, whose dim is 4. It publishes the
-// model first if there is an address.
+// model first if there is an address, in place of whatever is there.
 #include <stdio.h>
 #include <tbe/capi/tbe.h>
 
@@ -9,12 +9,13 @@ int main(int argc, char** argv) {
   float sum[4];
   const tbe_request request = {sizeof request, .indices = {ids, 1, 0}, .offsets = {offsets, 2, 0}};
   const tbe_output out = {sizeof out, .data = sum, .size = 4};
+  const tbe_publish_options forced = {sizeof forced, .grace_ms = 1, .force = 1};
 
   tbe_model* model = NULL;
   tbe_engine* engine = NULL;
   tbe_context* context = NULL;
   tbe_status status = tbe_model_load(argc > 1 ? argv[1] : "", NULL, &model);
-  if (!status && argc > 2) status = tbe_model_publish(model, argv[2], NULL);
+  if (!status && argc > 2) status = tbe_model_publish(model, argv[2], &forced);
   if (!status) status = tbe_engine_create(model, "cpu", NULL, &engine);
   if (!status) status = tbe_context_create(engine, NULL, &context);
   if (!status) status = tbe_pooled_from_host(engine, context, &request, &out);

@@ -78,10 +78,30 @@ TEST_F(Programs, TheCommandPrintsNoPassword) {
   EXPECT_TRUE(Exits(2, "lookup model request " + address + " --pooling=sum", "OUT must be a file"));
   EXPECT_TRUE(Exits(2, "quantize model " + address + " --format=int4", "MODEL must be a file"));
   EXPECT_TRUE(Exits(2, "publish model " + address_ + " --password=secret", "unknown flag"));
+  EXPECT_TRUE(Exits(2, "publish model " + address_ + " -asecret", "unknown flag \"-a\""));
   EXPECT_TRUE(Exits(2, "publish model " + address_ + " --deadline=0", "seconds"));
+  EXPECT_TRUE(Exits(2, address, "unknown command"));
+  EXPECT_TRUE(Exits(2, "--password=secret publish", "unknown command"));
+  EXPECT_TRUE(Exits(1, "quantize model out --format=int4 --remaps=" + address));
+  EXPECT_TRUE(Exits(1, "lookup model request out --pooling=sum --features=" + address));
+  for (const std::string mistyped : {"' redis://u:secret@h/m'", "redis+tls://:x@secret@h/m",
+                                     "redis:/u:secret@h/m", "'redis:/h/m?Password=secret@'"}) {
+    EXPECT_TRUE(Exits(1, "inspect " + mistyped, "***"));
+    EXPECT_TRUE(Exits(1, "lookup model request " + mistyped + " --pooling=sum", "***"));
+  }
+}
+
+TEST_F(Programs, ItTakesAFlagToReplaceAModelWithAnotherKind) {
+  MustPublish(ModelOf(1), address_);
+  const Model other = Must(Model::FromTables({SmallTable("other")}));
+  ASSERT_OK(other.Save("model"));
+  EXPECT_TRUE(Exits(1, "publish model " + address_, "table \"t\""));
+  EXPECT_TRUE(Exits(0, "publish model --force --grace=0 " + address_));
+  EXPECT_OK(Serves(address_, other));
 }
 
 TEST_F(Programs, InCAnAddressNeedsTheLibraryWithTheClient) {
+  MustPublish(ModelOf(1), address_);  // of another dim
   ASSERT_OK(Must(Model::FromTables({SmallTable()})).Save("model"));
   EXPECT_TRUE(Exits(1, "model " + address_, "libtbe_valkey.so", "tests/valkey/print_row_tbe"));
   EXPECT_TRUE(Exits(0, "model " + address_, "", "tests/valkey/print_row_tbe_valkey"));

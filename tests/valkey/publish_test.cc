@@ -6,14 +6,17 @@
 #include <chrono>
 #include <csignal>
 #include <functional>
+#include <future>
 #include <list>
 #include <string>
 #include <thread>
+#include <utility>
 #include <vector>
 
 #include "absl/strings/str_cat.h"
 #include "tbe/row_source.h"
 #include "tbe/valkey/address.h"
+#include "tbe/valkey/catalog.h"
 #include "tests/support/status.h"
 #include "tests/support/tables.h"
 #include "tests/valkey/published.h"
@@ -211,6 +214,61 @@ TEST_F(Publishing, DoesNotSwitchBeforeTheReplicasHaveTheUpload) {
   ExpectOnly(MustPublish(ModelOf(3), address_));
   server_.process().Kill();
   EXPECT_OK(Serves(replica.Address("m"), ModelOf(3)));
+}
+
+TEST_F(Publishing, ASwitchThatAFailoverUndoesIsNoSuccess) {
+  Server replica({"--replicaof", "127.0.0.1", server_.port().text()});
+  Await("the replica is online",
+        [&] { return absl::StrContains(server_.Info("slave0"), "online"); });
+  replica.process().Stop();
+  const std::string versions = "tbe:m:versions";
+  const std::string upload = valkey::VersionText(7);
+  server_.Call({"ZADD", versions, "-7", upload});
+  valkey::Cluster cluster(Must(valkey::ParseAddress(address_)));
+  valkey::Catalog catalog(cluster, valkey::Keys("m"), std::chrono::seconds(30));
+  auto switched = std::async(std::launch::async, [&] { return catalog.Switch(7); });
+  Await("it has switched", [&] { return server_.Ask({"ZSCORE", versions, upload}) != "-7"; });
+  server_.Call({"ZADD", versions, "-7", upload});  // as a replica that missed the switch has it
+  replica.process().Resume();
+  EXPECT_TRUE(IsError(switched.get(), StatusCode::kAborted, "failover"));
+}
+
+TEST_F(Publishing, RefusesAModelThatEnginesCouldNotFollowUnlessForced) {
+  Random random(1);
+  const auto model_of = [&](const char* name, const TableSpec& spec) {
+    return Must(Model::FromTables({RandomTable(name, spec, random)}));
+  };
+  const std::pair<Model, const char*> cases[] = {
+      {model_of("u", {RowFormat::kInt4, 128, 9}), "missing"},
+      {model_of("t", {RowFormat::kInt4, 64, 9}), "int4 of dim 64"},
+      {model_of("t", {RowFormat::kInt4, 128, 9, Placement::kTight, Values::kOrdinary,
+                      Remap::Kind::kHash}),
+       "keyed"},
+      {model_of("t", {RowFormat::kInt8, 128, 9}), "int8 of dim 128"}};
+  server_.Call({"CONFIG", "RESETSTAT"});
+  for (const auto& [model, shape] : cases) {
+    EXPECT_TRUE(IsError(Publish(model, address_, PromptPublish()).status(),
+                        StatusCode::kFailedPrecondition,
+                        absl::StrCat(R"(table "t" is served as int4 of dim 128, but is )", shape)));
+  }
+  EXPECT_EQ(server_.Info("cmdstat_set"), "");
+  ExpectOnly(old_version_);
+
+  PublishOptions forced = PromptPublish();
+  forced.force = true;
+  for (const auto& [model, shape] : cases) {
+    ExpectOnly(Must(Publish(model, address_, forced)).version);
+    EXPECT_OK(Serves(address_, model));
+  }
+}
+
+TEST_F(Publishing, DoesNotDropATableThatARivalAddsMeanwhile) {
+  const Model more = Must(Model::FromTables({old_.tables()[0], SmallTable("u")}));
+  std::string version;
+  EXPECT_TRUE(IsError(PublishLarge([&] { version = MustPublish(more, address_); }),
+                      StatusCode::kFailedPrecondition, R"(table "u")"));
+  EXPECT_OK(Serves(address_, more));
+  ExpectOnly(version);
 }
 
 TEST_F(Publishing, NamesStayData) {

@@ -1,7 +1,4 @@
 // Reading from one server: what is stored, and what becomes of damage, silence and refusals.
-#include <sys/wait.h>
-#include <unistd.h>
-
 #include <algorithm>
 #include <atomic>
 #include <chrono>
@@ -9,6 +6,7 @@
 #include <stdexcept>
 #include <string>
 #include <thread>
+#include <utility>
 #include <vector>
 
 #include "absl/cleanup/cleanup.h"
@@ -310,25 +308,52 @@ TEST_F(Reading, RemapsOfManyStepsArriveWhole) {
   EXPECT_OK(Serves(address_, model));
 }
 
-TEST_F(Reading, AForkedChildHasConnectionsOfItsOwn) {
-  const Model model = ModelOf(1);
+TEST_F(Reading, AVersionThatIsNotTakenUpIsDownloadedOnce) {
+  const std::vector<int32_t> remap = {2, -1};
+  const Model model = Must(Model::FromTables({Must(WithArrayRemap(SmallTable(), remap))}));
+  MustPublish(model, address_);
+  const Model old = Must(Model::Load(address_, Uncached()));
+  MustPublish(model, address_);
+  server_.Call({"CONFIG", "RESETSTAT"});
+  for (int i = 0; i < 3; ++i) EXPECT_TRUE(Must(SourceOf(old).Successor()).has_value());
+  EXPECT_TRUE(absl::StartsWith(server_.Info("cmdstat_getrange"), "calls=1,"));
+  EXPECT_OK(ReadAndCompare(Must(SourceOf(old).Successor()).value(), model));
+}
+
+TEST_F(Reading, TakesAsManyTablesAsAModelMayHave) {
+  std::vector<Table> tables(kMaxTables, SmallTable());
+  for (size_t i = 0; i < tables.size(); ++i) tables[i].name = absl::StrCat(i);
+  const Model model = Must(Model::FromTables(tables));
   MustPublish(model, address_);
   const Model remote = Must(Model::Load(address_, Uncached()));
-  const auto reads = [&] {
-    for (int i = 0; i < 50; ++i) {
-      if (!ReadAndCompare(remote, model).ok()) return false;
-    }
-    return !HasFailure();
-  };
-  EXPECT_TRUE(reads());
-  const int connections = std::stoi(server_.Info("total_connections_received"));
-  const pid_t child = fork();
-  if (child == 0) _exit(reads() ? 0 : 1);
-  EXPECT_TRUE(reads());
-  int status = -1;
-  waitpid(child, &status, 0);
-  EXPECT_EQ(status, 0);
-  EXPECT_EQ(std::stoi(server_.Info("total_connections_received")), connections + 1);
+  ASSERT_EQ(remote.tables().size(), kMaxTables);
+  EXPECT_OK(ReadAndCompare(Must(Model::FromTables({remote.tables().back()})),
+                           Must(Model::FromTables({model.tables().back()}))));
+}
+
+// Only the manifest and the last block are stored.
+TEST_F(Reading, ReachesTheLastRowOfTheLargestTables) {
+  for (const auto& [format, dim] : {std::pair(RowFormat::kFp8, 1), {RowFormat::kFp32, kMaxDim}}) {
+    const int bytes = RowBytes(format, dim);
+    std::vector<uint8_t> rows(4 << 20);
+    for (size_t i = 0; i < rows.size(); ++i) rows[i] = HashOfId(i);
+    const Model model =
+        Must(Model::FromTables({{"t", {rows.data(), kMaxRows, dim, bytes, format}}}));
+    const valkey::Keys keys("m");
+    const auto manifest = valkey::Manifest::Of(model, keys, 7);
+    const valkey::Part& part = manifest.tables[0].rows;
+    const int64_t last = manifest.blocks - 1;
+    std::string block;
+    valkey::EncodeBlock(7, part, last, rows.data(), bytes, block);
+    server_.Call(
+        {"MSET", keys.manifest(7), manifest.Encode(), absl::StrCat(keys.of(7), last), block});
+    server_.Call({"ZADD", keys.versions(), "1", valkey::VersionText(7)});
+
+    const Model remote = Must(Model::Load(address_));
+    std::vector<uint8_t> row(bytes);
+    EXPECT_OK(ReadRows(remote.tables()[0], kMaxRows - 1, 1, row.data()));
+    EXPECT_TRUE(std::equal(row.begin(), row.end(), &rows[(part.items_in(last) - 1) * bytes]));
+  }
 }
 
 }  // namespace
