@@ -70,9 +70,9 @@ std::string WithoutPassword(absl::string_view text) {
   const size_t scheme_end = safe.find(":/");
   const size_t rest = safe.find_first_not_of(":/", scheme_end);
   if (rest == std::string::npos) return safe;
-  constexpr absl::string_view kQuery = "password=";
-  const size_t query = absl::AsciiStrToLower(safe).find(kQuery.data(), rest);
-  if (query != std::string::npos) safe.replace(query + kQuery.size(), std::string::npos, "***");
+  const std::string key = "password=";
+  const size_t query = absl::AsciiStrToLower(safe).find(key, rest);
+  if (query != std::string::npos) safe.replace(query + key.size(), std::string::npos, "***");
   const size_t at = safe.rfind('@');
   if (at != std::string::npos && at > rest) safe.replace(rest, at - rest, "***");
   return safe;
