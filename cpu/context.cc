@@ -205,7 +205,7 @@ class CpuContext final : public Context {
   absl::Status Serve(Operation operation, const Request& request, const RequestShape& shape,
                      const Destination& out, int64_t room) {
     if (in_replay_) return ReplayIsOpen();
-    TBE_RETURN_IF_ERROR(engine_->store->ResumeIfForked());
+    TBE_RETURN_IF_ERROR(engine_->store->upkeep().ResumeIfForked());
     const Store::Visit visit(*engine_->store, *seat_);
     if (visit.snapshot().born != bound_) Bind(visit.snapshot());
     version_ = visit.snapshot().version;

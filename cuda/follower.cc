@@ -116,7 +116,7 @@ absl::Status Follower::Bind(const Snapshot& snapshot, cudaStream_t stream) {
 void Follower::Hold(const Snapshot& snapshot) {
   if (held_.get() == &snapshot) return;
   std::shared_ptr<const Snapshot> old = std::exchange(held_, snapshot.shared_from_this());
-  if (old != nullptr) store_.Retire(std::move(old), seat_);
+  if (old != nullptr) store_.upkeep().Retire(std::move(old), seat_);
 }
 
 absl::Status Follower::Advance(const Snapshot& snapshot, cudaStream_t stream,

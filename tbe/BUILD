@@ -203,6 +203,7 @@ tbe_library(
         "patch.cc",
         "roster.cc",
         "store.cc",
+        "upkeep.cc",
     ],
     hdrs = [
         "chore.h",
@@ -211,6 +212,7 @@ tbe_library(
         "patch.h",
         "roster.h",
         "store.h",
+        "upkeep.h",
     ],
     deps = [
         ":descriptors",

@@ -16,6 +16,14 @@ std::string KindOf(const TableLayout& layout) {
                       TraitsOf(layout.format).name, " of dim ", layout.dim);
 }
 
+std::set<std::shared_ptr<const RowSource>> SourcesOf(const Model& model) {
+  std::set<std::shared_ptr<const RowSource>> sources;
+  for (const Table& table : model.tables()) {
+    if (table.source != nullptr) sources.insert(table.source);
+  }
+  return sources;
+}
+
 absl::Status FetchRows(absl::Span<const RowFetch> fetches) {
   std::map<const RowSource*, std::vector<RowFetch>> by_source;
   for (const RowFetch& fetch : fetches) {

@@ -3,7 +3,9 @@
 #pragma once
 
 #include <cstdint>
+#include <memory>
 #include <optional>
+#include <set>
 #include <string>
 
 #include "absl/status/status.h"
@@ -43,6 +45,8 @@ inline constexpr int kFollowMilliseconds = 250;
 
 // All that a table must keep in a successor, as in any swap. For example "keyed int4 of dim 64".
 std::string KindOf(const TableLayout& layout);
+
+std::set<std::shared_ptr<const RowSource>> SourcesOf(const Model& model);
 
 // For tables with a source. Each source is called once.
 absl::Status FetchRows(absl::Span<const RowFetch> fetches);

@@ -3,11 +3,9 @@
 #include <algorithm>
 #include <cstring>
 #include <map>
-#include <set>
 #include <tuple>
 #include <utility>
 
-#include "tbe/log.h"
 #include "tbe/row_source.h"
 #include "tbe/status_macros.h"
 #include "tbe/transfer.h"
@@ -52,14 +50,6 @@ absl::Status CheckCapacities(const Model& model, const EngineOptions& options) {
   return absl::OkStatus();
 }
 
-std::set<std::shared_ptr<const RowSource>> SourcesOf(const Model& model) {
-  std::set<std::shared_ptr<const RowSource>> sources;
-  for (const Table& table : model.tables()) {
-    if (table.source != nullptr) sources.insert(table.source);
-  }
-  return sources;
-}
-
 }  // namespace
 
 Store::Store(EngineOptions options, std::shared_ptr<Device> device, Model shapes)
@@ -69,7 +59,7 @@ Store::Store(EngineOptions options, std::shared_ptr<Device> device, Model shapes
       gate_(shapes_.tables().size()),
       roster_(shapes_.tables().size()),
       holdings_(shapes_.tables().size()),
-      chores_(std::chrono::milliseconds(kFollowMilliseconds), [this] { DoChores(); }) {
+      upkeep_(*this) {
   for (const Table& table : shapes_.tables()) stats_.tables.emplace_back().name = table.name;
 }
 
@@ -166,7 +156,7 @@ absl::StatusOr<int64_t> Store::Swap(const Model& model) {
 }
 
 absl::StatusOr<int64_t> Store::Replace(const Model& model) {
-  FreeRetired();
+  upkeep_.FreeRetired();
   TBE_ASSIGN_OR_RETURN(Holdings taken, Take(model));
   std::shared_ptr<const Snapshot> old = current();  // freed last, when updates go on again
 
@@ -180,7 +170,7 @@ absl::StatusOr<int64_t> Store::Replace(const Model& model) {
   TBE_ASSIGN_OR_RETURN(Model whole, Model::FromTables(std::move(tables)));
   const int64_t version = old ? old->version + 1 : 1;
   auto fresh = std::make_shared<Snapshot>(std::move(whole), std::move(serials), version);
-  if ((old && device_->replays_graphs()) || !SourcesOf(fresh->model).empty()) StartChores();
+  if ((old && device_->replays_graphs()) || !SourcesOf(fresh->model).empty()) upkeep_.Start();
 
   const Seats readers = roster_.SeatsAt([&] {
     const std::lock_guard lock(mutex_);
@@ -311,79 +301,14 @@ absl::StatusOr<EngineStats> Store::Stats() const {
   });
 }
 
-void Store::Retire(std::shared_ptr<const Snapshot> snapshot, std::shared_ptr<Seat> seat) {
-  try {
-    const std::lock_guard lock(mutex_);
-    retired_.reserve(retired_.size() + 1);
-    retired_.push_back({std::move(snapshot), std::move(seat)});
-    chores_.Wake();
-  } catch (const std::bad_alloc&) {
-    device_->Drain({&seat, 1});
-  }
-}
-
-void Store::FreeRetired() {
-  const std::lock_guard freeing(retired_mutex_);
-  std::unique_lock lock(mutex_);
-  Seats holders;
-  for (const Retired& one : retired_) holders.push_back(one.seat);
-  const std::vector<Retired> retired = std::exchange(retired_, {});
-  lock.unlock();
-  device_->Drain(holders);
-}
-
-void Store::StartChores() {
-  chores_.Start();
-  if (following_process_ == 0) following_process_ = getpid();
-}
-
-void Store::DoChores() {
-  const absl::Status status = CatchExceptions([&] {
-    auto no_fork = HoldOffForks();
-    FreeRetired();
-    no_fork.unlock();
-    return FollowSources();
-  });
-  if (std::exchange(last_complaint_, status.code()) != status.code() && !status.ok()) {
-    const auto no_fork = HoldOffForks();
-    Log(log(), absl::StrCat("cannot follow the model's source: ", status.message()));
-  }
-}
-
-absl::Status Store::Resume() {
-  return CatchExceptions([&] {
-    const std::lock_guard resuming(resume_mutex_);
-    if (following_process_ == getpid()) return absl::OkStatus();
-    const absl::Status status = FollowSources();
-    StartChores();
-    following_process_ = getpid();
-    // The thread reports other errors. This one has used up the lookup's time.
-    return absl::IsDeadlineExceeded(status) ? status : absl::OkStatus();
-  });
-}
-
-// No fork waits for a source to answer, which may take all of its deadline, time after time.
-absl::Status Store::FollowSources() {
-  auto no_fork = HoldOffForks();
-  std::set<std::shared_ptr<const RowSource>> sources;
-  if (const std::shared_ptr<const Snapshot> now = current()) sources = SourcesOf(now->model);
-  no_fork.unlock();
-  absl::Status first;
-  for (const auto& source : sources) first.Update(Follow(*source));
-  return first;
-}
-
-absl::Status Store::Follow(const RowSource& source) {
-  TBE_ASSIGN_OR_RETURN(const std::optional<Model> successor, source.Successor());
-  if (!successor) return absl::OkStatus();
-  const auto no_fork = HoldOffForks();
+absl::Status Store::SwapInSuccessor(const RowSource& source, const Model& successor) {
   const std::lock_guard swapping(swap_mutex_);
   std::vector<Table> tables;  // those that are still this source's
   for (const Table& table : current_->model.tables()) {
     if (table.source.get() != &source) continue;
-    const std::optional<int> index = successor->Find(table.name);
+    const std::optional<int> index = successor.Find(table.name);
     if (!index) return InvalidArgument("its new version has no table ", Quoted(table.name));
-    tables.push_back(successor->tables()[*index]);
+    tables.push_back(successor.tables()[*index]);
   }
   if (tables.empty()) return absl::OkStatus();
   TBE_ASSIGN_OR_RETURN(const Model model, Model::FromTables(std::move(tables)));

@@ -5,9 +5,6 @@
 // No lookup waits for it. An update writes into the current snapshot behind a closed gate.
 #pragma once
 
-#include <sys/types.h>
-#include <unistd.h>
-
 #include <atomic>
 #include <cstdint>
 #include <memory>
@@ -17,12 +14,12 @@
 
 #include "absl/status/statusor.h"
 #include "absl/types/span.h"
-#include "tbe/chore.h"
 #include "tbe/engine.h"
 #include "tbe/gate.h"
 #include "tbe/holding.h"
 #include "tbe/patch.h"
 #include "tbe/roster.h"
+#include "tbe/upkeep.h"
 
 namespace tbe {
 
@@ -108,28 +105,16 @@ class Store {
   // A plan whose tables have the indices of the snapshots', and no rows.
   absl::StatusOr<Plan> NewPlan(absl::Span<const Feature> features) const;
 
+  // Swaps those tables that `source` still has for their like in `successor`.
+  absl::Status SwapInSuccessor(const RowSource& source, const Model& successor);
+
   Roster& roster() { return roster_; }
-
-  // Lets go of a snapshot that a context held, once the seat's queued work has ended. That happens
-  // on another thread, since freeing GPU memory waits for the GPU.
-  void Retire(std::shared_ptr<const Snapshot> snapshot, std::shared_ptr<Seat> seat);
-
-  // Before a Visit. That thread also follows the sources, and a forked child lacks it. There the
-  // first call catches up, as the version of the fork may be long gone, and starts the thread anew.
-  absl::Status ResumeIfForked() {
-    const pid_t process = following_process_;
-    return process == 0 || process == getpid() ? absl::OkStatus() : Resume();
-  }
-
+  Upkeep& upkeep() { return upkeep_; }
+  const Device& device() const { return *device_; }
   const LogSink& log() const { return options_.log; }
 
  private:
   using Holdings = std::vector<std::unique_ptr<Holding>>;
-
-  struct Retired {
-    std::shared_ptr<const Snapshot> snapshot;
-    std::shared_ptr<Seat> seat;
-  };
 
   Store(EngineOptions options, std::shared_ptr<Device> device, Model shapes);
 
@@ -139,12 +124,6 @@ class Store {
   absl::StatusOr<Holdings> Take(const Model& model);
   absl::StatusOr<int64_t> Replace(const Model& model);
   absl::StatusOr<int64_t> Apply(absl::Span<const RowChange> batch);
-  void FreeRetired();
-  void StartChores();
-  absl::Status Resume();
-  absl::Status FollowSources();
-  absl::Status Follow(const RowSource& source);
-  void DoChores();
 
   const EngineOptions options_;
   const std::shared_ptr<Device> device_;
@@ -154,13 +133,10 @@ class Store {
   Gate gate_;
   Roster roster_;
   std::atomic<const Snapshot*> published_ = nullptr;
-  std::atomic<pid_t> following_process_ = 0;  // 0 until there are chores
 
   // In the order of their locking.
-  std::mutex resume_mutex_;   // while a forked child catches up
   std::mutex swap_mutex_;     // for a whole swap, so that no more than one is in memory
   std::mutex write_mutex_;    // from an update's checks to its end, and for a swap's last step
-  std::mutex retired_mutex_;  // while retired snapshots are freed
   mutable std::mutex mutex_;  // never for long
 
   // Under write_mutex_.
@@ -170,11 +146,9 @@ class Store {
   // Under mutex_.
   std::shared_ptr<Snapshot> current_;
   std::vector<std::weak_ptr<const Snapshot>> replaced_;
-  std::vector<Retired> retired_;
   EngineStats stats_;  // without the counts
 
-  absl::StatusCode last_complaint_ = absl::StatusCode::kOk;  // of the chores
-  Chore chores_;                                             // last, so that it ends first
+  Upkeep upkeep_;  // last, so that it ends first
 };
 
 }  // namespace tbe
