@@ -299,7 +299,7 @@ typedef struct {
   const tbe_capacity* capacities;
   int64_t capacity_count;
 
-  // GPU: the tables that stay in host memory; see PlacementOptions in tbe/cuda/engine.h. A budget
+  // GPU: the tables that stay in host memory; see PlacementOptions in tbe/cuda/options.h. A budget
   // lets the engine leave further ones there, so that the rest and the cache take at most so much.
   const char* const* host_tables;
   int64_t host_table_count;

@@ -92,6 +92,19 @@ absl::Status GpuTables::Download(void* to, const void* from, int64_t bytes) cons
   return ToStatus(cudaStreamSynchronize(stream), "finish a copy");
 }
 
+absl::Status GpuTables::CheckOnHost(const RowChange& change) const {
+  const ScopedDevice current(gpu_.device);
+  for (const void* data : {change.ids.data, change.floats.data, change.packed.data}) {
+    if (data == nullptr) continue;
+    cudaPointerAttributes attributes;
+    TBE_RETURN_IF_ERROR(ToStatus(cudaPointerGetAttributes(&attributes, data), "locate a buffer"));
+    if (attributes.type == cudaMemoryTypeDevice) {
+      return InvalidArgument("its ids or rows are in GPU memory, but an update takes host memory");
+    }
+  }
+  return absl::OkStatus();
+}
+
 absl::Status GpuTables::Stage(const Snapshot& now, absl::Span<const TablePatch> patches) {
   const TraceRange range("tbe Update: stage");
   constexpr int kMost = ScatterPiece::kMaxBytes;

@@ -34,6 +34,7 @@ class GpuTables final : public Store::Device {
   absl::StatusOr<std::vector<Table>> Place(std::vector<Table> tables,
                                            const Model* current) override;
   absl::Status Download(void* to, const void* from, int64_t bytes) const override;
+  absl::Status CheckOnHost(const RowChange& change) const override;
   absl::Status Stage(const Snapshot& now, absl::Span<const TablePatch> patches) override;
   absl::Status Queue(const Gate::Presences& seats) override;
   absl::Status Finish() override;

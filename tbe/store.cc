@@ -204,6 +204,8 @@ absl::StatusOr<int64_t> Store::Apply(absl::Span<const RowChange> batch) {
   std::map<int, std::vector<NumberedChange>> by_table;
   for (size_t i = 0; i < batch.size(); ++i) {
     TBE_ASSIGN_OR_RETURN(const int index, IndexOf(batch[i].table));
+    TBE_RETURN_IF_ERROR(
+        Within(device_->CheckOnHost(batch[i]), "table ", Quoted(batch[i].table), ": change ", i));
     by_table[index].push_back({&batch[i], i});
   }
   const std::lock_guard writing(write_mutex_);

@@ -53,6 +53,9 @@ class Store {
     // Blocks until so many bytes of a table on a GPU are in host memory.
     virtual absl::Status Download(void* to, const void* from, int64_t bytes) const = 0;
 
+    // Refuses a change whose buffers the CPU cannot read, where the device can tell.
+    virtual absl::Status CheckOnHost(const RowChange& /*change*/) const { return absl::OkStatus(); }
+
     // An update, for the tables on a GPU and the copies of their rows. Only Queue runs behind the
     // closed gate. It puts the writes after the work of `seats`, and before all that they add
     // later.

@@ -164,6 +164,20 @@ TEST_P(BadUpdates, ChangesThatDoNotFitTheirTable) {
   expect_invalid();
 }
 
+using BadGpuUpdates = BadUpdates;
+TBE_ON_THE_GPU(BadGpuUpdates);
+
+TEST_P(BadGpuUpdates, BuffersInGpuMemory) {
+  Serve(NewModel(10));
+  const Buffer on_gpu = Must(buffers->Allocate(256));
+  Begin().Floats("b", {1}).batch.back().ids.data = on_gpu.data();
+  ExpectRefused(Code::kInvalidArgument, "GPU memory");
+  Begin().Floats("b", {1}).batch.back().floats.data = on_gpu.data();
+  ExpectRefused(Code::kInvalidArgument, "GPU memory");
+  Begin().Packed("b", {1}).batch.back().packed.data = on_gpu.data();
+  ExpectRefused(Code::kInvalidArgument, "GPU memory");
+}
+
 TEST_P(BadUpdates, RowsThatAreNotFinite) {
   Serve(NewModel(10));
   for (const float value : {NAN, INFINITY, -1e30F}) {
