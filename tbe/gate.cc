@@ -139,7 +139,8 @@ absl::Status Gate::Exclusively(absl::Span<const int> tables,
 
     const bool is_replay = Presence::KindOf(slow->state) == Presence::kReplay;
     Await([&] { return slow->has_ended(); }, is_replay ? left_for_replays : kForever);
-    if (is_replay && (left_for_replays -= Clock::now() - start).count() <= 0) {
+    if (is_replay) left_for_replays -= Clock::now() - start;
+    if (left_for_replays.count() <= 0) {
       patience_ = kLeastPatience;
       return absl::FailedPreconditionError(
           absl::StrCat("the update waited ", kLongestReplay.count(),

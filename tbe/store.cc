@@ -212,8 +212,11 @@ absl::StatusOr<int64_t> Store::Apply(absl::Span<const RowChange> batch) {
   Snapshot& now = *current_;  // only writers change that pointer
   std::vector<Table> touched;
   std::vector<int> indices;
+  touched.reserve(by_table.size());
+  indices.reserve(by_table.size());
   for (const auto& [index, changes] : by_table) {
-    touched.push_back(now.model.tables()[indices.emplace_back(index)]);
+    indices.push_back(index);
+    touched.push_back(now.model.tables()[index]);
   }
   const TableLocks<std::unique_lock> alone(touched);
 
