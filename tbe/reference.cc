@@ -56,6 +56,12 @@ struct Bags {
 absl::StatusOr<Bags> ReadBags(const Plan& plan, const Request& request,
                               const absl::StatusOr<RequestShape>& shape) {
   TBE_RETURN_IF_ERROR(shape.status());
+  for (const PlannedFeature& feature : plan.features()) {
+    const Table& table = plan.model().tables()[feature.table];
+    if (table.gpu || !table.in_memory()) {
+      return InvalidArgument("table ", Quoted(table.name), " is not in host memory");
+    }
+  }
   if (const auto fault = FindOffsetFault(*shape, request)) return FaultStatus(plan, *shape, *fault);
   Bags bags = {*shape, {0}};
   for (int64_t i = 0; i < shape->bags; ++i) {

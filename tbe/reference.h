@@ -1,5 +1,5 @@
-// The definition of every lookup's bits: slow, scalar and plain. All buffers are in host memory,
-// and bad input gets what it gets from a Context, with the largest limits.
+// The definition of every lookup's bits: slow, scalar and plain. All buffers and tables are in host
+// memory, and bad input gets what it gets from a Context, with the largest limits.
 #pragma once
 
 #include "absl/status/status.h"

@@ -21,6 +21,22 @@ Floats Pool(const Plan& plan, const Batch& batch) {
   return out;
 }
 
+TEST(Reference, RefusesRowsThatAreNotInHostMemory) {
+  Table streamed = SmallTable();
+  streamed.layout.data = nullptr;
+  streamed.read = [](int64_t, int64_t, uint8_t*) { return absl::OkStatus(); };
+  Table on_gpu = SmallTable();
+  on_gpu.gpu = 0;
+  const Batch batch(1, {1}, {1});
+  Floats out(4);
+  for (const Table& table : {streamed, on_gpu}) {
+    const Plan plan = Must(Plan::Create(Must(Model::FromTables({table}))));
+    EXPECT_TRUE(IsInvalid(reference::Pooled(plan, {batch.ids, batch.offsets}, out), "host memory"));
+    EXPECT_TRUE(
+        IsInvalid(reference::Sequence(plan, {batch.ids, batch.offsets}, out), "host memory"));
+  }
+}
+
 // The bound of docs/numerics.md, in units of 2^-24 times the sum of the terms' magnitudes.
 int64_t Roundings(int64_t length, Pooling pooling) {
   int levels = 0;

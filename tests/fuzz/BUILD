@@ -17,6 +17,7 @@ tbe_library(
         "//cli:request_file",
         "//tbe:reference",
         "//tbe:status_macros",
+        "//tbe:transfer",
         "//tbe/file:convert",
         "//tbe/file:model_file",
         "//tbe/file:safetensors",

@@ -15,6 +15,7 @@
 #include "tbe/file/convert.h"
 #include "tbe/reference.h"
 #include "tbe/status_macros.h"
+#include "tbe/transfer.h"
 #include "tests/fuzz/described_file.h"
 
 namespace tbe::test {
@@ -49,7 +50,15 @@ struct Call {
 };
 
 absl::StatusOr<Model> Load(const Call& call, const std::string& name) {
-  return Model::Load(call.files / name, {!call.Has("unverified"), call.Has("map"), /*threads=*/1});
+  LoadOptions options;
+  options.verify = !call.Has("unverified");
+  options.map = call.Has("map");
+  options.stream = !options.map && call.Has("stream");
+  options.threads = 1;
+  TBE_ASSIGN_OR_RETURN(const Model model, Model::Load(call.files / name, options));
+  TBE_ASSIGN_OR_RETURN(auto tables,
+                       ReadIntoHost({model.tables().begin(), model.tables().end()}, nullptr));
+  return Model::FromTables(std::move(tables));
 }
 
 // A reader's promise is that what it returns can be looked up.

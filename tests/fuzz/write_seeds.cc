@@ -64,7 +64,8 @@ std::vector<Seed> LookupSeeds() {
   const std::string lengths = Tensor("lengths|I32|2", {1, 2});
   std::vector<Seed> seeds = {
       {"lookup", "!" + DescribedFile(model("fp32,dim=3,remap=none")), ids + offsets},
-      {"lookup sequence", model("int2,dim=5,remap=array", Tensor("remap/t|I32|3", {1, -1, 2})),
+      {"lookup sequence stream",
+       model("int2,dim=5,remap=array", Tensor("remap/t|I32|3", {1, -1, 2})),
        ids + lengths + "labels|U8|1|"},
       {"lookup map",
        model("int8_f32,dim=4,remap=hash", Tensor<int64_t>("remap/t|I64|2,2", {2, 1, -1, -1})),
