@@ -81,10 +81,10 @@ class CpuContext final : public Context {
         scratch_(std::move(scratch)),
         schedule_(engine_->threads, plan().max_dim(), Scratch<float>(layout_.sums)),
         features_(plan().feature_count()),
-        tails_(layout_.tails.size()),
         tallies_(engine_->threads),
         seat_(std::make_shared<Seat>(plan())),
         version_(engine_->store->current()->version) {
+    tails_.reserve(layout_.tails.size());
     engine_->store->roster().Join(seat_);
   }
 
@@ -162,7 +162,7 @@ class CpuContext final : public Context {
     const absl::Span<const Table> tables = snapshot.model.tables();
     int64_t all_bytes = 0;
     for (const Table& table : tables) all_bytes += table.layout.bytes();
-    tail_count_ = 0;
+    tails_.clear();
     has_staged_features_ = false;
     for (size_t t = 0; t < tables.size(); ++t) {
       const TableLayout& table = tables[t].layout;
@@ -171,8 +171,7 @@ class CpuContext final : public Context {
       if (start == table.bytes()) continue;
       auto* copy = Scratch<uint8_t>(layout_.tails[t]);
       std::memset(copy, 0, TableTail::Bytes(*engine_->kernels, table));
-      tails_[tail_count_++] = {copy, table.data + start,
-                               static_cast<int32_t>(table.bytes() - start)};
+      tails_.push_back({copy, table.data + start, static_cast<int32_t>(table.bytes() - start)});
     }
     for (size_t f = 0; f < features_.size(); ++f) {
       const PlannedFeature& feature = plan().features()[f];
@@ -275,8 +274,7 @@ class CpuContext final : public Context {
 
   BadIdTally Run(const Lookup& lookup) {
     // Each time, since rows may change between lookups.
-    for (size_t i = 0; i < tail_count_; ++i)
-      std::memcpy(tails_[i].to, tails_[i].from, tails_[i].bytes);
+    for (const Write& tail : tails_) std::memcpy(tail.to, tail.from, tail.bytes);
     const int workers = schedule_.Cut(lookup);
     std::fill_n(tallies_.begin(), workers, BadIdTally{});
     Share(workers, schedule_.piece_count(), [&](int number, int piece) {
@@ -314,8 +312,7 @@ class CpuContext final : public Context {
   Buffer scratch_;
   Schedule schedule_;
   std::vector<BoundFeature> features_;
-  std::vector<Write> tails_;  // the first `tail_count_` fill the TableTails
-  size_t tail_count_ = 0;
+  std::vector<Write> tails_;         // they fill the TableTails
   std::vector<BadIdTally> tallies_;  // by worker
   std::shared_ptr<Seat> seat_;
   Staging staging_;

@@ -83,13 +83,7 @@ absl::StatusOr<std::vector<Table>> GpuTables::Place(std::vector<Table> tables,
 }
 
 absl::Status GpuTables::Download(void* to, const void* from, int64_t bytes) const {
-  if (bytes == 0) return absl::OkStatus();
-  const ScopedSetup setup(gpu_.device);
-  TBE_RETURN_IF_ERROR(setup.status());
-  cudaStream_t stream = download_stream_.get();
-  TBE_RETURN_IF_ERROR(
-      ToStatus(cudaMemcpyAsync(to, from, bytes, cudaMemcpyDefault, stream), "copy"));
-  return ToStatus(cudaStreamSynchronize(stream), "finish a copy");
+  return gpu_.Copy(to, from, bytes, download_stream_.get());
 }
 
 absl::Status GpuTables::CheckOnHost(const RowChange& change) const {

@@ -144,7 +144,7 @@ absl::StatusOr<Buffer> Gpu::Allocate(int64_t bytes) const {
   return buffer;
 }
 
-absl::Status Gpu::Copy(void* to, const void* from, int64_t bytes) const {
+absl::Status Gpu::Copy(void* to, const void* from, int64_t bytes, cudaStream_t stream) const {
   if (bytes < 0 || (bytes > 0 && (to == nullptr || from == nullptr))) {
     return InvalidArgument("cannot copy ", bytes, " bytes: a negative count or a null pointer");
   }
@@ -152,8 +152,8 @@ absl::Status Gpu::Copy(void* to, const void* from, int64_t bytes) const {
   const ScopedSetup setup(device);
   TBE_RETURN_IF_ERROR(setup.status());
   TBE_RETURN_IF_ERROR(
-      ToStatus(cudaMemcpyAsync(to, from, bytes, cudaMemcpyDefault, cudaStreamPerThread), "copy"));
-  return ToStatus(cudaStreamSynchronize(cudaStreamPerThread), "finish a copy");
+      ToStatus(cudaMemcpyAsync(to, from, bytes, cudaMemcpyDefault, stream), "copy"));
+  return ToStatus(cudaStreamSynchronize(stream), "finish a copy");
 }
 
 absl::Status Gpu::Zero(void* data, int64_t bytes) const {

@@ -77,9 +77,11 @@ struct Gpu {
 
   absl::StatusOr<Buffer> Allocate(int64_t bytes) const;
 
-  // Both block until the bytes are there for every stream. They follow the default stream's
-  // work, but use the thread's own, as the default stream would spoil other threads' captures.
-  absl::Status Copy(void* to, const void* from, int64_t bytes) const;
+  // Both block until the bytes are there for every stream. Unless given another stream, they follow
+  // the default stream's work, but use the thread's own, as the default stream would spoil other
+  // threads' captures.
+  absl::Status Copy(void* to, const void* from, int64_t bytes,
+                    cudaStream_t stream = cudaStreamPerThread) const;
   absl::Status Zero(void* data, int64_t bytes) const;
 
   // Refuses memory that a kernel cannot reach, such as pageable host memory. Call it with this GPU

@@ -37,9 +37,9 @@ KeyIndex::KeyIndex(const TableLayout& table, int64_t capacity)
     : slots_(static_cast<RemapSlot*>(const_cast<void*>(table.remap.data))),
       mask_(table.remap.size - 1),
       capacity_(capacity),
-      keys_(CountKeys(table.remap)),
       users_(table.rows) {
   for (uint64_t i = 0; i <= mask_; ++i) {
+    if (slots_[i].id != kPrunedId) ++keys_;
     if (HasRow(slots_[i])) ++users_[slots_[i].row];
   }
   free_rows_.reserve(table.rows);  // so that Commit need not allocate

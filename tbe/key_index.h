@@ -66,7 +66,7 @@ class KeyIndex {
   RemapSlot* slots_;
   uint64_t mask_;
   int64_t capacity_;
-  int64_t keys_;
+  int64_t keys_ = 0;
   std::vector<uint32_t> users_;  // by row: how many keys have it
   std::vector<uint32_t> free_rows_;
 };

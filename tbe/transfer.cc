@@ -15,7 +15,7 @@
 namespace tbe {
 namespace {
 
-// A table of this name and shape whose rows come from `read`, and which has no remap yet.
+// A table of this name and shape whose rows come from `read`. It keeps nothing else alive.
 Table ToBeRead(const Table& like, decltype(Table::read) read) {
   Table table = {like.name, like.layout};
   table.layout.data = nullptr;

@@ -36,9 +36,6 @@ absl::Status StatusOf(const redisReply& error, const Node& from) {
   return absl::UnavailableError(message);
 }
 
-// Leaves time to use what is learnt.
-Deadline HalfwayTo(Deadline deadline) { return deadline - (deadline - Clock::now()) / 2; }
-
 }  // namespace
 
 // The rounds of one call of Run.

@@ -56,4 +56,7 @@ class Cluster {
 // Refuses a time to wait that is not from 1 ms to a day. `what` names it.
 absl::Status CheckTimeLimit(absl::string_view what, std::chrono::milliseconds limit);
 
+// For Refresh: it leaves time to use what is learnt.
+inline Deadline HalfwayTo(Deadline deadline) { return deadline - (deadline - Clock::now()) / 2; }
+
 }  // namespace tbe::valkey

@@ -39,7 +39,7 @@ struct Primary {
 };
 
 absl::StatusOr<std::vector<Primary>> AskPrimaries(Cluster& cluster, Deadline deadline) {
-  cluster.Refresh(deadline - (deadline - Clock::now()) / 2);
+  cluster.Refresh(HalfwayTo(deadline));
   const std::shared_ptr<const SlotMap> map = cluster.map();
   std::vector<Primary> primaries(map->nodes.size());
   for (int slot = 0; slot < kSlots; ++slot) primaries[map->primary[slot]].slots.push_back(slot);

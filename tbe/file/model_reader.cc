@@ -242,7 +242,7 @@ bool IsAddress(absl::string_view path) {
 
 absl::StatusOr<Model> Model::Load(const std::string& path, const LoadOptions& options) {
   if (IsAddress(path)) {
-    if (&OpenAddress != nullptr) return CatchExceptions([&] { return OpenAddress(path, options); });
+    if (&OpenAddress != nullptr) return OpenAddress(path, options);
     // Not the address itself, which might have a password.
     return absl::UnimplementedError(
         "the model is at an address, but this program has no client: "
