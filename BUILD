@@ -34,6 +34,7 @@ tbe_library(
         "//device:host_lookup",
         "//quant:quantize",
         "//quant:scalar",
+        "//tbe:cancel",
         "//tbe:model",
         "//tbe:reference",
         "//tbe:remap",

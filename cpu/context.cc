@@ -6,6 +6,7 @@
 #include <utility>
 #include <vector>
 
+#include "absl/functional/function_ref.h"
 #include "hwy/cache_control.h"
 #include "tbe/cpu/schedule.h"
 #include "tbe/cpu/staging.h"
@@ -94,13 +95,15 @@ class CpuContext final : public Context {
     TBE_ASSIGN_OR_RETURN(const RequestShape shape, CheckPooled(plan(), options_, request, out));
     const int64_t stride = out.row_stride == 0 ? plan().width() : out.row_stride;
     return Serve(Operation::kPooled, request, shape,
-                 {static_cast<uint8_t*>(out.data), stride * SizeOf(out.type), out.type}, out.size);
+                 {static_cast<uint8_t*>(out.data), stride * SizeOf(out.type), out.type}, out.size,
+                 [&] { return PooledRegion(plan(), shape, out); });
   }
 
   absl::Status Sequence(const Request& request, const Output& out, Stream /*stream*/) override {
     TBE_ASSIGN_OR_RETURN(const RequestShape shape, CheckSequence(plan(), options_, request, out));
     return Serve(Operation::kSequence, request, shape,
-                 {static_cast<uint8_t*>(out.data), 0, out.type}, out.size);
+                 {static_cast<uint8_t*>(out.data), 0, out.type}, out.size,
+                 [&] { return SequenceRegion(plan(), shape, out); });
   }
 
   absl::Status GatherPacked(const Request& request, const PackedOutput& out,
@@ -108,7 +111,8 @@ class CpuContext final : public Context {
     TBE_ASSIGN_OR_RETURN(const RequestShape shape,
                          CheckGatherPacked(plan(), options_, request, out));
     return Serve(Operation::kGatherPacked, request, shape,
-                 {static_cast<uint8_t*>(out.data), 0, FloatType::kF32}, out.bytes);
+                 {static_cast<uint8_t*>(out.data), 0, FloatType::kF32}, out.bytes,
+                 [&] { return PackedRegion(plan(), shape, out); });
   }
 
   absl::Status Dequantize(const PackedRows& rows, const Output& out, Stream /*stream*/) override {
@@ -146,6 +150,8 @@ class CpuContext final : public Context {
   int64_t scratch_bytes() const override { return scratch_.size(); }
 
  private:
+  using RegionOf = absl::FunctionRef<OutputRegion()>;  // only a fault needs the region
+
   const Plan& plan() const { return engine_->plan; }
 
   template <typename T>
@@ -202,15 +208,22 @@ class CpuContext final : public Context {
 
   // `room` is the size of the output in its own unit.
   absl::Status Serve(Operation operation, const Request& request, const RequestShape& shape,
-                     const Destination& out, int64_t room) {
+                     const Destination& out, int64_t room, RegionOf region) {
     if (in_replay_) return ReplayIsOpen();
-    TBE_RETURN_IF_ERROR(engine_->store->upkeep().ResumeIfForked());
+    seat_->requests.Add(1);
+    const auto attempt = [&] { return Attempt(operation, request, shape, out, room, region); };
+    Upkeep& upkeep = engine_->store->upkeep();
+    return upkeep.is_started() ? upkeep.RetryOnNewVersion(attempt) : attempt();
+  }
+
+  absl::Status Attempt(Operation operation, const Request& request, const RequestShape& shape,
+                       const Destination& out, int64_t room, RegionOf region) {
     const Store::Visit visit(*engine_->store, *seat_);
     if (visit.snapshot().born != bound_) Bind(visit.snapshot());
     version_ = visit.snapshot().version;
-    seat_->requests.Add(1);
     const int32_t* offsets = ReadOffsets(request, shape);
     if (offsets == nullptr) {
+      region().FillWithNan();
       const std::optional<Fault> fault = FindOffsetFault(shape, request);
       return fault ? FaultStatus(plan(), shape, *fault)
                    : InvalidArgument("the request changed during the lookup");
@@ -227,7 +240,10 @@ class CpuContext final : public Context {
                      out};
     const int64_t bytes = OutputBytes(lookup);
     const int64_t needed = operation == Operation::kGatherPacked ? bytes : bytes / SizeOf(out.type);
-    if (needed > room) return FaultStatus(plan(), shape, {FaultKind::kShortOutput, 0, 0, needed});
+    if (needed > room) {
+      region().FillWithNan();
+      return FaultStatus(plan(), shape, {FaultKind::kShortOutput, 0, 0, needed});
+    }
     lookup.out.streaming = bytes >= kStreamingBytes;
 
     if (has_staged_features_) TBE_RETURN_IF_ERROR(Stage(lookup, visit.snapshot().model));

@@ -76,7 +76,7 @@ absl::StatusOr<Model> CudaEngine::Upload(const Model& model, const CudaOptions& 
       TBE_RETURN_IF_ERROR(Within(uploaded.status(), "table ", Quoted(table.name)));
       tables.push_back(*std::move(uploaded));
     }
-    return Model::FromTables(std::move(tables));
+    return model.WithTables(std::move(tables));
   });
 }
 

@@ -39,6 +39,7 @@ class GpuTables final : public Store::Device {
   absl::Status Queue(const Gate::Presences& seats) override;
   absl::Status Finish() override;
   void Drain(SeatSpan seats) const override;
+  void FinishSwap(SeatSpan seats, const Snapshot& /*now*/) override { Drain(seats); }
   bool replays_graphs() const override { return true; }
   int64_t cache_bytes() const override { return cache_->bytes(); }
 

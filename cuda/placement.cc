@@ -14,8 +14,8 @@ namespace tbe::cuda {
 absl::Status CheckPlacement(const Model& model, const PlacementOptions& options) {
   for (const std::string& name : options.host_tables) {
     if (model.Find(name)) continue;
-    return absl::NotFoundError(
-        absl::StrCat("table ", Quoted(name), " is to stay on the host, but the model lacks it"));
+    return InvalidArgument("table ", Quoted(name),
+                           " is to stay on the host, but the model lacks it");
   }
   if (options.cache_bytes < 0) {
     return InvalidArgument("a cache of ", options.cache_bytes, " bytes is negative");

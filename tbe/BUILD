@@ -81,6 +81,7 @@ tbe_library(
         ":model",
         ":status_macros",
         "//quant:quantize",
+        "@abseil-cpp//absl/functional:function_ref",
         "@abseil-cpp//absl/status",
         "@abseil-cpp//absl/status:statusor",
         "@abseil-cpp//absl/strings:string_view",
@@ -144,10 +145,18 @@ tbe_library(
 )
 
 tbe_library(
+    name = "cancel",
+    srcs = ["cancel.cc"],
+    hdrs = ["cancel.h"],
+    deps = ["@abseil-cpp//absl/status"],
+)
+
+tbe_library(
     name = "work",
     srcs = ["work.cc"],
     hdrs = ["work.h"],
     deps = [
+        ":cancel",
         ":executor",
         "@abseil-cpp//absl/functional:function_ref",
         "@abseil-cpp//absl/status",
@@ -203,6 +212,7 @@ tbe_library(
         "patch.cc",
         "roster.cc",
         "store.cc",
+        "update_log.cc",
         "upkeep.cc",
     ],
     hdrs = [
@@ -212,9 +222,11 @@ tbe_library(
         "patch.h",
         "roster.h",
         "store.h",
+        "update_log.h",
         "upkeep.h",
     ],
     deps = [
+        ":cancel",
         ":descriptors",
         ":engine",
         ":key_index",

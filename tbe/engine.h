@@ -13,7 +13,9 @@
 // - What only the contents show is returned by the call on the CPU, and by Wait or Poll on the
 //   GPU, where the lookup kernel does the checking. That is bad offsets or lengths first, then an
 //   output too short for features of different dims, then the bad id at the lowest position. A
-//   bad id acts as kPrunedId, so the output is whole. After the other two it is unspecified.
+//   bad id acts as kPrunedId, so the output is whole. After the other two, all that the lookup
+//   might have written is NaN, or bytes of 0xFF from GatherPacked, so no earlier result stays
+//   there.
 //
 // Either way the next request is served as usual.
 #pragma once
@@ -27,6 +29,7 @@
 #include <utility>
 #include <vector>
 
+#include "absl/functional/function_ref.h"
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
 #include "absl/strings/string_view.h"
@@ -44,7 +47,7 @@ namespace tbe {
 // A cudaStream_t, without the CUDA headers. The CPU ignores it.
 using Stream = CUstream_st*;
 
-// Takes one line without a newline. May be called from any thread that uses the engine.
+// Takes one line without a newline. It may be called from any thread, the library's own included.
 using LogSink = std::function<void(absl::string_view line)>;
 
 // What the options of every engine have in common.
@@ -75,8 +78,12 @@ struct ContextOptions {
 //
 // A CPU lookup has finished when it returns. A GPU lookup is queued on `stream`: it neither
 // allocates nor synchronizes, leaves the current device as it was, and can be captured in a graph.
-// The caller keeps the replays of such a graph from overlapping other uses of the context, its
-// destruction included. That waits for the other lookups.
+// Destroying a context waits for the lookups that it has queued.
+//
+// Each replay of a captured lookup serves the newest version, whole. The graph keeps alive all that
+// it reads of the library's, also once the context and the engine are gone, and lets go of that
+// when it is destroyed. Replays use the context's scratch, so the caller keeps them from
+// overlapping one another and the context's other lookups.
 //
 // If a feature's rows are not on the engine's device, a lookup also waits for them, may allocate,
 // and cannot be captured. Rows that cannot be fetched are an error of the call.
@@ -100,28 +107,29 @@ class Context {
   virtual absl::Status Dequantize(const PackedRows& rows, const Output& out,
                                   Stream stream = nullptr) = 0;
 
-  // Waits for the queued lookups, then polls. Once a lookup has been captured, Wait() cannot know
-  // where it is replayed and waits for the whole GPU, which CUDA forbids while any thread captures:
-  // name the stream to wait for that alone.
+  // Waits for the queued lookups and for the replays that have been launched, then polls. It waits
+  // for no other work, unless it is given a stream, for all of whose work it then waits too.
   virtual absl::Status Wait(std::optional<Stream> replayed_on = std::nullopt) = 0;
 
   // Never blocks. Hands over, once, the first fault that a lookup has found, saying which call it
-  // was; that lookup may still be writing its output. A fault that nobody collects is logged.
-  // Always OK on the CPU.
+  // was; that lookup may still be writing its output. A fault that nobody collects is logged
+  // within a second. Always OK on the CPU.
   virtual absl::Status Poll() = 0;
 
-  // Bracket each launch of a graph that has lookups of this context, so that it follows swaps and
-  // updates: BeginReplay(stream), cudaGraphLaunch(graph, stream), EndReplay(stream). Neither waits
-  // for the GPU. Between them the context takes no other call, and updates wait.
-  //
-  // A replay without them stays on the version that the context last used, which it keeps alive. It
-  // never reads freed memory, but may see part of an update. On the CPU they only set version().
+  // Bracket the launch of a graph with these to learn which version it serves, and to give all its
+  // lookups the same one: BeginReplay(stream), cudaGraphLaunch(graph, stream), EndReplay(stream).
+  // Neither waits for the GPU. Between them the context takes no other call, and updates wait. On
+  // the CPU they only set version().
   virtual absl::Status BeginReplay(Stream stream) = 0;
   virtual absl::Status EndReplay(Stream stream) = 0;
 
   // The version that the latest lookup or BeginReplay saw, whole. It is known when that call
   // returns, also on a GPU.
   virtual int64_t version() const = 0;
+
+  // Whether a CUDA graph that has a lookup of this context still exists. CUDA reports the end of a
+  // graph a moment late.
+  virtual bool in_graph() const { return false; }
 
   // The bad ids that the lookups have met so far, whether skipped or reported. Lookups with
   // other faults do not count.
@@ -155,7 +163,15 @@ class Engine {
   // beside those, and lookups go on meanwhile. Refuses a table that the engine's first model lacked
   // or that differs in dim, in format or in being keyed. Returns the new version, once the lookups
   // of the old one have ended and the engine has let go of its memory.
+  //
+  // Updates go on meanwhile, and the swap applies them to the new tables too before it switches. If
+  // a new table cannot take one of them, the swap fails. It also refuses a table whose rows this
+  // engine has updated in place since `model` was made, as the earlier rows are gone.
   absl::StatusOr<int64_t> Swap(const Model& model);
+
+  // Like Swap, for a model that takes time to open. The swap begins before it calls `open`, so it
+  // also keeps the updates that arrive meanwhile. `open` must not swap this engine.
+  absl::StatusOr<int64_t> SwapFrom(absl::FunctionRef<absl::StatusOr<Model>()> open);
 
   // Changes rows in place, and inserts and erases keys (tbe/update.h). The batch is checked whole,
   // and lookups see all of it or none. Of two changes to one row the later wins. Refuses tables
@@ -165,7 +181,7 @@ class Engine {
 
   // Writes one whole version as Model::Save does, from either device, and returns which. Lookups go
   // on; swaps and updates wait. Refuses if the features left out a table of the first model.
-  absl::StatusOr<int64_t> Save(const std::string& path) const;
+  absl::StatusOr<int64_t> Save(const std::string& path, const SaveOptions& options = {}) const;
 
   // The tables as they are served now. The result keeps their memory alive.
   Model model() const;

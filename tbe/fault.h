@@ -44,6 +44,31 @@ struct RequestShape {
   bool ids_are_capacity;
 };
 
+// The part of an output that a lookup might write. After any fault but a bad id the lookup fills it
+// with NaN, so that a caller who misses the error cannot take an earlier result for this one.
+struct OutputRegion {
+  // One of `threads` threads calls it with each `thread` from 0 on.
+  TBE_HOST_DEVICE void FillWithNan(int thread = 0, int threads = 1) const {
+    if (element_bytes == 4) return Fill<uint32_t>(0x7FFFFFFF, thread, threads);
+    if (element_bytes == 2) return Fill<uint16_t>(0x7FFF, thread, threads);  // in FP16 and BF16
+    Fill<uint8_t>(0xFF, thread, threads);  // packed rows then have a scale or values that are NaN
+  }
+
+  template <typename Element>
+  TBE_HOST_DEVICE void Fill(Element value, int thread, int threads) const {
+    for (int64_t row = 0; row < rows; ++row) {
+      Element* first = static_cast<Element*>(data) + row * stride;
+      for (int64_t column = thread; column < columns; column += threads) first[column] = value;
+    }
+  }
+
+  void* data;
+  int64_t columns;
+  int32_t rows;
+  int32_t stride;  // in elements
+  int32_t element_bytes;
+};
+
 // Whether the last offset, or the sum of the lengths, can be `count`.
 TBE_HOST_DEVICE constexpr bool IsIdCount(const RequestShape& shape, int64_t count) {
   return shape.ids_are_capacity ? count <= shape.ids : count == shape.ids;

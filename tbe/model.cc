@@ -1,11 +1,13 @@
 #include "tbe/model.h"
 
 #include <algorithm>
+#include <numeric>
 #include <utility>
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/escaping.h"
 #include "absl/strings/str_cat.h"
+#include "absl/strings/str_join.h"
 #include "tbe/status_macros.h"
 
 namespace tbe {
@@ -78,6 +80,35 @@ std::string WithoutPassword(absl::string_view text) {
   return safe;
 }
 
+// Returns a key whose byte order is the order of names by number: each run of digits is replaced by
+// its length and its digits, without leading zeros.
+std::string NumericSortKey(absl::string_view name) {
+  std::string key;
+  while (!name.empty()) {
+    const size_t digits = std::min(name.find_first_not_of("0123456789"), name.size());
+    if (digits == 0) {
+      key += name.front();
+    } else {
+      const size_t zeros = std::min(name.find_first_not_of('0'), digits);
+      absl::StrAppend(&key, absl::Dec(digits - zeros, absl::kZeroPad10),
+                      name.substr(zeros, digits - zeros));
+    }
+    name.remove_prefix(std::max<size_t>(digits, 1));
+  }
+  return key;
+}
+
+// Returns the numbers from 0 up to `count`, ordered by `key_of`. Equal keys keep their order.
+template <typename KeyOf>
+std::vector<int> IndicesSortedBy(size_t count, const KeyOf& key_of) {
+  std::vector<int> indices(count);
+  std::iota(indices.begin(), indices.end(), 0);
+  std::sort(indices.begin(), indices.end(), [&](int a, int b) {
+    return std::make_pair(key_of(a), a) < std::make_pair(key_of(b), b);
+  });
+  return indices;
+}
+
 }  // namespace
 
 absl::Status CheckShape(const TableLayout& layout) {
@@ -111,30 +142,76 @@ std::string Quoted(absl::string_view name) {
   return quoted + '"';
 }
 
-Model::Model(std::vector<Table> tables)
-    : tables_(std::make_shared<const std::vector<Table>>(std::move(tables))) {}
+Model::Model(Contents contents)
+    : contents_(std::make_shared<const Contents>(std::move(contents))) {}
 
 absl::StatusOr<Model> Model::FromTables(std::vector<Table> tables) {
   if (tables.empty() || tables.size() > kMaxTables) {
     return InvalidArgument("a model has 1 to ", kMaxTables, " tables, not ", tables.size());
   }
-  std::sort(tables.begin(), tables.end(),
-            [](const Table& a, const Table& b) { return a.name < b.name; });
-  for (size_t i = 0; i < tables.size(); ++i) {
-    if (i > 0 && tables[i].name == tables[i - 1].name) {
-      return InvalidArgument("two tables are named ", Quoted(tables[i].name));
+  Contents contents = {{}, std::vector<int>(tables.size())};
+  contents.tables.reserve(tables.size());
+  const auto name_of = [&](int i) -> absl::string_view { return tables[i].name; };
+  for (const int given : IndicesSortedBy(tables.size(), name_of)) {
+    Table& table = tables[given];
+    if (!contents.tables.empty() && table.name == contents.tables.back().name) {
+      return InvalidArgument("two tables are named ", Quoted(table.name));
     }
-    TBE_RETURN_IF_ERROR(Within(CheckTable(tables[i]), "table ", Quoted(tables[i].name)));
+    TBE_RETURN_IF_ERROR(Within(CheckTable(table), "table ", Quoted(table.name)));
+    contents.given_order[given] = static_cast<int>(contents.tables.size());
+    contents.tables.push_back(std::move(table));
   }
-  return Model(std::move(tables));
+  return Model(std::move(contents));
+}
+
+absl::StatusOr<Model> Model::WithTables(std::vector<Table> tables) const {
+  std::vector<int> places(given_order().size());  // by index in tables(): the place in that order
+  for (size_t i = 0; i < places.size(); ++i) places[given_order()[i]] = static_cast<int>(i);
+  std::vector<int> keys;
+  for (const Table& table : tables) {
+    const std::optional<int> index = Find(table.name);
+    if (!index) return InvalidArgument("the model has no table ", Quoted(table.name));
+    keys.push_back(places[*index]);
+  }
+  std::vector<Table> ordered;
+  for (const int i : IndicesSortedBy(keys.size(), [&](int at) { return keys[at]; })) {
+    ordered.push_back(std::move(tables[i]));
+  }
+  return FromTables(std::move(ordered));
 }
 
 std::optional<int> Model::Find(absl::string_view name) const {
-  const auto found =
-      std::lower_bound(tables_->begin(), tables_->end(), name,
+  const absl::Span<const Table> all = tables();
+  const Table* found =
+      std::lower_bound(all.begin(), all.end(), name,
                        [](const Table& table, absl::string_view key) { return table.name < key; });
-  if (found == tables_->end() || found->name != name) return std::nullopt;
-  return static_cast<int>(found - tables_->begin());
+  if (found == all.end() || found->name != name) return std::nullopt;
+  return static_cast<int>(found - all.begin());
+}
+
+std::vector<std::string> Model::OrderInDoubt() const {
+  std::vector<int> order = contents_->given_order;
+  if (std::is_sorted(order.begin(), order.end())) {
+    std::vector<std::string> keys;
+    for (const Table& table : tables()) keys.push_back(NumericSortKey(table.name));
+    order = IndicesSortedBy(keys.size(), [&](int i) -> absl::string_view { return keys[i]; });
+  }
+  std::vector<std::string> names;
+  if (std::is_sorted(order.begin(), order.end())) return names;
+  for (const int i : order) names.push_back(tables()[i].name);
+  return names;
+}
+
+absl::Status Model::CheckDefaultOrder() const {
+  const std::vector<std::string> names = OrderInDoubt();
+  if (names.empty()) return absl::OkStatus();
+  const bool by_number = std::is_sorted(given_order().begin(), given_order().end());
+  const auto quote = [](std::string* out, const std::string& name) { *out += Quoted(name); };
+  return InvalidArgument(
+      "the lookup must name its features, because their default order, byte order of the tables' "
+      "names, differs from ",
+      by_number ? "the order by number" : "the order in which the tables were given",
+      ". For that order, pass features=[", absl::StrJoin(names, ", ", quote), "]");
 }
 
 }  // namespace tbe

@@ -49,6 +49,9 @@ struct Table {
   std::shared_ptr<const RowSource> source = nullptr;
   int number_in_source = 0;
 
+  // Set by the library: how many updates the rows had taken when this description of them was made.
+  int64_t updates_seen = 0;
+
   bool in_memory() const { return read == nullptr && source == nullptr; }
 };
 
@@ -74,6 +77,12 @@ struct LoadOptions {
   int64_t remote_cache_bytes = int64_t{256} << 20;
 };
 
+struct SaveOptions {
+  // Replace the file at the path even if it is not a model, such as a checkpoint. Without this,
+  // only a model, a damaged model or an empty file is replaced.
+  bool force = false;
+};
+
 // Any number of threads may use it. Copies are cheap and share the rows. Those change only by
 // Engine::Update, on an engine that serves them in place.
 class Model {
@@ -82,24 +91,46 @@ class Model {
   // twice, and a layout that is inconsistent or past the limits, naming the table.
   static absl::StatusOr<Model> FromTables(std::vector<Table> tables);
 
+  // Like FromTables, for copies of some or all of this model's tables, in any order. The result
+  // takes its given_order() from this model. A name that this model lacks is refused.
+  absl::StatusOr<Model> WithTables(std::vector<Table> tables) const;
+
   // Opens a model file. One that is damaged, cut short or no model is refused with the cause.
   // In a program that links //:valkey, `path` may be an address, redis://HOST:PORT/NAME.
   static absl::StatusOr<Model> Load(const std::string& path, const LoadOptions& options = {});
 
   // Replaces the file at `path` atomically: after a failure or a crash, the old file is intact.
   // The tables must not be on a GPU; Engine::Save takes those too.
-  absl::Status Save(const std::string& path) const;
+  absl::Status Save(const std::string& path, const SaveOptions& options = {}) const;
 
   // In byte order of their names.
-  absl::Span<const Table> tables() const { return *tables_; }
+  absl::Span<const Table> tables() const { return contents_->tables; }
+
+  // The indices in tables() of the first table that FromTables was given, the second, and so on.
+  // Saving and publishing keep this order. The tables of a checkpoint count as given in byte order.
+  absl::Span<const int> given_order() const { return contents_->given_order; }
+
+  // A lookup that names no features has one for each table, in byte order of the names. A caller
+  // may well expect another order: the given one, or that by number, in which "cat_2" comes before
+  // "cat_10". If either differs from byte order, this returns the names in that order, and the
+  // features must be named. Otherwise it returns no names.
+  std::vector<std::string> OrderInDoubt() const;
+
+  // Returns the error that a lookup without features gets if the order is in doubt, or else OK.
+  absl::Status CheckDefaultOrder() const;
 
   // The index of the table in tables().
   std::optional<int> Find(absl::string_view name) const;
 
  private:
-  explicit Model(std::vector<Table> tables);
+  struct Contents {
+    std::vector<Table> tables;
+    std::vector<int> given_order;
+  };
 
-  std::shared_ptr<const std::vector<Table>> tables_;
+  explicit Model(Contents contents);
+
+  std::shared_ptr<const Contents> contents_;
 };
 
 // Checks all of a layout but its pointers. The message does not name the table.

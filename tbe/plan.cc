@@ -15,6 +15,7 @@ absl::StatusOr<Plan> Plan::Create(const Model& model, absl::Span<const Feature> 
   }
   Plan plan(model);
   if (features.empty()) {
+    plan.order_status_ = model.CheckDefaultOrder();
     for (size_t table = 0; table < model.tables().size(); ++table) {
       plan.Add(static_cast<int>(table), Pooling::kSum);
     }

@@ -32,12 +32,16 @@ struct PlannedFeature {
 class Plan {
  public:
   // Features may come in any order and share tables. No features means one for each table, in the
-  // model's order, that sums. A table that the model lacks is NotFound.
+  // model's order, that sums. A table that the model lacks is NotFound. Where that order is in
+  // doubt (Model::OrderInDoubt), the plan is made, but its lookups are refused.
   static absl::StatusOr<Plan> Create(const Model& model, absl::Span<const Feature> features = {});
 
   const Model& model() const { return model_; }
   absl::Span<const PlannedFeature> features() const { return features_; }
   int feature_count() const { return static_cast<int>(features_.size()); }
+
+  // The error that each lookup gets because the order of the features is in doubt, or else OK.
+  const absl::Status& order_status() const { return order_status_; }
 
   // The indices of the tables that the features use, each once and in order.
   std::vector<int> tables() const;
@@ -56,6 +60,7 @@ class Plan {
 
   Model model_;
   std::vector<PlannedFeature> features_;
+  absl::Status order_status_;
   int32_t width_ = 0;
   int min_dim_ = INT32_MAX;
   int max_dim_ = 0;

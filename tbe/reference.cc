@@ -47,24 +47,27 @@ ABSL_ATTRIBUTE_NOINLINE float PoolColumn(const PlannedFeature& feature, const Re
 // A request whose offsets have been checked.
 struct Bags {
   RequestShape shape;
+  OutputRegion region;
   std::vector<int64_t> offsets;
 
   // The position of the feature's first id.
   int64_t Start(int64_t feature) const { return offsets[feature * shape.batch]; }
 };
 
-absl::StatusOr<Bags> ReadBags(const Plan& plan, const Request& request,
-                              const absl::StatusOr<RequestShape>& shape) {
-  TBE_RETURN_IF_ERROR(shape.status());
+absl::StatusOr<Bags> ReadBags(const Plan& plan, const Request& request, const RequestShape& shape,
+                              const OutputRegion& region) {
   for (const PlannedFeature& feature : plan.features()) {
     const Table& table = plan.model().tables()[feature.table];
     if (table.gpu || !table.in_memory()) {
       return InvalidArgument("table ", Quoted(table.name), " is not in host memory");
     }
   }
-  if (const auto fault = FindOffsetFault(*shape, request)) return FaultStatus(plan, *shape, *fault);
-  Bags bags = {*shape, {0}};
-  for (int64_t i = 0; i < shape->bags; ++i) {
+  if (const auto fault = FindOffsetFault(shape, request)) {
+    region.FillWithNan();
+    return FaultStatus(plan, shape, *fault);
+  }
+  Bags bags = {shape, region, {0}};
+  for (int64_t i = 0; i < shape.bags; ++i) {
     bags.offsets.push_back(request.offsets.size != 0 ? request.offsets[i + 1]
                                                      : bags.offsets[i] + request.lengths[i]);
   }
@@ -94,7 +97,10 @@ absl::Status ForEachRow(
   for (int f = 0; f < plan.feature_count(); ++f) {
     needed += (bags.Start(f + 1) - bags.Start(f)) * row_size(plan.features()[f].layout);
   }
-  if (needed > room) return FaultStatus(plan, bags.shape, {FaultKind::kShortOutput, 0, 0, needed});
+  if (needed > room) {
+    bags.region.FillWithNan();
+    return FaultStatus(plan, bags.shape, {FaultKind::kShortOutput, 0, 0, needed});
+  }
   int64_t place = 0;
   for (int f = 0; f < plan.feature_count(); ++f) {
     const TableLayout& table = plan.features()[f].layout;
@@ -128,8 +134,9 @@ float SumColumn(const TableLayout& table, const Request& request, int64_t begin,
 }
 
 absl::Status Pooled(const Plan& plan, const Request& request, const Output& out, BadIds bad_ids) {
+  TBE_ASSIGN_OR_RETURN(const auto shape, CheckPooled(plan, kLargestContext, request, out));
   TBE_ASSIGN_OR_RETURN(const Bags bags,
-                       ReadBags(plan, request, CheckPooled(plan, kLargestContext, request, out)));
+                       ReadBags(plan, request, shape, PooledRegion(plan, shape, out)));
   const ScopedIeeeFloats ieee;
   const int64_t stride = out.row_stride == 0 ? plan.width() : out.row_stride;
   for (int64_t bag = 0; bag < bags.shape.bags; ++bag) {
@@ -145,8 +152,9 @@ absl::Status Pooled(const Plan& plan, const Request& request, const Output& out,
 }
 
 absl::Status Sequence(const Plan& plan, const Request& request, const Output& out, BadIds bad_ids) {
+  TBE_ASSIGN_OR_RETURN(const auto shape, CheckSequence(plan, kLargestContext, request, out));
   TBE_ASSIGN_OR_RETURN(const Bags bags,
-                       ReadBags(plan, request, CheckSequence(plan, kLargestContext, request, out)));
+                       ReadBags(plan, request, shape, SequenceRegion(plan, shape, out)));
   const ScopedIeeeFloats ieee;
   TBE_RETURN_IF_ERROR(ForEachRow(
       plan, request, bags, out.size, [](const TableLayout& table) { return table.dim; },
@@ -158,9 +166,9 @@ absl::Status Sequence(const Plan& plan, const Request& request, const Output& ou
 
 absl::Status GatherPacked(const Plan& plan, const Request& request, const PackedOutput& out,
                           BadIds bad_ids) {
-  TBE_ASSIGN_OR_RETURN(
-      const Bags bags,
-      ReadBags(plan, request, CheckGatherPacked(plan, kLargestContext, request, out)));
+  TBE_ASSIGN_OR_RETURN(const auto shape, CheckGatherPacked(plan, kLargestContext, request, out));
+  TBE_ASSIGN_OR_RETURN(const Bags bags,
+                       ReadBags(plan, request, shape, PackedRegion(plan, shape, out)));
   TBE_RETURN_IF_ERROR(ForEachRow(
       plan, request, bags, out.bytes, [](const TableLayout& table) { return table.row_bytes(); },
       [&](const TableLayout& table, const uint8_t* row, int64_t place) {

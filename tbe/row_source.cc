@@ -9,6 +9,18 @@
 #include "tbe/status_macros.h"
 
 namespace tbe {
+namespace {
+
+thread_local std::optional<std::chrono::steady_clock::time_point> lookup_start;
+
+}  // namespace
+
+std::chrono::steady_clock::time_point LookupStart() {
+  return lookup_start ? *lookup_start : std::chrono::steady_clock::now();
+}
+
+ScopedLookupStart::ScopedLookupStart() : outer_(lookup_start) { lookup_start = LookupStart(); }
+ScopedLookupStart::~ScopedLookupStart() { lookup_start = outer_; }
 
 // The ids of a keyed table would find wrong rows, or none, in another, and the other way round.
 std::string KindOf(const TableLayout& layout) {

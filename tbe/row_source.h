@@ -2,6 +2,7 @@
 // source hands over packed rows and no more: the engine pools them, so the bits are the same.
 #pragma once
 
+#include <chrono>
 #include <cstdint>
 #include <memory>
 #include <optional>
@@ -33,8 +34,12 @@ class RowSource {
   virtual absl::Status Fetch(absl::Span<const RowFetch> fetches) const = 0;
 
   // The model that has replaced this one, if any. An engine asks every kFollowMilliseconds, on a
-  // thread of its own, and swaps it in.
+  // thread of its own, and swaps it in. It also asks at once when Fetch returns DataLoss, since
+  // this version's rows may have been deleted, and then tries the lookup again in the successor.
   virtual absl::StatusOr<std::optional<Model>> Successor() const { return std::nullopt; }
+
+  // How long one lookup may take, counted from LookupStart(), with such further tries.
+  virtual std::chrono::milliseconds deadline() const { return std::chrono::seconds(3); }
 
   // The rows that Fetch found in a cache of its own, and the memory of that cache.
   virtual int64_t cache_hits(const Table& /*table*/) const { return 0; }
@@ -42,6 +47,22 @@ class RowSource {
 };
 
 inline constexpr int kFollowMilliseconds = 250;
+
+// When the lookup began for which this thread is fetching rows, or the present time if there is no
+// such lookup. A source counts its deadline from here, so that further tries do not extend it.
+std::chrono::steady_clock::time_point LookupStart();
+
+// An engine holds one of these during a lookup in remote tables. It fixes LookupStart().
+class ScopedLookupStart {
+ public:
+  ScopedLookupStart();
+  ScopedLookupStart(const ScopedLookupStart&) = delete;
+  ScopedLookupStart& operator=(const ScopedLookupStart&) = delete;
+  ~ScopedLookupStart();
+
+ private:
+  std::optional<std::chrono::steady_clock::time_point> outer_;
+};
 
 // All that a table must keep in a successor, as in any swap. For example "keyed int4 of dim 64".
 std::string KindOf(const TableLayout& layout);

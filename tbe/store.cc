@@ -6,6 +6,7 @@
 #include <tuple>
 #include <utility>
 
+#include "tbe/cancel.h"
 #include "tbe/row_source.h"
 #include "tbe/status_macros.h"
 #include "tbe/transfer.h"
@@ -36,11 +37,29 @@ bool IsSame(const Table& a, const Table& b) {
   return a.write_lock != nullptr && place(a) == place(b);
 }
 
+// An update writes into rows that a Model may share. A swap to that Model cannot undo the update.
+absl::Status CheckNotUpdatedSince(const Table& table, uint64_t store_id) {
+  if (table.write_lock == nullptr) return absl::OkStatus();
+  const std::shared_lock lock(table.write_lock->mutex);
+  const auto latest = table.write_lock->latest_update.find(store_id);
+  if (latest == table.write_lock->latest_update.end() || latest->second <= table.updates_seen) {
+    return absl::OkStatus();
+  }
+  return absl::FailedPreconditionError(absl::StrCat(
+      "table ", Quoted(table.name),
+      " no longer has the rows that its Model was made with, because this engine has served them "
+      "in place and updated them. To go back, load the model again"));
+}
+
+uint64_t NewStoreId() {
+  static std::atomic<uint64_t> next = 0;
+  return next++;
+}
+
 absl::Status CheckCapacities(const Model& model, const EngineOptions& options) {
   for (const auto& [name, capacity] : options.capacities) {
     if (!model.Find(name)) {
-      return absl::NotFoundError(
-          absl::StrCat("table ", Quoted(name), " has a capacity, but the model lacks it"));
+      return InvalidArgument("table ", Quoted(name), " has a capacity, but the model lacks it");
     }
     if (capacity < 0 || capacity > kMaxRows) {
       return InvalidArgument("table ", Quoted(name), ": a capacity of ", capacity,
@@ -53,7 +72,8 @@ absl::Status CheckCapacities(const Model& model, const EngineOptions& options) {
 }  // namespace
 
 Store::Store(EngineOptions options, std::shared_ptr<Device> device, Model shapes)
-    : options_(std::move(options)),
+    : id_(NewStoreId()),
+      options_(std::move(options)),
       device_(std::move(device)),
       shapes_(std::move(shapes)),
       gate_(shapes_.tables().size()),
@@ -78,10 +98,10 @@ absl::StatusOr<std::shared_ptr<Store>> Store::Create(const Model& model,
       left_out.push_back(model.tables()[i].name);
     }
   }
-  TBE_ASSIGN_OR_RETURN(Model held, Model::FromTables(std::move(shapes)));
+  TBE_ASSIGN_OR_RETURN(Model held, model.WithTables(std::move(shapes)));
   std::shared_ptr<Store> store(new Store(options, std::move(device), std::move(held)));
   store->left_out_ = std::move(left_out);
-  TBE_RETURN_IF_ERROR(store->Swap(model).status());
+  TBE_RETURN_IF_ERROR(store->Swap([&] { return model; }).status());
   return store;
 }
 
@@ -94,14 +114,23 @@ std::shared_ptr<const Snapshot> Store::current() const {
   return current_;
 }
 
+Model Store::ServedModel() const {
+  const Model model = current()->model;
+  std::vector<Table> tables(model.tables().begin(), model.tables().end());
+  for (Table& table : tables) {
+    if (table.write_lock != nullptr) table.updates_seen = table.write_lock->updates;
+  }
+  return *model.WithTables(std::move(tables));  // these tables have passed its checks before
+}
+
 bool Store::IsLeftOut(const std::string& name) const {
   return std::binary_search(left_out_.begin(), left_out_.end(), name);
 }
 
 absl::StatusOr<int> Store::IndexOf(const std::string& name) const {
   if (const std::optional<int> index = shapes_.Find(name)) return *index;
-  return absl::NotFoundError(absl::StrCat("the engine has no table ", Quoted(name),
-                                          IsLeftOut(name) ? ", as no feature uses it" : ""));
+  return InvalidArgument("the engine has no table ", Quoted(name),
+                         IsLeftOut(name) ? ", as no feature uses it" : "");
 }
 
 // The tables of `model` that are new to the store, if all of them fit.
@@ -112,6 +141,7 @@ absl::StatusOr<std::vector<Table>> Store::Admit(const Model& model, const Snapsh
     TBE_ASSIGN_OR_RETURN(const int index, IndexOf(table.name));
     if (now != nullptr) {
       const Table& old = now->model.tables()[index];
+      TBE_RETURN_IF_ERROR(CheckNotUpdatedSince(table, id_));
       if (IsSame(table, old)) continue;
       if (KindOf(table.layout) != KindOf(old.layout)) {
         return InvalidArgument("table ", Quoted(table.name), " is ", KindOf(table.layout),
@@ -148,16 +178,34 @@ absl::StatusOr<Store::Holdings> Store::Take(const Model& model) {
   return holdings;
 }
 
-absl::StatusOr<int64_t> Store::Swap(const Model& model) {
-  return CatchExceptions([&] {
+absl::StatusOr<int64_t> Store::Swap(absl::FunctionRef<absl::StatusOr<Model>()> open) {
+  return CatchExceptions([&]() -> absl::StatusOr<int64_t> {
+    const UpdateLog::Recording updates(update_log_);
     const std::lock_guard swapping(swap_mutex_);
-    return Replace(model);
+    TBE_ASSIGN_OR_RETURN(const Model model, open());
+    return Replace(model, &updates);
   });
 }
 
-absl::StatusOr<int64_t> Store::Replace(const Model& model) {
+// Applies the updates that arrived during a swap to its new tables, which no lookup sees yet. They
+// go in as one batch, so that a failure leaves those tables as they were.
+absl::Status Store::Reapply(const UpdateLog::Recording& updates, const Holdings& taken,
+                            Snapshot& fresh) {
+  TBE_ASSIGN_OR_RETURN(std::vector<RowChange> batch, updates.Changes());
+  const auto is_kept = [&](const RowChange& change) { return !taken[*shapes_.Find(change.table)]; };
+  batch.erase(std::remove_if(batch.begin(), batch.end(), is_kept), batch.end());
+  if (batch.empty()) return absl::OkStatus();
+  absl::Status status = WriteBatch(batch, taken, fresh, /*is_published=*/false);
+  if (status.ok()) status = device_->Finish();
+  if (status.ok()) return status;
+  return absl::AbortedError(absl::StrCat(
+      "the swap would undo an update that arrived while it loaded: ", status.message()));
+}
+
+absl::StatusOr<int64_t> Store::Replace(const Model& model, const UpdateLog::Recording* updates) {
   upkeep_.FreeRetired();
   TBE_ASSIGN_OR_RETURN(Holdings taken, Take(model));
+  TBE_RETURN_IF_ERROR(CheckCancelled());
   std::shared_ptr<const Snapshot> old = current();  // freed last, when updates go on again
 
   const std::lock_guard writing(write_mutex_);
@@ -167,10 +215,11 @@ absl::StatusOr<int64_t> Store::Replace(const Model& model) {
     tables.push_back((taken[i] ? taken[i] : holdings_[i])->table());
     serials.push_back(taken[i] ? ++last_serial_ : old->serials[i]);
   }
-  TBE_ASSIGN_OR_RETURN(Model whole, Model::FromTables(std::move(tables)));
+  TBE_ASSIGN_OR_RETURN(Model whole, shapes_.WithTables(std::move(tables)));
   const int64_t version = old ? old->version + 1 : 1;
   auto fresh = std::make_shared<Snapshot>(std::move(whole), std::move(serials), version);
   if ((old && device_->replays_graphs()) || !SourcesOf(fresh->model).empty()) upkeep_.Start();
+  if (updates != nullptr) TBE_RETURN_IF_ERROR(Reapply(*updates, taken, *fresh));
 
   const Seats readers = roster_.SeatsAt([&] {
     const std::lock_guard lock(mutex_);
@@ -180,6 +229,7 @@ absl::StatusOr<int64_t> Store::Replace(const Model& model) {
 
     // Nothing from here on allocates on the host.
     published_ = fresh.get();
+    published_born_ = version;
     current_ = std::move(fresh);
     stats_.version = version;
     stats_.swaps += old ? 1 : 0;
@@ -191,7 +241,7 @@ absl::StatusOr<int64_t> Store::Replace(const Model& model) {
     }
   });
   for (const std::shared_ptr<Seat>& seat : readers) seat->AwaitLookup();
-  device_->Drain(readers);
+  device_->FinishSwap(readers, *current_);
   taken.clear();
   return version;
 }
@@ -201,70 +251,89 @@ absl::StatusOr<int64_t> Store::Update(absl::Span<const RowChange> batch) {
 }
 
 absl::StatusOr<int64_t> Store::Apply(absl::Span<const RowChange> batch) {
-  std::map<int, std::vector<NumberedChange>> by_table;
   for (size_t i = 0; i < batch.size(); ++i) {
-    TBE_ASSIGN_OR_RETURN(const int index, IndexOf(batch[i].table));
+    TBE_RETURN_IF_ERROR(IndexOf(batch[i].table).status());
     TBE_RETURN_IF_ERROR(
         Within(device_->CheckOnHost(batch[i]), "table ", Quoted(batch[i].table), ": change ", i));
-    by_table[index].push_back({&batch[i], i});
   }
   const std::lock_guard writing(write_mutex_);
   Snapshot& now = *current_;  // only writers change that pointer
+  TBE_RETURN_IF_ERROR(WriteBatch(batch, holdings_, now, /*is_published=*/true));
+  {
+    const std::lock_guard lock(mutex_);
+    stats_.version = now.version;
+    ++stats_.updates;
+    for (const RowChange& change : batch) {
+      const int table = *shapes_.Find(change.table);
+      holdings_[table]->Describe(stats_.tables[table]);
+      stats_.tables[table].version = now.version;
+    }
+  }
+  const absl::Status finished = device_->Finish();
+  update_log_.Add(batch, shapes_);  // last, so that it reaches each swap that has begun by now
+  TBE_RETURN_IF_ERROR(finished);
+  return now.version.load();
+}
+
+// Checks the batch and writes it into `holdings`, which are those of `snapshot`. On a GPU the
+// writes are only queued. A published snapshot is written behind the closed gate, and gets a new
+// version.
+absl::Status Store::WriteBatch(absl::Span<const RowChange> batch, const Holdings& holdings,
+                               Snapshot& snapshot, bool is_published) {
+  std::map<int, std::vector<NumberedChange>> by_table;
+  for (size_t i = 0; i < batch.size(); ++i) {
+    by_table[*shapes_.Find(batch[i].table)].push_back({&batch[i], i});
+  }
+  const absl::Span<const Table> tables = snapshot.model.tables();
   std::vector<Table> touched;
   std::vector<int> indices;
   touched.reserve(by_table.size());
   indices.reserve(by_table.size());
   for (const auto& [index, changes] : by_table) {
     indices.push_back(index);
-    touched.push_back(now.model.tables()[index]);
+    touched.push_back(tables[index]);
   }
   const TableLocks<std::unique_lock> alone(touched);
 
   std::vector<TablePatch> patches;
   for (const auto& [index, changes] : by_table) {
-    absl::StatusOr<Patch> patch = holdings_[index]->NewPatch(changes);
+    absl::StatusOr<Patch> patch = holdings[index]->NewPatch(changes);
     TBE_RETURN_IF_ERROR(Within(patch.status(), "table ", Quoted(changes[0].change->table)));
     patches.push_back({*std::move(patch), index});
+    tables[index].write_lock->latest_update.try_emplace(id_, 0);  // so that write_all cannot fail
   }
-  TBE_RETURN_IF_ERROR(device_->Stage(now, patches));
+  TBE_RETURN_IF_ERROR(device_->Stage(snapshot, patches));
 
   for (const TablePatch& patch : patches) {
     // So that the lookups do not wait for these misses.
-    if (now.model.tables()[patch.table].gpu) continue;
+    if (tables[patch.table].gpu) continue;
     for (const Write& write : patch.writes) {
       __builtin_prefetch(write.to, 1, 2);
       __builtin_prefetch(write.to + write.bytes - 1, 1, 2);
     }
   }
 
+  const auto write_all = [&](const Gate::Presences& readers) {
+    TBE_RETURN_IF_ERROR(device_->Queue(readers));
+    for (TablePatch& patch : patches) {
+      WriteLock& lock = *tables[patch.table].write_lock;
+      lock.latest_update[id_] = ++lock.updates;
+      if (patch.keys) patch.keys->Commit();
+      if (tables[patch.table].gpu) continue;
+      for (const Write& write : patch.writes) std::memcpy(write.to, write.from, write.bytes);
+    }
+    if (is_published) ++snapshot.version;
+    return absl::OkStatus();
+  };
+  if (!is_published) return write_all({});
   const auto everyone = [&] {
     const Seats seats = roster_.seats();
     return Gate::Presences(seats.begin(), seats.end());
   };
-  TBE_RETURN_IF_ERROR(gate_.Exclusively(indices, everyone, [&](const Gate::Presences& readers) {
-    TBE_RETURN_IF_ERROR(device_->Queue(readers));
-    for (TablePatch& patch : patches) {
-      if (patch.keys) patch.keys->Commit();
-      if (now.model.tables()[patch.table].gpu) continue;
-      for (const Write& write : patch.writes) std::memcpy(write.to, write.from, write.bytes);
-    }
-    ++now.version;
-    return absl::OkStatus();
-  }));
-  {
-    const std::lock_guard lock(mutex_);
-    stats_.version = now.version;
-    ++stats_.updates;
-    for (const TablePatch& patch : patches) {
-      holdings_[patch.table]->Describe(stats_.tables[patch.table]);
-      stats_.tables[patch.table].version = now.version;
-    }
-  }
-  TBE_RETURN_IF_ERROR(device_->Finish());
-  return now.version.load();
+  return gate_.Exclusively(indices, everyone, write_all);
 }
 
-absl::StatusOr<int64_t> Store::Save(const std::string& path) {
+absl::StatusOr<int64_t> Store::Save(const std::string& path, const SaveOptions& options) {
   if (!left_out_.empty()) {
     return absl::FailedPreconditionError(absl::StrCat(
         "the file would lack table ", Quoted(left_out_.front()),
@@ -276,8 +345,8 @@ absl::StatusOr<int64_t> Store::Save(const std::string& path) {
     for (const Table& table : current_->model.tables()) {
       TBE_ASSIGN_OR_RETURN(tables.emplace_back(), Readable(table, CopyOf(*device_)));
     }
-    TBE_ASSIGN_OR_RETURN(const Model model, Model::FromTables(std::move(tables)));
-    TBE_RETURN_IF_ERROR(model.Save(path));
+    TBE_ASSIGN_OR_RETURN(const Model model, shapes_.WithTables(std::move(tables)));
+    TBE_RETURN_IF_ERROR(model.Save(path, options));
     return current_->version.load();
   });
 }
@@ -317,17 +386,26 @@ absl::Status Store::SwapInSuccessor(const RowSource& source, const Model& succes
   }
   if (tables.empty()) return absl::OkStatus();
   TBE_ASSIGN_OR_RETURN(const Model model, Model::FromTables(std::move(tables)));
-  return Replace(model).status();
+  return Replace(model, nullptr).status();
 }
 
-absl::StatusOr<int64_t> Engine::Swap(const Model& model) { return store().Swap(model); }
+absl::StatusOr<int64_t> Engine::Swap(const Model& model) {
+  return store().Swap([&] { return model; });
+}
+
+absl::StatusOr<int64_t> Engine::SwapFrom(absl::FunctionRef<absl::StatusOr<Model>()> open) {
+  return store().Swap(open);
+}
 
 absl::StatusOr<int64_t> Engine::Update(absl::Span<const RowChange> batch) {
   return store().Update(batch);
 }
 
-absl::StatusOr<int64_t> Engine::Save(const std::string& path) const { return store().Save(path); }
-Model Engine::model() const { return store().current()->model; }
+absl::StatusOr<int64_t> Engine::Save(const std::string& path, const SaveOptions& options) const {
+  return store().Save(path, options);
+}
+
+Model Engine::model() const { return store().ServedModel(); }
 int64_t Engine::version() const { return store().current()->version; }
 absl::StatusOr<EngineStats> Engine::Stats() const { return store().Stats(); }
 

@@ -19,6 +19,7 @@
 #include "tbe/holding.h"
 #include "tbe/patch.h"
 #include "tbe/roster.h"
+#include "tbe/update_log.h"
 #include "tbe/upkeep.h"
 
 namespace tbe {
@@ -68,6 +69,10 @@ class Store {
     // Waits for the work that `seats` have queued. It may overlap any other call.
     virtual void Drain(SeatSpan /*seats*/) const {}
 
+    // A swap calls it once the lookups that began on the old snapshot have been queued. It waits
+    // for them as Drain does, and makes the graphs of `seats` read `now` from here on.
+    virtual void FinishSwap(SeatSpan /*seats*/, const Snapshot& /*now*/) {}
+
     virtual bool replays_graphs() const { return false; }
     virtual int64_t cache_bytes() const { return 0; }
   };
@@ -99,11 +104,16 @@ class Store {
                                                        std::shared_ptr<Device> device);
 
   // See Engine.
-  absl::StatusOr<int64_t> Swap(const Model& model);
+  absl::StatusOr<int64_t> Swap(absl::FunctionRef<absl::StatusOr<Model>()> open);
   absl::StatusOr<int64_t> Update(absl::Span<const RowChange> batch);
-  absl::StatusOr<int64_t> Save(const std::string& path);
+  absl::StatusOr<int64_t> Save(const std::string& path, const SaveOptions& options);
   absl::StatusOr<EngineStats> Stats() const;
+  Model ServedModel() const;
+
   std::shared_ptr<const Snapshot> current() const;
+
+  // Snapshot::born of the current snapshot. It takes no lock.
+  int64_t published_born() const { return published_born_; }
 
   // A plan whose tables have the indices of the snapshots', and no rows.
   absl::StatusOr<Plan> NewPlan(absl::Span<const Feature> features) const;
@@ -125,9 +135,13 @@ class Store {
   absl::StatusOr<int> IndexOf(const std::string& name) const;
   absl::StatusOr<std::vector<Table>> Admit(const Model& model, const Snapshot* now) const;
   absl::StatusOr<Holdings> Take(const Model& model);
-  absl::StatusOr<int64_t> Replace(const Model& model);
+  absl::StatusOr<int64_t> Replace(const Model& model, const UpdateLog::Recording* updates);
+  absl::Status Reapply(const UpdateLog::Recording& updates, const Holdings& taken, Snapshot& fresh);
+  absl::Status WriteBatch(absl::Span<const RowChange> batch, const Holdings& holdings,
+                          Snapshot& snapshot, bool is_published);
   absl::StatusOr<int64_t> Apply(absl::Span<const RowChange> batch);
 
+  const uint64_t id_;  // unique in the process
   const EngineOptions options_;
   const std::shared_ptr<Device> device_;
   const Model shapes_;
@@ -135,7 +149,9 @@ class Store {
 
   Gate gate_;
   Roster roster_;
+  UpdateLog update_log_;
   std::atomic<const Snapshot*> published_ = nullptr;
+  std::atomic<int64_t> published_born_ = 0;
 
   // In the order of their locking.
   std::mutex swap_mutex_;     // for a whole swap, so that no more than one is in memory

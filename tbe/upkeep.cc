@@ -1,6 +1,9 @@
 #include "tbe/upkeep.h"
 
+#include <algorithm>
+#include <chrono>
 #include <set>
+#include <thread>
 #include <utility>
 
 #include "tbe/log.h"
@@ -37,32 +40,67 @@ void Upkeep::FreeRetired() {
 
 void Upkeep::Start() {
   chore_.Start();
-  if (following_process_ == 0) following_process_ = getpid();
+  if (!is_started()) following_process_ = getpid();
 }
 
 void Upkeep::Work() {
+  ++rounds_begun_;
   const absl::Status status = CatchExceptions([&] {
     auto no_fork = HoldOffForks();
     FreeRetired();
     no_fork.unlock();
     return FollowSources();
   });
+  ++rounds_ended_;
   if (std::exchange(last_complaint_, status.code()) != status.code() && !status.ok()) {
     const auto no_fork = HoldOffForks();
     Log(store_.log(), absl::StrCat("cannot follow the model's source: ", status.message()));
   }
 }
 
-absl::Status Upkeep::Resume() {
+absl::Status Upkeep::RetryOnNewVersion(absl::FunctionRef<absl::Status()> lookup) {
+  const ScopedLookupStart start;
   return CatchExceptions([&] {
-    const std::lock_guard resuming(resume_mutex_);
-    if (following_process_ == getpid()) return absl::OkStatus();
-    const absl::Status status = FollowSources();
-    Start();
-    following_process_ = getpid();
-    // The thread reports other errors. This one has used up the lookup's time.
-    return absl::IsDeadlineExceeded(status) ? status : absl::OkStatus();
+    while (true) {
+      TBE_RETURN_IF_ERROR(ResumeIfForked());
+      const int64_t born = store_.published_born();
+      absl::Status status = lookup();
+      if (!absl::IsDataLoss(status) || !AwaitVersionAfter(born)) return status;
+    }
   });
+}
+
+// The thread asks the sources, so that many failed lookups open the successor only once, and so
+// that none of them waits past its deadline for a swap. Returns false if there is no newer version
+// in time.
+bool Upkeep::AwaitVersionAfter(int64_t born) {
+  std::chrono::milliseconds limit(0);
+  for (const auto& source : SourcesOf(store_.current()->model)) {
+    limit = std::max(limit, source->deadline());
+  }
+  const int64_t round = rounds_begun_ + 1;
+  chore_.Wake();
+  while (std::chrono::steady_clock::now() - LookupStart() < limit) {
+    const bool has_asked = rounds_ended_ >= round;
+    if (store_.published_born() != born) return true;
+    if (has_asked) break;
+    std::this_thread::sleep_for(std::chrono::microseconds(200));
+  }
+  return false;
+}
+
+// A forked child lacks the thread. Its first lookup catches up, as the version of the fork may be
+// long gone, and starts the thread anew.
+absl::Status Upkeep::ResumeIfForked() {
+  if (!is_started() || following_process_ == getpid()) return absl::OkStatus();
+  const std::lock_guard resuming(resume_mutex_);
+  if (following_process_ == getpid()) return absl::OkStatus();
+  const absl::Status status = FollowSources();
+  rounds_ended_ = rounds_begun_.load();  // the parent's thread may have been in a round
+  Start();
+  following_process_ = getpid();
+  // The thread reports other errors. This one has used up the lookup's time.
+  return absl::IsDeadlineExceeded(status) ? status : absl::OkStatus();
 }
 
 // No fork waits for a source to answer, which may take all of its deadline, time after time.

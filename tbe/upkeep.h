@@ -5,10 +5,12 @@
 #include <unistd.h>
 
 #include <atomic>
+#include <cstdint>
 #include <memory>
 #include <mutex>
 #include <vector>
 
+#include "absl/functional/function_ref.h"
 #include "absl/status/status.h"
 #include "tbe/chore.h"
 #include "tbe/roster.h"
@@ -25,6 +27,7 @@ class Upkeep {
 
   // See Chore::Start. Until then there is no thread.
   void Start();
+  bool is_started() const { return following_process_ != 0; }
 
   // Lets go of a snapshot that a context held, once the seat's queued work has ended.
   void Retire(std::shared_ptr<const Snapshot> snapshot, std::shared_ptr<Seat> seat);
@@ -32,12 +35,10 @@ class Upkeep {
   // Does that now, on the calling thread.
   void FreeRetired();
 
-  // Before a Visit. A forked child lacks the thread. There the first call catches up, as the
-  // version of the fork may be long gone, and starts the thread anew.
-  absl::Status ResumeIfForked() {
-    const pid_t process = following_process_;
-    return process == 0 || process == getpid() ? absl::OkStatus() : Resume();
-  }
+  // Runs a lookup that may fetch remote rows. DataLoss can mean that their version has been
+  // replaced and deleted. The store then moves to the served version, and `lookup` runs again, all
+  // within the sources' deadline. The caller is in no Visit.
+  absl::Status RetryOnNewVersion(absl::FunctionRef<absl::Status()> lookup);
 
  private:
   struct Retired {
@@ -46,7 +47,8 @@ class Upkeep {
   };
 
   void Work();
-  absl::Status Resume();
+  bool AwaitVersionAfter(int64_t born);
+  absl::Status ResumeIfForked();
   absl::Status FollowSources();
   absl::Status Follow(const RowSource& source);
 
@@ -56,6 +58,8 @@ class Upkeep {
   std::mutex freeing_mutex_;  // so that FreeRetired returns only when they are freed
   std::mutex retired_mutex_;  // never for long
   std::vector<Retired> retired_;
+  std::atomic<int64_t> rounds_begun_ = 0;  // of asking the sources for their successors
+  std::atomic<int64_t> rounds_ended_ = 0;
   absl::StatusCode last_complaint_ = absl::StatusCode::kOk;
   Chore chore_;  // last, so that it ends first
 };

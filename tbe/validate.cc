@@ -70,6 +70,7 @@ absl::Status CheckRoom(const Region& out, int64_t needed) {
 
 absl::StatusOr<RequestShape> CheckRequest(const Plan& plan, const ContextOptions& options,
                                           const Request& request, const Region& out) {
+  if (!plan.order_status().ok()) return plan.order_status();
   const int64_t ids = request.indices.size;
   TBE_RETURN_IF_ERROR(CheckInput(RegionOf("indices", request.indices), out));
   TBE_RETURN_IF_ERROR(CheckInput(RegionOf("offsets", request.offsets), out));
@@ -218,6 +219,21 @@ absl::Status CheckDequantize(const PackedRows& rows, const Output& out) {
   TBE_RETURN_IF_ERROR(Within(CheckShape(layout), "the packed rows"));
   TBE_RETURN_IF_ERROR(CheckInput({"the packed rows", rows.data, layout.bytes(), 1}, region));
   return CheckRoom(region, rows.rows * rows.dim);
+}
+
+OutputRegion PooledRegion(const Plan& plan, const RequestShape& shape, const Output& out) {
+  if (out.row_stride == 0) return {out.data, shape.batch * plan.width(), 1, 0, SizeOf(out.type)};
+  return {out.data, plan.width(), shape.batch, static_cast<int32_t>(out.row_stride),
+          SizeOf(out.type)};
+}
+
+OutputRegion SequenceRegion(const Plan& plan, const RequestShape& shape, const Output& out) {
+  return {out.data, std::min(out.size, int64_t{shape.ids} * plan.max_dim()), 1, 0,
+          SizeOf(out.type)};
+}
+
+OutputRegion PackedRegion(const Plan& plan, const RequestShape& shape, const PackedOutput& out) {
+  return {out.data, std::min(out.bytes, int64_t{shape.ids} * plan.max_row_bytes()), 1, 0, 1};
 }
 
 std::optional<Fault> FindOffsetFault(const RequestShape& shape, const Request& request) {

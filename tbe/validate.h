@@ -27,6 +27,11 @@ absl::StatusOr<RequestShape> CheckGatherPacked(const Plan& plan, const ContextOp
                                                const Request& request, const PackedOutput& out);
 absl::Status CheckDequantize(const PackedRows& rows, const Output& out);
 
+// These take a request that has passed the checks above.
+OutputRegion PooledRegion(const Plan& plan, const RequestShape& shape, const Output& out);
+OutputRegion SequenceRegion(const Plan& plan, const RequestShape& shape, const Output& out);
+OutputRegion PackedRegion(const Plan& plan, const RequestShape& shape, const PackedOutput& out);
+
 // The first fault in the offsets or lengths of a request in host memory.
 std::optional<Fault> FindOffsetFault(const RequestShape& shape, const Request& request);
 

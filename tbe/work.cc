@@ -5,6 +5,8 @@
 #include <mutex>
 #include <utility>
 
+#include "tbe/cancel.h"
+
 namespace tbe {
 
 absl::Status ForEachPiece(Executor& executor, int64_t pieces,
@@ -14,9 +16,14 @@ absl::Status ForEachPiece(Executor& executor, int64_t pieces,
   std::mutex mutex;
   absl::Status failure;
   const int workers = std::min(executor.concurrency(), kMaxFileWorkers);
+  const CancelCheck* const cancel = ScopedCancellation::current();
   executor.Run(static_cast<int>(std::clamp<int64_t>(pieces, 1, workers)), [&](int worker) {
+    const ScopedCancellation scope(cancel);
     for (int64_t piece = next++; piece < end; piece = next++) {
-      absl::Status status = CatchExceptions([&] { return work(piece, worker); });
+      absl::Status status = CatchExceptions([&] {
+        const absl::Status cancelled = CheckCancelled();
+        return cancelled.ok() ? work(piece, worker) : cancelled;
+      });
       if (status.ok()) continue;
       const std::lock_guard lock(mutex);
       if (piece < end) {

@@ -33,6 +33,7 @@ constexpr int64_t RowsPerPiece(int64_t stride) { return std::max<int64_t>((1 << 
 
 // Calls `work` for each piece from 0 up to `pieces`, with a worker's number below kMaxFileWorkers.
 // Stops early on a failure, and returns that of the lowest piece, whatever the thread count.
+// All the workers obey the calling thread's ScopedCancellation.
 absl::Status ForEachPiece(Executor& executor, int64_t pieces,
                           absl::FunctionRef<absl::Status(int64_t piece, int worker)> work);
 

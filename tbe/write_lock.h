@@ -2,6 +2,8 @@
 #pragma once
 
 #include <atomic>
+#include <cstdint>
+#include <map>
 #include <memory>
 #include <mutex>
 #include <set>
@@ -16,6 +18,11 @@ namespace tbe {
 struct WriteLock {
   std::shared_mutex mutex;
   std::atomic<int> engines = 0;  // that serve the rows. It rises only under `mutex`
+
+  // These two let an engine see that a Model no longer has the rows that it was made with. They
+  // change only under `mutex`.
+  std::atomic<int64_t> updates = 0;
+  std::map<uint64_t, int64_t> latest_update;  // by the id of the store that made it
 };
 
 // Locks all of several tables. `Lock` is std::shared_lock or std::unique_lock.

@@ -35,6 +35,7 @@ class Client : public std::enable_shared_from_this<Client> {
   const Address& address() const { return address_; }
   const Keys& keys() const { return keys_; }
   Deadline deadline() const { return Clock::now() + options_.remote_deadline; }
+  std::chrono::milliseconds time_limit() const { return options_.remote_deadline; }
   Cluster& cluster() { return state().cluster; }
 
   // It is made when first needed, and may be null.
@@ -118,6 +119,7 @@ class Source : public RowSource, public std::enable_shared_from_this<Source> {
   }
 
   int64_t cache_hits(const Table& table) const override { return hits_[table.number_in_source]; }
+  std::chrono::milliseconds deadline() const override { return client_->time_limit(); }
   int64_t cache_bytes() const override { return client_->cache_bytes(); }
 
  private:

@@ -166,7 +166,7 @@ absl::Status WriteModelFile(const std::string& path, std::vector<TableSource> so
   });
 }
 
-absl::Status Model::Save(const std::string& path) const {
+absl::Status Model::Save(const std::string& path, const SaveOptions& /*options*/) const {
   if (IsAddress(path))
     return InvalidArgument("a model is saved to a file, and published to an address");
   return CatchExceptions([&] {

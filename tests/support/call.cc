@@ -206,7 +206,6 @@ void StagedCall::Expect(const Outcome& expected) const {
       weights_.Read() != call_.weights_) {
     ADD_FAILURE() << "an input was written";
   }
-  if (!expected.refused && absl::IsInvalidArgument(expected.status)) return;
   const std::string difference = call_.Difference(output_.Read(), expected.output);
   if (!difference.empty()) ADD_FAILURE() << difference;
 }
