@@ -1,19 +1,17 @@
 workspace(name = "tbe")
 
-# Read with --config=workspace. tools/bazel fills .deps.
+# `tools/bazel build --config=workspace` reads this file, to check that every target still works for
+# projects that do not use Bzlmod. It takes the libraries from the conda packages in .deps.
 [local_repository(
     name = name,
     path = ".deps/modules/" + name,
 ) for name in [
     "abseil-cpp",
-    "crc32c",
     "google_benchmark",
     "googletest",
-    "highway",
-    "hiredis",
-    "nlohmann_json",
+    "rules_shell",
 ]]
 
-load("//tools:cuda_configure.bzl", "cuda_configure")
+load("//tools:deps.bzl", "tbe_dependencies")
 
-cuda_configure(name = "tbe_cuda")
+tbe_dependencies()

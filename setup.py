@@ -24,16 +24,17 @@ class BuildWithBazel(build_ext):  # type: ignore[misc]
                     *("tools/bazel", "--batch", f"--output_base={work}/base", "build"),
                     f"--symlink_prefix={work}/",
                     *shlex.split(os.environ.get("TBE_BAZEL_FLAGS", "")),
-                    *("//capi:libtbe_valkey.so", "//cli:tbe"),
+                    *("//capi:libtbe_valkey.so", "//cli:tbe", "//packaging:all_licenses"),
                 ],
                 check=True,
             )
             built = [f"{work}/bin/capi/libtbe_valkey.so", f"{work}/bin/cli/tbe"]
             subprocess.run(["tools/bundle.sh", bundle, *built], check=True)
+            # Bazel's outputs are read-only, and the copies should not be.
+            licenses = f"{work}/bin/packaging/licenses"
+            shutil.copytree(licenses, bundle / "licenses", copy_function=shutil.copyfile)
         bundled = [bundle / name for name in ("tbe-libs", "libtbe_valkey.so", "tbe")]
         subprocess.run(["tools/isolate.sh", *bundled], check=True)
-        if (bundle / "tbe-libs").exists():
-            shutil.copytree(".deps/licenses", bundle / "licenses")
         extension.extra_objects = [str(bundle / "libtbe_valkey.so")]
         # Some Pythons add their own folder, which the wheel would then search on every machine.
         self.compiler.linker_so = [arg for arg in self.compiler.linker_so if "-rpath" not in arg]
@@ -50,7 +51,8 @@ native = Extension(
     include_dirs=["."],
     define_macros=[("Py_LIMITED_API", "0x030B0000")],
     extra_compile_args=["-std=c11", "-Wall", "-Wextra", "-fvisibility=hidden", "-g0"],
-    runtime_library_dirs=["$ORIGIN/_bundle"],
+    # This makes an RPATH and not a RUNPATH, for the reason that tools/isolate.sh gives.
+    extra_link_args=["-Wl,--disable-new-dtags,-rpath,$ORIGIN/_bundle"],
     py_limited_api=True,
 )
 

@@ -6,6 +6,7 @@ if (($# != 4)); then
   exit 2
 fi
 command=$(realpath "$1") libraries=("$(realpath "$2")" "$(realpath "$3")")
+licenses=$PWD/packaging/licenses
 cd "$BUILD_WORKING_DIRECTORY"
 out=$(realpath -m -- "$4")
 if [[ -d $out || ! -d ${out%/*}/ ]]; then
@@ -23,7 +24,7 @@ tools/bundle.sh "$top/lib" "$command" "${libraries[@]}"
 mkdir -p "$top"/{bin,lib/cmake/tbe,lib/pkgconfig,share}
 mv "$top/lib/tbe" "$top/bin"
 tools/isolate.sh "$top/lib/tbe-libs" "$top/bin/tbe" "$top"/lib/libtbe*.so.0
-[[ ! -d $top/lib/tbe-libs ]] || cp -r .deps/licenses "$top/share"
+cp -rL --no-preserve=mode "$licenses" "$top/share"
 
 install -Dm644 capi/tbe.h -t "$top/include/tbe/capi"
 for file in tbeConfig.cmake tbeConfigVersion.cmake; do

@@ -7,7 +7,6 @@
 set -euo pipefail
 libs=$1
 shift
-patchelf=$(dirname "$(readlink -f "$0")")/../.deps/env/bin/patchelf
 
 # Dependencies that Bazel has built from source are linked in, and hidden already.
 if [[ -z $(ls "$libs") ]]; then
@@ -15,6 +14,8 @@ if [[ -z $(ls "$libs") ]]; then
   exit
 fi
 
+patchelf=$(dirname "$(readlink -f "$0")")/../.deps/env/bin/patchelf
+[[ -x $patchelf ]] || patchelf=patchelf
 tag=tbe$(cat "$libs"/* | sha256sum | cut -c1-8)
 symbols=$(mktemp)
 trap 'rm -f "$symbols"' EXIT
@@ -31,8 +32,11 @@ for library in "$libs"/*; do
   "$patchelf" --set-soname "$private" "$libs/$private"
 done
 
+# Each file gets an RPATH and not a RUNPATH. For a file with a RUNPATH the loader ignores the RPATH of
+# the program, through which conda's Python finds its own libstdc++. We would then bring in the
+# system's older one, and PyTorch could no longer be loaded.
 for file in "$libs"/* "$@"; do
-  "$patchelf" --set-rpath "\$ORIGIN/$(realpath --relative-to="$(dirname "$file")" "$libs")" "$file"
+  "$patchelf" --force-rpath --set-rpath "\$ORIGIN/$(realpath --relative-to="$(dirname "$file")" "$libs")" "$file"
   "$patchelf" "${sonames[@]}" "$file"
   "$patchelf" --rename-dynamic-symbols "$symbols" "$file"
 done

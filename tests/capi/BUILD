@@ -1,3 +1,4 @@
+load("@rules_shell//shell:sh_test.bzl", "sh_test")
 load("//tools:cc.bzl", "tbe_test")
 
 [tbe_test(
@@ -24,7 +25,6 @@ load("//tools:cc.bzl", "tbe_test")
     "refresh_test",
 ]]
 
-# buildifier: disable=native-sh-test
 sh_test(
     name = "exports_test",
     size = "small",
