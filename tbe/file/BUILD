@@ -19,6 +19,19 @@ tbe_library(
 )
 
 tbe_library(
+    name = "check_packed",
+    srcs = ["check_packed.cc"],
+    hdrs = ["check_packed.h"],
+    deps = [
+        "//quant:scalar",
+        "//tbe:descriptors",
+        "//tbe:model",
+        "//tbe:status_macros",
+        "@abseil-cpp//absl/status",
+    ],
+)
+
+tbe_library(
     name = "io",
     srcs = [
         "input_file.cc",
@@ -120,6 +133,7 @@ tbe_library(
     ],
     hdrs = ["convert.h"],
     deps = [
+        ":check_packed",
         ":model_file",
         ":safetensors",
         "//quant:quantize",

@@ -45,6 +45,9 @@ struct ConvertOptions {
 
   int threads = 0;  // 0: one for each usable core
   Progress progress = nullptr;
+
+  // Replace a file at `output` even if it is no model, as with SaveOptions::force.
+  bool force = false;
 };
 
 struct QuantizeFileOptions : ConvertOptions {

@@ -1,6 +1,5 @@
 // ImportCheckpoint.
 #include <algorithm>
-#include <cmath>
 #include <cstring>
 #include <map>
 #include <set>
@@ -9,9 +8,9 @@
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/strip.h"
+#include "tbe/file/check_packed.h"
 #include "tbe/file/conversion.h"
 #include "tbe/file/convert.h"
-#include "tbe/quant/scalar.h"
 #include "tbe/work.h"
 
 namespace tbe {
@@ -156,17 +155,6 @@ absl::StatusOr<int64_t> FindDim(RowFormat format, int64_t width, int other_bytes
   return InvalidArgument("its dim is given as ", *given, ", but ", rows, " have ", dims);
 }
 
-absl::Status CheckHeaders(const TableLayout& layout, int64_t first, int64_t count,
-                          const uint8_t* rows) {
-  for (int64_t i = 0; IsInteger(layout.format) && i < count; ++i) {
-    const RowHeader header = LoadHeader(layout.format, rows + i * layout.stride);
-    if (std::isfinite(header.scale) && std::isfinite(header.bias)) continue;
-    return InvalidArgument("row ", first + i, " has the scale ", header.scale, " and the bias ",
-                           header.bias, ". Are its format and its producer right?");
-  }
-  return absl::OkStatus();
-}
-
 absl::Status Assemble(const TableLayout& layout, const std::vector<Field>& fields, int64_t first,
                       int64_t count, uint8_t* out) {
   for (const Field& field : fields) {
@@ -180,7 +168,7 @@ absl::Status Assemble(const TableLayout& layout, const std::vector<Field>& field
           return absl::OkStatus();
         }));
   }
-  return CheckHeaders(layout, first, count, out);
+  return CheckPackedRows({out, count, layout.dim, layout.stride, layout.format}, first);
 }
 
 // The format in which a table is stored that its producer has in `format`.
