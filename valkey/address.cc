@@ -1,11 +1,12 @@
 #include "tbe/valkey/address.h"
 
 #include <algorithm>
+#include <charconv>
+#include <cstdint>
 #include <cstdlib>
 #include <utility>
 
 #include "absl/strings/ascii.h"
-#include "absl/strings/escaping.h"
 #include "absl/strings/match.h"
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_format.h"
@@ -126,9 +127,11 @@ std::optional<std::string> PercentDecoded(absl::string_view text) {
       decoded += text[i];
       continue;
     }
-    std::string byte;
-    if (!absl::HexStringToBytes(text.substr(i + 1, 2), &byte) || byte.empty()) return std::nullopt;
-    decoded += byte;
+    if (text.size() - i < 3) return std::nullopt;
+    const char* digits = &text[i + 1];
+    uint8_t byte = 0;
+    if (std::from_chars(digits, digits + 2, byte, 16).ptr != digits + 2) return std::nullopt;
+    decoded += static_cast<char>(byte);
     i += 2;
   }
   return decoded;

@@ -22,14 +22,17 @@ BlockKeys::BlockKeys(const Keys& keys, VersionId version)
   key_.resize(prefix_bytes_ + kMaxDigits);
 }
 
-void BlockKeys::AddCommand(absl::string_view verb, int64_t block, Words arguments,
-                           Commands& commands) {
+absl::string_view BlockKeys::KeyOf(int64_t block) {
   char* number = key_.data() + prefix_bytes_;
   const size_t digits = std::to_chars(number, number + kMaxDigits, block).ptr - number;
-  std::array<absl::string_view, 4> words = {verb, {key_.data(), prefix_bytes_ + digits}};
+  return {key_.data(), prefix_bytes_ + digits};
+}
+
+void BlockKeys::AddCommand(absl::string_view verb, int64_t block, Words arguments,
+                           Commands& commands) {
+  std::array<absl::string_view, 4> words = {verb, KeyOf(block)};
   std::copy(arguments.begin(), arguments.end(), words.begin() + 2);
-  commands.AddFor(Crc16({number, digits}, prefix_crc_) % kSlots,
-                  {words.data(), 2 + arguments.size()});
+  commands.AddFor(SlotOfKey(words[1]), {words.data(), 2 + arguments.size()});
 }
 
 void EncodeBlock(VersionId version, const Part& part, int64_t block, const uint8_t* items,
@@ -102,7 +105,9 @@ absl::Status Reading::Take(size_t number, const Node& from, absl::string_view by
   };
   size_t i = number == 0 ? 0 : ranges_[number - 1].copies_end;
   if (bytes.empty()) {
-    return lost(copies_[i], "missing: it was evicted or lost, or a newer version has replaced it");
+    return lost(copies_[i],
+                "missing: it was evicted or lost, or a newer version has replaced it. Opening the "
+                "address again gives the version that is served now");
   }
   if (static_cast<int64_t>(bytes.size()) != range.end - range.begin) {
     return lost(copies_[range.copies_end - 1], "damaged: its block is cut short");

@@ -20,7 +20,15 @@ class BlockKeys {
   // Adds the command `verb KEY arguments...`, with at most two arguments.
   void AddCommand(absl::string_view verb, int64_t block, Words arguments, Commands& commands);
 
+  int SlotOfBlock(int64_t block) { return SlotOfKey(KeyOf(block)); }
+
  private:
+  // The result is valid until the next call.
+  absl::string_view KeyOf(int64_t block);
+  int SlotOfKey(absl::string_view key) const {
+    return Crc16(key.substr(prefix_bytes_), prefix_crc_) % kSlots;
+  }
+
   std::string key_;
   size_t prefix_bytes_;
   uint16_t prefix_crc_;

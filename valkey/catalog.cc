@@ -4,10 +4,10 @@
 #include <cmath>
 #include <limits>
 #include <optional>
-#include <thread>
 
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
+#include "tbe/cancel.h"
 #include "tbe/status_macros.h"
 #include "tbe/valkey/blocks.h"
 #include "tbe/valkey/primaries.h"
@@ -31,6 +31,9 @@ absl::StatusOr<VersionId> ServedVersion(Cluster& cluster, const Keys& keys, Dead
   TBE_ASSIGN_OR_RETURN(const Reply top, cluster.Call({"ZREVRANGEBYSCORE", keys.versions(), "+inf",
                                                       "1", "LIMIT", "0", "1"},
                                                      deadline));
+  if (top->type != REDIS_REPLY_ARRAY) {
+    return absl::UnavailableError("the server does not answer as Valkey or Redis does");
+  }
   if (top->elements == 0) return absl::NotFoundError("no model is published under this name");
   const std::optional<VersionId> version = ParseVersion(TextOf(*top->element[0]));
   if (!version) return Damaged(keys.versions());
@@ -161,7 +164,7 @@ absl::StatusOr<bool> Catalog::IsAlive(VersionId upload) {
     if (reply->integer < 0) return false;
     if (reply->integer >= left) return true;
     left = reply->integer;
-    std::this_thread::sleep_for(milliseconds(20));
+    TBE_RETURN_IF_ERROR(SleepUntil(Clock::now() + milliseconds(20)));
   }
 }
 
@@ -173,7 +176,7 @@ absl::Status Catalog::Sweep(milliseconds grace) {
     if (!is_alive) TBE_RETURN_IF_ERROR(Unlist(upload));
   }
   if (before.published.size() > 1) {
-    std::this_thread::sleep_until(end_of_grace);
+    TBE_RETURN_IF_ERROR(SleepUntil(end_of_grace));
     TBE_ASSIGN_OR_RETURN(const Listing now, List());  // a failover may have undone a switch
     for (const VersionId version : before.published) {
       if (!before.IsReplaced(version) || !now.IsReplaced(version)) continue;
@@ -208,6 +211,7 @@ absl::Status Catalog::Delete(VersionId version, int64_t blocks) {
   TBE_RETURN_IF_ERROR(Do({"UNLINK", keys_.lease(version)}));
   BlockKeys block_keys(keys_, version);
   for (int64_t block = 0; block < blocks;) {
+    TBE_RETURN_IF_ERROR(CheckCancelled());
     Commands commands;
     for (const int64_t end = std::min(block + kBlocksPerRound, blocks); block < end; ++block) {
       block_keys.AddCommand("UNLINK", block, {}, commands);

@@ -46,7 +46,8 @@ class Catalog {
   absl::Status Abandon(const Manifest& manifest);
 
   // Deletes dead uploads, and after `grace` the versions that are replaced by now. It waits until
-  // each upload has renewed its lease or let it run out.
+  // each upload has renewed its lease or let it run out. If it is cancelled, the next sweep does
+  // the rest.
   absl::Status Sweep(std::chrono::milliseconds grace);
 
  private:

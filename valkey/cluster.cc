@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <functional>
 #include <numeric>
-#include <thread>
 #include <utility>
 
 #include "tbe/model.h"
@@ -57,13 +56,14 @@ class Cluster::Delivery {
     if (cluster_.kind_ == Kind::kUnknown) cluster_.Refresh(HalfwayTo(deadline_));
     for (int round = 1;; ++round) {
       std::vector<Exchange> exchanges = Route();
-      Await(exchanges);
+      TBE_RETURN_IF_ERROR(Await(exchanges));
       TBE_RETURN_IF_ERROR(error_);
       if (to_send_.empty() && redirections_.empty()) return absl::OkStatus();
+      if (!to_send_.empty()) TBE_RETURN_IF_ERROR(CheckCancelled());
       if (round >= kPromptRounds) {
         if (!cluster_.has_answered_) return obstacle_;  // a wrong address, and no failover
         const milliseconds pause(1 << std::min(round - kPromptRounds, 7));
-        std::this_thread::sleep_until(std::min(Clock::now() + pause, deadline_));
+        TBE_RETURN_IF_ERROR(SleepUntil(std::min(Clock::now() + pause, deadline_)));
       }
       if (Clock::now() >= deadline_) return obstacle_;
       const bool has_moved = std::any_of(redirections_.begin(), redirections_.end(),
@@ -104,14 +104,16 @@ class Cluster::Delivery {
     return exchanges;
   }
 
-  void Await(std::vector<Exchange>& exchanges) {
+  // Its only error is Cancelled. The others go to `error_` and `obstacle_`.
+  absl::Status Await(std::vector<Exchange>& exchanges) {
     for (Exchange& exchange : exchanges) exchange.Start(cluster_.credentials_, deadline_);
     const auto take = [this](size_t command, const Node& from, Reply reply) {
       Take(command, from, std::move(reply));
     };
     while (true) {
       const Clock::time_point began = Clock::now();
-      Exchange::Advance(absl::MakeSpan(exchanges), std::min(began + patience_, deadline_), take);
+      TBE_RETURN_IF_ERROR(Exchange::Advance(absl::MakeSpan(exchanges),
+                                            std::min(began + patience_, deadline_), take));
       if (Clock::now() >= deadline_ ||
           std::none_of(exchanges.begin(), exchanges.end(), std::mem_fn(&Exchange::is_running))) {
         break;
@@ -131,6 +133,7 @@ class Cluster::Delivery {
         obstacle_ = exchange.status();
       }
     }
+    return absl::OkStatus();
   }
 
   // A node that hangs closes no connection. Only the others can tell that a replica has taken over.
@@ -253,7 +256,7 @@ void Cluster::Refresh(Deadline deadline, const std::vector<const Node*>& silent)
   Exchange exchange(nodes[HashOfId(turn) % nodes.size()]);
   exchange.Add(commands, 0);
   exchange.Start(credentials_, deadline);
-  Exchange::Advance({&exchange, 1}, deadline, [&](size_t, const Node& from, Reply reply) {
+  const auto take = [&](size_t, const Node& from, Reply reply) {
     has_answered_ = true;
     if (std::optional<SlotMap> map = ParseSlots(*reply, from.endpoint(), *earlier)) {
       kind_ = Kind::kCluster;
@@ -265,8 +268,10 @@ void Cluster::Refresh(Deadline deadline, const std::vector<const Node*>& silent)
       kind_.compare_exchange_strong(unknown, Kind::kSingle);
       if (kind_ == Kind::kCluster) SetMap(earlier->WithoutSuspects(from.endpoint()));
     }
-  });
-  if (exchange.is_running()) exchange.Fail(absl::DeadlineExceededError("it does not answer"));
+  };
+  if (Exchange::Advance({&exchange, 1}, deadline, take).ok() && exchange.is_running()) {
+    exchange.Fail(absl::DeadlineExceededError("it does not answer"));
+  }
 }
 
 absl::Status CheckTimeLimit(absl::string_view what, milliseconds limit) {

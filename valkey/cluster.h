@@ -28,6 +28,7 @@ class Cluster {
   // Sends each command to its primary, in one round to all nodes at once. Those that are redirected
   // or meet a node that is down go out again, until the deadline. `on_reply` gets no error reply.
   // The first error, of a server or of `on_reply`, is returned when its round has ended.
+  // A wait for a silent node, or between rounds, obeys the thread's ScopedCancellation.
   absl::Status Run(const Commands& commands, Deadline deadline, OnReply on_reply);
   absl::Status Run(const Commands& commands, Deadline deadline);
 

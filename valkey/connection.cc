@@ -46,8 +46,12 @@ Hosts Resolve(const std::string& host, Deadline deadline) {
   std::packaged_task<Hosts()> task([host] { return NumericHosts(host, 0); });
   std::future<Hosts> hosts = task.get_future();
   std::thread(std::move(task)).detach();
-  if (hosts.wait_until(deadline) == std::future_status::ready) return hosts.get();
-  return absl::UnavailableError("its name was not resolved in time");
+  while (hosts.wait_until(NextCancelCheck(deadline)) != std::future_status::ready) {
+    TBE_RETURN_IF_ERROR(CheckCancelled());
+    if (Clock::now() >= deadline)
+      return absl::UnavailableError("its name was not resolved in time");
+  }
+  return hosts.get();
 }
 
 absl::Status UnlessItWouldBlock(int error) {

@@ -1,7 +1,6 @@
 // A connection to one server. Only Open ever blocks.
 #pragma once
 
-#include <chrono>
 #include <memory>
 
 #include "absl/functional/function_ref.h"
@@ -10,11 +9,9 @@
 #include "absl/types/span.h"
 #include "hiredis/hiredis.h"
 #include "tbe/valkey/address.h"
+#include "tbe/valkey/wait.h"
 
 namespace tbe::valkey {
-
-using Clock = std::chrono::steady_clock;
-using Deadline = Clock::time_point;
 
 struct FreeReply {
   void operator()(redisReply* reply) const { freeReplyObject(reply); }

@@ -18,23 +18,29 @@ namespace {
 constexpr char kMagic[] = "tbe ";
 constexpr int64_t kMaxBlockBytes = 16 << 20;
 
+// A server adds a header and a terminator to a string, and keeps the line end that it read with it.
+constexpr int64_t kStringOverhead = 16;
+
+// Returns the least size class of jemalloc that holds `bytes`. Each doubling has four classes.
+int64_t SizeClassOf(int64_t bytes) {
+  int64_t step = 16;
+  while (8 * step < bytes) step *= 2;
+  return (bytes + step - 1) / step * step;
+}
+
 int64_t EntryBytes(Remap::Kind kind) { return Remap{kind, 1}.bytes(); }
 
 // Three things are added to the items, and each is held to about 1/16 of them: the checksums, the
 // key with the server's record of it, and what its allocator rounds up.
 Part PlanPart(int64_t items, int64_t item_bytes, int64_t key_bytes) {
   constexpr int64_t kLeastGroupBytes = int64_t{16} * kChecksumBytes;
-  constexpr int64_t kStringOverhead =
-      16;  // its header, its terminator, and the line end read with it
   Part part = {items, item_bytes, (kLeastGroupBytes + item_bytes - 1) / item_bytes};
   // Small blocks spread a small table over more nodes, and large ones need fewer keys.
   const int64_t least =
       std::max<int64_t>(items * item_bytes < (64 << 20) ? 4096 : 12288, 32 * key_bytes);
-  for (int64_t power = 4096;; power *= 2) {
-    for (int64_t size = power; size < 2 * power; size += power / 4) {  // jemalloc's classes
-      part.block_groups = (size - kStringOverhead) / part.group_bytes();
-      if (size >= least && part.block_groups * part.group_bytes() >= size - size / 16) return part;
-    }
+  for (int64_t size = SizeClassOf(least);; size = SizeClassOf(size + 1)) {
+    part.block_groups = (size - kStringOverhead) / part.group_bytes();
+    if (part.block_groups * part.group_bytes() >= size - size / 16) return part;
   }
 }
 
@@ -102,10 +108,13 @@ uint32_t GroupChecksum(VersionId version, int64_t block, int64_t group, const vo
   return crc32c::Extend(static_cast<uint32_t>(seed), static_cast<const uint8_t*>(data), bytes);
 }
 
+int64_t AllocatedBytes(int64_t bytes) { return SizeClassOf(bytes + kStringOverhead); }
+
 Manifest Manifest::Of(const Model& model, const Keys& keys, VersionId version) {
   const int64_t key_bytes = keys.of(version).size();
   Manifest manifest = {version, {}};
-  for (const Table& table : model.tables()) {
+  for (const int index : model.given_order()) {
+    const Table& table = model.tables()[index];
     TableLayout layout = table.layout;
     layout.data = nullptr;
     layout.stride = layout.row_bytes();

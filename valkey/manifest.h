@@ -46,6 +46,9 @@ inline constexpr int kChecksumBytes = 4;
 uint32_t GroupChecksum(VersionId version, int64_t block, int64_t group, const void* data,
                        size_t bytes);
 
+// The memory that a server allocates for a string of `bytes` bytes.
+int64_t AllocatedBytes(int64_t bytes);
+
 // A table's rows, or its remap's entries. A block is one value on a server. It is a series of
 // groups, and a group is some items and then their checksum. Only the last of each may be short.
 struct Part {
@@ -76,7 +79,7 @@ struct StoredTable {
 
 struct Manifest {
   VersionId version = 0;
-  std::vector<StoredTable> tables;
+  std::vector<StoredTable> tables;  // in the model's given order
   int64_t blocks = 0;
 
   // Picks the sizes of the groups and the blocks.

@@ -5,7 +5,6 @@
 #include <random>
 #include <set>
 #include <string>
-#include <thread>
 #include <utility>
 #include <vector>
 
@@ -35,6 +34,16 @@ struct Primary {
       return absl::StartsWith(field.first, "slave") &&
              absl::StrContains(field.second, "state=online");
     });
+  }
+
+  // The memory that the server compares with `maxmemory`. Since Redis 7 the replication backlog
+  // grows with the writes, so the part of it that is still to come counts too.
+  int64_t UsedBytes() const {
+    const int64_t backlog_to_come =
+        Number("repl_backlog_active") == 0
+            ? 0
+            : std::max<int64_t>(Number("repl_backlog_size") - Number("mem_replication_backlog"), 0);
+    return Number("used_memory") - Number("mem_not_counted_for_evict") + backlog_to_come;
   }
 };
 
@@ -108,23 +117,32 @@ absl::Status AwaitReplicas(Cluster& cluster, const Keys& keys, Deadline deadline
       return absl::DeadlineExceededError(absl::StrCat(
           "the replicas of node ", (*late)->name, " had not confirmed its writes by the deadline"));
     }
-    std::this_thread::sleep_for(std::chrono::milliseconds(10));
+    TBE_RETURN_IF_ERROR(SleepUntil(Clock::now() + std::chrono::milliseconds(10)));
   }
 }
 
-absl::Status CheckRoom(Cluster& cluster, int64_t bytes, Deadline deadline) {
+absl::StatusOr<int64_t> CheckRoom(Cluster& cluster, absl::Span<const int64_t> bytes_by_slot,
+                                  Deadline deadline) {
+  constexpr int64_t kBufferBytes = 1 << 20;  // for the publisher's connections
   TBE_ASSIGN_OR_RETURN(std::vector<Primary> primaries, AskPrimaries(cluster, deadline));
+  int64_t spare = INT64_MAX;
   for (Primary& primary : primaries) {
     const int64_t limit = primary.Number("maxmemory");
-    const int64_t room = std::max<int64_t>(limit - primary.Number("used_memory"), 0);
-    const int64_t share = (bytes / kSlots + 1) * static_cast<int64_t>(primary.slots.size());
+    if (limit == 0) continue;
+    const int64_t room = std::max<int64_t>(limit - primary.UsedBytes(), 0);
+    int64_t needed = kBufferBytes;
+    for (const int slot : primary.slots) needed += bytes_by_slot[slot];
+    spare = std::min(spare, room - needed);
+    if (needed <= room) continue;
     const std::string& policy = primary.info["maxmemory_policy"];
-    if (limit == 0 || share <= room || !absl::StartsWith(policy, "allkeys")) continue;
     return absl::ResourceExhaustedError(
-        absl::StrCat("node ", primary.name, " has room for ", room, " bytes but needs up to ",
-                     share, ", and its maxmemory-policy ", Quoted(policy), " would evict rows"));
+        absl::StrCat("node ", primary.name, " has room for ", room,
+                     " bytes below its maxmemory, but the upload "
+                     "needs ",
+                     needed, " there. Under its maxmemory-policy ", Quoted(policy), " it would ",
+                     policy == "noeviction" ? "refuse writes with OOM errors" : "evict keys"));
   }
-  return absl::OkStatus();
+  return spare;
 }
 
 }  // namespace tbe::valkey

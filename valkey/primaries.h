@@ -4,6 +4,8 @@
 #include <cstdint>
 
 #include "absl/status/status.h"
+#include "absl/status/statusor.h"
+#include "absl/types/span.h"
 #include "tbe/valkey/cluster.h"
 #include "tbe/valkey/manifest.h"
 
@@ -12,8 +14,10 @@ namespace tbe::valkey {
 // Returns once the replicas that are online have all that their primaries had at the call.
 absl::Status AwaitReplicas(Cluster& cluster, const Keys& keys, Deadline deadline);
 
-// Refuses if a primary would evict keys, the served version's among them, to take its share of
-// `bytes`. One that evicts no such keys refuses the upload by itself.
-absl::Status CheckRoom(Cluster& cluster, int64_t bytes, Deadline deadline);
+// Returns ResourceExhausted unless each primary has room below its `maxmemory` for the bytes of its
+// slots. A server that lacks it would evict keys or refuse writes, other applications' too.
+// Otherwise it returns the least that any primary has to spare, or INT64_MAX if none has a limit.
+absl::StatusOr<int64_t> CheckRoom(Cluster& cluster, absl::Span<const int64_t> bytes_by_slot,
+                                  Deadline deadline);
 
 }  // namespace tbe::valkey

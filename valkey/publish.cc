@@ -6,14 +6,17 @@
 #include <optional>
 #include <random>
 #include <thread>
+#include <utility>
 
 #include "absl/strings/str_cat.h"
+#include "tbe/cancel.h"
 #include "tbe/executor.h"
 #include "tbe/row_source.h"
 #include "tbe/status_macros.h"
 #include "tbe/valkey/address.h"
 #include "tbe/valkey/catalog.h"
 #include "tbe/valkey/cluster.h"
+#include "tbe/valkey/footprint.h"
 #include "tbe/valkey/manifest.h"
 #include "tbe/valkey/primaries.h"
 #include "tbe/valkey/upload.h"
@@ -29,7 +32,8 @@ using std::chrono::milliseconds;
 class Heartbeat {
  public:
   Heartbeat(Catalog& catalog, const Manifest& manifest, milliseconds lease)
-      : thread_([this, &catalog, &manifest, lease] {
+      : thread_([this, &catalog, &manifest, lease, cancel = ScopedCancellation::current()] {
+          const ScopedCancellation scope(cancel);
           const auto period = std::clamp(lease / 10, milliseconds(1), milliseconds(500));
           std::unique_lock lock(mutex_);
           while (!wake_.wait_for(lock, period, [this] { return stop_; })) {
@@ -98,6 +102,14 @@ VersionId NewVersion() {
   return std::uniform_int_distribution<VersionId>(1, kMaxVersionId)(random);
 }
 
+// Deletes an upload that has failed. The next publisher sweeps up whatever this leaves.
+void Abandon(const Manifest& manifest, Cluster& cluster, const Keys& keys, milliseconds deadline) {
+  // A caller who has cancelled still gets the upload deleted, but waits less for a silent node.
+  if (!CheckCancelled().ok()) deadline /= 5;
+  const ScopedCancellation shield(nullptr);
+  Catalog(cluster, keys, deadline).Abandon(manifest).IgnoreError();
+}
+
 absl::StatusOr<PublishReport> PublishTo(const Model& model, const Address& address,
                                         const PublishOptions& options) {
   constexpr int64_t kRemapBytesPerMillisecond = 50'000;
@@ -112,23 +124,29 @@ absl::StatusOr<PublishReport> PublishTo(const Model& model, const Address& addre
 
   if (!options.force) TBE_RETURN_IF_ERROR(CheckEnginesCanFollow(model, catalog));
   TBE_RETURN_IF_ERROR(catalog.Sweep(grace));  // first, as remains may take the room
-  TBE_RETURN_IF_ERROR(CheckRoom(cluster, report.bytes / 4 * 5, Clock::now() + options.deadline));
-  TBE_RETURN_IF_ERROR(catalog.Begin(manifest, options.lease));
+  Footprint footprint(manifest, keys);
+  TBE_RETURN_IF_ERROR(
+      CheckRoom(cluster, footprint.bytes_by_slot(), Clock::now() + options.deadline).status());
   absl::Status switched = CatchExceptions([&] {
+    TBE_RETURN_IF_ERROR(catalog.Begin(manifest, options.lease));
     {
       Heartbeat heartbeat(catalog, manifest, options.lease);
-      TBE_RETURN_IF_ERROR(
-          Upload(model, manifest, cluster, keys, options, [&] { return heartbeat.status(); }));
+      TBE_RETURN_IF_ERROR(Upload(model, manifest, std::move(footprint), cluster, keys, options,
+                                 [&] { return heartbeat.status(); }));
       // Again, as a rival may have switched meanwhile.
       if (!options.force) TBE_RETURN_IF_ERROR(CheckEnginesCanFollow(model, catalog));
     }
+    TBE_RETURN_IF_ERROR(CheckCancelled());
     return catalog.Switch(manifest.version);
   });
   if (!switched.ok()) {
-    catalog.Abandon(manifest).IgnoreError();  // the next publisher sweeps what is left
+    Abandon(manifest, cluster, keys, options.deadline);
     return switched;
   }
-  report.cleanup = catalog.Sweep(grace);
+  report.cleanup = CatchExceptions([&] {
+    if (options.switched) options.switched();
+    return catalog.Sweep(grace);
+  });
   return report;
 }
 

@@ -32,6 +32,11 @@ struct PublishOptions {
   // whether it is keyed. Engines that use that table cannot follow, and their lookups fail once the
   // old version is deleted.
   bool force = false;
+
+  // Called on the calling thread once the name is switched, before the grace. Publish has then read
+  // the model for the last time, so the caller may change or destroy it. It is not called if
+  // Publish returns an error.
+  std::function<void()> switched = nullptr;
 };
 
 struct PublishReport {
@@ -46,10 +51,16 @@ struct PublishReport {
 // the replicas have all of it too, it switches to it atomically, and then deletes the old one.
 // After an error or a crash before the switch, the old version goes on serving. Any number of
 // publishers may run at once, and the last to switch wins. A model that running engines could not
-// follow is FailedPrecondition, unless `force` is set.
+// follow is FailedPrecondition, unless `force` is set. One for which a server lacks room below its
+// `maxmemory` is ResourceExhausted, whatever the server's eviction policy.
+//
+// It obeys a ScopedCancellation (tbe/cancel.h). If it is cancelled before the switch, it deletes
+// its upload and returns Cancelled. After the switch the new version stays served, so it returns a
+// report whose `cleanup` is Cancelled, and the next Publish deletes the old version after a grace.
 //
 // The password is TBE_REDIS_PASSWORD in the environment. The tables must not be on a GPU. Updates
-// of them wait for the upload. A model that was loaded with `stream` needs little memory.
+// of them wait while the rows are sent, but not for the grace. A model that was loaded with
+// `stream` needs little memory.
 absl::StatusOr<PublishReport> Publish(const Model& model, const std::string& address,
                                       const PublishOptions& options = {});
 

@@ -88,7 +88,7 @@ absl::Status Exchange::Handle(int events, TakeReply take) {
   return unsent_.empty() ? absl::OkStatus() : connection_->Send(unsent_);
 }
 
-void Exchange::Advance(absl::Span<Exchange> exchanges, Deadline until, TakeReply take) {
+absl::Status Exchange::Advance(absl::Span<Exchange> exchanges, Deadline until, TakeReply take) {
   std::vector<pollfd> sockets;
   std::vector<Exchange*> running;
   do {
@@ -100,15 +100,20 @@ void Exchange::Advance(absl::Span<Exchange> exchanges, Deadline until, TakeReply
       sockets.push_back({exchange.connection_->socket(), events, 0});
       running.push_back(&exchange);
     }
-    if (running.empty()) return;
-    const auto left = std::chrono::ceil<std::chrono::milliseconds>(until - Clock::now());
-    if (poll(sockets.data(), sockets.size(), std::max<int64_t>(left.count(), 0)) <= 0) continue;
+    if (running.empty()) break;
+    const auto left =
+        std::chrono::ceil<std::chrono::milliseconds>(NextCancelCheck(until) - Clock::now());
+    if (poll(sockets.data(), sockets.size(), std::max<int64_t>(left.count(), 0)) <= 0) {
+      TBE_RETURN_IF_ERROR(CheckCancelled());
+      continue;
+    }
     for (size_t i = 0; i < running.size(); ++i) {
       if (sockets[i].revents == 0) continue;
       const absl::Status status = running[i]->Handle(sockets[i].revents, take);
       if (!status.ok()) running[i]->Fail(status);
     }
   } while (Clock::now() < until);
+  return absl::OkStatus();
 }
 
 }  // namespace tbe::valkey

@@ -38,8 +38,9 @@ class Exchange {
   const absl::Status& status() const { return status_; }
   void AppendUnanswered(std::vector<size_t>& commands) const;
 
-  // Returns when none is running, or at `until`. It may then be called again.
-  static void Advance(absl::Span<Exchange> exchanges, Deadline until, TakeReply take);
+  // Returns when none is running, or at `until`. It may then be called again. The only error is
+  // Cancelled, which it looks for while all the nodes are silent.
+  static absl::Status Advance(absl::Span<Exchange> exchanges, Deadline until, TakeReply take);
 
  private:
   struct Due {

@@ -1,6 +1,8 @@
 // Model::Load of an address: tables whose rows stay in the cluster.
 #include <algorithm>
 #include <atomic>
+#include <chrono>
+#include <condition_variable>
 #include <memory>
 #include <mutex>
 #include <optional>
@@ -8,6 +10,8 @@
 #include <utility>
 #include <vector>
 
+#include "absl/cleanup/cleanup.h"
+#include "tbe/cancel.h"
 #include "tbe/file/address.h"
 #include "tbe/row_source.h"
 #include "tbe/status_macros.h"
@@ -34,8 +38,8 @@ class Client : public std::enable_shared_from_this<Client> {
 
   const Address& address() const { return address_; }
   const Keys& keys() const { return keys_; }
-  Deadline deadline() const { return Clock::now() + options_.remote_deadline; }
   std::chrono::milliseconds time_limit() const { return options_.remote_deadline; }
+  Deadline deadline() const { return LookupStart() + time_limit(); }
   Cluster& cluster() { return state().cluster; }
 
   // It is made when first needed, and may be null.
@@ -47,7 +51,8 @@ class Client : public std::enable_shared_from_this<Client> {
 
   absl::StatusOr<Model> Open();
 
-  // The version that is served, unless it is `known` or is still being downloaded.
+  // Returns the version that is served, unless it is `known`. It also returns none if the deadline
+  // comes while the remaps are arriving, and the next call then goes on with them.
   absl::StatusOr<std::optional<Model>> Follow(VersionId known);
 
  private:
@@ -61,12 +66,20 @@ class Client : public std::enable_shared_from_this<Client> {
     std::unique_ptr<RowCache> cache;
     std::atomic<int64_t> cache_bytes = 0;
 
-    // The engines of a model share one download, and its result. The download stays when it is
-    // done, as an engine that refuses the version asks for it again and again.
+    // The engines of a model share one download, and its result. One thread at a time downloads,
+    // and the others wait for it until their own deadlines.
     std::mutex follow_mutex;
-    std::optional<Download> download;
+    std::condition_variable download_ended;
+    bool is_downloading = false;
     std::weak_ptr<const Source> latest;
+
+    // Only the thread that has set `is_downloading` uses this. It stays when it is done, as an
+    // engine that refuses the version asks for it again and again.
+    std::optional<Download> download;
   };
+
+  // Gets the served version into `state.download`, and tells whether it is whole by the deadline.
+  absl::StatusOr<bool> DownloadServed(State& state, Deadline deadline);
 
   State& state() {
     return state_.Get(
@@ -118,8 +131,9 @@ class Source : public RowSource, public std::enable_shared_from_this<Source> {
     return model;
   }
 
-  int64_t cache_hits(const Table& table) const override { return hits_[table.number_in_source]; }
   std::chrono::milliseconds deadline() const override { return client_->time_limit(); }
+
+  int64_t cache_hits(const Table& table) const override { return hits_[table.number_in_source]; }
   int64_t cache_bytes() const override { return client_->cache_bytes(); }
 
  private:
@@ -198,7 +212,38 @@ absl::StatusOr<Model> Client::Open() {
   while (true) {
     TBE_ASSIGN_OR_RETURN(std::optional<Model> model, Follow(/*known=*/0));
     if (model) return *std::move(model);
+    TBE_RETURN_IF_ERROR(CheckCancelled());
   }
+}
+
+absl::StatusOr<bool> Client::DownloadServed(State& state, Deadline deadline) {
+  std::optional<Download>& download = state.download;
+  bool has_advanced = false;
+  const auto fetch = [&](VersionId version) {
+    if (!download || download->manifest().version != version) {
+      download.reset();
+      TBE_ASSIGN_OR_RETURN(
+          download, Download::Begin(state.cluster, keys_, version, options_.allocator, deadline));
+    }
+    while (!download->is_done() && Clock::now() < deadline) {
+      TBE_RETURN_IF_ERROR(CheckCancelled());
+      TBE_RETURN_IF_ERROR(download->Step(state.cluster, keys_, deadline));
+      has_advanced = true;
+    }
+    if (download->is_done()) return absl::OkStatus();
+    return absl::DeadlineExceededError("its remaps had not arrived by the deadline");
+  };
+  // DataLoss may mean that the version was replaced and deleted meanwhile.
+  absl::Status status;
+  VersionId tried = 0;
+  do {
+    TBE_ASSIGN_OR_RETURN(const VersionId served, ServedVersion(state.cluster, keys_, deadline));
+    if (std::exchange(tried, served) == served) break;
+    status = fetch(served);
+  } while (absl::IsDataLoss(status));
+  if (absl::IsDeadlineExceeded(status) && has_advanced) return false;
+  TBE_RETURN_IF_ERROR(status);
+  return true;
 }
 
 absl::StatusOr<std::optional<Model>> Client::Follow(VersionId known) {
@@ -206,32 +251,29 @@ absl::StatusOr<std::optional<Model>> Client::Follow(VersionId known) {
   State& state = this->state();
   TBE_ASSIGN_OR_RETURN(const VersionId served, ServedVersion(state.cluster, keys_, deadline));
   if (served == known) return std::nullopt;
-  const std::unique_lock lock(state.follow_mutex, std::try_to_lock);
-  if (!lock) return std::nullopt;
-  if (const auto latest = state.latest.lock(); latest != nullptr && latest->version() == served) {
-    return latest->ToModel();
-  }
 
-  const absl::Status status = [&] {
-    if (!state.download || state.download->manifest().version != served) {
-      state.download.reset();
-      TBE_ASSIGN_OR_RETURN(state.download, Download::Begin(state.cluster, keys_, served,
-                                                           options_.allocator, deadline));
+  std::unique_lock lock(state.follow_mutex);
+  if (!state.download_ended.wait_until(lock, deadline, [&] { return !state.is_downloading; })) {
+    return std::nullopt;
+  }
+  std::shared_ptr<const Source> source = state.latest.lock();
+  if (source == nullptr || source->version() != served) {
+    state.is_downloading = true;
+    lock.unlock();
+    const absl::Cleanup let_others_in = [&] {
+      lock.lock();
+      state.latest = source;
+      state.is_downloading = false;
+      state.download_ended.notify_all();
+    };
+    TBE_ASSIGN_OR_RETURN(const bool is_whole, DownloadServed(state, deadline));
+    if (!is_whole) return std::nullopt;
+    if (source == nullptr || source->version() != state.download->manifest().version) {
+      source = std::make_shared<Source>(shared_from_this(), *state.download);
     }
-    do {
-      TBE_RETURN_IF_ERROR(state.download->Step(state.cluster, keys_, deadline));
-    } while (!state.download->is_done() && Clock::now() + options_.remote_deadline / 2 < deadline);
-    return absl::OkStatus();
-  }();
-  if (absl::IsDataLoss(status) &&
-      ServedVersion(state.cluster, keys_, deadline).value_or(served) != served) {
-    return std::nullopt;  // it has been replaced and deleted meanwhile
   }
-  TBE_RETURN_IF_ERROR(status);
-  if (!state.download->is_done()) return std::nullopt;
-
-  const auto source = std::make_shared<Source>(shared_from_this(), *state.download);
-  state.latest = source;
+  lock.unlock();
+  if (source->version() == known) return std::nullopt;  // a failover has undone the switch
   return source->ToModel();
 }
 

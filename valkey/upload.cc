@@ -37,8 +37,8 @@ using Piece = std::vector<Run>;
 std::vector<Piece> CutIntoPieces(const Model& model, const Manifest& manifest) {
   std::vector<Piece> pieces;
   int64_t room = 0;
-  for (size_t i = 0; i < manifest.tables.size(); ++i) {
-    const StoredTable& stored = manifest.tables[i];
+  for (const StoredTable& stored : manifest.tables) {
+    const Table& table = model.tables()[*model.Find(stored.name)];
     for (const Part* part : {&stored.rows, &stored.remap}) {
       for (int64_t block = 0; block < part->blocks();) {
         if (room <= 0) {
@@ -47,7 +47,7 @@ std::vector<Piece> CutIntoPieces(const Model& model, const Manifest& manifest) {
         }
         const int64_t bytes = part->bytes_of(block);
         const int64_t end = std::min(block + (room + bytes - 1) / bytes, part->blocks());
-        pieces.back().push_back({&model.tables()[i], part, part == &stored.remap, block, end});
+        pieces.back().push_back({&table, part, part == &stored.remap, block, end});
         room -= (end - block) * bytes;
         block = end;
       }
@@ -143,8 +143,8 @@ class Uploader {
 
 }  // namespace
 
-absl::Status Upload(const Model& model, const Manifest& manifest, Cluster& cluster,
-                    const Keys& keys, const PublishOptions& options,
+absl::Status Upload(const Model& model, const Manifest& manifest, Footprint footprint,
+                    Cluster& cluster, const Keys& keys, const PublishOptions& options,
                     absl::FunctionRef<absl::Status()> go_on) {
   const std::vector<Piece> pieces = CutIntoPieces(model, manifest);
   const auto count = static_cast<int64_t>(pieces.size());
@@ -152,20 +152,26 @@ absl::Status Upload(const Model& model, const Manifest& manifest, Cluster& clust
   Uploader uploader(manifest, cluster, keys, options);
   const std::string key = keys.manifest(manifest.version);
   const std::string text = manifest.Encode();
-  TBE_RETURN_IF_ERROR(cluster.Call({"SET", key, text}, uploader.deadline()).status());
   {
     const ReadLocks locks(model.tables());
-    int64_t first = 0;
-    do {
-      TBE_RETURN_IF_ERROR(
-          ForEachPiece(*pool, std::min(kPiecesPerWait, count - first), [&](int64_t i, int) {
-            TBE_RETURN_IF_ERROR(go_on());
-            return uploader.Send(pieces[first + i]);
-          }));
-      TBE_RETURN_IF_ERROR(AwaitReplicas(cluster, keys, uploader.deadline()));
-      first += kPiecesPerWait;
-    } while (first < count);
+    for (int64_t first = 0; first < count;) {
+      // Others may write meanwhile, so the less room there is to spare, the sooner it looks again.
+      TBE_ASSIGN_OR_RETURN(const int64_t spare,
+                           CheckRoom(cluster, footprint.bytes_by_slot(), uploader.deadline()));
+      const int64_t end = std::min(
+          first + std::clamp<int64_t>(spare / (2 * kPieceBytes), 1, kPiecesPerWait), count);
+      TBE_RETURN_IF_ERROR(ForEachPiece(*pool, end - first, [&](int64_t i, int) {
+        TBE_RETURN_IF_ERROR(go_on());
+        return uploader.Send(pieces[first + i]);
+      }));
+      for (; first < end; ++first) {
+        for (const Run& run : pieces[first]) footprint.Remove(*run.part, run.first, run.end);
+      }
+      if (first < count) TBE_RETURN_IF_ERROR(AwaitReplicas(cluster, keys, uploader.deadline()));
+    }
   }
+  TBE_RETURN_IF_ERROR(cluster.Call({"SET", key, text}, uploader.deadline()).status());
+  TBE_RETURN_IF_ERROR(AwaitReplicas(cluster, keys, uploader.deadline()));
 
   // What is there now, the replicas have too. What a failover has lost before is found here.
   TBE_RETURN_IF_ERROR(
