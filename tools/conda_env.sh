@@ -3,8 +3,8 @@
 set -euo pipefail
 prefix=$1 list=$2
 installer=$(command -v micromamba || command -v mamba || command -v conda) || {
-  echo "error: none of micromamba, mamba and conda is on PATH. Install one of them" \
-    "(https://mamba.readthedocs.io), or build with Bazelisk." >&2
+  echo "error: none of micromamba, mamba and conda is on PATH. One of them" \
+    "(https://mamba.readthedocs.io) is needed to install the packages of $list." >&2
   exit 1
 }
 log=$("$installer" create -y -p "$prefix" --override-channels -c conda-forge --file "$list" 2>&1) || {

@@ -10,16 +10,8 @@ else
 fi
 cd "$root"
 
-tools/bazel --version >/dev/null # installs buildifier
-linters=$(dirname "$(readlink .deps)")/lint-$(sha256sum tools/lint-env.txt | cut -c1-12)
-(
-  flock 9
-  [[ -e $linters/ready ]] && exit
-  echo "Installing the linters in $linters (once)"
-  rm -rf "$linters"
-  tools/conda_env.sh "$linters" tools/lint-env.txt
-  touch "$linters/ready"
-) 9>"$linters.lock"
+linters=$(tools/cached_env.sh lint tools/lint-env.txt)
+TBE_BAZEL='' tools/bazel --version >/dev/null # installs buildifier
 bin=$linters/bin
 
 failed=()
