@@ -4,6 +4,7 @@
 
 #include <cmath>
 
+#include "absl/strings/ascii.h"
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_join.h"
 #include "absl/strings/strip.h"
@@ -17,6 +18,18 @@ namespace tbe::cli {
 // The code only serves as a mark: neither the library nor any errno gives it.
 absl::Status WrongCall(absl::string_view message) { return absl::UnauthenticatedError(message); }
 bool IsWrongCall(const absl::Status& status) { return absl::IsUnauthenticated(status); }
+
+std::optional<RowFormat> ParseFormat(std::string_view text) {
+  constexpr std::pair<std::string_view, RowFormat> kOtherNames[] = {
+      {"f16", RowFormat::kFp16},      {"float16", RowFormat::kFp16}, {"half", RowFormat::kFp16},
+      {"bfloat16", RowFormat::kBf16}, {"f32", RowFormat::kFp32},     {"float32", RowFormat::kFp32},
+      {"float", RowFormat::kFp32}};
+  const std::string name = absl::AsciiStrToLower(std::string(text));
+  for (const auto& [other_name, format] : kOtherNames) {
+    if (name == other_name) return format;
+  }
+  return RowFormatNamed(name);
+}
 
 absl::StatusOr<Arguments> Arguments::Parse(const Command& command, int argc, char** argv) {
   constexpr int kOperand = 1;
@@ -98,12 +111,13 @@ std::vector<std::string> Arguments::List(const std::string& flag) const {
 absl::StatusOr<std::optional<int64_t>> Arguments::Bytes(const std::string& flag) const {
   if (!Has(flag)) return std::nullopt;
   TBE_ASSIGN_OR_RETURN(const std::string text, Text(flag));
-  absl::string_view number = text;
+  const std::string upper_case = absl::AsciiStrToUpper(text);
+  absl::string_view number = upper_case;
   double unit = 1;
   int shift = 0;
   for (const std::string prefix : {"K", "M", "G", "T"}) {
     shift += 10;
-    if (absl::ConsumeSuffix(&number, prefix) || absl::ConsumeSuffix(&number, prefix + "iB")) {
+    if (absl::ConsumeSuffix(&number, prefix) || absl::ConsumeSuffix(&number, prefix + "IB")) {
       unit = std::ldexp(1, shift);
       break;
     }

@@ -6,19 +6,26 @@
 #include <map>
 #include <optional>
 #include <string>
+#include <string_view>
 #include <utility>
 #include <vector>
 
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
+#include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/string_view.h"
+#include "tbe/quant/format.h"
 
 namespace tbe::cli {
 
 // An error in how the command was called, as against one in what it was given to read.
 absl::Status WrongCall(absl::string_view message);
 bool IsWrongCall(const absl::Status& status);
+
+// The format that a flag names. It takes either case, and the other usual names of the float types,
+// such as f16 and float16.
+std::optional<RowFormat> ParseFormat(std::string_view text);
 
 class Arguments;
 
@@ -51,6 +58,7 @@ class Arguments {
   // The comma-separated items of every occurrence of the flag. "\," is a comma within an item.
   std::vector<std::string> List(const std::string& flag) const;
 
+  // The value of the choice that the flag names, in either case.
   template <typename T>
   absl::StatusOr<T> Choice(const std::string& flag,
                            const std::vector<std::pair<const char*, T>>& choices,
@@ -58,7 +66,7 @@ class Arguments {
     const absl::StatusOr<std::string> text = Text(flag, fallback);
     std::string names;
     for (const auto& [name, value] : choices) {
-      if (text.ok() && *text == name) return value;
+      if (text.ok() && absl::EqualsIgnoreCase(*text, name)) return value;
       absl::StrAppend(&names, names.empty() ? "" : ", ", name);
     }
     if (Has(flag) && !text.ok()) return text.status();

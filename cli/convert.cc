@@ -3,6 +3,7 @@
 
 #include <iostream>
 #include <iterator>
+#include <map>
 #include <optional>
 #include <string>
 #include <utility>
@@ -20,7 +21,7 @@ namespace {
 
 constexpr char kQuantizeHelp[] = R"(usage: tbe quantize IN MODEL --format=FORMAT [flags]
 
-Quantizes each 2-D F32, F16 or BF16 tensor of IN into a table of MODEL, named by its key.
+Quantizes each 2-D F64, F32, F16 or BF16 tensor of IN into a table of MODEL, named by its key.
 IN is a safetensors file, the .json index of several, or a directory that holds either.
 
   --format=FORMAT   int2, int4, int8, int8_f32, fp8, fp16, bf16 or fp32.
@@ -31,6 +32,7 @@ IN is a safetensors file, the .json index of several, or a directory that holds 
   --remaps=FILE     for pruned tables, a safetensors file with an integer tensor named as each:
                     [ids] gives each id's row or -1, and [pairs, 2] gives an id and its row
   --threads=N       default: one for each core
+  --force           replace MODEL even if it is another kind of file, such as a checkpoint
 )";
 
 constexpr char kImportHelp[] =
@@ -44,10 +46,12 @@ IN is a safetensors file, the .json index of several, or a directory that holds 
   --format=FORMAT   what the rows are: int2, int4 or int8; from TorchRec also fp8, fp16 or fp32.
                     By table: --format=int4,users=int8
   --dim=N           needed where padding leaves the dim open. By table: --dim=64,users=128
+                    From pytorch, int8 rows of N + 4 bytes end in an fp16 scale and bias
   --tables=REGEX    take only the keys that contain a match
   --remaps=FILE     for pruned tables, a safetensors file with an integer tensor named as each:
                     [ids] gives each id's row or -1, and [pairs, 2] gives an id and its row
   --threads=N       default: one for each core
+  --force           replace MODEL even if it is another kind of file, such as a checkpoint
 )";
 
 // A list of VALUE and TABLE=VALUE.
@@ -85,18 +89,32 @@ absl::Status ParseCommonFlags(const Arguments& arguments, ConvertOptions& option
     absl::StrAppend(&formats, format == kRowFormats[0] ? " " : ", ", TraitsOf(format).name);
   }
   if (!arguments.Has("format")) return WrongCall("--format must be " + formats);
-  TBE_ASSIGN_OR_RETURN(options.format, ParseByTable(arguments, "format", RowFormatNamed, formats));
+  TBE_ASSIGN_OR_RETURN(options.format, ParseByTable(arguments, "format", ParseFormat, formats));
   TBE_ASSIGN_OR_RETURN(options.remaps, arguments.Text("remaps", ""));
   TBE_ASSIGN_OR_RETURN(options.threads, arguments.Threads());
-  TBE_ASSIGN_OR_RETURN(const std::string pattern, arguments.Text("tables", ""));
-  TBE_ASSIGN_OR_RETURN(options.select, KeyFilter(pattern));
+  options.force = arguments.Has("force");
+  if (arguments.Has("tables")) {
+    TBE_ASSIGN_OR_RETURN(const std::string pattern, arguments.Text("tables"));
+    TBE_ASSIGN_OR_RETURN(options.select, KeyFilter(pattern));
+  }
   return absl::OkStatus();
 }
 
-void PrintReport(const ConvertReport& report, bool with_errors) {
-  for (const LeftOutTensor& tensor : report.left_out) {
+// A language model has hundreds of other tensors, so only the first few of each cause are named.
+void PrintLeftOut(const std::vector<LeftOutTensor>& tensors) {
+  constexpr int kNamed = 3;
+  std::map<std::string, int> counts;
+  for (const LeftOutTensor& tensor : tensors) {
+    if (++counts[tensor.cause] > kNamed) continue;
     std::cout << "left out " << Quoted(tensor.key) << ": " << tensor.reason << "\n";
   }
+  for (const auto& [cause, count] : counts) {
+    if (count > kNamed) std::cout << "left out " << count - kNamed << " more: " << cause << "\n";
+  }
+}
+
+void PrintReport(const ConvertReport& report, bool with_errors) {
+  PrintLeftOut(report.left_out);
   std::vector<std::vector<std::string>> lines = {
       {std::begin(kTableHeadings), std::end(kTableHeadings)}};
   lines[0].insert(lines[0].end(), {"before", "after"});
@@ -167,14 +185,14 @@ Command QuantizeCommand() {
           kQuantizeHelp,
           {"IN", "MODEL"},
           {"format", "tables", "method", "remaps", "threads"},
-          {},
+          {"force"},
           Quantize};
 }
 
 Command ImportCommand() {
   return {
       "import",        "make a model of rows that PyTorch or TorchRec has quantized", kImportHelp,
-      {"IN", "MODEL"}, {"from", "format", "dim", "tables", "remaps", "threads"},      {},
+      {"IN", "MODEL"}, {"from", "format", "dim", "tables", "remaps", "threads"},      {"force"},
       Import};
 }
 

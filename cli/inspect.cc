@@ -24,7 +24,7 @@ namespace {
 
 constexpr char kHelp[] = R"(usage: tbe inspect MODEL [--json]
 
-Verifies the checksums of MODEL, and lists its tables in the order of the default features.
+Verifies the checksums of MODEL, and lists its tables in byte order of their names.
 MODEL is a file, or an address that `tbe publish` has filled: all its rows are then fetched.
 
   --json   print JSON instead
@@ -32,7 +32,6 @@ MODEL is a file, or an address that `tbe publish` has filled: all its rows are t
 
 // Fetching a row verifies it.
 absl::Status FetchAllRows(const Model& model) {
-  constexpr int64_t kPieceBytes = 1 << 20;
   constexpr int kThreads = 4;
   TBE_ASSIGN_OR_RETURN(const auto pool, NewThreadPool(kThreads));
   int64_t total = 0;
@@ -41,7 +40,7 @@ absl::Status FetchAllRows(const Model& model) {
   ProgressBar bar;
   for (const Table& table : model.tables()) {
     const TableLayout& layout = table.layout;
-    const int64_t step = std::min<int64_t>(kPieceBytes / layout.stride, 1 << 16);
+    const int64_t step = std::min<int64_t>(RowsPerPiece(layout.stride), 1 << 16);
     const auto fetch = [&](int64_t piece, int worker) {
       const int64_t count = std::min(step, layout.rows - piece * step);
       std::vector<uint8_t> rows(count * layout.stride);
@@ -65,8 +64,12 @@ std::string AsText(const Model& model, absl::string_view version) {
     std::vector<std::string>& cells = lines.emplace_back(TableCells(table.name, table.layout));
     cells.insert(cells.end(), {absl::StrCat(table.layout.stride), FormatBytes(bytes)});
   }
-  return absl::StrCat(FormatColumns(lines), FormatBytes(total), " in all; format version ", version,
-                      "; the checksums match\n");
+  std::string text = absl::StrCat(FormatColumns(lines), FormatBytes(total),
+                                  " in all; format version ", version, "; the checksums match\n");
+  if (const std::vector<std::string> order = model.OrderInDoubt(); !order.empty()) {
+    absl::StrAppend(&text, "a lookup must name its features, such as ", FeaturesFlag(order), "\n");
+  }
+  return text;
 }
 
 absl::StatusOr<std::string> AsJson(const Model& model, absl::string_view version) {

@@ -1,6 +1,4 @@
 // `tbe lookup`.
-#include <unistd.h>
-
 #include <chrono>
 #include <iostream>
 #include <optional>
@@ -8,13 +6,15 @@
 #include <utility>
 #include <vector>
 
+#include "absl/strings/ascii.h"
 #include "cli/commands.h"
 #include "cli/request_file.h"
 #include "cli/terminal.h"
 #include "tbe/device/host_lookup.h"
 #include "tbe/device/select.h"
-#include "tbe/file/checkpoint.h"
+#include "tbe/file/file_kind.h"
 #include "tbe/file/safetensors.h"
+#include "tbe/host_memory.h"
 #include "tbe/status_macros.h"
 #include "tbe/validate.h"
 
@@ -27,17 +27,19 @@ Looks up the ids of REQUEST in MODEL. REQUEST and OUT are safetensors files. MOD
 address that `tbe publish` has filled.
 
 For T features and B samples, REQUEST holds `indices`, feature by feature; `offsets` [T * B + 1] or
-`lengths` [T * B], I32 or I64; and optionally `weights`, a float for each id. Id -1 is a pruned row.
+`lengths` [T * B], all integers; and optionally `weights`, a float for each id. Id -1 is a pruned row.
 OUT holds `output`: [B, sum of the dims], or [ids, dim] for --pooling=none. Where the dims then
 differ, it holds `output.0`, `output.1` and so on, one for each feature.
 
   --pooling=POOLING   sum or mean of each bag, or none for a row for each id
-  --features=a,b,a    each feature's table. Default: each table once, in byte order of the names
+  --features=a,b,a    each feature's table. Default: each table once, in byte order of the names,
+                      unless they were given in another order, or have another order by number
   --dtype=TYPE        f32 (default), f16 or bf16
   --device=DEVICE     cpu (default), cuda, cuda:N or auto. All write the same bytes
   --threads=N         default: one for each core
   --bad_ids=POLICY    error (default), or skip: count ids outside their table, and take them as -1
   --deadline=SECONDS  for the rows of an address. Default: 3, and 1 more for each 100,000 ids
+  --force             replace OUT even if it is not the output of an earlier lookup
 
 On a GPU. BYTES may end in K, M, G or T, for powers of 1024:
 
@@ -54,22 +56,28 @@ struct Settings {
   DeviceOptions options;
 };
 
+absl::StatusOr<FloatType> ParseOutputType(const Arguments& arguments) {
+  TBE_ASSIGN_OR_RETURN(const std::string name, arguments.Text("dtype", "f32"));
+  const std::optional<RowFormat> format = ParseFormat(name);
+  if (format == RowFormat::kFp32) return FloatType::kF32;
+  if (format == RowFormat::kFp16) return FloatType::kF16;
+  if (format == RowFormat::kBf16) return FloatType::kBf16;
+  return WrongCall("--dtype must be one of f32, f16, bf16");
+}
+
 absl::StatusOr<Settings> ParseSettings(const Arguments& arguments) {
   Settings settings;
   TBE_ASSIGN_OR_RETURN(
       settings.pooling,
       arguments.Choice<std::optional<Pooling>>(
           "pooling", {{"sum", Pooling::kSum}, {"mean", Pooling::kMean}, {"none", std::nullopt}}));
-  TBE_ASSIGN_OR_RETURN(
-      settings.type,
-      arguments.Choice<FloatType>(
-          "dtype", {{"f32", FloatType::kF32}, {"f16", FloatType::kF16}, {"bf16", FloatType::kBf16}},
-          "f32"));
+  TBE_ASSIGN_OR_RETURN(settings.type, ParseOutputType(arguments));
   TBE_ASSIGN_OR_RETURN(
       settings.bad_ids,
       arguments.Choice<BadIds>("bad_ids", {{"error", BadIds::kError}, {"skip", BadIds::kSkip}},
                                "error"));
   TBE_ASSIGN_OR_RETURN(settings.device, arguments.Text("device", "cpu"));
+  absl::AsciiStrToLower(&settings.device);
   if (!IsDeviceName(settings.device)) {
     return WrongCall("--device must be one of cpu, cuda, cuda:N, auto");
   }
@@ -99,9 +107,16 @@ absl::StatusOr<Model> LoadModel(const Arguments& arguments, const Settings& sett
   return Model::Load(arguments.operand(0), options);
 }
 
-std::vector<Feature> FeaturesOf(std::vector<std::string> names, const Model& model,
-                                Pooling pooling) {
+absl::StatusOr<std::vector<Feature>> FeaturesOf(std::vector<std::string> names, const Model& model,
+                                                Pooling pooling) {
   if (names.empty()) {
+    if (const std::vector<std::string> order = model.OrderInDoubt(); !order.empty()) {
+      return InvalidArgument(
+          "the lookup must name its features, because byte order of the tables' names differs from "
+          "the order in which they were given, or from their order by number. For that order, "
+          "pass ",
+          FeaturesFlag(order));
+    }
     for (const Table& table : model.tables()) names.push_back(table.name);
   }
   std::vector<Feature> features;
@@ -150,10 +165,10 @@ absl::StatusOr<Buffer> AllocateOutput(std::vector<MemoryTensor>& tensors) {
   int64_t bytes = 0;
   for (const MemoryTensor& tensor : tensors) bytes += tensor.bytes;
   // The kernel may grant more than there is, and kill the process later.
-  if (const int64_t memory = sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE); bytes > memory) {
+  if (const int64_t memory = AvailableHostBytes(); bytes > memory) {
     return absl::ResourceExhaustedError(absl::StrCat("the output needs ", FormatBytes(bytes),
-                                                     ", but this machine's memory is ",
-                                                     FormatBytes(memory), ": split the request"));
+                                                     ", but only ", FormatBytes(memory),
+                                                     " of memory is available: split the request"));
   }
   TBE_ASSIGN_OR_RETURN(Buffer buffer, Buffer::Allocate(bytes));
   const uint8_t* next = buffer.data();
@@ -169,7 +184,7 @@ absl::Status Lookup(const Arguments& arguments) {
   const std::string& out_path = arguments.operand(2);
   TBE_RETURN_IF_ERROR(CheckNotAnInput(out_path, {model_path, request_path}));
 
-  TBE_ASSIGN_OR_RETURN(const RequestFile file, RequestFile::Read(request_path));
+  TBE_ASSIGN_OR_RETURN(const RequestFile file, RequestFile::Read(request_path, settings.bad_ids));
   if (file.has_weights && !settings.pooling) {
     return InvalidArgument(Quoted(request_path), " has weights, but --pooling=none takes none");
   }
@@ -179,8 +194,8 @@ absl::Status Lookup(const Arguments& arguments) {
   TBE_ASSIGN_OR_RETURN(const Model model,
                        LoadModel(arguments, settings, file.request.indices.size));
   DeviceOptions options = settings.options;
-  options.features =
-      FeaturesOf(arguments.List("features"), model, settings.pooling.value_or(Pooling::kSum));
+  TBE_ASSIGN_OR_RETURN(options.features, FeaturesOf(arguments.List("features"), model,
+                                                    settings.pooling.value_or(Pooling::kSum)));
   TBE_ASSIGN_OR_RETURN(const auto engine, CreateEngine(model, settings.device, options));
 
   TBE_ASSIGN_OR_RETURN(const RequestShape shape, CheckBags(engine->plan(), file.request));
@@ -191,6 +206,9 @@ absl::Status Lookup(const Arguments& arguments) {
   const Output out(buffer.data(), buffer.size() / SizeOf(settings.type), settings.type);
   const auto look_up = settings.pooling ? PooledFromHost : SequenceFromHost;
   TBE_RETURN_IF_ERROR(look_up(*engine, *context, file.request, out));
+  if (!arguments.Has("force")) {
+    TBE_RETURN_IF_ERROR(CheckReplaceable(out_path, FileKind::kLookupOutput));
+  }
   TBE_RETURN_IF_ERROR(WriteSafetensors(out_path, tensors));
 
   std::cout << "looked up " << shape.ids << " ids on " << engine->description() << "\n";
@@ -209,7 +227,7 @@ Command LookupCommand() {
           {"MODEL", "REQUEST", "OUT"},
           {"pooling", "features", "dtype", "device", "threads", "bad_ids", "deadline",
            "host_tables", "gpu_budget", "gpu_cache"},
-          {},
+          {"force"},
           Lookup};
 }
 

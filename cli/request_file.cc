@@ -3,8 +3,10 @@
 #include <algorithm>
 #include <cmath>
 #include <iterator>
+#include <optional>
 
 #include "absl/strings/match.h"
+#include "tbe/file/integers.h"
 #include "tbe/file/safetensors.h"
 #include "tbe/model.h"
 #include "tbe/quant/scalar.h"
@@ -15,20 +17,19 @@ namespace {
 
 constexpr absl::string_view kKeys[] = {"indices", "offsets", "lengths", "weights"};
 
-absl::StatusOr<IndexSpan> ReadIntegers(const FileTensor* tensor, RequestFile& file) {
-  IndexSpan span;
-  if (tensor == nullptr) return span;
-  if ((tensor->dtype != "I32" && tensor->dtype != "I64") || tensor->shape.size() != 1) {
-    return InvalidArgument(tensor->name, " is ", tensor->Describe(), ", not 1-D I32 or I64");
+absl::StatusOr<IndexSpan> ReadList(const FileTensor* tensor, RequestFile& file,
+                                   std::optional<int64_t> too_large = std::nullopt) {
+  if (tensor == nullptr) return IndexSpan();
+  if (!HoldsIntegers(*tensor) || tensor->shape.size() != 1) {
+    return InvalidArgument(tensor->name, " is ", tensor->Describe(),
+                           ", not 1-D I32 or I64, or another type of integer");
   }
   if (tensor->shape[0] > kMaxIds) {
     return InvalidArgument(tensor->name, " has more values than the limit of ", kMaxIds);
   }
-  TBE_ASSIGN_OR_RETURN(const Buffer buffer, tensor->ReadAll());
-  span.data = file.buffers.emplace_back(buffer).data();
-  span.size = tensor->shape[0];
-  span.is_int64 = tensor->dtype == "I64";
-  return span;
+  TBE_ASSIGN_OR_RETURN(const Integers list, ReadIntegers(*tensor, too_large));
+  file.buffers.push_back(list.buffer);
+  return list.values;
 }
 
 using LoadWeight = float (*)(const uint8_t* array, int64_t index);
@@ -82,7 +83,7 @@ absl::Status CheckAgreement(const IndexSpan& offsets, const IndexSpan& lengths) 
   return absl::OkStatus();
 }
 
-absl::Status Fill(const Safetensors& tensors, RequestFile& file) {
+absl::Status Fill(const Safetensors& tensors, BadIds bad_ids, RequestFile& file) {
   const FileTensor* offsets = tensors.Find("offsets");
   const FileTensor* lengths = tensors.Find("lengths");
   const FileTensor* weights = tensors.Find("weights");
@@ -99,9 +100,11 @@ absl::Status Fill(const Safetensors& tensors, RequestFile& file) {
     file.ignored.push_back(tensor.name);
   }
   Request& request = file.request;
-  TBE_ASSIGN_OR_RETURN(request.indices, ReadIntegers(tensors.Find("indices"), file));
-  TBE_ASSIGN_OR_RETURN(request.offsets, ReadIntegers(offsets, file));
-  TBE_ASSIGN_OR_RETURN(request.lengths, ReadIntegers(lengths, file));
+  std::optional<int64_t> too_large;
+  if (bad_ids == BadIds::kSkip) too_large = INT64_MIN;  // which is a bad id in every table
+  TBE_ASSIGN_OR_RETURN(request.indices, ReadList(tensors.Find("indices"), file, too_large));
+  TBE_ASSIGN_OR_RETURN(request.offsets, ReadList(offsets, file));
+  TBE_ASSIGN_OR_RETURN(request.lengths, ReadList(lengths, file));
   if (offsets != nullptr && request.offsets.size == 0) {
     return InvalidArgument("offsets is empty, but it has one value more than there are bags");
   }
@@ -118,10 +121,10 @@ absl::Status Fill(const Safetensors& tensors, RequestFile& file) {
 
 }  // namespace
 
-absl::StatusOr<RequestFile> RequestFile::Read(const std::string& path) {
+absl::StatusOr<RequestFile> RequestFile::Read(const std::string& path, BadIds bad_ids) {
   TBE_ASSIGN_OR_RETURN(const Safetensors tensors, Safetensors::Open(path));
   RequestFile file;
-  TBE_RETURN_IF_ERROR(Within(Fill(tensors, file), Quoted(path)));
+  TBE_RETURN_IF_ERROR(Within(Fill(tensors, bad_ids, file), Quoted(path)));
   return file;
 }
 

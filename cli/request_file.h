@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
+#include "tbe/engine.h"
 #include "tbe/memory.h"
 #include "tbe/request.h"
 
@@ -13,7 +14,10 @@ namespace tbe::cli {
 struct RequestFile {
   // Reads `indices`, `offsets` or `lengths`, and `weights` if they are there. Where the file has
   // both offsets and lengths, they must agree, and the request has the offsets.
-  static absl::StatusOr<RequestFile> Read(const std::string& path);
+  //
+  // The integers may be of any type. An unsigned id of 2^63 or more is in no table, so it is
+  // refused, unless `bad_ids` says to skip it.
+  static absl::StatusOr<RequestFile> Read(const std::string& path, BadIds bad_ids = BadIds::kError);
 
   Request request;
   std::vector<Buffer> buffers;       // what it points to

@@ -7,8 +7,11 @@
 #include <iostream>
 
 #include "absl/strings/ascii.h"
+#include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
+#include "absl/strings/str_join.h"
+#include "absl/strings/str_replace.h"
 #include "tbe/file/model_format.h"
 #include "tbe/model.h"
 
@@ -34,6 +37,19 @@ std::string FormatBytes(int64_t bytes) {
 std::string Printable(absl::string_view name) {
   const std::string quoted = Quoted(name);
   return name.empty() ? quoted : quoted.substr(1, quoted.size() - 2);
+}
+
+std::string FeaturesFlag(const std::vector<std::string>& tables) {
+  const std::string list =
+      absl::StrJoin(tables, ",", [](std::string* out, const std::string& name) {
+        *out += absl::StrReplaceAll(name, {{",", "\\,"}});
+      });
+  const auto is_plain = [](char c) {
+    return absl::ascii_isalnum(c) || absl::StrContains("_-./,", c);
+  };
+  if (std::all_of(list.begin(), list.end(), is_plain)) return "--features=" + list;
+  // Between $' and ', a shell reads the escapes of C, which are those that Printable makes.
+  return absl::StrCat("--features=$'", Printable(list), "'");
 }
 
 std::vector<std::string> TableCells(absl::string_view name, const TableLayout& layout) {

@@ -17,6 +17,9 @@ std::string FormatBytes(int64_t bytes);
 // `name` with its control characters escaped.
 std::string Printable(absl::string_view name);
 
+// The flag "--features=a,b" for these tables, as it must be typed into a shell.
+std::string FeaturesFlag(const std::vector<std::string>& tables);
+
 // The first cells of a table's line, under kTableHeadings.
 std::vector<std::string> TableCells(absl::string_view name, const TableLayout& layout);
 inline constexpr const char* kTableHeadings[] = {"table", "format", "rows", "dim", "remap"};

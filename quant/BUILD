@@ -28,7 +28,10 @@ tbe_library(
 
 tbe_library(
     name = "recipe",
-    hdrs = ["recipe.h"],
+    hdrs = [
+        "recipe.h",
+        "row_fate.h",
+    ],
     include_prefix = "tbe/quant",
     deps = [":format"],
 )
@@ -36,11 +39,15 @@ tbe_library(
 tbe_library(
     name = "quantize",
     srcs = [
+        "census.cc",
         "quantize.cc",
         "quantize_kernel.cc",
         "quantize_kernel.h",
     ],
-    hdrs = ["quantize.h"],
+    hdrs = [
+        "census.h",
+        "quantize.h",
+    ],
     include_prefix = "tbe/quant",
     deps = [
         ":float_env",

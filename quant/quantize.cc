@@ -5,6 +5,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "quant/quantize_kernel.h"
+#include "tbe/quant/census.h"
 #include "tbe/quant/float_env.h"
 #include "tbe/quant/recipe.h"
 
@@ -69,16 +70,23 @@ absl::Status CheckQuantizable(const FloatRows& floats, const RowEncoding& encodi
   return absl::OkStatus();
 }
 
-absl::Status QuantizeRows(const FloatRows& floats, const RowEncoding& encoding, uint8_t* out,
-                          int64_t first_row, QuantizationError* error) {
+absl::Status QuantizePiece(const FloatRows& floats, const RowEncoding& encoding, uint8_t* out,
+                           int64_t first_row, QuantizationError* error, RowCensus& census) {
   if (absl::Status status = CheckQuantizable(floats, encoding); !status.ok()) return status;
   if (floats.rows != 0 && out == nullptr) return Refuse("the output is null");
-  QuantizeJob job = {floats, encoding, out, first_row, error};
+  QuantizeJob job = {floats, encoding, out, first_row, error, &census};
   if (encoding.stride == 0) job.encoding.stride = RowBytes(encoding.format, floats.dim);
   const ScopedIeeeFloats ieee;
   const std::optional<RefusedRow> refused = RunQuantizeKernel(job);
   if (!refused) return absl::OkStatus();
   return RefuseRow(encoding.format, refused->row, refused->lo, refused->hi);
+}
+
+absl::Status QuantizeRows(const FloatRows& floats, const RowEncoding& encoding, uint8_t* out,
+                          int64_t first_row, QuantizationError* error) {
+  RowCensus census;
+  const absl::Status status = QuantizePiece(floats, encoding, out, first_row, error, census);
+  return status.ok() ? CheckBatchSurvives(encoding.format, census) : status;
 }
 
 absl::Status RefuseRow(RowFormat format, int64_t row, float lo, float hi) {

@@ -26,7 +26,7 @@ struct FloatRows {
 };
 
 enum class QuantizeMethod : uint8_t {
-  kMinMax,  // the bytes that FBGEMM and PyTorch make
+  kMinMax,  // the bytes that FBGEMM and PyTorch make, unless a row's fp16 scale rounds to 0
   // Looks for the scale and bias of least squared error, and never does worse on a row than
   // kMinMax. It concerns int2, int4 and int8; the other formats are as with kMinMax.
   kSearch,
@@ -56,8 +56,9 @@ absl::Status CheckQuantizable(const FloatRows& floats, const RowEncoding& encodi
 // depend neither on the processor nor on its rounding and flush-to-zero modes.
 //
 // Refuses the first row that has a NaN or an infinity, or that the format cannot hold; `out` is
-// then unspecified. Rows are numbered from `first_row`, in the message and in `error`, to which
-// they are added if it is given. Any number of calls may run at once.
+// then unspecified. It also refuses a batch whose values are too small for the format, if that
+// would lose most of its rows and at least 64. Rows are numbered from `first_row`, in the message
+// and in `error`, to which they are added if it is given. Any number of calls may run at once.
 absl::Status QuantizeRows(const FloatRows& floats, const RowEncoding& encoding, uint8_t* out,
                           int64_t first_row = 0, QuantizationError* error = nullptr);
 

@@ -6,6 +6,7 @@
 #include <cstring>
 
 #include "tbe/quant/recipe.h"
+#include "tbe/quant/row_fate.h"
 
 // Newer instruction sets have nothing that this needs, and each costs seconds to compile.
 #ifndef HWY_DISABLED_TARGETS
@@ -247,6 +248,29 @@ HWY_INLINE QuantizationError MeasureRow(const FloatRow& row, Range range, const 
   return {error * squared_unit, norm * squared_unit, number, std::sqrt(error / norm)};
 }
 
+// FateOfRow for a tiny row, a vector at a time. It makes the same roundings, so nothing is fused.
+template <RowFormat kFormat>
+HWY_NOINLINE RowFate JudgeTinyRow(const FloatRow row, float magnitude, const RowScaling scaling) {
+  const Floats factor = hn::Set(kFloats, ExcessFactor(magnitude));
+  auto excess = hn::Zero(kInts);
+  row.ForEach([&](Floats values, ptrdiff_t, int count) TBE_INLINE_LAMBDA {
+    const Encoded encoded = Encode<kFormat>(values, scaling);
+    Floats stored = encoded.values;
+    if constexpr (IsInteger(kFormat)) {
+      const Floats codes = hn::ConvertTo(kFloats, hn::BitCast(kInts, encoded.bits));
+      stored =
+          hn::Add(hn::Mul(codes, hn::Set(kFloats, scaling.scale)), hn::Set(kFloats, scaling.bias));
+    }
+    const Floats size = hn::Mul(hn::Mul(values, hn::Set(kFloats, kExcessBoost)), factor);
+    const Floats twice_error =
+        hn::Mul(hn::Mul(hn::Sub(values, stored), hn::Set(kFloats, 2 * kExcessBoost)), factor);
+    Floats terms = hn::Sub(hn::Mul(twice_error, twice_error), hn::Mul(size, size));
+    if (count != kLanes) terms = hn::IfThenElseZero(hn::FirstN(kFloats, count), terms);
+    excess = hn::Add(excess, hn::NearestInt(terms));
+  });
+  return FateOfTinyRow(magnitude, hn::ReduceSum(kInts, excess));
+}
+
 HWY_NOINLINE RowScaling Search(RowFormat format, const FloatRow& row, Range range,
                                const RowScaling& min_max) {
   HWY_ALIGN float widened[kMaxDim];
@@ -272,6 +296,8 @@ std::optional<RefusedRow> QuantizeAs(const QuantizeJob& job) {
   FloatRow rows[kMaxBatch];
   Range ranges[kMaxBatch];
   RowScaling scalings[kMaxBatch];
+  RowCensus& census = *job.census;
+  int64_t ordinary = floats.rows;
   for (int64_t first = 0; first < floats.rows; first += batch) {
     const int count = static_cast<int>(std::min<int64_t>(batch, floats.rows - first));
     const int64_t number = job.first_row + first;
@@ -283,6 +309,12 @@ std::optional<RefusedRow> QuantizeAs(const QuantizeJob& job) {
     for (int i = 0; i < count; ++i) {
       scalings[i] = MinMaxScaling(kFormat, ranges[i].lo, ranges[i].hi);
       if (!scalings[i].fits) return RefusedRow{number + i, ranges[i].lo, ranges[i].hi};
+      if (const float magnitude = RowMagnitude(ranges[i].lo, ranges[i].hi);
+          HWY_UNLIKELY(magnitude < TinyBound(kFormat))) {
+        --ordinary;
+        ++census[magnitude == 0 ? RowFate::kZero
+                                : JudgeTinyRow<kFormat>(rows[i], magnitude, scalings[i])];
+      }
       if (search) scalings[i] = Search(kFormat, rows[i], ranges[i], scalings[i]);
     }
     for (int i = 0; i < count; ++i) {
@@ -295,6 +327,7 @@ std::optional<RefusedRow> QuantizeAs(const QuantizeJob& job) {
       job.error->Add(MeasureRow<kFormat>(rows[i], ranges[i], scalings[i], number + i));
     }
   }
+  census[RowFate::kOrdinary] += ordinary;
   return std::nullopt;
 }
 

@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <optional>
 
+#include "tbe/quant/census.h"
 #include "tbe/quant/quantize.h"
 
 namespace tbe {
@@ -15,6 +16,7 @@ struct QuantizeJob {
   uint8_t* out;
   int64_t first_row;
   QuantizationError* error;  // may be null
+  RowCensus* census;
 };
 
 struct RefusedRow {

@@ -80,8 +80,17 @@ TBE_HOST_DEVICE inline RowScaling HalfScaling(RoundedHalf scale, RoundedHalf bia
   return {true, scale.value, bias.value, 1 / scale.value, scale.bits | (bias.bits << 16)};
 }
 
+// The scale of a row whose step rounds to 0 in fp16. FBGEMM always takes 1, which turns every code
+// into 0. That stays only for a row that has no `span` between its bias and its greatest element.
+// Any other gets the least scale that fp16 holds, with the sign of its span.
+TBE_HOST_DEVICE inline RoundedHalf ScaleAfterUnderflow(float span) {
+  if (span == 0) return {1, 0x3C00};
+  return span > 0 ? RoundedHalf{0x1p-24F, 0x0001} : RoundedHalf{-0x1p-24F, 0x8001};
+}
+
 // For a row whose least and greatest elements are `lo` and `hi`. The integer formats follow
-// FBGEMM's and PyTorch's CPU quantizers, operation for operation. A float format has only `fits`.
+// FBGEMM's and PyTorch's CPU quantizers, operation for operation, except for ScaleAfterUnderflow.
+// A float format has only `fits`.
 TBE_HOST_DEVICE inline RowScaling MinMaxScaling(RowFormat format, float lo, float hi) {
   if (!IsInteger(format)) return {FitsFloatFormat(format, lo) && FitsFloatFormat(format, hi)};
   if (format == RowFormat::kInt8F32) {
@@ -96,7 +105,7 @@ TBE_HOST_DEVICE inline RowScaling MinMaxScaling(RowFormat format, float lo, floa
   const float step = (hi - bias.value) / MaxCode(format);
   if (!FitsFloatFormat(RowFormat::kFp16, step)) return {};
   const RoundedHalf scale = RoundToHalf(step);
-  return HalfScaling(scale.value == 0 ? RoundedHalf{1, 0x3C00} : scale, bias);
+  return HalfScaling(scale.value == 0 ? ScaleAfterUnderflow(hi - bias.value) : scale, bias);
 }
 
 }  // namespace tbe

@@ -13,7 +13,7 @@ namespace {
 
 constexpr char kAdvice[] =
     ". Are its format and its producer right? tbe's rows begin with their scale and bias, and "
-    "`tbe import --from=pytorch` takes rows that end in them";
+    "`tbe import --from=pytorch` takes rows that end in them, given --dim if int8 rows end in fp16";
 
 // Returns the number of the `i`th of `count` rows that are spread from the first to the last.
 uint32_t SpreadRow(const TableLayout& layout, int64_t i, int64_t count) {
@@ -96,7 +96,8 @@ absl::Status CheckPackedRows(const TableLayout& layout, int64_t first_row) {
   }
   // Codes that are read as a header are finite in most rows, so a small table can get this far. But
   // half of them make a negative scale, which a quantizer gives only to a constant row.
-  if (all_positive) return absl::OkStatus();
+  const FloatType type = layout.format == RowFormat::kInt8F32 ? FloatType::kF32 : FloatType::kF16;
+  if (all_positive || HasHeadersAt(layout, {type, 0, SizeOf(type)})) return absl::OkStatus();
   for (const HeaderPlace& place : MistakenPlaces(layout)) {
     if (HasHeadersAt(layout, place)) {
       return InvalidArgument("its rows have their scale and bias in another place", kAdvice);

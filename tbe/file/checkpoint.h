@@ -1,4 +1,4 @@
-// A checkpoint: one safetensors file, or several with an index.
+// A checkpoint: one safetensors file, or several shards that each hold some of the tensors.
 #pragma once
 
 #include <string>
@@ -11,14 +11,13 @@ namespace tbe {
 
 struct Checkpoint {
   // `path` is a safetensors file; an index, whose name ends in ".json" and whose "weight_map" gives
-  // each tensor's file; or a directory that has one index, or else one safetensors file.
+  // each tensor's file; or a directory that holds one checkpoint, as docs/command.md describes.
+  // Refuses a checkpoint that lacks a shard, or that has only part of a tensor. The error is
+  // NotFound only if `path` or a shard is missing.
   static absl::StatusOr<Checkpoint> Open(const std::string& path);
 
   Safetensors contents;            // of all the files, without their metadata
   std::vector<std::string> paths;  // of all that was read
 };
-
-// Refuses an `output` that is one of `inputs` under any name.
-absl::Status CheckNotAnInput(const std::string& output, const std::vector<std::string>& inputs);
 
 }  // namespace tbe

@@ -5,6 +5,9 @@
 #include <utility>
 
 #include "absl/strings/str_cat.h"
+#include "tbe/file/file_kind.h"
+#include "tbe/file/integers.h"
+#include "tbe/file/whole_tensors.h"
 #include "tbe/remap.h"
 
 namespace tbe {
@@ -12,17 +15,13 @@ namespace {
 
 absl::StatusOr<Table> WithRemap(Table table, const FileTensor& remap) {
   const bool is_hash = remap.shape.size() == 2 && remap.shape[1] == 2;
-  if ((remap.dtype != "I32" && remap.dtype != "I64") || (remap.shape.size() != 1 && !is_hash)) {
+  if (!HoldsIntegers(remap) || (remap.shape.size() != 1 && !is_hash)) {
     return InvalidArgument("the remap of ", Quoted(table.name), " is ", remap.Describe(),
-                           ", not I32 or I64 of shape [ids] or [pairs, 2]");
+                           ", not integers of shape [ids] or [pairs, 2]");
   }
-  TBE_ASSIGN_OR_RETURN(const Buffer buffer, remap.ReadAll());
-  IndexSpan values;
-  values.data = buffer.data();
-  values.is_int64 = remap.dtype == "I64";
-  values.size = remap.bytes / values.element_bytes();
-  return is_hash ? WithHashRemap(std::move(table), values)
-                 : WithArrayRemap(std::move(table), values);
+  TBE_ASSIGN_OR_RETURN(const Integers integers, ReadIntegers(remap));
+  return is_hash ? WithHashRemap(std::move(table), integers.values)
+                 : WithArrayRemap(std::move(table), integers.values);
 }
 
 }  // namespace
@@ -34,13 +33,16 @@ bool Conversion::Selects(const FileTensor& tensor) {
   return false;
 }
 
-void Conversion::LeaveOut(const FileTensor& tensor, absl::string_view reason) {
-  report_.left_out.push_back({tensor.name, absl::StrCat(tensor.Describe(), ", ", reason)});
+void Conversion::LeaveOut(const FileTensor& tensor, const std::string& cause) {
+  report_.left_out.push_back({tensor.name, absl::StrCat(tensor.Describe(), ", ", cause), cause});
 }
 
 absl::StatusOr<TableLayout> Conversion::LayoutOf(const FileTensor& tensor, RowFormat format,
                                                  int64_t dim) {
-  if (dim < 1 || dim > kMaxDim) return InvalidArgument("dim ", dim, " is outside 1 to ", kMaxDim);
+  if (dim < 1 || dim > kMaxDim) {
+    return InvalidArgument("dim ", dim, " is outside 1 to ", kMaxDim,
+                           ". If it is no table, leave it out with --tables");
+  }
   const auto columns = static_cast<int>(dim);
   const TableLayout layout = {nullptr, tensor.shape[0], columns, RowBytes(format, columns), format};
   TBE_RETURN_IF_ERROR(CheckShape(layout));
@@ -71,6 +73,7 @@ absl::Status Conversion::ExplainNoTables() const {
 
 absl::Status Conversion::AddRemaps() {
   TBE_ASSIGN_OR_RETURN(const Safetensors remaps, Safetensors::Open(options_.remaps));
+  TBE_RETURN_IF_ERROR(CheckTensorsAreWhole(options_.remaps, remaps));
   if (remaps.tensors.empty()) return InvalidArgument(Quoted(options_.remaps), " has no remaps");
   std::map<std::string, size_t> index_of;
   for (size_t i = 0; i < sources_.size(); ++i) index_of[sources_[i].table.name] = i;
@@ -94,8 +97,8 @@ absl::StatusOr<ConvertReport> Conversion::Write(const Checkpoint& input,
     TBE_RETURN_IF_ERROR(CheckNotAnInput(output, {options_.remaps}));
     TBE_RETURN_IF_ERROR(AddRemaps());
   }
-  TBE_RETURN_IF_ERROR(
-      WriteModelFile(output, std::move(sources_), options_.threads, options_.progress));
+  TBE_RETURN_IF_ERROR(WriteModelFile(output, std::move(sources_),
+                                     {options_.threads, options_.progress, options_.force}));
   return std::move(report_);
 }
 
@@ -110,7 +113,7 @@ absl::Status ReadRows(const FileTensor& tensor, int64_t first, int64_t count,
     TBE_RETURN_IF_ERROR(tensor.Read(row * row_bytes, rows * row_bytes, buffer.data()));
     TBE_RETURN_IF_ERROR(take(row, rows, buffer.data()));
   }
-  return absl::OkStatus();
+  return tensor.file->CheckUnchanged();
 }
 
 }  // namespace tbe

@@ -24,7 +24,7 @@ class Conversion {
   // Whether the options select the tensor. If not, it is left out.
   bool Selects(const FileTensor& tensor);
 
-  void LeaveOut(const FileTensor& tensor, absl::string_view reason);
+  void LeaveOut(const FileTensor& tensor, const std::string& cause);
 
   // The layout, without padding, of the table that a 2-D tensor gives.
   static absl::StatusOr<TableLayout> LayoutOf(const FileTensor& tensor, RowFormat format,
@@ -59,7 +59,8 @@ class Conversion {
 };
 
 // Reads `count` rows of a 2-D tensor from row `first` on, a few at a time so that they stay in
-// cache, and hands them to `take` with the number of the first of them.
+// cache, and hands them to `take` with the number of the first of them. It fails if the file has
+// been written to since it was opened, as a trainer that saves its next checkpoint would do.
 absl::Status ReadRows(
     const FileTensor& tensor, int64_t first, int64_t count,
     absl::FunctionRef<absl::Status(int64_t first, int64_t count, const uint8_t* rows)> take);

@@ -2,8 +2,9 @@
 //
 // `input` is a safetensors file, an index of several, or a directory that holds either. Both calls
 // stream, in about 2 MiB for each thread plus the remaps. They replace `output` atomically, leave
-// it untouched if they fail, and refuse one that is among their inputs. A checkpoint that gives no
-// table is refused, and so is a setting for a table that it does not give.
+// it untouched if they fail or are cancelled (tbe/cancel.h), and refuse one that is among their
+// inputs. They refuse a checkpoint that gives no table, lacks a shard, has only part of a tensor or
+// changes while it is read, and a setting for a table that it does not give.
 #pragma once
 
 #include <cstdint>
@@ -39,7 +40,7 @@ struct ConvertOptions {
   // Whether to take the tensor of this key. Null: take all that can be tables.
   std::function<bool(absl::string_view key)> select = nullptr;
 
-  // The path of a safetensors file with an I32 or I64 tensor for each pruned table, named as the
+  // The path of a safetensors file with an integer tensor for each pruned table, named as the
   // table is: [ids] for WithArrayRemap, or [pairs, 2] for WithHashRemap (see tbe/remap.h).
   std::string remaps = {};
 
@@ -56,7 +57,8 @@ struct QuantizeFileOptions : ConvertOptions {
 
 enum class Producer : uint8_t {
   // Each 2-D U8 tensor holds the fused rows of embedding_bag_{byte,4bit,2bit}_prepack, and is a
-  // table named by its key. The rows of int8 become kInt8F32.
+  // table named by its key. The rows of int8 become kInt8F32. If they have 4 bytes more than the
+  // given dim, they end in an fp16 scale and bias instead, and become kInt8.
   kPyTorch,
   // A quantized state dict, fused or split. Each `embedding_bags.NAME.weight` and
   // `embeddings.NAME.weight` is the table NAME; where two modules have the same NAME, their keys
@@ -67,7 +69,8 @@ enum class Producer : uint8_t {
 struct ImportOptions : ConvertOptions {
   Producer from = Producer::kPyTorch;
 
-  // Needed where padding leaves the dim open. Elsewhere it is checked.
+  // Needed where padding leaves the dim open, and for kPyTorch's int8 rows that end in halves.
+  // Elsewhere it is checked.
   ByTable<int> dim = {};
 };
 
@@ -80,7 +83,8 @@ struct ConvertedTable {
 
 struct LeftOutTensor {
   std::string key;
-  std::string reason;
+  std::string reason;  // its type and shape, then the cause: "F32 [8], not 2-D"
+  std::string cause;   // "not 2-D"
 };
 
 struct ConvertReport {
@@ -88,14 +92,15 @@ struct ConvertReport {
   std::vector<LeftOutTensor> left_out;
 };
 
-// Each 2-D F32, F16 or BF16 tensor becomes a table, named by its key. Refuses what QuantizeRows
-// does, naming table and row.
+// Each 2-D F64, F32, F16 or BF16 tensor that has columns becomes a table, named by its key. F64 is
+// rounded to F32 first. Refuses what QuantizeTable does. A selected matrix of narrower floats is
+// refused too, and so is one of bytes if there is a `select`. Other tensors are left out.
 absl::StatusOr<ConvertReport> QuantizeCheckpoint(const std::string& input,
                                                  const std::string& output,
                                                  const QuantizeFileOptions& options);
 
-// Keeps every bit of the rows, and drops their padding. Refuses a scale or a bias that is not
-// finite, which is the mark of a wrong format.
+// Keeps every bit of the rows, and drops their padding. Refuses what CheckPackedRows does,
+// which is the mark of a wrong format or producer.
 absl::StatusOr<ConvertReport> ImportCheckpoint(const std::string& input, const std::string& output,
                                                const ImportOptions& options);
 

@@ -2,6 +2,7 @@
 #include <algorithm>
 #include <cstring>
 #include <map>
+#include <numeric>
 #include <set>
 #include <utility>
 #include <vector>
@@ -16,7 +17,7 @@
 namespace tbe {
 namespace {
 
-// TorchRec pads rows to this, or not at all.
+// TorchRec pads rows with zeros to a multiple of this, unless it is given another `row_alignment`.
 constexpr int kTorchRecAlignment = 16;
 
 // The tensors of one table.
@@ -64,7 +65,8 @@ std::optional<std::string> TorchRecName(absl::string_view key) {
   return path.substr(start);
 }
 
-std::vector<PackedTable> FindTorchRecTables(const Safetensors& file, Conversion& conversion) {
+std::vector<PackedTable> FindTorchRecTables(const Safetensors& file, const ImportOptions& options,
+                                            Conversion& conversion) {
   // Counted over the whole file, so that a table's name does not depend on what is selected.
   std::map<std::string, int> uses;
   for (const FileTensor& tensor : file.tensors) {
@@ -78,11 +80,13 @@ std::vector<PackedTable> FindTorchRecTables(const Safetensors& file, Conversion&
     const std::optional<std::string> name = TorchRecName(tensor.name);
     if (!name) {
       conversion.LeaveOut(tensor, "not the weight of an embedding table");
-    } else if (!IsByteMatrix(tensor)) {
+    } else if (tensor.shape.size() == 2 && tensor.shape[1] == 0) {
+      conversion.LeaveOut(tensor, "no columns");
+    } else if (!IsByteMatrix(tensor) && (tensor.shape.size() != 2 || !options.select)) {
       conversion.LeaveOut(tensor, "not packed rows");
     } else if (conversion.Selects(tensor)) {
       tables.push_back(
-          {uses[*name] == 1 ? *name : std::string(absl::StripSuffix(tensor.name, ".weight")),
+          {uses[*name] <= 1 ? *name : std::string(absl::StripSuffix(tensor.name, ".weight")),
            &tensor, file.Find(tensor.name + "_qscale"), file.Find(tensor.name + "_qbias")});
       taken.insert({tables.back().scales, tables.back().biases});
     }
@@ -128,20 +132,40 @@ absl::Status CheckSplitForm(const PackedTable& table, RowFormat format) {
   return absl::OkStatus();
 }
 
-// The dim of rows that are `width` bytes apart and have `other_bytes` besides their elements. Both
-// producers fill whole bytes with elements.
-absl::StatusOr<int64_t> FindDim(RowFormat format, int64_t width, int other_bytes,
-                                bool may_be_padded, std::optional<int> given) {
+// The greatest alignment to which TorchRec's fused rows may have been padded. The default is always
+// possible. A smaller one is suspected if the first rows all end in a zero byte.
+absl::StatusOr<int> PossibleAlignment(const FileTensor& weight) {
+  constexpr int64_t kRowsToRead = 64;
+  constexpr int kRowsForProof = 16;  // a few rows may end in zero by chance
+  const int64_t width = weight.shape[1];
+  const int alignment = static_cast<int>(std::gcd(width, kTorchRecAlignment));
+  if (alignment == kTorchRecAlignment || width > RowBytes(RowFormat::kFp32, kMaxDim)) {
+    return alignment;
+  }
+  std::string row(width, '\0');
+  int suspects = 0;
+  for (int64_t i = 0; i < std::min(weight.shape[0], kRowsToRead); ++i) {
+    TBE_RETURN_IF_ERROR(weight.Read(i * width, width, row.data()));
+    if (row.back() != 0) return 1;
+    // A constant row has only zeros after its header, with or without padding.
+    if (row.find_first_not_of('\0', TraitsOf(RowFormat::kInt8).header_bytes) != std::string::npos) {
+      ++suspects;
+    }
+  }
+  return suspects >= kRowsForProof ? alignment : 1;
+}
+
+// The dim of rows that are `width` bytes apart, may be padded to `alignment`, and have
+// `other_bytes` besides their elements. Both producers fill whole bytes with elements.
+absl::StatusOr<int64_t> FindDim(RowFormat format, int64_t width, int other_bytes, int alignment,
+                                std::optional<int> given) {
   const FormatTraits traits = TraitsOf(format);
   const std::string rows = absl::StrCat(traits.name, " rows of ", width, " bytes");
   const int64_t bits = (std::min<int64_t>(width, INT32_MAX) - other_bytes) * 8;
   const int64_t most = bits / traits.bits;
   if (most < 1 || bits % traits.bits != 0) return InvalidArgument("there are no ", rows);
   const int64_t step = std::max(8 / traits.bits, 1);
-  int64_t least = most;
-  if (may_be_padded && width % kTorchRecAlignment == 0) {
-    least = std::max(most - kTorchRecAlignment * 8 / traits.bits + step, step);
-  }
+  const int64_t least = std::clamp(most - alignment * 8 / traits.bits + step, step, most);
   const std::string dims =
       least == most ? absl::StrCat("dim ", most) : absl::StrCat("a dim from ", least, " to ", most);
   if (!given) {
@@ -171,10 +195,15 @@ absl::Status Assemble(const TableLayout& layout, const std::vector<Field>& field
   return CheckPackedRows({out, count, layout.dim, layout.stride, layout.format}, first);
 }
 
-// The format in which a table is stored that its producer has in `format`.
-absl::StatusOr<RowFormat> StoredFormat(Producer from, RowFormat format) {
+// The format in which a table is stored that its producer has in `format`, in rows of `width`
+// bytes.
+absl::StatusOr<RowFormat> StoredFormat(Producer from, RowFormat format, int64_t width,
+                                       std::optional<int> dim) {
   if (from == Producer::kPyTorch) {
-    if (IsInteger(format)) return format == RowFormat::kInt8 ? RowFormat::kInt8F32 : format;
+    // PyTorch's 8-bit rows end in two floats. Some exporters write two halves there instead.
+    const bool ends_in_halves = dim && width - TraitsOf(RowFormat::kInt8).header_bytes == *dim;
+    if (format == RowFormat::kInt8 && !ends_in_halves) return RowFormat::kInt8F32;
+    if (IsInteger(format)) return format;
     return InvalidArgument("PyTorch packs int8, int4 and int2 rows, not ", TraitsOf(format).name);
   }
   if (format != RowFormat::kInt8F32) return format;
@@ -183,18 +212,26 @@ absl::StatusOr<RowFormat> StoredFormat(Producer from, RowFormat format) {
 
 absl::Status AddTable(const Safetensors& file, const PackedTable& table,
                       const ImportOptions& options, Conversion& conversion) {
+  if (!IsByteMatrix(*table.weight)) {
+    return InvalidArgument("it is ", table.weight->Describe(),
+                           ", not packed rows. Quantize it, or leave it out with --tables");
+  }
+  const int64_t width = table.weight->shape[1];
+  const std::optional<int> given_dim = options.dim.For(table.name);
   TBE_ASSIGN_OR_RETURN(RowFormat format, conversion.FormatOf(table.name));
-  TBE_ASSIGN_OR_RETURN(format, StoredFormat(options.from, format));
+  TBE_ASSIGN_OR_RETURN(format, StoredFormat(options.from, format, width, given_dim));
   if (options.from == Producer::kPyTorch) {
     TBE_RETURN_IF_ERROR(CheckNotFromTorchRec(file, *table.weight, format));
   }
   const bool is_split = table.scales != nullptr || table.biases != nullptr;
   if (is_split) TBE_RETURN_IF_ERROR(CheckSplitForm(table, format));
   const int header = TraitsOf(format).header_bytes;
-  TBE_ASSIGN_OR_RETURN(
-      const int64_t dim,
-      FindDim(format, table.weight->shape[1], is_split ? 0 : header,
-              options.from == Producer::kTorchRec && !is_split, options.dim.For(table.name)));
+  int alignment = 1;
+  if (options.from == Producer::kTorchRec && !is_split) {
+    TBE_ASSIGN_OR_RETURN(alignment, PossibleAlignment(*table.weight));
+  }
+  TBE_ASSIGN_OR_RETURN(const int64_t dim,
+                       FindDim(format, width, is_split ? 0 : header, alignment, given_dim));
   TBE_ASSIGN_OR_RETURN(const TableLayout layout, Conversion::LayoutOf(*table.weight, format, dim));
 
   const int codes = layout.row_bytes() - header;
@@ -217,9 +254,10 @@ absl::StatusOr<ConvertReport> Import(const std::string& input, const std::string
                                      const ImportOptions& options) {
   TBE_ASSIGN_OR_RETURN(const Checkpoint checkpoint, Checkpoint::Open(input));
   Conversion conversion(options);
-  const std::vector<PackedTable> tables = options.from == Producer::kPyTorch
-                                              ? FindPyTorchTables(checkpoint.contents, conversion)
-                                              : FindTorchRecTables(checkpoint.contents, conversion);
+  const std::vector<PackedTable> tables =
+      options.from == Producer::kPyTorch
+          ? FindPyTorchTables(checkpoint.contents, conversion)
+          : FindTorchRecTables(checkpoint.contents, options, conversion);
   std::set<std::string> names;
   for (const PackedTable& table : tables) names.insert(table.name);
   TBE_RETURN_IF_ERROR(Conversion::CheckNames(options.format, "format", names));

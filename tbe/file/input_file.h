@@ -2,13 +2,23 @@
 #pragma once
 
 #include <cstdint>
+#include <ctime>
 #include <memory>
 #include <string>
 
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
+#include "absl/strings/string_view.h"
 
 namespace tbe {
+
+// These turn an errno into a status. Callers take NotFound to mean that a path leads nowhere, so
+// only OpenError gives it, and only for that. Abseil alone gives it for ENODEV and ENXIO too.
+absl::Status OpenError(int error, absl::string_view message);
+absl::Status FileError(int error, absl::string_view message);
+
+// A longer read or write is split, so that it can be cancelled (tbe/cancel.h).
+inline constexpr int64_t kBytesPerSystemCall = 1 << 20;
 
 // Any number of threads may read at once. Messages do not name the file.
 class InputFile {
@@ -26,6 +36,10 @@ class InputFile {
   // would give SIGBUS.
   absl::Status Read(int64_t offset, int64_t bytes, void* to) const;
 
+  // Returns DataLoss if the file has been written to since it was opened, as what has been read may
+  // then mix two versions. Replacing the file under its name does not count.
+  absl::Status CheckUnchanged() const;
+
   // The whole file, read-only. The mapping may outlive this object.
   absl::StatusOr<std::shared_ptr<const uint8_t>> Map() const;
 
@@ -34,6 +48,7 @@ class InputFile {
 
   int descriptor_ = -1;
   int64_t size_ = 0;
+  timespec modified_ = {};
 };
 
 }  // namespace tbe

@@ -6,6 +6,7 @@
 #include "absl/strings/match.h"
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
+#include "absl/strings/str_join.h"
 #include "absl/strings/str_split.h"
 #include "crc32c/crc32c.h"
 #include "tbe/model.h"
@@ -47,6 +48,25 @@ absl::StatusOr<TableLayout> DecodeDescriptor(absl::string_view descriptor) {
 
 const char* NameOf(Remap::Kind kind) {
   return kind == Remap::Kind::kNone ? "none" : kind == Remap::Kind::kArray ? "array" : "hash";
+}
+
+std::string EncodeOrder(absl::Span<const int> order) { return absl::StrJoin(order, ","); }
+
+absl::StatusOr<std::vector<int>> DecodeOrder(absl::string_view text, size_t tables) {
+  const auto refusal = [&] {
+    return InvalidArgument("its ", kOrderKey, " does not list each of its ", tables,
+                           " tables once");
+  };
+  std::vector<int> order;
+  std::vector<bool> listed(tables);
+  for (const absl::string_view field : absl::StrSplit(text, ',')) {
+    uint32_t index = 0;
+    if (!absl::SimpleAtoi(field, &index) || index >= tables || listed[index]) return refusal();
+    listed[index] = true;
+    order.push_back(static_cast<int>(index));
+  }
+  if (order.size() != tables) return refusal();
+  return order;
 }
 
 void AppendChunks(int tensor, const TensorInfo& info, std::vector<Chunk>& chunks) {

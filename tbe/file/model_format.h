@@ -8,6 +8,7 @@
 
 #include "absl/status/statusor.h"
 #include "absl/strings/string_view.h"
+#include "absl/types/span.h"
 #include "tbe/file/safetensors.h"
 #include "tbe/layout.h"
 
@@ -16,6 +17,7 @@ namespace tbe {
 inline constexpr char kVersionKey[] = "tbe.version";
 inline constexpr char kVersion[] = "1";
 inline constexpr char kHeaderChecksumKey[] = "tbe.crc32c";
+inline constexpr char kOrderKey[] = "tbe.order";  // only where the given order is not byte order
 
 // Every tensor's name has one of these prefixes, so no table's name can clash with anything.
 inline constexpr char kRowsPrefix[] = "table/";
@@ -35,6 +37,10 @@ TensorInfo RemapTensor(absl::string_view table, const Remap& remap);
 std::string EncodeDescriptor(const TableLayout& layout);
 absl::StatusOr<TableLayout> DecodeDescriptor(absl::string_view descriptor);
 const char* NameOf(Remap::Kind kind);
+
+// Model::given_order() as "2,0,1". Decoding refuses all but an order of exactly `tables` tables.
+std::string EncodeOrder(absl::Span<const int> order);
+absl::StatusOr<std::vector<int>> DecodeOrder(absl::string_view text, size_t tables);
 
 // The rows of a tensor that have one checksum: see RowsPerPiece.
 struct Chunk {

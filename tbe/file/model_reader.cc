@@ -71,9 +71,10 @@ struct StoredPart {
   absl::Status ReadChunk(int64_t begin, int64_t end, int64_t row_bytes, uint8_t* out) const {
     const int64_t bytes = (end - begin) * row_bytes;
     TBE_RETURN_IF_ERROR(tensor.Read(begin * row_bytes, bytes, out));
+    if (!verify) return tensor.file->CheckUnchanged();
     const size_t digits = begin / RowsPerPiece(row_bytes) * kChecksumDigits;
-    if (!verify || checksums.compare(digits, kChecksumDigits,
-                                     EncodeChecksum(crc32c::Crc32c(out, bytes))) == 0) {
+    if (checksums.compare(digits, kChecksumDigits, EncodeChecksum(crc32c::Crc32c(out, bytes))) ==
+        0) {
       return absl::OkStatus();
     }
     return absl::DataLossError(
@@ -104,7 +105,14 @@ class ModelReader {
     TBE_RETURN_IF_ERROR(options_.map ? MapParts() : AllocateParts());
     if (options_.verify) TBE_RETURN_IF_ERROR(CheckFillers());
     if (options_.verify || !options_.map) TBE_RETURN_IF_ERROR(ReadChunks());
-    return Model::FromTables(std::move(tables_));
+    const auto stored_order = file_.metadata.find(kOrderKey);
+    if (stored_order == file_.metadata.end()) return Model::FromTables(std::move(tables_));
+    TBE_ASSIGN_OR_RETURN(const std::vector<int> order,
+                         DecodeOrder(stored_order->second, tables_.size()));
+    std::vector<Table> as_given;
+    as_given.reserve(order.size());
+    for (const int index : order) as_given.push_back(std::move(tables_[index]));
+    return Model::FromTables(std::move(as_given));
   }
 
  private:
@@ -227,7 +235,7 @@ class ModelReader {
   const std::string& path_;
   const Safetensors& file_;
   const LoadOptions& options_;
-  std::vector<Table> tables_;
+  std::vector<Table> tables_;  // in byte order of their names
   std::vector<Part> parts_;
   std::vector<Chunk> chunks_;
 };

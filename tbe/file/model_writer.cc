@@ -9,6 +9,7 @@
 #include "crc32c/crc32c.h"
 #include "tbe/executor.h"
 #include "tbe/file/address.h"
+#include "tbe/file/file_kind.h"
 #include "tbe/file/json.h"
 #include "tbe/file/model_format.h"
 #include "tbe/file/output_file.h"
@@ -51,7 +52,10 @@ absl::Status CheckSources(const std::vector<TableSource>& sorted) {
 class ModelWriter {
  public:
   // `sources` must outlive the writer.
-  explicit ModelWriter(const std::vector<TableSource>& sources) {
+  ModelWriter(const std::vector<TableSource>& sources, absl::Span<const int> given_order) {
+    if (!std::is_sorted(given_order.begin(), given_order.end())) {
+      metadata_[kOrderKey] = EncodeOrder(given_order);
+    }
     for (const TableSource& source : sources) {
       const Table& table = source.table;
       metadata_[kDescriptorPrefix + table.name] = EncodeDescriptor(table.layout);
@@ -63,7 +67,11 @@ class ModelWriter {
     checksums_.resize(chunks_.size());
   }
 
-  absl::Status Write(const std::string& path, Executor& executor, const Progress& progress) {
+  absl::Status Write(const std::string& path, Executor& executor, const WriteOptions& options) {
+    const auto check_replaceable = [&] {
+      return options.force ? absl::OkStatus() : CheckReplaceable(path, FileKind::kModel);
+    };
+    TBE_RETURN_IF_ERROR(check_replaceable());
     // Checksums have a fixed width, so the header's size is known before they are.
     TBE_ASSIGN_OR_RETURN(std::string header, Header());
     const auto data_offset = static_cast<int64_t>(header.size());
@@ -84,13 +92,14 @@ class ModelWriter {
           Within((*file)->Write(offset, chunk.bytes(), buffer.data()), Quoted(path)));
       const std::lock_guard lock(progress_mutex);
       done += chunk.bytes();
-      if (progress) progress(done, payload_bytes_);
+      if (options.progress) options.progress(done, payload_bytes_);
       return absl::OkStatus();
     };
     TBE_RETURN_IF_ERROR(ForEachPiece(executor, static_cast<int64_t>(chunks_.size()), write_chunk));
 
     TBE_ASSIGN_OR_RETURN(header, Header());
     TBE_RETURN_IF_ERROR(Within((*file)->Write(0, data_offset, header.data()), Quoted(path)));
+    TBE_RETURN_IF_ERROR(check_replaceable());  // another file may have come meanwhile
     return Within((*file)->Commit(), Quoted(path));
   }
 
@@ -154,19 +163,19 @@ class ModelWriter {
 
 }  // namespace
 
-absl::Status WriteModelFile(const std::string& path, std::vector<TableSource> sources, int threads,
-                            const Progress& progress) {
+absl::Status WriteModelFile(const std::string& path, std::vector<TableSource> sources,
+                            const WriteOptions& options) {
   return CatchExceptions([&]() -> absl::Status {
     std::sort(sources.begin(), sources.end(), [](const TableSource& a, const TableSource& b) {
       return a.table.name < b.table.name;
     });
     TBE_RETURN_IF_ERROR(CheckSources(sources));
-    TBE_ASSIGN_OR_RETURN(const auto pool, NewThreadPool(threads));
-    return ModelWriter(sources).Write(path, *pool, progress);
+    TBE_ASSIGN_OR_RETURN(const auto pool, NewThreadPool(options.threads));
+    return ModelWriter(sources, options.given_order).Write(path, *pool, options);
   });
 }
 
-absl::Status Model::Save(const std::string& path, const SaveOptions& /*options*/) const {
+absl::Status Model::Save(const std::string& path, const SaveOptions& options) const {
   if (IsAddress(path))
     return InvalidArgument("a model is saved to a file, and published to an address");
   return CatchExceptions([&] {
@@ -177,7 +186,7 @@ absl::Status Model::Save(const std::string& path, const SaveOptions& /*options*/
                            return ReadRows(table, first, count, out);
                          }});
     }
-    return WriteModelFile(path, std::move(sources));
+    return WriteModelFile(path, std::move(sources), {0, nullptr, options.force, given_order()});
   });
 }
 

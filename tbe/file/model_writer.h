@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "absl/status/status.h"
+#include "absl/types/span.h"
 #include "tbe/model.h"
 
 namespace tbe {
@@ -25,10 +26,17 @@ struct TableSource {
   std::function<absl::Status(int64_t first, int64_t count, uint8_t* out)> fill;
 };
 
-// Needs 1 MiB or one row for each thread; 0 threads means one for each usable core. Replaces the
-// file atomically. Of several failures it returns the first in the file, whose bytes depend on
-// neither the order of `sources` nor the thread count.
+struct WriteOptions {
+  int threads = 0;  // 0: one for each usable core
+  Progress progress = nullptr;
+  bool force = false;                      // as in SaveOptions
+  absl::Span<const int> given_order = {};  // as in Model. Empty: byte order
+};
+
+// Needs 1 MiB or one row for each thread. Replaces the file atomically. Of several failures it
+// returns the first in the file, whose bytes depend on neither the order of `sources` nor the
+// thread count.
 absl::Status WriteModelFile(const std::string& path, std::vector<TableSource> sources,
-                            int threads = 0, const Progress& progress = nullptr);
+                            const WriteOptions& options = {});
 
 }  // namespace tbe

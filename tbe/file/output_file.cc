@@ -1,46 +1,79 @@
 #include "tbe/file/output_file.h"
 
 #include <fcntl.h>
+#include <linux/limits.h>
 #include <sys/file.h>
-#include <sys/stat.h>
+#include <sys/xattr.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <cerrno>
+#include <chrono>
+#include <random>
 #include <system_error>
+#include <tuple>
 #include <utility>
+#include <vector>
 
 #include "absl/cleanup/cleanup.h"
+#include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
 #include "crc32c/crc32c.h"
+#include "tbe/cancel.h"
+#include "tbe/file/input_file.h"
 #include "tbe/status_macros.h"
 
 namespace tbe {
 namespace {
 
-constexpr mode_t kNewFileMode = 0666;
-constexpr int kMaxLinks = 40;  // as in Linux
+namespace fs = std::filesystem;
 
-// Waits for the lock on an open file, and tells whether `path` still names that file.
-absl::StatusOr<bool> LockAt(int descriptor, const std::filesystem::path& path) {
-  while (flock(descriptor, LOCK_EX) != 0) {
-    if (errno != EINTR) return absl::ErrnoToStatus(errno, "cannot lock its temporary file");
-  }
-  struct stat opened = {};
-  struct stat named = {};
-  return fstat(descriptor, &opened) == 0 && lstat(path.c_str(), &named) == 0 &&
-         opened.st_dev == named.st_dev && opened.st_ino == named.st_ino;
+constexpr int kMaxLinks = 40;  // as in Linux
+constexpr char kStagingSuffix[] = ".partial";
+
+// The names of all staging files of `path` begin with this.
+std::string StagingPrefix(const fs::path& path) {
+  return absl::StrCat(".tbe-", absl::Hex(crc32c::Crc32c(path.filename().string())), ".");
 }
 
-// Waits until the writer of the file at `path` has finished, or removes it if the writer is dead.
-absl::Status Vacate(const std::filesystem::path& path) {
-  const auto failure = [&] {
-    return absl::ErrnoToStatus(errno, absl::StrCat("cannot remove ", path.filename().string()));
-  };
-  const int descriptor = open(path.c_str(), O_WRONLY | O_CLOEXEC | O_NOFOLLOW | O_NONBLOCK);
-  if (descriptor < 0) return errno == ENOENT ? absl::OkStatus() : failure();
+fs::path NewStagingPath(const fs::path& path) {
+  std::random_device random;
+  return path.parent_path() / absl::StrCat(StagingPrefix(path), absl::Hex(random()),
+                                           absl::Hex(random()), kStagingSuffix);
+}
+
+// A writer holds a lock on its staging file, to show others that it is alive. Nothing else depends
+// on the lock, so a file system may refuse it.
+void MarkAsInUse(int descriptor) {
+  while (flock(descriptor, LOCK_EX) != 0 && errno == EINTR) {
+  }
+}
+
+// Removes a staging file whose writer is dead. Where there are no locks to tell, a day without a
+// write counts as death.
+void RemoveIfAbandoned(const fs::path& staged) {
+  const int descriptor = open(staged.c_str(), O_RDONLY | O_CLOEXEC | O_NOFOLLOW | O_NONBLOCK);
+  if (descriptor < 0) return;
   const absl::Cleanup closer = [descriptor] { close(descriptor); };
-  TBE_ASSIGN_OR_RETURN(const bool abandoned, LockAt(descriptor, path));
-  return abandoned && unlink(path.c_str()) != 0 ? failure() : absl::OkStatus();
+  if (flock(descriptor, LOCK_SH | LOCK_NB) != 0) {
+    if (errno == EWOULDBLOCK) return;
+    std::error_code error;
+    const fs::file_time_type written = fs::last_write_time(staged, error);
+    if (error || written > fs::file_time_type::clock::now() - std::chrono::hours(24)) return;
+  }
+  unlink(staged.c_str());
+}
+
+void RemoveAbandonedStagingFiles(const fs::path& path) {
+  const std::string prefix = StagingPrefix(path);
+  std::error_code error;
+  for (fs::directory_iterator entry(path.parent_path(), error), end; !error && entry != end;
+       entry.increment(error)) {
+    const std::string name = entry->path().filename();
+    if (absl::StartsWith(name, prefix) && absl::EndsWith(name, kStagingSuffix)) {
+      RemoveIfAbandoned(entry->path());
+    }
+  }
 }
 
 }  // namespace
@@ -48,83 +81,125 @@ absl::Status Vacate(const std::filesystem::path& path) {
 absl::StatusOr<std::unique_ptr<OutputFile>> OutputFile::Create(const std::string& path) {
   std::unique_ptr<OutputFile> file(new OutputFile);
   std::error_code error;
-  file->path_ = std::filesystem::absolute(path, error);
+  file->path_ = fs::absolute(path, error);
   // weakly_canonical stops at a link whose target is yet to be made.
   std::error_code no_link;
-  for (int i = 0; i < kMaxLinks && !error && std::filesystem::is_symlink(file->path_, no_link);
-       ++i) {
-    file->path_ = file->path_.parent_path() / std::filesystem::read_symlink(file->path_, error);
+  for (int i = 0; i < kMaxLinks && !error && fs::is_symlink(file->path_, no_link); ++i) {
+    file->path_ = file->path_.parent_path() / fs::read_symlink(file->path_, error);
   }
-  if (!error) file->path_ = std::filesystem::weakly_canonical(file->path_, error);
-  if (error) return absl::ErrnoToStatus(error.value(), "cannot create it");
-  struct stat old = {};
-  const bool replaces = stat(file->path_.c_str(), &old) == 0;
-  if (!file->path_.has_filename() || (replaces && !S_ISREG(old.st_mode))) {
+  if (!error) file->path_ = fs::weakly_canonical(file->path_, error);
+  if (error) return OpenError(error.value(), "cannot create it");
+  if (struct stat old = {}; stat(file->path_.c_str(), &old) == 0) file->replaced_ = old;
+  if (!file->path_.has_filename() || (file->replaced_ && !S_ISREG(file->replaced_->st_mode))) {
     return InvalidArgument("it is not a regular file, so it is not replaced");
   }
-  const std::filesystem::path directory = file->path_.parent_path();
-  const uint32_t name_hash = crc32c::Crc32c(file->path_.filename().string());
-  file->staging_path_ = directory / absl::StrCat(".tbe-", absl::Hex(name_hash), ".partial");
+  RemoveAbandonedStagingFiles(file->path_);
 
   // A nameless file can be given a name only through /proc.
   if (access("/proc/self/fd", X_OK) == 0) {
-    file->descriptor_ = open(directory.c_str(), O_TMPFILE | O_WRONLY | O_CLOEXEC, kNewFileMode);
+    file->descriptor_ = open(file->path_.parent_path().c_str(), O_TMPFILE | O_RDWR | O_CLOEXEC,
+                             file->InitialMode());
   }
-  if (file->descriptor_ < 0) TBE_RETURN_IF_ERROR(file->Stage());
-  if (replaces && fchmod(file->descriptor_, old.st_mode & ACCESSPERMS) != 0) {
-    return absl::ErrnoToStatus(errno, "cannot keep its permissions");
-  }
+  if (file->descriptor_ < 0) TBE_RETURN_IF_ERROR(file->CreateStaged());
+  file->InheritAccess();
   return file;
 }
 
 OutputFile::~OutputFile() {
-  if (staged_) unlink(staging_path_.c_str());
+  if (!staging_path_.empty()) unlink(staging_path_.c_str());
   if (descriptor_ >= 0) close(descriptor_);
 }
 
-// Puts the nameless file at the staging path, or else creates one there.
-absl::Status OutputFile::Stage() {
-  const bool nameless = descriptor_ >= 0;
-  if (nameless) TBE_RETURN_IF_ERROR(LockAt(descriptor_, staging_path_).status());
-  while (!staged_) {
-    if (nameless) {
-      staged_ = linkat(AT_FDCWD, absl::StrCat("/proc/self/fd/", descriptor_).c_str(), AT_FDCWD,
-                       staging_path_.c_str(), AT_SYMLINK_FOLLOW) == 0;
-      if (staged_) break;
-    } else {
-      descriptor_ =
-          open(staging_path_.c_str(), O_CREAT | O_EXCL | O_WRONLY | O_CLOEXEC, kNewFileMode);
-      if (descriptor_ >= 0) {
-        // Until it is locked, another writer may take it for abandoned.
-        TBE_ASSIGN_OR_RETURN(staged_, LockAt(descriptor_, staging_path_));
-        if (!staged_) close(std::exchange(descriptor_, -1));
-        continue;
-      }
+// The new file starts with the old one's permissions, less the umask, so that it is no more open
+// than that one even where fchmod is refused.
+mode_t OutputFile::InitialMode() const {
+  return replaced_ ? replaced_->st_mode & ACCESSPERMS : DEFFILEMODE;
+}
+
+// Any of these steps may be refused, and the file is written all the same.
+void OutputFile::InheritAccess() const {
+  if (!replaced_) return;
+  std::ignore = fchown(descriptor_, -1, replaced_->st_gid);
+  fchmod(descriptor_, InitialMode());
+  std::vector<char> list(XATTR_SIZE_MAX);
+  for (const char* name : {"system.posix_acl_access", "system.nfs4_acl"}) {
+    const ssize_t bytes = getxattr(path_.c_str(), name, list.data(), list.size());
+    if (bytes >= 0) {
+      fsetxattr(descriptor_, name, list.data(), bytes, 0);
+    } else if (errno == ENODATA) {
+      fremovexattr(descriptor_, name);  // the directory's default list may have given it one
     }
-    if (errno != EEXIST) return absl::ErrnoToStatus(errno, "cannot create it");
-    TBE_RETURN_IF_ERROR(Vacate(staging_path_));
   }
-  return absl::OkStatus();
+  // The owner comes last, because the steps above need the file to be the writer's.
+  std::ignore = fchown(descriptor_, replaced_->st_uid, -1);
+}
+
+// Opens a new, empty file under a staging name.
+absl::Status OutputFile::CreateStaged() {
+  while (true) {
+    fs::path staged = NewStagingPath(path_);
+    descriptor_ = open(staged.c_str(), O_CREAT | O_EXCL | O_WRONLY | O_CLOEXEC, InitialMode());
+    if (descriptor_ < 0) return OpenError(errno, "cannot create it");
+    staging_path_ = std::move(staged);
+    MarkAsInUse(descriptor_);
+    // Before it was locked, another writer may have taken it for abandoned.
+    if (access(staging_path_.c_str(), F_OK) == 0 || errno != ENOENT) return absl::OkStatus();
+    close(std::exchange(descriptor_, -1));
+  }
+}
+
+// Gives the nameless file a staging name. Where links are refused, a copy of it takes its place.
+absl::Status OutputFile::StageNamelessFile() {
+  MarkAsInUse(descriptor_);
+  fs::path staged = NewStagingPath(path_);
+  if (linkat(AT_FDCWD, absl::StrCat("/proc/self/fd/", descriptor_).c_str(), AT_FDCWD,
+             staged.c_str(), AT_SYMLINK_FOLLOW) == 0) {
+    staging_path_ = std::move(staged);
+    return absl::OkStatus();
+  }
+  const int nameless = std::exchange(descriptor_, -1);
+  const absl::Cleanup closer = [nameless] { close(nameless); };
+  TBE_RETURN_IF_ERROR(CreateStaged());
+  InheritAccess();
+  std::vector<char> buffer(kBytesPerSystemCall);
+  for (int64_t offset = 0;;) {
+    const ssize_t got = TEMP_FAILURE_RETRY(pread(nameless, buffer.data(), buffer.size(), offset));
+    if (got < 0) return FileError(errno, "cannot write it");
+    if (got == 0) return Sync();
+    TBE_RETURN_IF_ERROR(Write(offset, got, buffer.data()));
+    offset += got;
+  }
 }
 
 absl::Status OutputFile::Write(int64_t offset, int64_t bytes, const void* from) const {
   for (int64_t done = 0; done < bytes;) {
-    const ssize_t put =
-        pwrite(descriptor_, static_cast<const char*>(from) + done, bytes - done, offset + done);
-    if (put < 0 && errno != EINTR) return absl::ErrnoToStatus(errno, "cannot write it");
+    TBE_RETURN_IF_ERROR(CheckCancelled());
+    const ssize_t put = pwrite(descriptor_, static_cast<const char*>(from) + done,
+                               std::min(bytes - done, kBytesPerSystemCall), offset + done);
+    if (put < 0 && errno != EINTR) return FileError(errno, "cannot write it");
     if (put > 0) done += put;
   }
   return absl::OkStatus();
 }
 
+// A file system that has no way to sync is written to all the same. Any other error may mean that
+// the data is not there.
+absl::Status OutputFile::Sync() const {
+  if (TEMP_FAILURE_RETRY(fsync(descriptor_)) == 0) return absl::OkStatus();
+  if (errno == EINVAL || errno == ENOSYS || errno == EOPNOTSUPP) return absl::OkStatus();
+  return FileError(errno, "cannot write it");
+}
+
 absl::Status OutputFile::Commit() {
-  if (fsync(descriptor_) != 0) return absl::ErrnoToStatus(errno, "cannot write it");
-  if (!staged_) TBE_RETURN_IF_ERROR(Stage());
-  const std::filesystem::path parent = path_.parent_path();
+  TBE_RETURN_IF_ERROR(CheckCancelled());
+  TBE_RETURN_IF_ERROR(Sync());
+  if (staging_path_.empty()) TBE_RETURN_IF_ERROR(StageNamelessFile());
+  TBE_RETURN_IF_ERROR(CheckCancelled());  // syncing may have taken long
+  const fs::path parent = path_.parent_path();
   if (rename(staging_path_.c_str(), path_.c_str()) != 0) {
-    return absl::ErrnoToStatus(errno, "cannot replace it");
+    return FileError(errno, "cannot replace it");
   }
-  staged_ = false;
+  staging_path_.clear();
   close(std::exchange(descriptor_, -1));
   // The new file is in place, so a failure from here on must not be reported as one to write it.
   const int directory = open(parent.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC);

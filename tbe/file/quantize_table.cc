@@ -1,10 +1,12 @@
 #include "tbe/file/quantize_table.h"
 
 #include <algorithm>
+#include <mutex>
 #include <utility>
 #include <vector>
 
 #include "tbe/executor.h"
+#include "tbe/quant/census.h"
 #include "tbe/status_macros.h"
 #include "tbe/work.h"
 #include "tbe/write_lock.h"
@@ -31,17 +33,24 @@ absl::Status Fill(Table& table, const FloatRows& floats, const QuantizeOptions& 
   TBE_ASSIGN_OR_RETURN(const auto pool,
                        NewThreadPool(pieces <= 1 && options.threads == 0 ? 1 : options.threads));
   std::vector<QuantizationError> errors(error != nullptr ? pieces : 0);
+  std::mutex census_mutex;
+  RowCensus census;
   TBE_RETURN_IF_ERROR(ForEachPiece(*pool, pieces, [&](int64_t piece, int) {
     const int64_t first = piece * piece_rows;
-    return QuantizeRows(floats.Slice(first, std::min(piece_rows, floats.rows - first)), encoding,
-                        rows.data() + first * stride, first,
-                        error != nullptr ? &errors[piece] : nullptr);
+    RowCensus of_piece;
+    TBE_RETURN_IF_ERROR(
+        QuantizePiece(floats.Slice(first, std::min(piece_rows, floats.rows - first)), encoding,
+                      rows.data() + first * stride, first,
+                      error != nullptr ? &errors[piece] : nullptr, of_piece));
+    const std::lock_guard lock(census_mutex);
+    census.Add(of_piece);
+    return absl::OkStatus();
   }));
   if (error != nullptr) {
     *error = {};
     for (const QuantizationError& of_piece : errors) error->Add(of_piece);
   }
-  return absl::OkStatus();
+  return CheckTableSurvives(options.format, census);
 }
 
 }  // namespace

@@ -23,8 +23,9 @@ struct QuantizeOptions {
 };
 
 // The table owns its rows; `floats` is not needed afterwards. Refuses a NaN, an infinity and a row
-// that the format cannot hold, naming the table and the first such row. The bytes do not depend on
-// the thread count. If `error` is given, it is set to what quantizing has cost.
+// that the format cannot hold, naming the table and the first such row. It also refuses a table
+// whose values are so small that the format would mostly lose it, naming one that fits. The bytes
+// do not depend on the thread count. If `error` is given, it is set to what quantizing has cost.
 absl::StatusOr<Table> QuantizeTable(std::string name, const FloatRows& floats,
                                     const QuantizeOptions& options = {},
                                     QuantizationError* error = nullptr);

@@ -6,9 +6,9 @@
 #include <utility>
 
 #include "absl/strings/escaping.h"
-#include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
+#include "tbe/file/foreign_file.h"
 #include "tbe/file/json.h"
 #include "tbe/file/output_file.h"
 #include "tbe/model.h"
@@ -33,39 +33,8 @@ std::optional<int> BytesOf(absl::string_view dtype) {
   return std::nullopt;
 }
 
-// One line of Python. TorchRec, if it is installed, wraps its int4 and int2 tables in classes that
-// must be allowed and unwrapped. safetensors takes no tensor that is strided or shares its storage.
-std::string PickleConverter(const std::string& path) {
-  return absl::StrCat(
-      "import pydoc, torch, safetensors.torch; "
-      "torch.serialization.add_safe_globals([c for n in '24' if "
-      "(c := pydoc.locate(f'torchrec.tensor_types.UInt{n}Tensor'))]); "
-      "d = torch.load(",
-      Quoted(path),
-      ", map_location='cpu', weights_only=True); "
-      "safetensors.torch.save_file({k: getattr(v, 'elem', v).contiguous().clone() for k, v in "
-      "d.get('state_dict', d.get('model', d)).items() if torch.is_tensor(v)}, ",
-      Quoted(path + ".safetensors"), ")");
-}
-
-// What a file is that starts with `start` and has no safetensors header.
-absl::Status ExplainForeignFile(const std::string& path, absl::string_view start) {
-  if (absl::StartsWith(start, "PK\x03\x04") ||
-      (start.size() > 1 && start[0] == '\x80' && start[1] >= 2 && start[1] <= 5)) {
-    return InvalidArgument(
-        "it is a pickle or a zip archive, as torch.save writes, and tbe never runs one. For "
-        "torch.ao's quantized modules, see docs/migrating.md. Convert any other in Python:\n  ",
-        PickleConverter(path));
-  }
-  if (absl::StartsWith(start, "version https://git-lfs")) {
-    return InvalidArgument("it is a Git LFS pointer: get the file itself with `git lfs pull`");
-  }
-  if (absl::StartsWith(start, "\x1F\x8B")) return InvalidArgument("it is compressed with gzip");
-  return InvalidArgument("it is not a safetensors file");
-}
-
 absl::StatusOr<std::string> ReadHeader(const std::string& path, const InputFile& file) {
-  std::string start(std::min<int64_t>(file.size(), 32), '\0');
+  std::string start(std::min<int64_t>(file.size(), kForeignStartBytes), '\0');
   TBE_RETURN_IF_ERROR(file.Read(0, static_cast<int64_t>(start.size()), start.data()));
   if (file.size() <= kLengthBytes) {
     return InvalidArgument("it has ", file.size(), " bytes, too few for a safetensors file");
@@ -205,6 +174,7 @@ std::string TensorInfo::Describe() const {
 absl::StatusOr<Buffer> FileTensor::ReadAll() const {
   TBE_ASSIGN_OR_RETURN(Buffer buffer, Buffer::Allocate(bytes));
   TBE_RETURN_IF_ERROR(Read(0, bytes, buffer.data()));
+  TBE_RETURN_IF_ERROR(file->CheckUnchanged());
   return buffer;
 }
 

@@ -1,0 +1,35 @@
+// Refuses a table that its format would mostly lose. The quantizers count the fate of each row as
+// they go, on any device and in any number of pieces, and then ask for the verdict here.
+#pragma once
+
+#include <array>
+#include <cstdint>
+
+#include "absl/status/status.h"
+#include "tbe/quant/quantize.h"
+#include "tbe/quant/row_fate.h"
+
+namespace tbe {
+
+struct RowCensus {
+  std::array<int64_t, kRowFates> counts = {};
+
+  int64_t& operator[](RowFate fate) { return counts[static_cast<int>(fate)]; }
+  int64_t operator[](RowFate fate) const { return counts[static_cast<int>(fate)]; }
+  void Add(const RowCensus& other);
+};
+
+// Like QuantizeRows, for a piece of a table. It adds the rows to `census` and gives no verdict.
+absl::Status QuantizePiece(const FloatRows& floats, const RowEncoding& encoding, uint8_t* out,
+                           int64_t first_row, QuantizationError* error, RowCensus& census);
+
+// Returns InvalidArgument, naming a format that fits, if `format` loses more rows than it keeps.
+// Rows of zeros count for neither side. Nor do vanished rows in a table that also has ordinary
+// ones, since weight decay leaves such rows in healthy tables.
+absl::Status CheckTableSurvives(RowFormat format, const RowCensus& census);
+
+// The same for a batch of rows, such as an update. A few lost rows say nothing of their table, so
+// a batch that loses fewer than 64 always passes.
+absl::Status CheckBatchSurvives(RowFormat format, const RowCensus& census);
+
+}  // namespace tbe

@@ -1,0 +1,25 @@
+// Keeps a mistyped command or path from destroying a file, such as a checkpoint.
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <vector>
+
+#include "absl/status/status.h"
+
+namespace tbe {
+
+// The kinds of file that tbe writes.
+enum class FileKind : uint8_t {
+  kModel,
+  kLookupOutput,  // what `tbe lookup` writes
+};
+
+// Returns FailedPrecondition if the file at `path` may hold anything but a file of this `kind`,
+// whole or damaged. A missing file and an empty one pass. The message names the file.
+absl::Status CheckReplaceable(const std::string& path, FileKind kind);
+
+// Refuses an `output` that is one of `inputs` under any name.
+absl::Status CheckNotAnInput(const std::string& output, const std::vector<std::string>& inputs);
+
+}  // namespace tbe
