@@ -35,11 +35,37 @@ tbe_library(
 )
 
 tbe_library(
+    name = "affinity",
+    srcs = ["affinity.cc"],
+    hdrs = ["affinity.h"],
+    linkopts = [
+        "-ldl",
+        "-pthread",
+    ],
+    deps = [
+        "@abseil-cpp//absl/strings",
+        "@abseil-cpp//absl/strings:string_view",
+    ],
+)
+
+tbe_library(
+    name = "process_limits",
+    srcs = ["process_limits.cc"],
+    hdrs = ["process_limits.h"],
+    deps = [
+        "@abseil-cpp//absl/strings",
+        "@abseil-cpp//absl/strings:string_view",
+    ],
+)
+
+tbe_library(
     name = "executor",
     srcs = ["executor.cc"],
     hdrs = ["executor.h"],
     linkopts = ["-pthread"],
     deps = [
+        ":affinity",
+        ":process_limits",
         ":status_macros",
         "@abseil-cpp//absl/functional:function_ref",
         "@abseil-cpp//absl/status:statusor",
@@ -178,11 +204,19 @@ tbe_library(
 )
 
 tbe_library(
+    name = "batch_vector",
+    srcs = ["batch_vector.cc"],
+    hdrs = ["batch_vector.h"],
+)
+
+tbe_library(
     name = "key_index",
     srcs = ["key_index.cc"],
     hdrs = ["key_index.h"],
     deps = [
+        ":batch_vector",
         ":descriptors",
+        "@abseil-cpp//absl/types:span",
     ],
 )
 
@@ -226,6 +260,8 @@ tbe_library(
         "upkeep.h",
     ],
     deps = [
+        ":affinity",
+        ":batch_vector",
         ":cancel",
         ":descriptors",
         ":engine",
@@ -264,6 +300,7 @@ tbe_library(
     hdrs = ["host_memory.h"],
     deps = [
         ":memory",
+        ":process_limits",
         ":status_macros",
         "@abseil-cpp//absl/status:statusor",
         "@abseil-cpp//absl/strings",

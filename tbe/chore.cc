@@ -11,10 +11,13 @@
 #include <tuple>
 #include <utility>
 
+#include "tbe/affinity.h"
+
 namespace tbe {
 namespace {
 
-// Chores hold it shared, and a fork alone.
+// Background tasks take this lock in shared mode. A fork takes it exclusively, so that none is
+// running when the process is copied.
 std::shared_mutex& ForkLock() {
   static std::shared_mutex* const lock = [] {
     auto* made = new std::shared_mutex;
@@ -33,9 +36,9 @@ std::shared_lock<std::shared_mutex> HoldOffForks() { return std::shared_lock(For
 class Chore::Thread {
  public:
   explicit Thread(const Chore& chore)
-      : thread_([this, &chore] {
+      : thread_(StartThread([this, &chore] {
           while (Sleep(chore.period_)) chore.work_();
-        }) {}
+        })) {}
 
   void Wake() { Signal(woken_); }
 

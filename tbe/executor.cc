@@ -12,6 +12,8 @@
 #include <thread>
 #include <vector>
 
+#include "tbe/affinity.h"
+#include "tbe/process_limits.h"
 #include "tbe/status_macros.h"
 
 namespace tbe {
@@ -46,7 +48,11 @@ class ThreadPool final : public Executor {
     for (std::thread& thread : threads_) thread.join();
   }
 
-  void AddThread() { threads_.emplace_back(&ThreadPool::Serve, this); }
+  void AddThreads(int count) {
+    if (count == 0) return;
+    const ScopedProcessAffinity affinity;
+    for (int i = 0; i < count; ++i) threads_.emplace_back(&ThreadPool::Serve, this);
+  }
 
   // A forked child has none of the threads, but their locks and waits as they left them. To wake,
   // join or destroy any of that may block for ever.
@@ -123,11 +129,13 @@ class ThreadPool final : public Executor {
 }  // namespace
 
 int UsableCores() {
+  const ScopedProcessAffinity affinity;
   cpu_set_t cores;
   const int count = sched_getaffinity(0, sizeof(cores), &cores) == 0
                         ? CPU_COUNT(&cores)
                         : static_cast<int>(std::thread::hardware_concurrency());
-  return std::clamp(count, 1, kMaxThreads);
+  return static_cast<int>(
+      std::clamp<int64_t>(count, 1, std::min<int64_t>(CpuQuotaCores(), kMaxThreads)));
 }
 
 absl::StatusOr<std::shared_ptr<Executor>> NewThreadPool(int threads) {
@@ -139,7 +147,7 @@ absl::StatusOr<std::shared_ptr<Executor>> NewThreadPool(int threads) {
     if (!unused->inherited()) delete unused;
   });
   try {
-    for (int i = 1; i < threads; ++i) pool->AddThread();
+    pool->AddThreads(threads - 1);
   } catch (const std::system_error& error) {
     return absl::ResourceExhaustedError(
         absl::StrCat("cannot start ", threads, " threads: ", error.what()));

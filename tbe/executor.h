@@ -25,7 +25,10 @@ class Executor {
   virtual void Run(int workers, absl::FunctionRef<void(int worker)> work) = 0;
 };
 
-// The cores in the process's CPU affinity.
+// How many threads can run at once: the cores in the calling thread's affinity, which follows
+// `taskset` and the cpuset, but no more than the CPU quota of the process's control groups, rounded
+// up. If OpenMP has bound the calling thread to one of its places, the cores of all its places
+// count, and the library's threads may run on all of those.
 int UsableCores();
 
 // A pool in which the calling thread works too, so that `threads` = 1 starts none. 0 means one for

@@ -4,13 +4,13 @@
 #include <array>
 #include <cstdint>
 #include <memory>
-#include <string>
 #include <utility>
 #include <vector>
 
 #include "absl/status/statusor.h"
 #include "absl/types/span.h"
 #include "tbe/memory.h"
+#include "tbe/process_limits.h"
 
 namespace tbe {
 
@@ -33,9 +33,5 @@ inline std::shared_ptr<const void> Both(std::shared_ptr<const void> a,
 // `allocator`, more than AvailableHostBytes is ResourceExhausted.
 absl::StatusOr<std::vector<Allocation>> AllocateToFill(absl::Span<const int64_t> sizes,
                                                        const std::shared_ptr<Allocator>& allocator);
-
-// What the machine, and the process's control groups of version 2, have free or can reclaim without
-// swapping. `root` is where /proc and /sys are.
-int64_t AvailableHostBytes(const std::string& root = "");
 
 }  // namespace tbe

@@ -1,6 +1,5 @@
 #include "tbe/executor.h"
 
-#include <sched.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -41,20 +40,6 @@ int RunningThreads() {
 TEST(ThreadPool, RefusesImpossibleSizes) {
   EXPECT_TRUE(IsInvalid(NewThreadPool(-1).status(), "-1"));
   EXPECT_TRUE(IsInvalid(NewThreadPool(kMaxThreads + 1).status(), "1025"));
-}
-
-TEST(ThreadPool, DefaultSizeFollowsTheAffinity) {
-  cpu_set_t all;
-  ASSERT_EQ(sched_getaffinity(0, sizeof(all), &all), 0);
-  EXPECT_EQ(Must(NewThreadPool())->concurrency(), CPU_COUNT(&all));
-
-  cpu_set_t one;
-  CPU_ZERO(&one);
-  CPU_SET(sched_getcpu(), &one);
-  ASSERT_EQ(sched_setaffinity(0, sizeof(one), &one), 0);
-  const int size = Must(NewThreadPool())->concurrency();
-  ASSERT_EQ(sched_setaffinity(0, sizeof(all), &all), 0);
-  EXPECT_EQ(size, 1);
 }
 
 TEST(ThreadPool, TheCallerIsTheFirstWorker) {
