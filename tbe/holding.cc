@@ -42,6 +42,13 @@ absl::StatusOr<Patch> Holding::NewPatch(absl::Span<const NumberedChange> changes
         "another engine or table serves the same rows, and would see them change. Engines made by "
         "WithFeatures share their updates");
   }
+  if (keys_ != nullptr && keys_->is_stale()) {
+    // An update failed after it had changed the host's copy of the remap, so that is made anew.
+    first_keys_ = keys_->keys();
+    keys_ = nullptr;
+    host_remap_.reset();
+    remap_copy_ = {};
+  }
   if (!host_remap_) {
     TBE_ASSIGN_OR_RETURN(host_remap_, RemapOnHost(table_, copy_, remap_copy_));
   }

@@ -25,7 +25,8 @@ class Holding {
 
   const Table& table() const { return table_; }
 
-  // The caller has the table's write lock. The message does not name the table.
+  // The caller has the table's write lock, and destroys the patch before it asks for another. The
+  // message does not name the table.
   absl::StatusOr<Patch> NewPatch(absl::Span<const NumberedChange> changes);
 
   // Sets all of `stats` but the version and the counts. It allocates nothing.
@@ -36,7 +37,7 @@ class Holding {
 
   Table table_;
   CopyBytes copy_;
-  int64_t first_keys_ = 0;
+  int64_t first_keys_ = 0;  // the count of keys while there is no `keys_`
   int64_t capacity_ = 0;
 
   // From the first update on.

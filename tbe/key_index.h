@@ -3,9 +3,11 @@
 #pragma once
 
 #include <cstdint>
-#include <unordered_map>
+#include <optional>
 #include <vector>
 
+#include "absl/types/span.h"
+#include "tbe/batch_vector.h"
 #include "tbe/layout.h"
 
 namespace tbe {
@@ -17,38 +19,66 @@ void Rehash(const Remap& from, RemapSlot* to, int64_t size);
 // The slots that `keys` keys need: at most half are full, so that a miss ends soon.
 int64_t SlotsFor(int64_t keys);
 
+// What an update does with one of its ids. It takes one byte, as a batch may have many millions.
+struct IdAction {
+  bool erases : 1;        // otherwise the batch has a row for it
+  bool is_overruled : 1;  // a later id of the batch names the same key or row
+  bool changes_slot : 1;  // the key is erased, is inserted, or moves to another row
+};
+
 class KeyIndex {
  public:
-  // Changes that take effect at Commit, or never. One at a time may exist.
+  // The changes of one batch, which take effect at Commit, or never. One draft at a time may exist.
   class Draft {
    public:
-    explicit Draft(KeyIndex& index) : index_(&index), keys_(index.keys_) {}
+    // The three arrays have an entry for each id of the batch, and must outlive the draft. Each
+    // entry of `rows` is kNoRow at first.
+    Draft(KeyIndex& index, absl::Span<const int64_t> ids, absl::Span<IdAction> actions,
+          absl::Span<uint32_t> rows)
+        : index_(index),
+          ids_(ids),
+          actions_(actions),
+          rows_(rows),
+          keys_(index.keys_),
+          spare_rows_(index.spare_rows_) {}
+    Draft(const Draft&) = delete;
+    Draft& operator=(const Draft&) = delete;
+    ~Draft();
 
-    // Returns the row that this sets free, or kNoRow.
-    uint32_t Erase(int64_t id);
+    // Sets `rows`, and changes no slot. An id that is written gets a row to itself. One that is
+    // erased gets the row that it leaves free, if any. Returns the first id for which there is no
+    // room, or none if all fit.
+    std::optional<int64_t> AssignRows();
 
-    // The row that `id` is to have to itself, or kNoRow if there is no room.
-    uint32_t Claim(int64_t id);
+    // Writes the slots ahead of Commit, and returns the numbers of those that it wrote, in order.
+    // This is for a remap that no lookup reads, such as the host's copy of one on a GPU. If no
+    // Commit follows, the index is_stale().
+    BatchVector<uint64_t> WriteSlotsEarly();
 
-    // By their numbers.
-    const std::unordered_map<uint64_t, RemapSlot>& changed_slots() const { return slots_; }
-
-    // Writes the slots. It cannot fail.
+    // It cannot fail, and allocates nothing.
     void Commit();
 
    private:
-    RemapSlot Slot(uint64_t number) const;
-    uint64_t Find(int64_t id) const;
-    uint32_t& Users(int64_t row);
+    template <typename Visit>
+    void ForEachId(bool erased, const Visit& visit);
+    template <typename OnWrite>
+    void WriteSlots(const OnWrite& on_write);
+    void PlanErase(size_t position);
+    bool PlanWrite(size_t position);
+    bool LeaveIfShared(int64_t row);
     uint32_t TakeFreeRow();
 
-    KeyIndex* index_;
+    KeyIndex& index_;
+    const absl::Span<const int64_t> ids_;
+    const absl::Span<IdAction> actions_;
+    const absl::Span<uint32_t> rows_;
     int64_t keys_;
-    // Not Abseil's maps, which a failed allocation leaves broken.
-    std::unordered_map<uint64_t, RemapSlot> slots_;
-    std::unordered_map<uint32_t, uint32_t> users_;
-    std::vector<uint32_t> freed_;
-    size_t taken_ = 0;  // from the end of the index's free rows
+    uint64_t spare_rows_;
+    size_t erases_ = 0;
+    size_t inserts_ = 0;
+    size_t next_freed_ = 0;  // the erasures before this position have no row left to hand on
+    size_t taken_ = 0;       // from the end of the index's free rows
+    BatchVector<uint32_t> left_rows_;  // whose sharers have been counted down, until Commit
   };
 
   // `table`'s remap is in host memory, and outlives the index. The rows that no key has are free.
@@ -58,16 +88,26 @@ class KeyIndex {
   int64_t capacity() const { return capacity_; }
   int64_t bytes() const;
 
+  // Whether the slots hold the changes of a draft that has not been committed.
+  bool is_stale() const { return is_stale_; }
+
  private:
   bool HasRow(const RemapSlot& slot) const {
-    return slot.id != kPrunedId && static_cast<uint64_t>(slot.row) < users_.size();
+    return slot.id != kPrunedId && static_cast<uint64_t>(slot.row) < rows_;
   }
+  RemapSlot* Probe(int64_t id) const;
 
   RemapSlot* slots_;
   uint64_t mask_;
+  uint64_t rows_;
   int64_t capacity_;
   int64_t keys_ = 0;
-  std::vector<uint32_t> users_;  // by row: how many keys have it
+  bool is_stale_ = false;
+  std::vector<uint32_t> sharers_;  // by row: its keys beyond the first. Empty if no row is shared
+
+  // The last `spare_rows_` rows of the table are free, and `free_rows_` lists the other free ones.
+  // So the list takes no pages for room that has never been used.
+  uint64_t spare_rows_ = 0;
   std::vector<uint32_t> free_rows_;
 };
 

@@ -2,9 +2,7 @@
 
 #include <cmath>
 #include <cstring>
-#include <unordered_map>
-#include <unordered_set>
-#include <utility>
+#include <optional>
 
 #include "tbe/quant/scalar.h"
 #include "tbe/status_macros.h"
@@ -81,33 +79,20 @@ absl::Status Pack(const TableLayout& table, const RowChange& change, uint8_t* ou
   return absl::OkStatus();
 }
 
-using NewRows = std::unordered_map<uint32_t, const uint8_t*>;
-
-// `rows[i]` is for `ids[i]`, and null erases. A freed row is cleared, so that it reaches no file.
-absl::StatusOr<NewRows> PlaceKeys(KeyIndex::Draft& keys, const KeyIndex& before,
-                                  const std::vector<int64_t>& ids,
-                                  const std::vector<const uint8_t*>& rows, const uint8_t* zeros) {
-  std::vector<size_t> last;  // of each id
-  std::unordered_set<int64_t> seen(ids.size());
-  for (size_t i = ids.size(); i-- > 0;) {
-    if (seen.insert(ids[i]).second) last.push_back(i);
-  }
-  NewRows placed(last.size());
-  for (const size_t i : last) {
-    const uint32_t freed = rows[i] == nullptr ? keys.Erase(ids[i]) : kNoRow;
-    if (freed != kNoRow) placed[freed] = zeros;
-  }
-  for (auto i = last.rbegin(); i != last.rend(); ++i) {
-    if (rows[*i] == nullptr) continue;
-    const uint32_t row = keys.Claim(ids[*i]);
-    if (row == kNoRow) {
-      return absl::ResourceExhaustedError(absl::StrCat(
-          "the batch would overfill it: it has ", before.keys(), " keys and a capacity of ",
-          before.capacity(), ", and no room for id ", ids[*i]));
+// Marks each id that a later one with the same `targets` entry overrules.
+template <typename Target>
+void MarkOverruled(const BatchVector<Target>& targets, BatchVector<IdAction>& actions) {
+  constexpr uint32_t kFree = UINT32_MAX;
+  const size_t count = targets.size();
+  BatchVector<uint32_t> latest(count + count / 2 + 1, kFree);  // a hash table of positions
+  for (size_t i = 0; i < count; ++i) {
+    auto at = static_cast<size_t>(__uint128_t{HashOfId(targets[i])} * latest.size() >> 64);
+    while (latest[at] != kFree && targets[latest[at]] != targets[i]) {
+      if (++at == latest.size()) at = 0;
     }
-    placed[row] = rows[*i];
+    if (latest[at] != kFree) actions[latest[at]].is_overruled = true;
+    latest[at] = static_cast<uint32_t>(i);
   }
-  return placed;
 }
 
 }  // namespace
@@ -117,47 +102,57 @@ absl::StatusOr<Patch> Patch::Create(const TableLayout& table, const Remap& host_
   TableLayout on_host = table;
   on_host.remap = host_remap;
   const int row_bytes = table.row_bytes();
-  int64_t row_count = 1;  // the first is all zeros
+  int64_t id_count = 0;
+  int64_t row_count = 0;
   for (const auto& [change, number] : changes) {
     TBE_RETURN_IF_ERROR(Within(CheckSizes(table, *change), "change ", number));
     TBE_RETURN_IF_ERROR(Within(CheckIds(on_host, change->ids), "change ", number));
+    id_count += change->ids.size;
     if (change->kind != RowChange::Kind::kErase) row_count += change->ids.size;
+  }
+  if (id_count > UINT32_MAX) {
+    return InvalidArgument("the batch has ", id_count, " ids for it, and may have ", UINT32_MAX);
   }
 
   Patch patch;
-  patch.rows.resize(row_count * row_bytes);
-  uint8_t* next = patch.rows.data() + row_bytes;
-  std::vector<const uint8_t*> rows;
+  Writes& writes = patch.writes;
+  writes.table_ = table;
+  writes.row_bytes_ = row_bytes;
+  writes.packed_.resize((1 + row_count) * row_bytes);
+  writes.actions_.reserve(id_count);
+  writes.rows_.assign(id_count, kNoRow);
+  patch.ids.reserve(id_count);
+  uint8_t* next = writes.packed_.data() + row_bytes;
   for (const auto& [change, number] : changes) {
     const bool erases = change->kind == RowChange::Kind::kErase;
     if (!erases && change->ids.size != 0) {
       TBE_RETURN_IF_ERROR(Within(Pack(table, *change, next), "change ", number));
+      next += change->ids.size * row_bytes;
     }
-    for (int64_t i = 0; i < change->ids.size; ++i) {
-      patch.ids.push_back(change->ids[i]);
-      rows.push_back(erases ? nullptr : std::exchange(next, next + row_bytes));
-    }
+    for (int64_t i = 0; i < change->ids.size; ++i) patch.ids.push_back(change->ids[i]);
+    writes.actions_.resize(patch.ids.size(), {erases, false, false});
   }
 
-  NewRows placed;
-  if (keys != nullptr) {
-    TBE_ASSIGN_OR_RETURN(
-        placed, PlaceKeys(patch.keys.emplace(*keys), *keys, patch.ids, rows, patch.rows.data()));
-  } else {
-    placed.reserve(rows.size());
-    for (size_t i = 0; i < rows.size(); ++i) placed[FindRow(on_host, patch.ids[i])] = rows[i];
-  }
-  for (const auto& [number, row] : placed) {
-    patch.writes.push_back({const_cast<uint8_t*>(table.row(number)), row, row_bytes});
-  }
-  if (keys != nullptr && host_remap.data != table.remap.data) {
-    auto* slots = static_cast<RemapSlot*>(const_cast<void*>(table.remap.data));
-    patch.slots.reserve(patch.keys->changed_slots().size());
-    for (const auto& [number, slot] : patch.keys->changed_slots()) {
-      patch.writes.push_back({reinterpret_cast<uint8_t*>(slots + number),
-                              reinterpret_cast<const uint8_t*>(&patch.slots.emplace_back(slot)),
-                              sizeof(RemapSlot)});
+  if (keys == nullptr) {
+    for (int64_t i = 0; i < id_count; ++i) writes.rows_[i] = FindRow(on_host, patch.ids[i]);
+    MarkOverruled(writes.rows_, writes.actions_);
+    for (int64_t i = 0; i < id_count; ++i) {
+      if (writes.actions_[i].is_overruled) writes.rows_[i] = kNoRow;
     }
+    return patch;
+  }
+
+  MarkOverruled(patch.ids, writes.actions_);
+  patch.keys = std::make_unique<KeyIndex::Draft>(*keys, patch.ids, absl::MakeSpan(writes.actions_),
+                                                 absl::MakeSpan(writes.rows_));
+  if (const std::optional<int64_t> id = patch.keys->AssignRows()) {
+    return absl::ResourceExhaustedError(
+        absl::StrCat("the batch would overfill it: it has ", keys->keys(),
+                     " keys and a capacity of ", keys->capacity(), ", and no room for id ", *id));
+  }
+  if (host_remap.data != table.remap.data) {
+    writes.slots_ = patch.keys->WriteSlotsEarly();
+    writes.host_slots_ = static_cast<const uint8_t*>(host_remap.data);
   }
   return patch;
 }

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <utility>
-#include <vector>
 
 #include "tbe/key_index.h"
 #include "tbe/memory.h"
@@ -19,8 +18,13 @@ absl::Status CheckRow(const Table& table, int64_t id, int64_t row) {
                          table.layout.rows, " rows");
 }
 
-absl::Status CheckInput(const Table& table, IndexSpan values) {
+absl::Status CheckOnHost(const Table& table) {
   if (table.gpu) return InvalidArgument("a remap can be added in host memory only");
+  return absl::OkStatus();
+}
+
+absl::Status CheckInput(const Table& table, IndexSpan values) {
+  TBE_RETURN_IF_ERROR(CheckOnHost(table));
   if (values.size <= 0 || values.data == nullptr) return InvalidArgument("the remap is empty");
   return absl::OkStatus();
 }
@@ -44,17 +48,17 @@ absl::Status AddArray(Table& table, IndexSpan rows) {
   return absl::OkStatus();
 }
 
-absl::Status AddHash(Table& table, IndexSpan pairs) {
-  TBE_RETURN_IF_ERROR(CheckInput(table, pairs));
-  if (pairs.size % 2 != 0) return InvalidArgument("the remap's last id has no row");
+// `pair_at(i)` gives a RemapSlot for each i below `count`.
+template <typename PairAt>
+absl::Status AddHash(Table& table, int64_t count, const PairAt& pair_at) {
   int64_t ids = 0;
-  for (int64_t i = 0; i < pairs.size; i += 2) ids += pairs[i] != kPrunedId ? 1 : 0;
+  for (int64_t i = 0; i < count; ++i) ids += pair_at(i).id != kPrunedId ? 1 : 0;
   const int64_t size = SlotsFor(ids);
   TBE_ASSIGN_OR_RETURN(void* data, Attach(table, Remap::Kind::kHash, size));
   auto* slots = static_cast<RemapSlot*>(data);
   std::fill_n(slots, size, RemapSlot{kPrunedId, kPrunedId});
-  for (int64_t i = 0; i < pairs.size; i += 2) {
-    const RemapSlot pair = {pairs[i], pairs[i + 1]};
+  for (int64_t i = 0; i < count; ++i) {
+    const RemapSlot pair = pair_at(i);
     if (pair.id == kPrunedId) continue;
     if (pair.id < 0) return InvalidArgument("the remap has a negative id, ", pair.id);
     TBE_RETURN_IF_ERROR(CheckRow(table, pair.id, pair.row));
@@ -69,6 +73,23 @@ absl::Status AddHash(Table& table, IndexSpan pairs) {
   return absl::OkStatus();
 }
 
+absl::Status AddPairs(Table& table, IndexSpan pairs) {
+  TBE_RETURN_IF_ERROR(CheckInput(table, pairs));
+  if (pairs.size % 2 != 0) return InvalidArgument("the remap's last id has no row");
+  return AddHash(table, pairs.size / 2,
+                 [&](int64_t i) { return RemapSlot{pairs[2 * i], pairs[2 * i + 1]}; });
+}
+
+absl::Status AddKeys(Table& table, IndexSpan keys) {
+  TBE_RETURN_IF_ERROR(CheckOnHost(table));
+  for (int64_t row = 0; row < keys.size; ++row) {
+    if (keys[row] < 0) {
+      return InvalidArgument("the key of row ", row, ", ", keys[row], ", is negative");
+    }
+  }
+  return AddHash(table, keys.size, [&](int64_t row) { return RemapSlot{keys[row], row}; });
+}
+
 }  // namespace
 
 absl::StatusOr<Table> WithArrayRemap(Table table, IndexSpan rows) {
@@ -77,7 +98,7 @@ absl::StatusOr<Table> WithArrayRemap(Table table, IndexSpan rows) {
 }
 
 absl::StatusOr<Table> WithHashRemap(Table table, IndexSpan pairs) {
-  TBE_RETURN_IF_ERROR(Within(AddHash(table, pairs), "table ", Quoted(table.name)));
+  TBE_RETURN_IF_ERROR(Within(AddPairs(table, pairs), "table ", Quoted(table.name)));
   return table;
 }
 
@@ -87,16 +108,8 @@ absl::StatusOr<Table> WithKeys(Table table, IndexSpan keys) {
                            keys.data == nullptr ? 0 : keys.size, " keys");
   }
   return CatchExceptions([&]() -> absl::StatusOr<Table> {
-    std::vector<int64_t> pairs = {kPrunedId, kPrunedId};  // so that it is never empty
-    pairs.reserve(2 * keys.size + 2);
-    for (int64_t row = 0; row < keys.size; ++row) {
-      if (keys[row] < 0) {
-        return InvalidArgument("table ", Quoted(table.name), ": the key of row ", row, ", ",
-                               keys[row], ", is negative");
-      }
-      pairs.insert(pairs.end(), {keys[row], row});
-    }
-    return WithHashRemap(std::move(table), pairs);
+    TBE_RETURN_IF_ERROR(Within(AddKeys(table, keys), "table ", Quoted(table.name)));
+    return std::move(table);
   });
 }
 

@@ -1,0 +1,30 @@
+load("//tools:cc.bzl", "tbe_test")
+
+package(default_testonly = True)
+
+# The cores and the memory that the library takes of its host.
+tbe_test(
+    name = "limits_test",
+    srcs = [
+        "affinity_test.cc",
+        "patch_test.cc",
+        "process_limits_test.cc",
+        "update_memory_test.cc",
+    ],
+    copts = ["-O0"],  # for the time it takes to compile
+    linkopts = ["-ldl"],
+    deps = [
+        "//:cpu",
+        "//tbe:affinity",
+        "//tbe:executor",
+        "//tbe:process_limits",
+        "//tbe:remap",
+        "//tbe:store",
+        "//tbe:transfer",
+        "//tests/files",
+        "//tests/support:data",
+        "//tests/support:status",
+        "@abseil-cpp//absl/strings",
+        "@googletest//:gtest_main",
+    ],
+)
