@@ -1,5 +1,19 @@
 # Defines tbe::tbe, the library; tbe::tbe_valkey, the same with the client of a cluster; and
-# tbe::command.
+# tbe::command. Each is also a component of that name, and is defined whether asked for or not.
+foreach(_tbe_name ${tbe_FIND_COMPONENTS})
+  if(_tbe_name MATCHES "^(tbe|tbe_valkey|command)$")
+    set(tbe_${_tbe_name}_FOUND TRUE)
+  else()
+    set(tbe_${_tbe_name}_FOUND FALSE)
+    if(tbe_FIND_REQUIRED_${_tbe_name})
+      set(tbe_FOUND FALSE)
+      set(tbe_NOT_FOUND_MESSAGE
+        "tbe has no component '${_tbe_name}'. Its components are tbe, tbe_valkey and command.")
+      return()
+    endif()
+  endif()
+endforeach()
+
 if(TARGET tbe::tbe)
   return()
 endif()

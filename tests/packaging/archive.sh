@@ -29,6 +29,9 @@ check_contents() {
   done
   finds_none hiredis <(ldd "$prefix/lib/libtbe.so")
   test -s "$prefix/share/licenses/libhiredis/COPYING"
+  # A RUNPATH would hide the RPATH by which a program finds its own libstdc++.
+  objdump -p "$prefix"/lib/{libtbe*.so,tbe-libs/*} >headers
+  finds_none RUNPATH headers
   use_command
   # Whatever is not in the archive is a part of every Linux.
   ldd "$prefix"/{bin/tbe,lib/libtbe*.so} | grep -F '=>' >loaded
@@ -45,6 +48,44 @@ check_cmake() {
   cmake --build build
   ldd build/lookup | grep -F libtbe_valkey.so.0
   ctest --test-dir build --output-on-failure --no-tests=error
+}
+
+# find_tbe ARGUMENTS [CMAKE_FLAG...]: configures a project that asks for tbe with those arguments.
+# CMake's message goes to the file `said`, on one line.
+find_tbe() {
+  rm -rf finder && mkdir finder
+  cat >finder/CMakeLists.txt <<END
+cmake_minimum_required(VERSION 3.20)
+project(finder NONE)
+find_package(tbe 0.1 REQUIRED) # A second request must be checked as the first is.
+find_package(tbe $1 REQUIRED)
+message("command: \${tbe_command_FOUND}, gpu: \${tbe_gpu_FOUND}")
+END
+  cmake -S finder -B finder/build -DCMAKE_PREFIX_PATH="$prefix" "${@:2}" 2>&1 | tr -s '\n ' ' ' >said
+}
+
+# refuses REASON ARGUMENTS [CMAKE_FLAG...]: that project must fail, and give the reason.
+refuses() {
+  if find_tbe "${@:2}"; then
+    echo "find_package(tbe $2) was accepted" >&2
+    return 1
+  fi
+  grep -qF "$1" said || { cat said && return 1; }
+}
+
+check_cmake_requests() {
+  local request
+  for request in '' 0.0.1 0.1 '0.1.0 EXACT' 0.0.1...0.1 '0.1...<0.2' 0.1...2 \
+    'COMPONENTS tbe tbe_valkey command'; do
+    find_tbe "$request" || { cat said && return 1; }
+  done
+  for request in 0.1.1 1 '0.0.1 EXACT' '0.0.1...<0.1' 0.0.1...0.0.9 0.2...0.3; do
+    refuses 'requested version' "$request"
+  done
+  refuses "tbe has no component 'gpu'" 'COMPONENTS tbe gpu'
+  refuses '(64-bit)' '' -DCMAKE_SIZEOF_VOID_P=4
+  find_tbe 'COMPONENTS command OPTIONAL_COMPONENTS gpu'
+  grep -qF 'command: TRUE, gpu: FALSE' said
 }
 
 check_pkg_config() {
