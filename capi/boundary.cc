@@ -14,8 +14,19 @@ static_assert(TBE_INT2 == FromFormat(RowFormat::kInt2) &&
 static_assert(TBE_FLOAT16 == static_cast<int>(FloatType::kF16) &&
               TBE_BFLOAT16 == static_cast<int>(FloatType::kBf16));
 
-// An array, so that reporting a failure cannot fail. A longer message is cut.
-thread_local char last_error[4096];
+// The latest message is kept in an array, so that reporting a failure cannot fail. One that does
+// not fit, such as a list of all of a model's tables, is also kept whole if there is memory for it.
+thread_local char short_message[4096];
+thread_local const char* whole_message = nullptr;
+
+const char* KeepWhole(absl::string_view message) noexcept {
+  try {
+    thread_local std::string kept;
+    return kept.assign(message.data(), message.size()).c_str();
+  } catch (const std::exception&) {
+    return nullptr;
+  }
+}
 
 class CallbackAllocator final : public Allocator {
  public:
@@ -50,7 +61,8 @@ class CallbackExecutor final : public Executor {
 }  // namespace
 
 tbe_status Fail(absl::StatusCode code, absl::string_view message) noexcept {
-  last_error[message.copy(last_error, sizeof(last_error) - 1)] = '\0';
+  short_message[message.copy(short_message, sizeof(short_message) - 1)] = '\0';
+  whole_message = message.size() < sizeof(short_message) ? nullptr : KeepWhole(message);
   return static_cast<tbe_status>(code);
 }
 
@@ -103,4 +115,6 @@ absl::StatusOr<std::shared_ptr<Executor>> ToExecutor(const tbe_executor& executo
 
 }  // namespace tbe::capi
 
-const char* tbe_last_error() { return tbe::capi::last_error; }
+const char* tbe_last_error() {
+  return tbe::capi::whole_message != nullptr ? tbe::capi::whole_message : tbe::capi::short_message;
+}

@@ -121,6 +121,11 @@ inline absl::StatusOr<FloatType> ToFloatType(tbe_float_type type) {
   return ToEnum(type, FloatType::kBf16, "float type");
 }
 
+inline absl::StatusOr<SaveOptions> ToSaveOptions(const tbe_save_options* options) {
+  TBE_ASSIGN_OR_RETURN(const auto given, OptionsOrDefaults(options));
+  return SaveOptions{given.force != 0};
+}
+
 absl::StatusOr<RowFormat> ToFormat(tbe_format format);
 constexpr tbe_format FromFormat(RowFormat format) { return static_cast<tbe_format>(format) + 1; }
 

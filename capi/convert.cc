@@ -32,6 +32,7 @@ absl::StatusOr<ConvertReport> Convert(const char* input, const char* output,
   ByTable<int> dim;
   TBE_RETURN_IF_ERROR(ReadSettings(given, common.format, dim));
   common.threads = given.threads;
+  common.force = given.force != 0;
   if (given.remaps != nullptr) common.remaps = given.remaps;
   if (given.select != nullptr) {
     common.select = [&](absl::string_view key) {
@@ -69,8 +70,9 @@ extern "C" tbe_status tbe_convert_checkpoint(const char* input, const char* outp
       const tbe_quantization_error error = FromError(table.error);
       if (given.converted != nullptr) given.converted(given.user, table.name.c_str(), &error);
     }
-    for (const auto& [key, reason] : report.left_out) {
-      if (given.left_out != nullptr) given.left_out(given.user, key.c_str(), reason.c_str());
+    for (const LeftOutTensor& tensor : report.left_out) {
+      if (given.left_out == nullptr) break;
+      given.left_out(given.user, tensor.key.c_str(), tensor.reason.c_str());
     }
     return absl::OkStatus();
   });

@@ -128,6 +128,10 @@ int64_t tbe_context_version(const tbe_context* context) {
   return context != nullptr ? context->context->version() : 0;
 }
 
+int32_t tbe_context_in_graph(const tbe_context* context) {
+  return context != nullptr && context->context->in_graph() ? 1 : 0;
+}
+
 int64_t tbe_context_bad_id_count(const tbe_context* context) {
   return context != nullptr ? context->context->bad_id_count() : 0;
 }

@@ -5,11 +5,13 @@
 #include "capi/boundary.h"
 #include "tbe/cuda/engine.h"
 #include "tbe/cuda/quantize.h"
+#include "tbe/file/check_packed.h"
 #include "tbe/file/quantize_table.h"
 #include "tbe/remap.h"
 
 struct tbe_table {
   tbe::Table table;
+  bool is_borrowed = false;  // The library has not packed these rows, so it must check them.
 };
 
 namespace tbe::capi {
@@ -80,7 +82,7 @@ tbe_status tbe_table_borrow(const char* name, const tbe_layout* layout, tbe_tabl
     const auto* data = static_cast<const uint8_t*>(given.data);
     Table borrowed = {name, {data, given.rows, given.dim, stride, format, remap}};
     if (given.on_gpu != 0) borrowed.gpu = given.gpu;
-    return tbe_table{std::move(borrowed)};
+    return tbe_table{std::move(borrowed), /*is_borrowed=*/true};
   });
 }
 
@@ -138,7 +140,9 @@ tbe_status tbe_model_create(tbe_table* const* tables, int32_t count, tbe_model**
     std::vector<Table> list;
     for (int i = 0; i < count; ++i) {
       if (tables[i] == nullptr) return InvalidArgument("table ", i, " is null");
-      list.push_back(tables[i]->table);
+      const Table& table = list.emplace_back(tables[i]->table);
+      if (!tables[i]->is_borrowed || table.gpu) continue;
+      TBE_RETURN_IF_ERROR(Within(CheckPackedRows(table.layout), "table ", Quoted(table.name)));
     }
     TBE_ASSIGN_OR_RETURN(Model made, Model::FromTables(std::move(list)));
     return tbe_model{std::move(made)};
@@ -155,10 +159,16 @@ tbe_status tbe_model_load(const char* path, const tbe_load_options* options, tbe
 }
 
 tbe_status tbe_model_save(const tbe_model* model, const char* path) {
+  return tbe_model_save_with_options(model, path, nullptr);
+}
+
+tbe_status tbe_model_save_with_options(const tbe_model* model, const char* path,
+                                       const tbe_save_options* options) {
   return Guard([&]() -> absl::Status {
     TBE_REQUIRE(model);
     TBE_REQUIRE(path);
-    return model->model.Save(path);
+    TBE_ASSIGN_OR_RETURN(const SaveOptions how, ToSaveOptions(options));
+    return model->model.Save(path, how);
   });
 }
 
@@ -194,6 +204,13 @@ tbe_status tbe_model_table(const tbe_model* model, int32_t index, const char** n
                         table->gpu.has_value(), table->gpu.value_or(0),
                         static_cast<int32_t>(rows.remap.kind), rows.remap.size, rows.remap.data},
                        layout, "layout");
+  });
+}
+
+tbe_status tbe_model_check_default_order(const tbe_model* model) {
+  return Guard([&]() -> absl::Status {
+    TBE_REQUIRE(model);
+    return model->model.CheckDefaultOrder();
   });
 }
 

@@ -18,6 +18,7 @@ tbe_status tbe_model_publish(const tbe_model* model, const char* address,
     if (given.progress != nullptr) {
       how.progress = [&](int64_t done, int64_t total) { given.progress(given.user, done, total); };
     }
+    if (given.switched != nullptr) how.switched = [&] { given.switched(given.user); };
     return tbe::Publish(model->model, address, how).status();
   });
 }

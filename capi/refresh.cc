@@ -107,6 +107,22 @@ tbe_status tbe_engine_swap(tbe_engine* engine, const tbe_model* model, int64_t* 
   });
 }
 
+tbe_status tbe_engine_swap_from(tbe_engine* engine,
+                                tbe_status (*open)(void* user, const tbe_model** model), void* user,
+                                int64_t* version) {
+  return GiveVersion(engine, version, [&](Engine& self) -> absl::StatusOr<int64_t> {
+    TBE_REQUIRE(open);
+    return self.SwapFrom([&]() -> absl::StatusOr<Model> {
+      const tbe_model* model = nullptr;
+      if (const tbe_status status = open(user, &model); status != TBE_OK) {
+        return absl::Status(static_cast<absl::StatusCode>(status), tbe_last_error());
+      }
+      if (model == nullptr) return InvalidArgument("`open` gave no model");
+      return model->model;
+    });
+  });
+}
+
 tbe_status tbe_engine_update(tbe_engine* engine, const tbe_row_change* changes, int64_t count,
                              int64_t* version) {
   return GiveVersion(engine, version, [&](Engine& self) -> absl::StatusOr<int64_t> {
@@ -116,9 +132,15 @@ tbe_status tbe_engine_update(tbe_engine* engine, const tbe_row_change* changes, 
 }
 
 tbe_status tbe_engine_save(const tbe_engine* engine, const char* path, int64_t* version) {
+  return tbe_engine_save_with_options(engine, path, nullptr, version);
+}
+
+tbe_status tbe_engine_save_with_options(const tbe_engine* engine, const char* path,
+                                        const tbe_save_options* options, int64_t* version) {
   return GiveVersion(engine, version, [&](const Engine& self) -> absl::StatusOr<int64_t> {
     TBE_REQUIRE(path);
-    return self.Save(path);
+    TBE_ASSIGN_OR_RETURN(const SaveOptions how, ToSaveOptions(options));
+    return self.Save(path, how);
   });
 }
 
@@ -138,7 +160,7 @@ tbe_status tbe_engine_stream_model(const tbe_engine* engine, tbe_model** model) 
     for (const Table& table : served.tables()) {
       TBE_ASSIGN_OR_RETURN(tables.emplace_back(), Streamed({engine->engine, version, table}));
     }
-    TBE_ASSIGN_OR_RETURN(Model streamed, Model::FromTables(std::move(tables)));
+    TBE_ASSIGN_OR_RETURN(Model streamed, served.WithTables(std::move(tables)));
     return tbe_model{std::move(streamed)};
   });
 }

@@ -43,9 +43,10 @@ typedef struct CUstream_st* tbe_stream;  // a cudaStream_t; the CPU ignores it
 typedef int32_t tbe_status;
 enum {
   TBE_OK = 0,
+  TBE_CANCELLED = 1,
   TBE_INVALID_ARGUMENT = 3,
   TBE_DEADLINE_EXCEEDED = 4,
-  TBE_NOT_FOUND = 5,
+  TBE_NOT_FOUND = 5,  // no such file, nothing at an address, or no table for a feature
   TBE_PERMISSION_DENIED = 7,
   TBE_RESOURCE_EXHAUSTED = 8,
   TBE_FAILED_PRECONDITION = 9,
@@ -59,6 +60,16 @@ enum {
 
 // The message of this thread's latest failure, valid until its next one.
 const char* tbe_last_error(void);
+
+// ---- Cancelling ----
+
+// Runs `calls(user)` on this thread, and returns its status. The long calls that it makes (loading,
+// quantizing, converting, creating an engine, swapping, saving and publishing) stop with
+// TBE_CANCELLED once `is_cancelled(user)` is not 0, and leave files and engines as they were.
+// `is_cancelled` is called often and from several threads at once, so it must be quick and
+// thread-safe. Neither function is called after this one has returned.
+tbe_status tbe_with_cancellation(int32_t (*is_cancelled)(void* user),
+                                 tbe_status (*calls)(void* user), void* user);
 
 // ---- Plain data ----
 
@@ -118,7 +129,8 @@ typedef struct {
 } tbe_layout;
 
 // Serves the caller's rows in place. They must outlive every model, engine and context made from
-// the table, and not change during a lookup. tbe_model_create checks the layout.
+// the table, and not change during a lookup. tbe_model_create checks the layout, and also the rows
+// if they are in host memory, so fill them before that call.
 tbe_status tbe_table_borrow(const char* name, const tbe_layout* layout, tbe_table** table);
 
 typedef struct {
@@ -152,8 +164,8 @@ typedef struct {
   tbe_quantization_error* error;  // set on success, unless NULL
 } tbe_quantize_options;
 
-// Blocks. The table owns its rows, which are on the device of the floats. A GPU makes the CPU's
-// bytes, but refuses TBE_SEARCH and `error`.
+// Blocks. The table owns its rows, which are on the device of the floats. A table that the format
+// would mostly lose is refused. A GPU makes the CPU's bytes, but refuses TBE_SEARCH and `error`.
 tbe_status tbe_table_quantize(const char* name, const tbe_floats* floats,
                               const tbe_quantize_options* options, tbe_table** table);
 
@@ -168,7 +180,9 @@ void tbe_table_free(tbe_table* table);
 
 // ---- Models ----
 
-// Shares the rows of the tables, which may be freed at once.
+// Shares the rows of the tables, which may be freed at once. The model remembers the order of
+// `tables`: see tbe_model_check_default_order. Borrowed rows in host memory are refused if they are
+// evidently in another layout than their format's (tbe/file/check_packed.h).
 tbe_status tbe_model_create(tbe_table* const* tables, int32_t count, tbe_model** model);
 
 typedef struct {
@@ -192,8 +206,17 @@ enum { TBE_NO_CACHE = -1 };
 // `path` is that of a file, or with libtbe_valkey an address: redis://HOST:PORT/NAME.
 tbe_status tbe_model_load(const char* path, const tbe_load_options* options, tbe_model** model);
 
-// Replaces the file atomically. The tables must not be on a GPU; tbe_engine_save takes those too.
+typedef struct {
+  size_t struct_size;
+  int64_t force;  // not 0: replace the file even if it is no model
+} tbe_save_options;
+
+// These replace the file atomically. Without `force`, a file that is neither a model nor empty is
+// left alone, with TBE_FAILED_PRECONDITION. The tables must not be on a GPU; tbe_engine_save takes
+// those too.
 tbe_status tbe_model_save(const tbe_model* model, const char* path);
+tbe_status tbe_model_save_with_options(const tbe_model* model, const char* path,
+                                       const tbe_save_options* options);
 
 // tbe/valkey/publish.h describes these.
 typedef struct {
@@ -203,9 +226,15 @@ typedef struct {
   void* user;
   void (*progress)(void* user, int64_t done_bytes, int64_t total_bytes);  // may be NULL
   int64_t force;  // not 0: even a model that running engines cannot follow
+
+  // Called on this thread once the address serves the new version, before the wait for the grace.
+  // The model is not read after that. It may be NULL.
+  void (*switched)(void* user);
 } tbe_publish_options;
 
-// Uploads the model, and switches the address to it atomically. It needs libtbe_valkey.so.
+// Uploads the model, and switches the address to it atomically. It needs libtbe_valkey.so. If it is
+// cancelled after the switch, it returns TBE_OK at once, and the next publish deletes the old
+// version.
 tbe_status tbe_model_publish(const tbe_model* model, const char* address,
                              const tbe_publish_options* options);
 
@@ -223,6 +252,12 @@ int32_t tbe_model_find(const tbe_model* model, const char* name);
 // `layout` then point to lives as long as the model. Streamed and remote rows have a NULL `data`.
 tbe_status tbe_model_table(const tbe_model* model, int32_t index, const char** name,
                            tbe_layout* layout);
+
+// An engine without features has one for each table, in byte order of the names. If the tables were
+// given in another order, or have another order by number ("cat_2" before "cat_10"), the lookups of
+// such an engine are refused. This returns their error, whose message lists the features to pass,
+// or else TBE_OK.
+tbe_status tbe_model_check_default_order(const tbe_model* model);
 
 // A table that shares the rows of the model's, and keeps no others alive. A model of such tables
 // swaps in a part of a file.
@@ -258,6 +293,8 @@ typedef struct {
   void (*progress)(void* user, int64_t done_bytes, int64_t total_bytes);
   void (*converted)(void* user, const char* table, const tbe_quantization_error* error);
   void (*left_out)(void* user, const char* key, const char* reason);
+
+  int64_t force;  // not 0: replace `output` even if it is no model
 } tbe_convert_options;
 
 // Streams a safetensors checkpoint into a model file; see tbe/file/convert.h.
@@ -283,7 +320,7 @@ typedef struct {
 typedef struct {
   size_t struct_size;
   const tbe_feature* features;
-  int32_t feature_count;  // 0: one for each table, in the model's order, that sums
+  int32_t feature_count;  // 0: one for each table that sums; see tbe_model_check_default_order
 
   // These and `cpu_allocator` also serve the host tables of a GPU.
   int32_t threads;        // CPU: the most that one lookup uses; 0: one for each usable core
@@ -330,7 +367,9 @@ int32_t tbe_engine_feature_count(const tbe_engine* engine);
 // The columns of a pooled output.
 int64_t tbe_engine_width(const tbe_engine* engine);
 
-// The index of a feature's table in the model, and its first column in a pooled output.
+// The index of a feature's table, and its first column in a pooled output. The index is for the
+// model that tbe_engine_model gives, which lacks the tables that the first engine's features left
+// out.
 tbe_status tbe_engine_feature(const tbe_engine* engine, int32_t index, int32_t* table,
                               int64_t* column);
 
@@ -356,7 +395,20 @@ int64_t tbe_engine_version(const tbe_engine* engine);
 // Replaces the tables that `model` has, and keeps the rest. Row counts may change; names, dims,
 // formats and which tables are keyed may not. Returns once the engine has let go of the old
 // version's memory.
+//
+// Updates go on meanwhile, and the swap applies them to the new tables too. If a new table cannot
+// take one of them, the swap fails with TBE_ABORTED. A table whose rows this engine has updated in
+// place since `model` was made is refused, as the earlier rows are gone.
 tbe_status tbe_engine_swap(tbe_engine* engine, const tbe_model* model, int64_t* version);
+
+// Like tbe_engine_swap, but the swap begins before the model is opened, so it also keeps the
+// updates that arrive during tbe_model_load. It calls `open` once, on this thread, when earlier
+// swaps have ended. `open` sets `*model`, which the caller frees after the swap has returned, and
+// must not swap this engine. If `open` fails, the swap returns its status, and tbe_last_error keeps
+// the message that it had then.
+tbe_status tbe_engine_swap_from(tbe_engine* engine,
+                                tbe_status (*open)(void* user, const tbe_model** model), void* user,
+                                int64_t* version);
 
 enum { TBE_WRITE_FLOATS, TBE_WRITE_PACKED, TBE_ERASE };
 
@@ -381,9 +433,11 @@ typedef struct {
 tbe_status tbe_engine_update(tbe_engine* engine, const tbe_row_change* changes, int64_t count,
                              int64_t* version);
 
-// Writes one whole version, from either device, and replaces the file atomically. Swaps and updates
-// wait. Refuses if the features left out a table of the first model.
+// These write one whole version, from either device, as tbe_model_save does. Swaps and updates
+// wait. They refuse if the features left out a table of the first model.
 tbe_status tbe_engine_save(const tbe_engine* engine, const char* path, int64_t* version);
+tbe_status tbe_engine_save_with_options(const tbe_engine* engine, const char* path,
+                                        const tbe_save_options* options, int64_t* version);
 
 // The tables as they are served now. The model keeps their memory alive.
 tbe_status tbe_engine_model(const tbe_engine* engine, tbe_model** model);
@@ -452,10 +506,13 @@ tbe_status tbe_context_create(const tbe_engine* engine, const tbe_context_option
 typedef struct {
   size_t struct_size;
   tbe_indices indices;
-  tbe_indices offsets;           // T * B + 1 values,
-  tbe_indices lengths;           // or T * B of these
-  const float* weights;          // one for each id, or NULL; pooled lookups only
-  int64_t indices_are_capacity;  // the offsets or lengths then give the count of ids
+  tbe_indices offsets;   // T * B + 1 values,
+  tbe_indices lengths;   // or T * B of these
+  const float* weights;  // one for each id, or NULL; pooled lookups only
+
+  // If not 0, the offsets or lengths give the count of ids, and the rest of `indices` is ignored. A
+  // sequence then fills only the start of its output, and the rest stays as it was.
+  int64_t indices_are_capacity;
 } tbe_request;
 
 typedef struct {
@@ -469,6 +526,8 @@ typedef struct {
 // On the CPU these have finished when they return. On a GPU they are queued on `stream`, and a
 // fault in the ids or offsets is returned by tbe_wait or tbe_poll. With host or remote tables they
 // take the same buffers, but block, and give TBE_FAILED_PRECONDITION while a graph is captured.
+// After a bad id the output is whole, as if that id were -1. After bad offsets or lengths it is all
+// NaN, or bytes of 0xFF from tbe_gather_packed.
 tbe_status tbe_pooled(tbe_context* context, const tbe_request* request, const tbe_output* out,
                       tbe_stream stream);
 tbe_status tbe_sequence(tbe_context* context, const tbe_request* request, const tbe_output* out,
@@ -485,18 +544,23 @@ tbe_status tbe_pooled_from_host(const tbe_engine* engine, tbe_context* context,
 tbe_status tbe_sequence_from_host(const tbe_engine* engine, tbe_context* context,
                                   const tbe_request* request, const tbe_output* out);
 
-// Once a lookup has been captured in a graph, tbe_wait waits for the whole GPU, and tbe_wait_on for
-// the stream that replays it. tbe_poll never blocks.
+// tbe_wait waits for the context's queued lookups and for the replays that have been launched, and
+// for no other work. tbe_wait_on also waits for all the work of one stream. tbe_poll never blocks.
+// A fault that none of them collects is logged within a second.
 tbe_status tbe_wait(tbe_context* context);
 tbe_status tbe_wait_on(tbe_context* context, tbe_stream replayed_on);
 tbe_status tbe_poll(tbe_context* context);
 
-// Bracket each launch of a graph that has lookups of this context, so that it follows swaps and
-// updates. Neither waits for the GPU. Between them the context takes no other call, and updates
-// wait. A replay without them stays on the version that the context last used, which it keeps
-// alive, and may see part of an update.
+// Each replay of a captured lookup serves the newest version, whole. Bracket the launch of a graph
+// with these two to learn that version, and to give all the context's lookups in it the same one.
+// Neither waits for the GPU. Between them the context takes no other call, and updates wait.
 tbe_status tbe_begin_replay(tbe_context* context, tbe_stream stream);
 tbe_status tbe_end_replay(tbe_context* context, tbe_stream stream);
+
+// Nonzero while a graph that has a lookup of this context exists. Such a graph keeps the scratch
+// and the tables alive, even after tbe_context_free and tbe_engine_free. The engine's allocator and
+// log callback must therefore work until the graph is destroyed.
+int32_t tbe_context_in_graph(const tbe_context* context);
 
 // The version that the latest lookup or tbe_begin_replay saw. It is known when that call returns.
 int64_t tbe_context_version(const tbe_context* context);

@@ -70,22 +70,12 @@ static bool HasType(const DlTensor* tensor, int code, int bits) {
   return tensor->type_code == code && tensor->bits == bits && tensor->lanes == 1;
 }
 
-// An empty list becomes an array of floats, so that passes too.
-static bool HoldsInts(const DlTensor* vector) {
-  return vector->shape[0] == 0 || HasType(vector, kDlInt, 32) || HasType(vector, kDlInt, 64);
-}
-
-bool ReadIds(PyObject* capsule, const char* name, Array* array) {
+bool ReadInts(PyObject* capsule, const char* name, Array* array) {
   const DlTensor* tensor = Open(capsule);
   if (tensor == NULL || !ReadLayout(tensor, name, 1, array)) return false;
-  return HoldsInts(tensor) || HasType(tensor, kDlUnsigned, 64) ||
+  return HasType(tensor, kDlInt, 32) || HasType(tensor, kDlInt, 64) ||
+         HasType(tensor, kDlUnsigned, 64) ||
          Refuse(PyExc_TypeError, name, "be int32, int64 or uint64");
-}
-
-bool ReadCounts(PyObject* capsule, const char* name, Array* array) {
-  const DlTensor* tensor = Open(capsule);
-  if (tensor == NULL || !ReadLayout(tensor, name, 1, array)) return false;
-  return HoldsInts(tensor) || Refuse(PyExc_TypeError, name, "be int32 or int64");
 }
 
 bool ReadFloats(PyObject* capsule, const char* name, int rank, Array* array) {

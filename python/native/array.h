@@ -20,8 +20,7 @@ typedef struct {
 bool Refuse(PyObject* type, const char* name, const char* rule);
 
 // These return false, with an exception set, for another type, rank or layout.
-bool ReadIds(PyObject* capsule, const char* name, Array* array);  // uint64 passes as int64
-bool ReadCounts(PyObject* capsule, const char* name, Array* array);
+bool ReadInts(PyObject* capsule, const char* name, Array* array);  // uint64 passes as int64
 bool ReadFloats(PyObject* capsule, const char* name, int rank, Array* array);
 bool ReadBytes(PyObject* capsule, const char* name, Array* array);  // a matrix
 

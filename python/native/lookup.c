@@ -83,6 +83,17 @@ static tbe_status ReserveStaging(Context* self, int64_t bytes) {
   return tbe_engine_allocate(self->engine, self->staging_bytes, &self->staging);
 }
 
+// `array` is in host memory and has no gaps. The bits are those of the library's NaN.
+static void FillWithNan(const Array* array) {
+  for (int64_t i = 0; i < Extent(array); ++i) {
+    if (array->element_bytes == 4) {
+      ((uint32_t*)array->data)[i] = 0x7FFFFFFF;
+    } else {
+      ((uint16_t*)array->data)[i] = 0x7FFF;
+    }
+  }
+}
+
 // Copies the request to the GPU, and the output back.
 static tbe_status RunFromHost(Context* self, const Call* call) {
   int64_t bytes = 0;
@@ -91,27 +102,34 @@ static tbe_status RunFromHost(Context* self, const Call* call) {
   Call staged = *call;
   staged.wait = true;
   char* next = tbe_buffer_data(self->staging);
+  // The rows that such a lookup does not write must not come back with an earlier result.
+  const bool writes_part = call->indices_are_capacity && !call->pooled;
   for (int i = 0; i < kArrays && status == TBE_OK; ++i) {
     const Array* array = &call->arrays[i];
     if (Bytes(array) == 0) continue;
     staged.arrays[i].data = next;
-    if (i != kOut) status = tbe_engine_copy(self->engine, next, array->data, Bytes(array));
+    if (i != kOut || writes_part) {
+      status = tbe_engine_copy(self->engine, next, array->data, Bytes(array));
+    }
     next += StagedBytes(array);
   }
   if (status == TBE_OK) status = Run(self, &staged);
-  if (status != TBE_OK && status != TBE_OUT_OF_RANGE) return status;  // a bad id leaves it whole
   const Array* out = &call->arrays[kOut];
+  // Bad offsets give NaN. They are not copied from the staging memory, because that still has an
+  // earlier result if the request was refused before it reached the GPU.
+  if (status == TBE_INVALID_ARGUMENT) FillWithNan(out);
+  if (status != TBE_OK && status != TBE_OUT_OF_RANGE) return status;  // a bad id leaves it whole
   const tbe_status copied =
       tbe_engine_copy(self->engine, out->data, staged.arrays[kOut].data, Bytes(out));
   return copied != TBE_OK ? copied : status;
 }
 
 static bool ReadArrays(PyObject* const* capsules, Array* arrays) {
-  if (!ReadIds(capsules[kIndices], "indices", &arrays[kIndices]) ||
+  if (!ReadInts(capsules[kIndices], "indices", &arrays[kIndices]) ||
       (capsules[kOffsets] != Py_None &&
-       !ReadCounts(capsules[kOffsets], "offsets", &arrays[kOffsets])) ||
+       !ReadInts(capsules[kOffsets], "offsets", &arrays[kOffsets])) ||
       (capsules[kLengths] != Py_None &&
-       !ReadCounts(capsules[kLengths], "lengths", &arrays[kLengths])) ||
+       !ReadInts(capsules[kLengths], "lengths", &arrays[kLengths])) ||
       !ReadFloats(capsules[kOut], "out", 2, &arrays[kOut])) {
     return false;
   }
@@ -148,8 +166,7 @@ static bool Overlap(const Array* a, const Array* b) {
   return Bytes(a) != 0 && Bytes(b) != 0 && from_a < from_b + Bytes(b) && from_b < from_a + Bytes(a);
 }
 
-// The library refuses these too, but with the status of bad offsets, which a call that does not
-// wait keeps for later.
+// The library refuses these too, but it sees only the copies of host arrays that go through a GPU.
 static bool CheckPlaces(const Call* call) {
   const Array* out = &call->arrays[kOut];
   for (const Array* array = call->arrays; array <= out; ++array) {

@@ -7,7 +7,9 @@ static PyObject* NewModel(PyObject* Py_UNUSED(module), PyObject* capsules) {
   tbe_table** tables = ReadTuple(capsules, sizeof(tbe_table*), ReadTable);
   if (tables == NULL) return NULL;
   tbe_model* model;
-  const tbe_status status = tbe_model_create(tables, (int32_t)PyTuple_Size(capsules), &model);
+  const int32_t count = (int32_t)PyTuple_Size(capsules);
+  tbe_status status;
+  WITHOUT_GIL(status = tbe_model_create(tables, count, &model));  // it reads borrowed rows
   PyMem_Free((void*)tables);
   return ModelOrRaise(status, model);
 }
@@ -50,9 +52,15 @@ static PyObject* DescribeTables(PyObject* Py_UNUSED(module), PyObject* capsule) 
   return tables;
 }
 
+static PyObject* CheckDefaultOrder(PyObject* Py_UNUSED(module), PyObject* capsule) {
+  tbe_model* model;
+  return ToModel(capsule, &model) ? NoneOrRaise(tbe_model_check_default_order(model)) : NULL;
+}
+
 PyMethodDef model_functions[] = {
     {"new_model", NewModel, METH_VARARGS, NULL},
     {"load", Load, METH_VARARGS, NULL},
     {"describe_tables", DescribeTables, METH_O, NULL},
+    {"check_default_order", CheckDefaultOrder, METH_O, NULL},
     {NULL, NULL, 0, NULL},
 };

@@ -65,3 +65,4 @@ extern PyMethodDef engine_functions[];
 extern PyMethodDef refresh_functions[];
 extern PyMethodDef lookup_functions[];
 extern PyMethodDef replay_functions[];
+extern PyMethodDef cancel_functions[];

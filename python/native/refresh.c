@@ -10,14 +10,31 @@ static PyObject* Version(PyObject* Py_UNUSED(module), PyObject* capsule) {
   return PyLong_FromLongLong(version);
 }
 
+typedef struct {
+  PyObject* open;
+  PyObject* opened;  // the model's capsule, which must outlive the swap
+} Opening;
+
+// The library calls this on the thread of the swap, so an exception stays set for Swap to raise.
+static tbe_status Open(void* user, const tbe_model** model) {
+  Opening* opening = user;
+  const PyGILState_STATE gil = PyGILState_Ensure();
+  opening->opened = PyObject_CallNoArgs(opening->open);
+  *model = opening->opened != NULL ? PyCapsule_GetPointer(opening->opened, MODEL) : NULL;
+  PyGILState_Release(gil);
+  return *model != NULL ? TBE_OK : TBE_CANCELLED;
+}
+
 static PyObject* Swap(PyObject* Py_UNUSED(module), PyObject* args) {
   tbe_engine* engine;
-  tbe_model* model;
-  if (!PyArg_ParseTuple(args, "O&O&", ToEngine, &engine, ToModel, &model)) return NULL;
+  Opening opening = {0};
+  if (!PyArg_ParseTuple(args, "O&O", ToEngine, &engine, &opening.open)) return NULL;
   int64_t version = 0;
   tbe_status status;
-  WITHOUT_GIL(status = tbe_engine_swap(engine, model, &version));
-  return VersionOrRaise(status, version);
+  WITHOUT_GIL(status = tbe_engine_swap_from(engine, Open, &opening, &version));
+  PyObject* result = PyErr_Occurred() ? NULL : VersionOrRaise(status, version);
+  Py_XDECREF(opening.opened);
+  return result;
 }
 
 static bool ReadFloatRows(PyObject* capsule, Array* rows, tbe_row_change* change) {
@@ -28,12 +45,27 @@ static bool ReadFloatRows(PyObject* capsule, Array* rows, tbe_row_change* change
   return true;
 }
 
+// Refuses rows in another layout than their table's, which the library does for a borrowed table.
+static bool CheckLayout(const Array* rows, const tbe_row_change* change) {
+  const tbe_layout layout = {sizeof layout, rows->data, rows->rows, change->dim,
+                             .format = change->format};
+  tbe_table* table;
+  tbe_model* model = NULL;
+  tbe_status status = tbe_table_borrow(change->table, &layout, &table);
+  if (status == TBE_OK) status = tbe_model_create(&table, 1, &model);
+  tbe_model_free(model);
+  tbe_table_free(table);
+  if (status != TBE_OK) Raise(status);
+  return status == TBE_OK;
+}
+
 // The dim and format of the change are those of its table.
 static bool ReadPackedRows(PyObject* capsule, Array* rows, const tbe_row_change* change) {
   if (!ReadBytes(capsule, "data", rows) || !CheckOnHost(rows)) return false;
   const int needed = tbe_row_bytes(change->format, change->dim);
   if (rows->columns == needed) {
-    return rows->row_stride == needed || Refuse(PyExc_ValueError, "data", "have no gaps");
+    return rows->row_stride == needed ? CheckLayout(rows, change)
+                                      : Refuse(PyExc_ValueError, "data", "have no gaps");
   }
   PyErr_Format(PyExc_ValueError, "the rows of table '%s' have %d bytes, not %lld", change->table,
                needed, (long long)rows->columns);
@@ -46,7 +78,7 @@ static bool ReadChange(PyObject* fields, void* element) {
   Array ids, rows;
   if (!PyArg_ParseTuple(fields, "siOOiii", &change->table, &change->kind, &ids_capsule,
                         &rows_capsule, &change->method, &change->dim, &change->format) ||
-      !ReadIds(ids_capsule, "ids", &ids) || !CheckOnHost(&ids)) {
+      !ReadInts(ids_capsule, "ids", &ids) || !CheckOnHost(&ids)) {
     return false;
   }
   change->struct_size = sizeof *change;
@@ -63,28 +95,50 @@ static bool ReadChange(PyObject* fields, void* element) {
   return false;
 }
 
+static bool CallMethod(PyObject* object, const char* name) {
+  PyObject* result = PyObject_CallMethod(object, name, NULL);
+  Py_XDECREF(result);
+  return result != NULL;
+}
+
+// The lock is taken here because Python runs no signal handler inside a C function that is not
+// waiting. A handler that saves or updates the model would otherwise wait for its own thread.
 static PyObject* Update(PyObject* Py_UNUSED(module), PyObject* args) {
   tbe_engine* engine;
-  PyObject* batch;
-  if (!PyArg_ParseTuple(args, "O&O", ToEngine, &engine, &batch)) return NULL;
+  PyObject *batch, *lock;
+  if (!PyArg_ParseTuple(args, "O&OO", ToEngine, &engine, &batch, &lock)) return NULL;
   tbe_row_change* changes = ReadTuple(batch, sizeof(tbe_row_change), ReadChange);
   if (changes == NULL) return NULL;
   const int64_t count = PyTuple_Size(batch);
-  int64_t version = 0;
-  tbe_status status;
-  WITHOUT_GIL(status = tbe_engine_update(engine, changes, count, &version));
+  PyObject* result = NULL;
+  if (CallMethod(lock, "acquire")) {
+    int64_t version = 0;
+    tbe_status status;
+    WITHOUT_GIL(status = tbe_engine_update(engine, changes, count, &version));
+    if (CallMethod(lock, "release")) result = VersionOrRaise(status, version);
+  }
   PyMem_Free(changes);
-  return VersionOrRaise(status, version);
+  return result;
 }
 
 static PyObject* Save(PyObject* Py_UNUSED(module), PyObject* args) {
   tbe_engine* engine;
   const char* path;
-  if (!PyArg_ParseTuple(args, "O&y", ToEngine, &engine, &path)) return NULL;
+  int force;
+  if (!PyArg_ParseTuple(args, "O&yp", ToEngine, &engine, &path, &force)) return NULL;
+  const tbe_save_options options = {sizeof options, .force = force};
   int64_t version = 0;
   tbe_status status;
-  WITHOUT_GIL(status = tbe_engine_save(engine, path, &version));
+  WITHOUT_GIL(status = tbe_engine_save_with_options(engine, path, &options, &version));
   return VersionOrRaise(status, version);
+}
+
+static void CallSwitched(void* function) {
+  const PyGILState_STATE gil = PyGILState_Ensure();
+  PyObject* result = PyObject_CallNoArgs(function);
+  if (result == NULL) PyErr_WriteUnraisable(function);
+  Py_XDECREF(result);
+  PyGILState_Release(gil);
 }
 
 static PyObject* Publish(PyObject* Py_UNUSED(module), PyObject* args) {
@@ -92,11 +146,13 @@ static PyObject* Publish(PyObject* Py_UNUSED(module), PyObject* args) {
   const char* address;
   long long grace, deadline;
   int force;
-  if (!PyArg_ParseTuple(args, "O&yLLp", ToModel, &model, &address, &grace, &deadline, &force)) {
+  PyObject* switched;
+  if (!PyArg_ParseTuple(args, "O&yLLpO", ToModel, &model, &address, &grace, &deadline, &force,
+                        &switched)) {
     return NULL;
   }
   const tbe_publish_options options = {sizeof options, .grace_ms = grace, .deadline_ms = deadline,
-                                       .force = force};
+                                       .force = force, .user = switched,  .switched = CallSwitched};
   tbe_status status;
   WITHOUT_GIL(status = tbe_model_publish(model, address, &options));
   return NoneOrRaise(status);

@@ -11,7 +11,8 @@ static PyObject* RowBytes(PyObject* Py_UNUSED(module), PyObject* args) {
 static PyObject* Quantize(PyObject* Py_UNUSED(module), PyObject* args) {
   const char* name;
   PyObject* capsule;
-  tbe_quantize_options options = {.struct_size = sizeof options};
+  tbe_quantization_error error;
+  tbe_quantize_options options = {sizeof options, .error = &error};
   Array array;
   if (!PyArg_ParseTuple(args, "sOiii", &name, &capsule, &options.format, &options.method,
                         &options.threads) ||
@@ -27,7 +28,9 @@ static PyObject* Quantize(PyObject* Py_UNUSED(module), PyObject* args) {
   tbe_table* table;
   tbe_status status;
   WITHOUT_GIL(status = tbe_table_quantize(name, &floats, &options, &table));
-  return TableOrRaise(status, table);
+  if (status != TBE_OK) return Raise(status);
+  return Py_BuildValue("N(dLd)", TableOrRaise(status, table), error.relative,
+                       (long long)error.worst_row, error.worst_row_relative);
 }
 
 static PyObject* Borrow(PyObject* Py_UNUSED(module), PyObject* args) {
@@ -52,7 +55,7 @@ static PyObject* SetKeys(PyObject* Py_UNUSED(module), PyObject* args) {
   PyObject* capsule;
   Array keys;
   if (!PyArg_ParseTuple(args, "O&O", ToTable, &table, &capsule) ||
-      !ReadIds(capsule, "keys", &keys) || !CheckOnHost(&keys)) {
+      !ReadInts(capsule, "keys", &keys) || !CheckOnHost(&keys)) {
     return NULL;
   }
   tbe_status status;

@@ -19,7 +19,7 @@ from tbe._errors import (
 from tbe._model import Model
 from tbe._settings import Options
 from tbe._stats import Stats, TableStats
-from tbe._table import FORMATS, Table
+from tbe._table import FORMATS, QuantizationError, Table
 
 __all__ = [
     "FORMATS",
@@ -33,6 +33,7 @@ __all__ = [
     "Model",
     "Options",
     "PackedRows",
+    "QuantizationError",
     "ResourceExhaustedError",
     "Rows",
     "Stats",

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import sys
 from functools import cache
-from typing import TYPE_CHECKING, Any, Protocol, TypeAlias, cast
+from typing import TYPE_CHECKING, Any, NoReturn, Protocol, TypeAlias, cast
 
 import numpy as np
 
@@ -17,25 +17,52 @@ Array: TypeAlias = Any
 """A NumPy array or a PyTorch tensor."""
 
 _FLOAT_TYPES = ("float32", "float16", "bfloat16")
-_SHORT_NAMES = {"f32": "float32", "f16": "float16", "bf16": "bfloat16"}
+_SHORT_NAMES = {
+    "f32": "float32",
+    "fp32": "float32",
+    "f16": "float16",
+    "fp16": "float16",
+    "half": "float16",
+    "bf16": "bfloat16",
+}
+
+# The extension reads the first of these as they are. The others are widened first.
+_WIDE_INTS = ("int32", "int64", "uint64")
+_WIDENED = {
+    "int8": "int32",
+    "int16": "int32",
+    "uint8": "int32",
+    "uint16": "int32",
+    "uint32": "int64",
+}
 
 
 class Library(Protocol):
     def dense(self, array: Array, name: str) -> Array:
         """The array itself, or a copy if it is strided."""
 
-    def ids(self, array: Array, name: str) -> Array:
-        """Likewise. Python's ints become the same 64 bits, with or without a sign."""
+    def ints(self, array: Array, name: str) -> Array:
+        """Likewise, as int32, int64 or uint64. Python's ints become the same 64 bits."""
+
+    def signed(self, array: Array) -> Array:
+        """A view of uint64 as int64, or else the array itself."""
 
     def floats(self, array: Array, name: str, *, narrow: bool) -> Array:
         """Likewise, as float32. With `narrow`, 16-bit floats stay as they are."""
 
     def to_host(self, array: Array) -> Array: ...
 
+    def copy(self, array: Array) -> Array: ...
+
     def empty(self, like: Array, rows: int, columns: int, dtype: object) -> Array: ...
 
-    def check_output(self, out: Array, dtype: object) -> None:
-        """Refuses what the extension cannot see to be wrong."""
+    def claim_output(self, out: Array, dtype: object) -> None:
+        """Refuses what the extension cannot see to be wrong, and tells autograd of the write."""
+
+    def clear(self, out: Array) -> None:
+        """Writes zeros, on the stream of the lookup."""
+
+    def address(self, array: Array) -> int: ...
 
     def export(self, array: Array) -> DLPack: ...
 
@@ -44,16 +71,31 @@ class Library(Protocol):
 
 
 @cache
-def _float_name(dtype: Any) -> str:  # noqa: ANN401
-    name = "float32" if dtype is None else getattr(dtype, "__name__", str(dtype))
+def float_name(dtype: Any) -> str:  # noqa: ANN401
+    """The name that NumPy and PyTorch have for an output type, given in any of its spellings."""
+    name = "float32" if dtype is None else getattr(dtype, "__name__", str(dtype)).lower()
     name = _SHORT_NAMES.get(name, name.removeprefix("torch."))
     choice("dtype", name, _FLOAT_TYPES)
     return name
 
 
 def _check_output_type(out: Array, dtype: object) -> None:
-    if dtype is not None and _float_name(dtype) != _float_name(out.dtype):
+    if dtype is not None and float_name(dtype) != float_name(out.dtype):
         raise TypeError(f"`out` is {out.dtype}, but `dtype` is {dtype}")
+
+
+def _refuse_ints(name: str, dtype: object) -> NoReturn:
+    raise TypeError(f"`{name}` must hold integers in this machine's byte order, not {dtype}")
+
+
+def _tensor_under(array: object) -> object:
+    """The tensor that a NumPy array is a view of, or None if the array does not know of one."""
+    torch = sys.modules.get("torch")
+    if torch is None:
+        return None
+    while array is not None and not isinstance(array, torch.Tensor):
+        array = array.obj if isinstance(array, memoryview) else getattr(array, "base", None)
+    return array
 
 
 def as_int64(number: int, name: str) -> int:
@@ -64,17 +106,28 @@ def as_int64(number: int, name: str) -> int:
 
 
 class _NumPy:
+    _wide_ints = frozenset(map(np.dtype, _WIDE_INTS))
+
     def dense(self, array: Array, name: str) -> Array:
         array = np.asarray(array, order="C")
         return array if array.flags.aligned else array.copy()
 
-    def ids(self, array: Array, name: str) -> Array:
-        ids = self.dense(array, name)
-        # NumPy makes floats or objects of ints that neither int64 nor uint64 holds all of.
-        maybe_ints = ids is not array and ids.dtype.kind in "fO" and ids.ndim == 1
-        if maybe_ints and all(isinstance(each, int | np.integer) for each in array):
+    def ints(self, array: Array, name: str) -> Array:
+        ints = self.dense(array, name)
+        if ints.dtype in self._wide_ints:
+            return ints
+        if ints.dtype.isnative and ints.dtype.name in _WIDENED:
+            return ints.astype(_WIDENED[ints.dtype.name])
+        if ints.size == 0 and ints.dtype.kind == "f":  # NumPy makes floats of an empty list.
+            return ints.astype(np.int64)
+        # It also makes floats or objects of a list whose ints fit neither int64 nor uint64.
+        maybe_ints = not isinstance(array, np.ndarray) and ints.dtype.kind in "fO"
+        if maybe_ints and ints.ndim == 1 and all(isinstance(x, int | np.integer) for x in array):
             return np.array([as_int64(int(each), name) for each in array], np.int64)
-        return ids
+        _refuse_ints(name, ints.dtype)
+
+    def signed(self, array: Array) -> Array:
+        return array.view(np.int64) if array.dtype == np.uint64 else array
 
     def floats(self, array: Array, name: str, *, narrow: bool) -> Array:
         array = np.asarray(array)
@@ -86,16 +139,29 @@ class _NumPy:
     def to_host(self, array: Array) -> Array:
         return array
 
+    def copy(self, array: Array) -> Array:
+        return array.copy()
+
     def empty(self, like: Array, rows: int, columns: int, dtype: object) -> Array:
-        name = _float_name(dtype)
+        name = float_name(dtype)
         if name == "bfloat16":
             raise TypeError("NumPy has no bfloat16: pass PyTorch tensors")
         return np.empty((rows, columns), name)
 
-    def check_output(self, out: Array, dtype: object) -> None:
+    def claim_output(self, out: Array, dtype: object) -> None:
         if not isinstance(out, np.ndarray) or not out.flags.writeable:
             raise TypeError("`out` must be a writable NumPy array, as `indices` is no tensor")
+        if out.dtype.kind != "f" or out.itemsize > 4 or not out.dtype.isnative:
+            raise TypeError(f"`out` must be float32 or float16, not {out.dtype}")
         _check_output_type(out, dtype)
+        if out.base is not None and (tensor := _tensor_under(out)) is not None:
+            sys.modules["torch"].autograd.graph.increment_version(tensor)
+
+    def clear(self, out: Array) -> None:
+        out.fill(0)
+
+    def address(self, array: Array) -> int:
+        return int(array.__array_interface__["data"][0])
 
     def export(self, array: Array) -> DLPack:
         return cast("DLPack", array.__dlpack__(max_version=(1, 0)))
@@ -108,6 +174,8 @@ class _PyTorch:
     def __init__(self) -> None:
         self._torch = sys.modules["torch"]
         self._dtypes = {name: getattr(self._torch, name) for name in _FLOAT_TYPES}
+        self._floats = set(self._dtypes.values())
+        self._wide_ints = {getattr(self._torch, name) for name in _WIDE_INTS}
         # Tensor.__dlpack__ takes several times as long, to order streams that are one here.
         self.export = self._torch.utils.dlpack.to_dlpack
 
@@ -117,7 +185,12 @@ class _PyTorch:
         array = array.contiguous()
         return array.resolve_neg() if array.is_neg() else array  # DLPack would drop the sign
 
-    ids = dense
+    def ints(self, array: Array, name: str) -> Array:
+        array = self.dense(array, name)
+        return array if array.dtype in self._wide_ints else widen_tensor(array, name)
+
+    def signed(self, array: Array) -> Array:
+        return array.view(self._torch.int64) if array.dtype is self._torch.uint64 else array
 
     def floats(self, array: Array, name: str, *, narrow: bool) -> Array:
         array = self.dense(array, name)
@@ -125,18 +198,31 @@ class _PyTorch:
             return array
         if not array.is_floating_point():
             raise TypeError(f"`{name}` must hold floats, not {array.dtype}")
-        return array if narrow and array.dtype in self._dtypes.values() else array.float()
+        return array if narrow and array.dtype in self._floats else array.float()
 
     def to_host(self, array: Array) -> Array:
         return array.detach().cpu()
 
-    def empty(self, like: Array, rows: int, columns: int, dtype: object) -> Array:
-        return like.new_empty(rows, columns, dtype=self._dtypes[_float_name(dtype)])
+    def copy(self, array: Array) -> Array:
+        return array.clone()
 
-    def check_output(self, out: Array, dtype: object) -> None:
+    def empty(self, like: Array, rows: int, columns: int, dtype: object) -> Array:
+        return like.new_empty(rows, columns, dtype=self._dtypes[float_name(dtype)])
+
+    def claim_output(self, out: Array, dtype: object) -> None:
         if not isinstance(out, self._torch.Tensor) or out.requires_grad or out.is_neg():
             raise TypeError("`out` must be a plain tensor that needs no gradient")
+        if out.dtype not in self._floats:
+            raise TypeError(f"`out` must be float32, float16 or bfloat16, not {out.dtype}")
         _check_output_type(out, dtype)
+        self._torch._C._increment_version((out,))  # torch.autograd.graph.increment_version
+
+    def clear(self, out: Array) -> None:
+        with self._torch.inference_mode():  # Only this mode may write to both kinds of tensor.
+            out.zero_()
+
+    def address(self, array: Array) -> int:
+        return int(array.data_ptr())
 
     def stream(self, array: Array) -> int | None:
         if not array.is_cuda:
@@ -158,20 +244,46 @@ def library_of(array: Array) -> Library:
     return library
 
 
-def export_from_host(array: Array, name: str) -> DLPack:
-    """For what the host reads, wherever the array is."""
+def is_array(value: object) -> bool:
+    return isinstance(value, np.ndarray) or isinstance(library_of(value), _PyTorch)
+
+
+def widen_tensor(tensor: Array, name: str) -> Array:
+    """A tensor of integers as int32 or int64, which all of PyTorch's operators take.
+
+    uint64 keeps its bits. `torch.compile` can trace this function.
+    """
+    torch = sys.modules["torch"]
+    kind = str(tensor.dtype).removeprefix("torch.")
+    if kind in _WIDE_INTS:
+        return tensor.view(torch.int64) if kind == "uint64" else tensor
+    if kind not in _WIDENED and tensor.numel() != 0:
+        _refuse_ints(name, tensor.dtype)
+    return tensor.to(getattr(torch, _WIDENED.get(kind, "int64")))
+
+
+# These three are for what the host reads, wherever the array is. With `copy`, the result does not
+# share the memory of `array`.
+
+
+def export_bytes_from_host(array: Array, name: str, *, copy: bool = False) -> DLPack:
     library = library_of(array)
-    return library.export(library.dense(library.to_host(array), name))
+    dense = library.dense(library.to_host(array), name)
+    if str(dense.dtype).removeprefix("torch.") != "uint8":
+        raise TypeError(f"`{name}` must be uint8, not {dense.dtype}")
+    return library.export(library.copy(dense) if copy else dense)
 
 
-def export_ids_from_host(array: Array, name: str) -> DLPack:
+def export_ids_from_host(array: Array, name: str, *, copy: bool = False) -> DLPack:
     library = library_of(array)
-    return library.export(library.ids(library.to_host(array), name))
+    ids = library.ints(library.to_host(array), name)
+    return library.export(library.copy(ids) if copy else ids)
 
 
-def export_floats_from_host(array: Array, name: str) -> DLPack:
+def export_floats_from_host(array: Array, name: str, *, copy: bool = False) -> DLPack:
     library = library_of(array)
-    return library.export(library.floats(library.to_host(array), name, narrow=True))
+    floats = library.floats(library.to_host(array), name, narrow=True)
+    return library.export(library.copy(floats) if copy else floats)
 
 
 def is_capturing() -> bool:

@@ -1,21 +1,21 @@
-"""What `Model.update` takes. Arrays and tensors, on any device, are read during that call."""
+"""What `Model.update` takes. A change refers to its arrays or tensors, and that call reads them."""
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import KW_ONLY, dataclass
 from typing import TypeAlias
 
 from tbe import _native
-from tbe._arrays import Array, export_floats_from_host, export_from_host, export_ids_from_host
-from tbe._errors import choice
-from tbe._table import METHODS, Shapes
+from tbe._arrays import Array, export_bytes_from_host, export_floats_from_host, export_ids_from_host
+from tbe._refills import Watched, refuse_refills
+from tbe._table import Shapes, method_code
 
 _WRITE_FLOATS, _WRITE_PACKED, _ERASE = range(3)
 
 
 @dataclass(frozen=True, eq=False)
-class Rows:
+class Rows(Watched):
     """Floats, [ids, dim], to quantize and write. A keyed table inserts the ids that it lacks."""
 
     table: str
@@ -26,7 +26,7 @@ class Rows:
 
 
 @dataclass(frozen=True, eq=False)
-class PackedRows:
+class PackedRows(Watched):
     """The same with rows in the table's format: uint8 [ids, bytes a row], without padding."""
 
     table: str
@@ -35,7 +35,7 @@ class PackedRows:
 
 
 @dataclass(frozen=True, eq=False)
-class Erase:
+class Erase(Watched):
     """Ids that a keyed table is to treat as pruned. Those that it lacks are passed over."""
 
     table: str
@@ -46,22 +46,26 @@ Change: TypeAlias = Rows | PackedRows | Erase
 
 
 def export_batch(
-    batch: Iterable[Change | Iterable[Change]], shapes: Shapes
+    batch: Sequence[Change | Iterable[Change]], shapes: Shapes
 ) -> tuple[_native.Change, ...]:
-    groups = (each if isinstance(each, Iterable) else [each] for each in batch)
-    return tuple(_export(change, shapes) for group in groups for change in group)
+    groups = [each if isinstance(each, Iterable) else [each] for each in batch]
+    # A generator, or any iterable that runs code, may refill the buffer of an earlier change.
+    copy = any(type(group) not in (list, tuple) for group in groups)
+    exported = tuple(_export(change, shapes, copy) for group in groups for change in group)
+    refuse_refills([change for group in groups if type(group) in (list, tuple) for change in group])
+    return exported
 
 
-def _export(change: Change, shapes: Shapes) -> _native.Change:
+def _export(change: Change, shapes: Shapes, copy: bool) -> _native.Change:
     rows, method = None, 0
     if isinstance(change, Rows):
-        kind, rows = _WRITE_FLOATS, export_floats_from_host(change.floats, "floats")
-        method = choice("method", change.method, METHODS)
+        kind, rows = _WRITE_FLOATS, export_floats_from_host(change.floats, "floats", copy=copy)
+        method = method_code(change.method)
     elif isinstance(change, PackedRows):
-        kind, rows = _WRITE_PACKED, export_from_host(change.data, "data")
+        kind, rows = _WRITE_PACKED, export_bytes_from_host(change.data, "data", copy=copy)
     elif isinstance(change, Erase):
         kind = _ERASE
     else:
         raise TypeError(f"a change is Rows, PackedRows or Erase, not {type(change).__name__}")
-    ids = export_ids_from_host(change.ids, "ids")
+    ids = export_ids_from_host(change.ids, "ids", copy=copy)
     return (change.table, kind, ids, rows, method, *shapes[change.table])

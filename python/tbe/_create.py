@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from functools import partial
 from typing import Unpack
 
 import numpy as np
@@ -10,11 +11,11 @@ import numpy as np
 from tbe import _native
 from tbe._arrays import Array, export_floats_from_host, export_ids_from_host
 from tbe._engine import Engine
-from tbe._errors import choice
 from tbe._files import Path, open_model
+from tbe._interrupts import interruptibly
 from tbe._model import Model
 from tbe._settings import Options, Settings, device_name
-from tbe._table import HOST, METHODS, format_code, row_bytes
+from tbe._table import HOST, QuantizationError, format_code, method_code, row_bytes
 
 
 def load(
@@ -37,7 +38,7 @@ def load(
     """
     name = device_name(device)  # before the file, which may take minutes to read
     settings = Settings(threads=threads or 0, map=map, **options)
-    return Model(Engine(open_model(path, settings, verify), name, settings))
+    return interruptibly(lambda: Model(Engine(open_model(path, settings, verify), name, settings)))
 
 
 def quantize(
@@ -51,6 +52,9 @@ def quantize(
 ) -> Model:
     """Makes a model, on the CPU, of 2-D float arrays or tensors.
 
+    A table that its format would mostly lose is refused. The model's `quantization_errors` say what
+    the others have lost.
+
     Args:
         format: One of `FORMATS`, or one for each table by name.
         method: "minmax", or "search" for the range with the least error.
@@ -63,15 +67,19 @@ def quantize(
     if unmatched := formats.keys() ^ tables.keys():
         raise ValueError(f"`format` and `tables` differ in the names {sorted(unmatched)}")
     codes = {name: format_code(each) for name, each in formats.items()}
-    method_code = choice("method", method, METHODS)
+    how = method_code(method)
     settings = Settings(threads=threads or 0, **options)
-    handles = {
-        name: _native.quantize(
-            name, export_floats_from_host(array, name), codes[name], method_code, settings.threads
+    handles, errors = {}, {}
+    for name, array in tables.items():
+        floats = export_floats_from_host(array, name)  # here, to follow this thread's CUDA stream
+        handles[name], (relative, row, of_row) = interruptibly(
+            partial(_native.quantize, name, floats, codes[name], how, settings.threads)
         )
-        for name, array in tables.items()
-    }
-    return _serve(handles, keys or {}, settings, {})
+        errors[name] = QuantizationError(relative, row if row >= 0 else None, of_row)
+        del floats  # It may be a copy, which should go before the next one is made.
+    model = _serve(handles, keys or {}, settings, {})
+    model._engine.quantization_errors = errors
+    return model
 
 
 def from_packed(
@@ -85,7 +93,8 @@ def from_packed(
 
     Each table is (data, dim, format). `data` is uint8 [rows, bytes a row], padded or not. The model
     keeps it alive and never writes to it, and it must not change during a lookup. A table with a
-    capacity is copied instead. The other arguments are those of `quantize`.
+    capacity is copied instead. Rows that are evidently in another layout, such as those that end in
+    their scale and bias, are refused. The other arguments are those of `quantize`.
     """
     settings = Settings(threads=threads or 0, **options)
     handles, lenders = {}, {}
@@ -103,9 +112,9 @@ def from_packed(
     return _serve(handles, keys or {}, settings, lenders)
 
 
-def save(model: Model, path: Path) -> int:
-    """The same as `model.save(path)`."""
-    return model.save(path)
+def save(model: Model, path: Path, *, force: bool = False) -> int:
+    """The same as `model.save(path, force=force)`."""
+    return model.save(path, force=force)
 
 
 def _serve(
@@ -117,5 +126,7 @@ def _serve(
     for name, ids in keys.items():
         if name not in tables:
             raise ValueError(f"`keys` names {name!r}, which is no table")
-        _native.set_keys(tables[name], export_ids_from_host(ids, "keys"))
-    return Model(Engine(_native.new_model(*tables.values()), "cpu", settings, lenders))
+        interruptibly(partial(_native.set_keys, tables[name], export_ids_from_host(ids, "keys")))
+    return interruptibly(
+        lambda: Model(Engine(_native.new_model(*tables.values()), "cpu", settings, lenders))
+    )

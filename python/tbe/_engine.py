@@ -4,17 +4,19 @@ from __future__ import annotations
 
 import os
 import threading
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from functools import cache
 
 from tbe import _native
 from tbe._arrays import is_capturing
 from tbe._errors import ResourceExhaustedError, UnavailableError, log
-from tbe._fork import SWAPS, UPDATES, Locks
+from tbe._fork import SWAPS, UPDATES, WHOLE_SWAPS, Locks
 from tbe._graphs import Graphs
+from tbe._interrupts import interruptibly, locked
 from tbe._settings import Settings, as_names, skips_bad_ids
-from tbe._table import HOST, Shapes, Table, describe
+from tbe._swaps import Swaps
+from tbe._table import HOST, QuantizationError, Shapes, Table, describe
 
 
 @cache
@@ -68,6 +70,8 @@ class Engine:
         self.shapes = Shapes(_native.served_model(self.handle))
         self.graphs = Graphs(self.handle, self.gpu)
         self.locks = {SWAPS: threading.Lock(), UPDATES: threading.Lock()}
+        self.quantization_errors: dict[str, QuantizationError] = {}
+        self._swaps = Swaps()
         self._lenders = dict(lenders or {})
         for copied in settings.capacities:
             self._lenders.pop(copied, None)
@@ -76,12 +80,40 @@ class Engine:
         if self.gpu != HOST:
             free_outside_capture(vars(self))
 
-    def swap(self, model: _native.Model) -> int:
-        names = [name for name, *_ in _native.describe_tables(model)]
-        version = _native.swap(self.handle, model)
-        for name in names:
-            self._lenders.pop(name, None)
-        return version
+    def swap(self, open: Callable[[ExitStack], _native.Model]) -> int:
+        """Swaps in the model that `open` gives, and keeps the updates that arrive meanwhile.
+
+        `open` takes this engine's `SWAPS` lock on the stack, which lasts until the swap has ended.
+        """
+        with self._swaps.announced() as begun:
+            return interruptibly(lambda: self._swap(open, begun))
+
+    def _swap(self, open: Callable[[ExitStack], _native.Model], begun: threading.Event) -> int:
+        names: list[str] = []
+
+        def begin() -> _native.Model:
+            begun.set()
+            model = open(held)
+            names.extend(name for name, *_ in _native.describe_tables(model))
+            return model
+
+        under_way = threading.Lock()
+        with under_way, ExitStack() as held:
+            if self.gpu == HOST:
+                WHOLE_SWAPS.add(under_way)
+            if len(self._swaps) > 1:  # The library may wait for another swap before `begin`.
+                begun.set()
+            version = _native.swap(self.handle, begin)
+            for name in names:
+                self._lenders.pop(name, None)
+                self.quantization_errors.pop(name, None)
+            return version
+
+    def update(self, batch: tuple[_native.Change, ...]) -> int:
+        self._swaps.wait_until_begun()
+        if self.gpu == HOST:
+            UPDATES.add(self.locks[UPDATES])
+        return _native.update(self.handle, batch, self.locks[UPDATES])
 
     def table(self, name: str) -> Table:
         lender = self._lenders.get(name)  # first, as it goes once its rows are swapped out
@@ -115,7 +147,7 @@ def excluding(calls: Locks, *engines: Engine) -> Iterator[None]:
             calls.add(engine.locks[calls])
     with ExitStack() as held:
         for lock in sorted({engine.locks[calls] for engine in engines}, key=id):
-            held.enter_context(lock)
+            held.enter_context(locked(lock))
         yield
 
 

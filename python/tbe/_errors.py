@@ -39,7 +39,7 @@ class FailedPreconditionError(Error, RuntimeError):
 
 
 class NotFoundError(Error, FileNotFoundError):
-    pass
+    """There is no such file, or nothing is published at an address."""
 
 
 class PermissionDeniedError(Error, PermissionError):

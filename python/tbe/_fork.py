@@ -32,12 +32,13 @@ class Locks:
 
 
 # In the order of their locking, the longest first: while a fork waits for one, the later go on.
-SWAPS, UPDATES, LOOKUPS = Locks(), Locks(), Locks()
+# Each swap has a lock of its own in WHOLE_SWAPS, which also covers its wait inside the library.
+WHOLE_SWAPS, SWAPS, UPDATES, LOOKUPS = Locks(), Locks(), Locks(), Locks()
 _held: list[threading.Lock] = []
 
 
 def _acquire_all() -> None:
-    for locks in (SWAPS, UPDATES, LOOKUPS):
+    for locks in (WHOLE_SWAPS, SWAPS, UPDATES, LOOKUPS):
         locks.acquire_all(_held)
 
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, ExitStack
 from dataclasses import replace
 from typing import Any, NoReturn, TypeAlias, Unpack
 
@@ -15,10 +15,12 @@ from tbe._engine import Engine, Tables, excluding, holding
 from tbe._errors import raise_first
 from tbe._files import Path, encode_path, open_model
 from tbe._fork import SWAPS, UPDATES
-from tbe._plan import Plan, assign_pooling
+from tbe._interrupts import interruptibly
+from tbe._plan import Plan, assign_pooling, in_order
+from tbe._plan_cache import PlanCache
 from tbe._settings import Options, as_names, device_name
 from tbe._stats import Stats, read_stats
-from tbe._table import HOST, Table
+from tbe._table import HOST, QuantizationError, Table
 
 Names: TypeAlias = str | Sequence[str]
 
@@ -32,12 +34,17 @@ class Model:
 
     def __init__(self, engine: Engine) -> None:
         self._engine = engine
-        self._plans: dict[tuple[Names | None, Names], Plan] = {}
+        self._plans = PlanCache()
 
     @property
     def tables(self) -> Mapping[str, Table]:
-        """As served now, in byte order of their names: the default order of the features."""
+        """The tables as they are served now, in byte order of their names."""
         return Tables(self._engine)
+
+    @property
+    def quantization_errors(self) -> dict[str, QuantizationError]:
+        """What `quantize` cost each table. Copies keep these, and a swap drops its tables'."""
+        return self._engine.quantization_errors.copy()
 
     @property
     def device(self) -> str:
@@ -52,7 +59,7 @@ class Model:
     @property
     def bad_id_count(self) -> int:
         """The bad ids that finished lookups have met, whether skipped or reported."""
-        return sum(plan.contexts.bad_id_count() for plan in self._plans.copy().values())
+        return self._plans.bad_id_count()
 
     def lookup(
         self,
@@ -72,7 +79,7 @@ class Model:
         """Looks up T features of B samples, and returns the kind of array that `indices` is.
 
         Args:
-            indices: The ids: int32, int64 or uint64. Bag `t * B + b` is feature t of sample b.
+            indices: The ids, of any integer type. Bag `t * B + b` is feature t of sample b.
             offsets: T * B + 1 values that rise from 0 to the count of ids.
             pooling: "sum", "mean", or one of those for each feature, gives [B, sum of the dims].
                 "none" gives [ids, dim], or a list with such an array for each feature if their
@@ -80,11 +87,14 @@ class Model:
             weights: A float for each id.
             dtype: Of the output: float32 (the default), float16 or bfloat16.
             lengths: The T * B sizes of the bags, in place of `offsets`.
-            features: The table of each feature. By default, each table has one.
+            features: The table of each feature. By default each table has one, in byte order of
+                the names. That default is refused if the tables were given in another order, or
+                have another order by number.
             out: Where to write. A pooled output may be columns of a wider matrix.
             indices_are_capacity: Ignore the ids past the last bag, so that one CUDA graph serves
-                requests of any size.
-            wait: If false, or while a CUDA graph is captured, bad ids and offsets raise at `check`.
+                requests of any size. Their rows in a sequence are zeros.
+            wait: For CUDA tensors only. If it is false, or while a CUDA graph is captured, bad ids
+                and offsets raise at `check`. A lookup of host arrays always raises them itself.
             return_version: Return a pair: the output, and the version that this lookup saw.
 
         Raises:
@@ -92,10 +102,10 @@ class Model:
             ValueError: The offsets, lengths or shapes are wrong.
         """
         key = (
-            features if features is None or isinstance(features, str) else tuple(features),
+            features if features is None or isinstance(features, str) else in_order(features),
             pooling if isinstance(pooling, str) else tuple(pooling),
         )
-        plan = self._plans.get(key) or self._plan(*key)
+        plan = self._plans.by_key.get(key) or self._plan(*key)
         return plan.lookup(
             indices,
             offsets,
@@ -110,16 +120,16 @@ class Model:
 
     def check(self) -> None:
         """Waits for the lookups that did not wait, and raises a fault if one of them had any."""
-        plans = self._plans.copy().values()
-        raise_first([fault for plan in plans for fault in plan.collect_faults()])
+        raise_first(self._plans.collect_faults())
 
     def swap(
         self, source: Model | Path, *, tables: Names | None = None, verify: bool = True
     ) -> int:
         """Replaces the tables that `source` has, keeps the rest, and returns the new version.
 
-        Lookups and updates go on meanwhile. Row counts may change, but not names, dims, formats or
-        which tables are keyed. After an error, the old version goes on serving.
+        Lookups and updates go on meanwhile, and those updates are applied to the new tables too.
+        Row counts may change, but not names, dims, formats or which tables are keyed. After an
+        error, the old version goes on serving.
 
         Args:
             source: A file or an address, which is opened as `load` opened the first, or a model,
@@ -127,25 +137,30 @@ class Model:
             tables: Take only these.
             verify: Check a file's rows against its checksums.
         """
-        if isinstance(source, Model):
-            with excluding(SWAPS, self._engine, source._engine), excluding(UPDATES, source._engine):
-                return self._engine.swap(_only(tables, _native.stream_model(source._engine.handle)))
-        opened = _only(tables, open_model(source, self._engine.settings, verify))
-        with excluding(SWAPS, self._engine):
-            return self._engine.swap(opened)
+
+        def open_source(held: ExitStack) -> _native.Model:
+            if isinstance(source, Model):
+                held.enter_context(excluding(SWAPS, self._engine, source._engine))
+                held.enter_context(excluding(UPDATES, source._engine))
+                return _only(tables, _native.stream_model(source._engine.handle))
+            opened = _only(tables, open_model(source, self._engine.settings, verify))
+            held.enter_context(excluding(SWAPS, self._engine))
+            return opened
+
+        return self._engine.swap(open_source)
 
     def update(self, *batch: Change | Iterable[Change]) -> int:
         """Applies `Rows`, `PackedRows` and `Erase` in place, and returns the new version.
 
         The batch is checked whole, and lookups see all of it or none. Of two changes to one row the
-        later wins.
+        later wins. A change that a generator yields has the values that its arrays have just then.
+        Arguments and lists are read when this is called, so their changes cannot take turns with
+        one buffer.
 
         Raises:
             FailedPreconditionError: A table is remote, or borrowed or mapped without a capacity.
         """
-        exported = export_batch(batch, self._engine.shapes)
-        with excluding(UPDATES, self._engine):
-            return _native.update(self._engine.handle, exported)
+        return self._engine.update(export_batch(batch, self._engine.shapes))
 
     def capturing(self, graph: object) -> AbstractContextManager[None]:
         """Says that the lookups which this thread captures inside it are those of `graph`.
@@ -153,7 +168,7 @@ class Model:
             with torch.cuda.graph(graph), model.capturing(graph):
                 out = model.lookup(ids, offsets)
 
-        `replaying` can then take that graph alone, and what its lookups hold goes when it does.
+        `replaying` can then take that graph alone, and the scratch of its lookups is freed with it.
         """
         return self._engine.graphs.capturing(graph)
 
@@ -163,13 +178,14 @@ class Model:
         *,
         graph: object = None,
     ) -> AbstractContextManager[int]:
-        """Makes the CUDA graphs that are replayed inside it follow swaps and updates.
+        """Gives one version to all the lookups of the CUDA graphs that are replayed inside it.
 
             with model.replaying() as version:
                 graph.replay()
 
-        All their lookups see that one version. Updates wait for the end of the block, and so do
-        other blocks that cover the same graphs. It does not wait for the GPU.
+        Without it, each lookup of a replay sees the version that is newest as it starts. Updates
+        wait for the end of the block, and so do other blocks that cover the same graphs. It does
+        not wait for the GPU.
 
         Args:
             stream: The `torch.cuda.Stream` to replay on, which is current inside the block. By
@@ -182,26 +198,41 @@ class Model:
         """Counts, versions and memory. On a GPU, lookups that are still queued may be missing."""
         return read_stats(self._engine.handle)
 
-    def save(self, path: Path) -> int:
-        """Replaces the file atomically with one whole version, and returns which."""
-        with excluding(UPDATES, self._engine):
-            return _native.save(self._engine.handle, encode_path(path))
+    def save(self, path: Path, *, force: bool = False) -> int:
+        """Replaces the file atomically with one whole version, and returns which.
+
+        Raises:
+            FailedPreconditionError: The file there is neither a model nor empty, and `force` is
+                false.
+        """
+
+        def write() -> int:
+            with excluding(UPDATES, self._engine):
+                return _native.save(self._engine.handle, encode_path(path), force)
+
+        return interruptibly(write)
 
     def publish(
         self, address: str, *, grace: float = 2.0, deadline: float = 5.0, force: bool = False
     ) -> None:
         """Uploads one whole version to redis://HOST:PORT/NAME, and switches the name to it.
 
-        The old version is deleted `grace` seconds later. Each step may take `deadline` seconds.
-        It takes `force` to drop a served table, or change its dim or format: running models that
-        use it then fail.
+        Swaps and updates wait until the switch. The call then waits `grace` seconds, and deletes
+        the old version. Each step may take `deadline` seconds. It takes `force` to drop a served
+        table, or change its dim or format: running models that use it then fail.
         """
         if not (0 <= grace <= 86400 and 0 < deadline <= 86400):
             raise ValueError("`grace` and `deadline` are seconds, up to a day")
         grace_ms, deadline_ms = (max(round(seconds * 1000), 1) for seconds in (grace, deadline))
-        with holding(self._engine):
-            streamed = _native.stream_model(self._engine.handle)
-            _native.publish(streamed, encode_path(address), grace_ms, deadline_ms, force)
+        encoded = encode_path(address)
+
+        def upload() -> None:
+            with ExitStack() as held:
+                held.enter_context(holding(self._engine))
+                streamed = _native.stream_model(self._engine.handle)
+                _native.publish(streamed, encoded, grace_ms, deadline_ms, force, held.close)
+
+        interruptibly(upload)
 
     def to(
         self, device: object = None, threads: int | None = None, **options: Unpack[Options]
@@ -211,8 +242,14 @@ class Model:
         settings = replace(self._engine.settings, map=False, **options)
         if threads is not None:
             settings = replace(settings, threads=threads)
-        with holding(self._engine):
-            return Model(Engine(_native.stream_model(self._engine.handle), name, settings))
+
+        def copy() -> Model:
+            with holding(self._engine):
+                engine = Engine(_native.stream_model(self._engine.handle), name, settings)
+                engine.quantization_errors = self.quantization_errors
+            return Model(engine)
+
+        return interruptibly(copy)
 
     def __copy__(self) -> Model:
         return self.to()
@@ -228,12 +265,18 @@ class Model:
 
     def _plan(self, features: Names | None, pooling: Names) -> Plan:
         key = (features, pooling)
-        if key in self._plans:
-            return self._plans[key]
-        names = list(self._engine.shapes) if features is None else as_names(features)
+        if (plan := self._plans.by_key.get(key)) is not None:
+            return plan
+        names = self._feature_names(features)
         dims = [self._engine.shapes[name].dim for name in names]
         contexts = Contexts(self._engine, tuple(assign_pooling(names, pooling)))
-        return self._plans.setdefault(key, Plan(contexts, dims, pooling != "none"))
+        return self._plans.add(key, Plan(contexts, dims, pooling != "none"))
+
+    def _feature_names(self, features: Names | None) -> tuple[str, ...]:
+        if features is not None:
+            return (features,) if isinstance(features, str) else in_order(features)
+        _native.check_default_order(_native.served_model(self._engine.handle))
+        return tuple(self._engine.shapes)
 
 
 def _only(tables: Names | None, model: _native.Model) -> _native.Model:

@@ -2,16 +2,22 @@
 
 from __future__ import annotations
 
-from collections import deque
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 from tbe import _native
 from tbe._arrays import Array, is_capturing, library_of
 from tbe._contexts import MAX_BAGS, MAX_IDS, Contexts
-from tbe._errors import BadIdError, Error, InvalidArgumentError, choice, log
+from tbe._errors import Error, choice
 
 POOLINGS = ("sum", "mean")
+_SETS = (set, frozenset)
+
+
+def in_order(features: Iterable[str]) -> tuple[str, ...]:
+    if isinstance(features, _SETS):
+        raise TypeError("`features` must have an order, and a set has none: pass a list")
+    return tuple(features)
 
 
 def assign_pooling(features: Sequence[str], pooling: str | Sequence[str]) -> list[tuple[str, int]]:
@@ -32,11 +38,11 @@ class Plan:
 
     def __init__(self, contexts: Contexts, dims: Sequence[int], pooled: bool) -> None:
         self.contexts = contexts
+        self.is_pinned = False  # A module, a graph or a queued lookup depends on this very plan.
         self._dims = dims
         self._pooled = pooled
         self._columns = sum(dims) if pooled else max(dims)
         self._ragged = not pooled and min(dims) != max(dims)
-        self._first_fault: deque[Error] = deque(maxlen=1)  # of host arrays, for `collect_faults`
 
     def lookup(
         self,
@@ -51,13 +57,13 @@ class Plan:
         return_version: bool = False,
     ) -> Any:  # noqa: ANN401
         library = library_of(indices)
-        indices = library.ids(indices, "indices")
+        indices = library.ints(indices, "indices")
         if (offsets is None) == (lengths is None):
             raise TypeError("a lookup takes either `offsets` or `lengths`")
         if offsets is not None:
-            bounds = library.dense(offsets, "offsets")
+            bounds = library.ints(offsets, "offsets")
         else:
-            bounds = library.dense(lengths, "lengths")
+            bounds = library.ints(lengths, "lengths")
         ids, bags = self._count(indices.shape, bounds.shape, offsets is not None)
         if weights is not None:
             if not self._pooled:
@@ -74,45 +80,45 @@ class Plan:
         if out is None:
             out = library.empty(indices, rows, self._columns, dtype)
         else:
-            library.check_output(out, dtype)
+            library.claim_output(out, dtype)
             if out.shape != (rows, self._columns):
                 raise ValueError(f"`out` is {list(out.shape)}, not {[rows, self._columns]}")
+        if indices_are_capacity and not self._pooled:
+            library.clear(out)  # The library leaves the rows past the last bag as they were.
 
+        # A lookup of host arrays has ended when it returns, so it raises whatever `wait` says.
         queued = stream is not None and (capturing or not wait)
         if stream is None or not queued:
             context = self.contexts.take(ids, bags)
         elif capturing:
+            self.is_pinned = True
             context = self.contexts.for_graph(ids, bags)
         else:
+            self.is_pinned = True
             context = self.contexts.for_stream(stream, ids, bags)
         try:
             exported = library.export(bounds)
             with context.lock:
-                try:
-                    _native.lookup(
-                        context.handle,
-                        library.export(indices),
-                        exported if offsets is not None else None,
-                        exported if offsets is None else None,
-                        weights,
-                        library.export(out),
-                        self._pooled,
-                        indices_are_capacity,
-                        stream or 0,
-                        not queued,
-                    )
-                except (BadIdError, InvalidArgumentError) as fault:
-                    if wait or queued:
-                        raise
-                    self._defer(fault)
+                _native.lookup(
+                    context.handle,
+                    library.export(indices),
+                    exported if offsets is not None else None,
+                    exported if offsets is None else None,
+                    weights,
+                    library.export(out),
+                    self._pooled,
+                    indices_are_capacity,
+                    stream or 0,
+                    not queued,
+                )
                 version = _native.version_seen(context.handle) if return_version else None
         finally:
             if not queued:
                 self.contexts.give_back(context)
-        if capturing:
-            self.contexts.note_captured(context)
+            elif capturing:
+                self.contexts.end_capture(context)
         if self._ragged:
-            out = self._split(out, bounds, offsets is not None)
+            out = self._split(out, library.signed(bounds), offsets is not None)
         return (out, version) if return_version else out
 
     def output_shape(self, ids: int, bags: int) -> tuple[int, int]:
@@ -120,11 +126,7 @@ class Plan:
 
     def collect_faults(self) -> list[Error]:
         """Waits for the lookups that did not, and hands over their faults, once."""
-        faults = self.contexts.collect_faults()
-        try:
-            return [self._first_fault.pop(), *faults]
-        except IndexError:
-            return faults
+        return self.contexts.collect_faults()
 
     def _count(
         self, indices: Sequence[int], bounds: Sequence[int], are_offsets: bool
@@ -146,12 +148,6 @@ class Plan:
             )
         return ids, bags
 
-    def _defer(self, fault: Error) -> None:
-        """Makes the CPU report as a GPU does. The line is for those who never call `check`."""
-        log.warning("a lookup that did not wait failed: %s", fault)
-        if not self._first_fault:
-            self._first_fault.append(fault.with_traceback(None))
-
     def _split(self, out: Array, bounds: Array, are_offsets: bool) -> list[Array]:
         """The features' blocks of rows, which follow one another at the start of `out`."""
         lengths = bounds[1:] - bounds[:-1] if are_offsets else bounds
@@ -161,4 +157,5 @@ class Plan:
         for count, dim in zip(counts, self._dims, strict=True):
             blocks.append(rest[: count * dim].reshape(count, dim))
             rest = rest[count * dim :]
+        rest[:] = 0  # The blocks keep this memory too, and `torch.save` would write it out.
         return blocks

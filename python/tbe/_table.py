@@ -13,7 +13,15 @@ from tbe._errors import choice
 
 FORMATS = ("int2", "int4", "int8", "int8_f32", "fp8", "fp16", "bf16", "fp32")
 HOST = -1  # where a GPU's number is expected
-METHODS = ("minmax", "search")
+_OTHER_FORMAT_NAMES = {
+    "f16": "fp16",
+    "float16": "fp16",
+    "half": "fp16",
+    "bfloat16": "bf16",
+    "f32": "fp32",
+    "float32": "fp32",
+}
+_METHODS = ("minmax", "search")
 _NO_REMAP, _HASH_REMAP = 0, 2
 
 
@@ -35,6 +43,18 @@ class Table:
     """
 
 
+@dataclass(frozen=True)
+class QuantizationError:
+    """What quantizing a table has cost. It is a measurement, and no exception."""
+
+    relative: float
+    """The norm of the difference between the rows and their floats, over the norm of the floats."""
+    worst_row: int | None
+    """The first row of the greatest relative error, or None if all rows are exact."""
+    worst_row_relative: float
+    """That row's relative error."""
+
+
 class Shape(NamedTuple):
     """What no swap changes."""
 
@@ -52,7 +72,12 @@ class Shapes(dict[str, Shape]):
 
 
 def format_code(format: str) -> int:
-    return choice("format", format, FORMATS) + 1
+    name = str(format).lower()
+    return choice("format", _OTHER_FORMAT_NAMES.get(name, name), FORMATS) + 1
+
+
+def method_code(method: str) -> int:
+    return choice("method", str(method).lower(), _METHODS)
 
 
 def row_bytes(format: str, dim: int) -> int:

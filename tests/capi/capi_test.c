@@ -13,10 +13,10 @@ static tbe_model* MakeModel(void) {
                              .format = TBE_FP32};
   const int32_t rows[] = {2, -1, 0};
   const int64_t pairs[] = {INT64_C(1) << 40, 1};
-  tbe_table* tables[] = {Quantize("int4"), Quantize("pruned"), Quantize("sparse"), NULL};
-  CHECK_OK(tbe_table_set_array_remap(tables[1], INT32S(rows)));
-  CHECK_OK(tbe_table_set_hash_remap(tables[2], INT64S(pairs)));
-  CHECK_OK(tbe_table_borrow("borrowed", &layout, &tables[3]));
+  tbe_table* tables[] = {NULL, Quantize("int4"), Quantize("pruned"), Quantize("sparse")};
+  CHECK_OK(tbe_table_borrow("borrowed", &layout, &tables[0]));
+  CHECK_OK(tbe_table_set_array_remap(tables[2], INT32S(rows)));
+  CHECK_OK(tbe_table_set_hash_remap(tables[3], INT64S(pairs)));
   tbe_model* model;
   CHECK_OK(tbe_model_create(tables, 4, &model));
   for (int i = 0; i < 4; ++i) tbe_table_free(tables[i]);
@@ -202,6 +202,16 @@ static void TestWrongCalls(const tbe_model* model) {
   CHECK_FAILS(tbe_table_borrow("t", &layout, &table), TBE_INVALID_ARGUMENT, "format 258");
 }
 
+static void TestBorrowedRowsAreChecked(void) {
+  const uint8_t row[] = {0, 0xFF, 7, 9, 0, 0x3C, 0, 0};  // It ends in its scale, 1, and its bias.
+  const tbe_layout layout = {sizeof layout, .data = row, .rows = 1, .dim = 4, .format = TBE_INT8};
+  tbe_table* table;
+  tbe_model* model;
+  CHECK_OK(tbe_table_borrow("theirs", &layout, &table));
+  CHECK_FAILS(tbe_model_create(&table, 1, &model), TBE_INVALID_ARGUMENT, "\"theirs\": row 0");
+  tbe_table_free(table);
+}
+
 static void TestStructsOfOtherVersions(const tbe_model* model) {
   struct {
     tbe_engine_options known;
@@ -384,6 +394,13 @@ static void TestCheckpoints(void) {
   options.from = TBE_FROM_PYTORCH;
   CHECK_OK(tbe_convert_checkpoint(input.text, output.text, &options));
   CHECK(FormatIn(output.text, "packed") == TBE_INT4);
+
+  file = fopen(output.text, "w");
+  CHECK(file && fputs("These notes are no model.", file) >= 0 && fclose(file) == 0);
+  CHECK_FAILS(tbe_convert_checkpoint(input.text, output.text, &options), TBE_FAILED_PRECONDITION,
+              "force");
+  options.force = 1;
+  CHECK_OK(tbe_convert_checkpoint(input.text, output.text, &options));
   CHECK(remove(input.text) == 0 && remove(output.text) == 0);
 }
 
@@ -405,6 +422,7 @@ int main(void) {
   TestEnginesShareAThreadPool(model);
   TestAutoSaysWhatItPicked(model);
   TestWrongCalls(model);
+  TestBorrowedRowsAreChecked();
   TestStructsOfOtherVersions(model);
   TestShorterStructs();
   TestQuantizationError();

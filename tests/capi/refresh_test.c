@@ -168,6 +168,95 @@ static void TestSwapKeepsWhichTablesAreKeyed(const char* device) {
   tbe_engine_free(engine);
 }
 
+typedef struct {
+  tbe_engine* engine;
+  const char* path;
+  tbe_model* loaded;
+} Loading;
+
+// An update arrives while the file is being opened.
+static tbe_status UpdateAndLoad(void* user, const tbe_model** model) {
+  Loading* loading = user;
+  const int64_t zero = 0;
+  const tbe_row_change change = Write("plain", &zero, kFloats[2]);
+  CHECK_OK(tbe_engine_update(loading->engine, &change, 1, NULL));
+  const tbe_status status = tbe_model_load(loading->path, NULL, &loading->loaded);
+  *model = loading->loaded;
+  return status;
+}
+
+static void TestSwapFrom(const char* device) {
+  const Path path = TemporaryPath("capi_next.tbe");
+  Loading loading = {Serve(TwoTables(), device, NULL), path.text, NULL};
+  tbe_engine* engine = loading.engine;
+  int64_t version = 0;
+  CHECK_FAILS(tbe_engine_swap_from(engine, UpdateAndLoad, &loading, NULL), TBE_NOT_FOUND, "next");
+  CHECK_FAILS(tbe_engine_swap_from(engine, NULL, NULL, NULL), TBE_INVALID_ARGUMENT, "`open`");
+  tbe_model* next = Plain(1, NULL);
+  CHECK_OK(tbe_model_save(next, path.text));
+  tbe_model_free(next);
+  CHECK_OK(tbe_engine_swap_from(engine, UpdateAndLoad, &loading, &version));
+  tbe_model_free(loading.loaded);
+  CHECK(version == 4 && Gives(engine, "plain", 0, kFloats[2]));
+  CHECK(CountsOf(engine, 1, NULL).rows == 2);
+
+  tbe_table* unknown = Quantize("unknown");
+  CHECK_FAILS(Swap(engine, ModelOf(&unknown, 1), NULL), TBE_INVALID_ARGUMENT, "no table");
+  tbe_engine_free(engine);
+  CHECK(remove(path.text) == 0);
+}
+
+static int32_t Always(void* user) { return user != NULL; }
+static tbe_status SwapTo(void* user) {
+  const Loading* loading = user;
+  return tbe_engine_swap(loading->engine, loading->loaded, NULL);
+}
+
+static void TestCancellation(const char* device) {
+  Loading loading = {Serve(TwoTables(), device, NULL), NULL, Plain(1, NULL)};
+  CHECK_FAILS(tbe_with_cancellation(Always, SwapTo, &loading), TBE_CANCELLED, "cancelled");
+  CHECK_FAILS(tbe_with_cancellation(NULL, SwapTo, &loading), TBE_INVALID_ARGUMENT, "is_cancelled");
+  CHECK(tbe_engine_version(loading.engine) == 1 && Gives(loading.engine, "plain", 0, kFloats[0]));
+  CHECK_OK(SwapTo(&loading));
+  tbe_model_free(loading.loaded);
+  tbe_engine_free(loading.engine);
+}
+
+static void TestOrderInDoubt(const char* device) {
+  tbe_table* tables[] = {Quantize("user"), Quantize("item")};
+  tbe_engine* engine = Serve(ModelOf(tables, 2), device, NULL);
+  tbe_model* model;
+  CHECK_OK(tbe_engine_stream_model(engine, &model));
+  CHECK_FAILS(tbe_model_check_default_order(model), TBE_INVALID_ARGUMENT, "\"user\", \"item\"");
+  CHECK(Gives(engine, "user", 0, kFloats[0]));
+  tbe_model_free(model);
+  tbe_engine_free(engine);
+  model = TwoTables();
+  CHECK_OK(tbe_model_check_default_order(model));
+  tbe_model_free(model);
+}
+
+static void WriteNotes(const char* path) {
+  FILE* file = fopen(path, "w");
+  CHECK(file != NULL && fputs("These notes are no model.", file) >= 0 && fclose(file) == 0);
+}
+
+static void TestForce(void) {
+  const Path path = TemporaryPath("capi_notes.txt");
+  const tbe_save_options force = {sizeof force, .force = 1};
+  tbe_model* model = TwoTables();
+  WriteNotes(path.text);
+  CHECK_FAILS(tbe_model_save(model, path.text), TBE_FAILED_PRECONDITION, "force");
+  CHECK_OK(tbe_model_save_with_options(model, path.text, &force));
+  tbe_engine* engine = Serve(model, "cpu", NULL);
+  WriteNotes(path.text);
+  CHECK_FAILS(tbe_engine_save(engine, path.text, NULL), TBE_FAILED_PRECONDITION, "force");
+  CHECK_OK(tbe_engine_save_with_options(engine, path.text, &force, NULL));
+  CHECK_OK(tbe_engine_save(engine, path.text, NULL));
+  tbe_engine_free(engine);
+  CHECK(remove(path.text) == 0);
+}
+
 static void TestStructsOfOtherVersions(void) {
   tbe_engine* engine = Serve(TwoTables(), "cpu", NULL);
   const int64_t ids[] = {0, 1};
@@ -318,12 +407,16 @@ int main(void) {
     TestNoHandlePinsAnOldVersion(devices[i]);
     TestUpdate(devices[i]);
     TestSwapKeepsWhichTablesAreKeyed(devices[i]);
+    TestSwapFrom(devices[i]);
+    TestCancellation(devices[i]);
+    TestOrderInDoubt(devices[i]);
     TestSaveAndStream(devices[i]);
     TestCopiesAreIndependent(devices[i]);
     TestReplayBrackets(devices[i]);
     TestPlacement(devices[i]);
   }
   TestStructsOfOtherVersions();
+  TestForce();
   TestWrongOptions();
   puts("passed");
   return 0;

@@ -7,7 +7,9 @@ import pickle
 import pytest
 import tbe.torch
 import torch
+import torch._inductor.config
 from tables import A, exact_table, restamp, stamped
+from tbe._plan_cache import MAX_PLANS
 from torch import Tensor, nn
 
 import tbe
@@ -49,9 +51,56 @@ def test_a_compiled_module_follows_without_compiling_again(device: str, backend:
             assert compiled(ids).unique().tolist() == [model.version]
             restamp(model)
         for check in (lambda: tbe.torch.check(ranker), tbe.torch.check, model.check):
-            compiled(ids + 53)
+            if device == "cuda":
+                compiled(ids + 53)
             with pytest.raises(tbe.BadIdError, match="id 64"):
-                check()
+                check() if device == "cuda" else compiled(ids + 53)
+
+
+class FixedIds(nn.Module):
+    def __init__(self, model: tbe.Model) -> None:
+        super().__init__()
+        self.ranker = Ranker(model)
+        self.register_buffer("ids", torch.arange(12, device=model.device).view(3, 4))
+
+    def forward(self, x: Tensor) -> Tensor:
+        return x + self.ranker(self.ids)
+
+
+@pytest.mark.filterwarnings("ignore:.*torch.jit", "ignore::torch.jit.TracerWarning")
+@pytest.mark.parametrize("freezer", ["inductor", "jit", "fx", "export"])
+def test_freezing_does_not_fold_the_rows_into_the_graph(device: str, freezer: str) -> None:
+    torch.compiler.reset()
+    model = stamped(1).to(device)
+    module, zero = FixedIds(model).eval(), torch.zeros(3, 8, device=device)
+    with torch.no_grad(), torch._inductor.config.patch(freezing=True):
+        if freezer == "jit":
+            frozen = torch.jit.freeze(torch.jit.trace(module, (zero,)))
+        elif freezer == "fx":
+            frozen = torch.fx.symbolic_trace(module)
+        elif freezer == "export":
+            frozen = torch.export.export(module, (zero,)).run_decompositions().module()
+        else:
+            frozen = torch.compile(module, fullgraph=True)
+        for _ in range(4):  # TorchScript optimizes again after its first runs.
+            assert frozen(zero).unique().tolist() == [model.version]
+            restamp(model)
+
+
+def test_a_module_that_follows_has_no_backward_pass() -> None:
+    module = tbe.torch.TableBatchedEmbedding(tbe.quantize({"a": A}), follow=True)
+    out = module(torch.tensor([2]), torch.tensor([0, 1]), torch.ones(1, requires_grad=True))
+    assert out.tolist() == [A[2].tolist()]
+    with pytest.raises(RuntimeError, match="no backward pass"):
+        out.sum().backward()
+
+
+def test_a_module_follows_however_many_other_features_its_model_serves() -> None:
+    model = tbe.quantize({"a": A})
+    follower = tbe.torch.Embedding(model, follow=True)
+    for count in range(1, MAX_PLANS + 10):
+        model.lookup([], [0], features=["a"] * count)
+    assert follower(torch.tensor([1])).tolist() == [A[1].tolist()]
 
 
 def test_an_exported_program_follows_while_the_model_lives() -> None:
@@ -95,6 +144,12 @@ def test_the_padding_of_a_keyed_table_is_a_key(
     ids = torch.tensor([[-2, 1, 9]], device=device).view(dtype)
     for each in (bag, torch.compile(bag, backend="aot_eager", fullgraph=True)):
         assert each(ids).tolist() == [(A[1] + A[2]).tolist()]
+
+
+def test_a_large_padding_is_not_taken_for_the_int32_id_of_its_low_bits(device: str) -> None:
+    model = tbe.quantize({"a": A}, keys={"a": [0, 1, 2**40]}).to(device)
+    bag = tbe.torch.EmbeddingBag(model, mode="sum", padding_idx=2**40, follow=True)
+    assert bag(torch.zeros(1, 1, dtype=torch.int32, device=device)).tolist() == [A[0].tolist()]
 
 
 def test_converted_modules_can_be_refreshed(device: str) -> None:

@@ -3,12 +3,14 @@
 import sys
 import threading
 import tracemalloc
+import weakref
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
 from tables import A, exact_table, random_bags, sums
+from tbe._plan_cache import MAX_PLANS
 
 import tbe
 
@@ -26,9 +28,42 @@ def test_known_answers(model: tbe.Model, index: type, offset: type) -> None:
     assert_array_equal(weighted, [0 * A[0], 2 * A[0] + A[1] / 2, -A[2]])
 
 
-@pytest.mark.parametrize("dtype", ["f16", "float16", np.float16, np.dtype("float16")])
+@pytest.mark.parametrize(
+    "dtype", ["f16", "fp16", "FP16", "float16", np.float16, np.dtype("float16")]
+)
 def test_dtype(model: tbe.Model, dtype: object) -> None:
     assert_array_equal(model.lookup([1], [0, 1], dtype=dtype), A[1:2].astype("f2"), strict=True)
+
+
+@pytest.mark.parametrize("kind", ["i1", "i2", "u1", "u2", "u4", "u8"])
+def test_narrow_and_unsigned_integers(device: str, kind: str) -> None:
+    b, top = exact_table(3, 7), min(np.iinfo(kind).max, 2**63 - 1)
+    model = tbe.quantize({"a": A, "b": b}, keys={"a": np.array([top, 0, 1], kind)}).to(device)
+    model.update(tbe.Rows("a", np.array([1], kind), A[1:2]))
+    ids, offsets = np.array([top, 1, 2], kind), np.array([0, 2, 3], kind)
+    for bounds in ({"offsets": offsets}, {"lengths": np.diff(offsets)}):
+        assert_array_equal(model.lookup(ids, **bounds), [[*(A[0] + A[1]), *b[2]]])
+        blocks = model.lookup(ids, pooling="none", **bounds)
+        assert [block.tolist() for block in blocks] == [A[:2].tolist(), b[2:].tolist()]
+    with pytest.raises(tbe.BadIdError, match=f"id {top} "):  # and is not taken for -1
+        model.lookup(ids[:1], [0, 1], features="b")
+    with pytest.raises(tbe.InvalidArgumentError, match="lengths"):
+        model.lookup(ids, lengths=np.array([np.iinfo(kind).max, 4], kind))
+
+
+@pytest.mark.parametrize("kind", [object, str, bytes, bool, ">i8", ">u4", "m8[s]", np.float32])
+def test_ids_that_are_not_plain_integers_raise_a_type_error(kind: object) -> None:
+    model, odd = tbe.quantize({"a": A}, keys={"a": [0, 1, 2]}), np.array([0, 1, 2]).astype(kind)
+    for name, call in [
+        ("indices", lambda: model.lookup(odd, [0, 3])),
+        ("offsets", lambda: model.lookup([0, 1], odd)),
+        ("lengths", lambda: model.lookup([0, 1, 2], lengths=odd)),
+        ("keys", lambda: tbe.quantize({"a": A}, keys={"a": odd})),
+        ("ids", lambda: model.update(tbe.Rows("a", odd, A))),
+        ("ids", lambda: model.update(tbe.Erase("a", odd))),
+    ]:
+        with pytest.raises(TypeError, match=f"`{name}` must hold integers"):
+            call()
 
 
 def test_empty_requests(model: tbe.Model) -> None:
@@ -90,6 +125,25 @@ def test_requests_may_grow_past_any_default_size(model: tbe.Model) -> None:
 
 def test_indices_as_a_capacity(model: tbe.Model) -> None:
     assert_array_equal(model.lookup([1, 99, 99], [0, 1], indices_are_capacity=True), [A[1]])
+    for count, bounds in [(1, {"offsets": [0, 1]}), (0, {"offsets": [0]}), (0, {"lengths": []})]:
+        out = model.lookup([2, 2, 2], [0, 3], "none")  # rows that the next lookup must not serve
+        model.lookup([1, 99, 99], pooling="none", out=out, indices_are_capacity=True, **bounds)
+        assert_array_equal(out, [A[1]] * count + [0 * A[0]] * (3 - count))
+
+
+def test_features_need_an_order(model: tbe.Model) -> None:
+    with pytest.raises(TypeError, match="a set has none"):
+        model.lookup([0], [0, 1], features={"a"})
+
+
+def test_ever_new_features_take_bounded_memory_and_lose_no_count(device: str) -> None:
+    model = tbe.quantize({"a": A}).to(device, bad_ids="skip")
+    first = weakref.ref(model._plan(("a",), "sum").contexts)
+    for count in range(1, MAX_PLANS + 10):
+        out = model.lookup([1, 7], lengths=[2] + [0] * (count - 1), features=["a"] * count)
+        assert_array_equal(out[0, :4], A[1])
+    assert first() is None
+    assert model.bad_id_count == MAX_PLANS + 9
 
 
 def test_bad_input_raises_and_the_next_request_is_served(model: tbe.Model) -> None:
@@ -114,12 +168,26 @@ def test_bad_ids_can_be_skipped(model: tbe.Model) -> None:
     assert model.bad_id_count == 3
 
 
-def test_without_waiting_the_fault_comes_once_at_check(model: tbe.Model) -> None:
-    assert_array_equal(model.lookup([1, 7], [0, 2], wait=False), [A[1]])
-    assert_array_equal(model.lookup([2], [0, 1]), [A[2]])
+def test_host_arrays_raise_from_the_call_even_without_waiting(model: tbe.Model) -> None:
     with pytest.raises(tbe.BadIdError, match="id 7"):
-        model.check()
+        model.lookup([1, 7], [0, 2], wait=False)
+    with pytest.raises(tbe.InvalidArgumentError, match="offsets"):
+        model.lookup([1, 2], [0, 3], wait=False)
     model.check()
+
+
+@pytest.mark.parametrize("pooling", ["sum", "none"])
+@pytest.mark.parametrize("dtype", ["float32", "float16"])
+@pytest.mark.parametrize("bad", [{"offsets": [0, 3, 2]}, {"lengths": [1, 3]}])
+@pytest.mark.parametrize("host_tables", [(), "a"])
+def test_bad_offsets_leave_nan_and_no_earlier_result(
+    device: str, pooling: str, dtype: str, bad: dict, host_tables: object
+) -> None:
+    model = tbe.quantize({"a": A}).to(device, host_tables=host_tables)
+    out = model.lookup([1, 2], [0, 1, 2], pooling, dtype=dtype)
+    with pytest.raises(tbe.InvalidArgumentError):
+        model.lookup([1, 2], pooling=pooling, out=out, **bad)
+    assert np.isnan(out).all()
 
 
 SHARED = np.zeros((2, 4), np.float32)
@@ -129,13 +197,11 @@ SHARED = np.zeros((2, 4), np.float32)
 @pytest.mark.parametrize(
     ("change", "error", "message"),
     [
-        ({"indices": [0.0, 1.0]}, TypeError, "`indices` must be int32, int64 or uint64"),
-        ({"indices": np.array([0, 1], np.uint32)}, TypeError, "int32, int64 or uint64"),
-        ({"indices": [2**63, 1.0]}, TypeError, "int32, int64 or uint64"),
+        ({"indices": [0.0, 1.0]}, TypeError, "`indices` must hold integers"),
+        ({"indices": [2**63, 1.0]}, TypeError, "`indices` must hold integers"),
+        ({"indices": ["0", "1"]}, TypeError, "`indices` must hold integers"),
         ({"indices": [0, 2**64]}, ValueError, "an id of `indices` does not fit in 64 bits"),
         ({"indices": [0, -(2**63) - 1]}, ValueError, "does not fit in 64 bits"),
-        ({"offsets": np.uint64([0, 1, 2])}, TypeError, "`offsets` must be int32 or int64"),
-        ({"indices": np.array([0, 1], ">i8")}, BufferError, "byte order"),
         ({"indices": [[0, 1]]}, ValueError, "must be 1-D"),
         ({"offsets": None}, TypeError, "either `offsets` or `lengths`"),
         ({"lengths": [1, 1]}, TypeError, "either `offsets` or `lengths`"),
@@ -150,6 +216,8 @@ SHARED = np.zeros((2, 4), np.float32)
         ({"dtype": "bf16"}, TypeError, "NumPy has no bfloat16"),
         ({"out": np.zeros((2, 3), np.float32)}, ValueError, r"not \[2, 4\]"),
         ({"out": np.zeros((2, 4))}, TypeError, "`out` must be float32"),
+        ({"out": np.zeros((2, 4), ">f4")}, TypeError, "`out` must be float32"),
+        ({"out": np.zeros((2, 4), object)}, TypeError, "`out` must be float32"),
         ({"out": np.zeros((4, 2), np.float32).T}, ValueError, "row-major"),
         ({"out": np.zeros((2, 4), np.float32)[::-1]}, ValueError, "row-major"),
         ({"out": np.broadcast_to(A[:2], (2, 4))}, TypeError, "writable"),

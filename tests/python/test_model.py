@@ -1,6 +1,7 @@
 """Making, saving and loading models."""
 
 import gc
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -39,7 +40,53 @@ def test_rows_have_the_known_bytes_and_outlive_their_model() -> None:
 def test_formats_may_differ_by_table() -> None:
     model = tbe.quantize({"b": A, "a": A.astype(np.float16)}, {"a": "int4", "b": "fp16"})
     assert [(name, t.format) for name, t in model.tables.items()] == [("a", "int4"), ("b", "fp16")]
-    assert_array_equal(model.lookup([0, 1], [0, 1, 2]), [[*A[0], *A[1]]])
+    assert_array_equal(model.lookup([0, 1], [0, 1, 2], features=["a", "b"]), [[*A[0], *A[1]]])
+
+
+def test_formats_and_methods_have_other_spellings() -> None:
+    packed = tbe.quantize({"a": A}, "INT4", method="MINMAX").tables["a"]
+    assert packed.format == "int4"
+    assert tbe.quantize({"a": A}, "float16").tables["a"].format == "fp16"
+    assert_array_equal(rows_of(tbe.from_packed({"a": (packed.data, 4, "INT4")})), A)
+
+
+def test_the_errors_of_quantizing_are_given_by_table() -> None:
+    rough = np.array([[0, 1, 15], [0, 1.25, 15]])
+    model = tbe.quantize({"exact": A, "rough": rough})
+    errors = model.quantization_errors
+    assert errors["exact"] == tbe.QuantizationError(0, None, 0)
+    assert errors["rough"].worst_row == 1
+    assert errors["rough"].relative == pytest.approx(0.25 / np.linalg.norm(rough))
+    assert errors["rough"].worst_row_relative == pytest.approx(0.25 / np.linalg.norm(rough[1]))
+    assert model.to().quantization_errors == errors
+    model.swap(tbe.quantize({"rough": rough}))
+    assert list(model.quantization_errors) == ["exact"]
+
+
+def test_a_table_that_its_format_would_lose_is_refused() -> None:
+    tiny = np.random.default_rng(0).uniform(-7e-4, 7e-4, (50, 16))
+    with pytest.raises(tbe.InvalidArgumentError, match=r'"a".*fp8'):
+        tbe.quantize({"a": tiny}, "fp8")
+
+
+@pytest.mark.parametrize("format", ["int8", "int4", "int2"])
+def test_rows_that_end_in_their_scale_and_bias_are_refused(format: str) -> None:
+    floats = np.random.default_rng(0).normal(size=(200, 16))
+    rows = tbe.quantize({"a": floats}, format).tables["a"].data
+    with pytest.raises(tbe.InvalidArgumentError, match=r'table "a".*scale'):
+        tbe.from_packed({"a": (np.roll(rows, -4, axis=1), 16, format)})
+
+
+def test_it_takes_force_to_save_over_another_kind_of_file(model: tbe.Model, tmp_path: Path) -> None:
+    path = tmp_path / "checkpoint"
+    for save in (model.save, partial(tbe.save, model)):
+        path.write_text("a week of training")
+        with pytest.raises(tbe.FailedPreconditionError, match="force"):
+            save(path)
+        assert path.read_text() == "a week of training"
+        save(path, force=True)
+        save(path)
+        assert_array_equal(rows_of(tbe.load(path)), A)
 
 
 def test_search_lowers_the_error() -> None:
@@ -73,6 +120,7 @@ def test_packed_rows_are_served_in_place_and_kept_alive() -> None:
     ("tables", "options", "error", "message"),
     [
         ({"a": [[0, 1.0], [0, np.nan]]}, {}, tbe.InvalidArgumentError, '"a".*row 1'),
+        ({"a": np.zeros((2, 0))}, {}, tbe.InvalidArgumentError, '"a".*dim 0'),
         ({"a": A[0]}, {}, ValueError, "must be 2-D"),
         ({"a": A.astype(np.uint8)}, {}, TypeError, "must hold floats"),
         ({"a": A}, {"format": "int3"}, ValueError, "unknown format 'int3'"),

@@ -97,6 +97,26 @@ def test_embedding_bag(device: str, options: dict) -> None:
         assert_same(converted(*call), original(*call))
 
 
+@pytest.mark.parametrize("dtype", [torch.uint8, torch.int16, torch.uint32, torch.uint64])
+def test_modules_take_narrow_and_unsigned_integers(device: str, dtype: torch.dtype) -> None:
+    ids, offsets = torch.arange(300, device=device) % 20, torch.tensor([0, 255], device=device)
+    bag = nn.EmbeddingBag.from_pretrained(table(), mode="sum", padding_idx=3).to(device)
+    assert_same(tbe.torch.convert(bag)(ids.to(dtype), offsets.to(dtype)), bag(ids, offsets))
+    rows = nn.Embedding.from_pretrained(table()).to(device)
+    assert_same(tbe.torch.convert(rows)(ids.to(dtype)), rows(ids))
+
+
+def test_convert_takes_other_spellings_and_gives_the_errors() -> None:
+    floats = table().double() / 7
+    converted = tbe.torch.convert(nn.Embedding.from_pretrained(floats), "INT2", dtype="fp16")
+    assert converted(torch.tensor([0])).dtype == torch.float16
+    errors = converted.lookup.quantization_errors
+    assert errors == tbe.quantize({"weight": floats}, "int2").quantization_errors
+    assert errors["weight"].relative > 0
+    converted.load_state_dict(converted.state_dict())
+    assert converted.lookup.quantization_errors == {}
+
+
 def test_the_output_type_follows_the_module(device: str) -> None:
     converted = tbe.torch.convert(nn.Embedding.from_pretrained(table().bfloat16())).to(device)
     ids = torch.tensor([4], device=device)
@@ -115,12 +135,35 @@ def test_compile(device: str, backend: str) -> None:
     tbe.torch.check()
     users, items, offsets = batch(4, device)
     items[2] = 20
-    compiled(users, items, offsets)
-    tbe.torch.check(converted.user)
-    with pytest.raises(tbe.BadIdError, match="id 20"):
-        tbe.torch.check(converted)
+    if device == "cpu":
+        with pytest.raises(tbe.BadIdError, match="id 20"):
+            compiled(users, items, offsets)
+    else:
+        compiled(users, items, offsets)
+        tbe.torch.check(converted.user)
+        with pytest.raises(tbe.BadIdError, match="id 20"):
+            tbe.torch.check(converted)
     with pytest.raises(tbe.BadIdError, match="id 20"):
         converted(users, items, offsets)
+
+
+@pytest.mark.parametrize("how", ["compile", "export", "wait=False"])
+@pytest.mark.parametrize("follow", [False, True])
+def test_a_bad_offset_never_gives_an_earlier_result(device: str, how: str, follow: bool) -> None:
+    torch.compiler.reset()
+    original = nn.EmbeddingBag.from_pretrained(table(), mode="sum").to(device)
+    module = call = tbe.torch.convert(original, follow=follow, wait=how != "wait=False")
+    ids, good, bad = (torch.tensor(x, device=device) for x in ([1, 2, 3], [0, 1], [0, 9]))
+    if how == "compile":
+        call = torch.compile(module, fullgraph=True, backend="aot_eager")
+    elif how == "export":  # The program's operator has wait=False.
+        call = torch.export.export(module, (ids, good)).module()
+    assert_same(call(ids, good), original(ids, good))
+    if device == "cuda":
+        assert call(ids, bad).isnan().all()
+    with pytest.raises(tbe.InvalidArgumentError, match=r"offsets\[1\] is 9"):
+        call(ids, bad) if device == "cpu" else tbe.torch.check()
+    tbe.torch.check()
 
 
 @pytest.mark.filterwarnings("ignore:.*torch.jit")

@@ -56,10 +56,24 @@ def test_the_old_version_serves_on_after_a_failed_swap(model: tbe.Model, tmp_pat
         (tbe.quantize({"a": NEW[:, :3]}), "dim 3"),
         (tbe.quantize({"a": NEW, "b": NEW}), 'no table "b"'),
     ]:
-        with pytest.raises(tbe.Error, match=message):
+        with pytest.raises(tbe.Error, match=message) as raised:
             model.swap(source)
+        assert isinstance(raised.value, FileNotFoundError) == (message == "lost")
     assert model.version == 1
     assert_array_equal(rows_of(model), A)
+
+
+def test_a_missing_table_is_not_a_missing_file(model: tbe.Model, tmp_path: Path) -> None:
+    path = tmp_path / "m"
+    tbe.quantize({"a": A, "b": A}).save(path)
+    for call in (
+        lambda: model.swap(path),
+        lambda: model.swap(path, tables="c"),
+        lambda: tbe.load(path, model.device, capacities={"c": 1}),
+    ):
+        with pytest.raises(ValueError, match="table") as raised:
+            call()
+        assert not isinstance(raised.value, OSError)
 
 
 def test_no_model_changes_another(model: tbe.Model) -> None:

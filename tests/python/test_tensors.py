@@ -1,7 +1,11 @@
 """`Model.lookup` with PyTorch tensors."""
 
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from unittest import mock
 
+import numpy as np
 import pytest
 import torch
 from tables import A, exact_table, random_bags, sums
@@ -52,7 +56,69 @@ def test_empty_and_ragged_sequences(device: str) -> None:
     assert model.lookup(ids[:0], offsets[:1]).shape == (0, 11)
 
 
-def test_a_fault_reaches_its_own_call_or_else_check(model: tbe.Model, device: str) -> None:
+@pytest.mark.parametrize("dtype", [torch.int8, torch.uint8, torch.uint32, torch.uint64])
+def test_narrow_and_unsigned_tensors(device: str, dtype: torch.dtype) -> None:
+    b = exact_table(3, 7)
+    model = tbe.quantize({"a": A, "b": b}).to(device)
+    ids, offsets, lengths = (
+        torch.tensor(x).to(dtype).to(device) for x in ([2, 0, 1], [0, 1, 3], [1, 2])
+    )
+    for bounds in ({"offsets": offsets}, {"lengths": lengths}):
+        blocks = model.lookup(ids, pooling="none", **bounds)
+        assert [block.tolist() for block in blocks] == [A[2:].tolist(), b[:2].tolist()]
+    with pytest.raises(TypeError, match="`indices` must hold integers"):
+        model.lookup(torch.ones(3, dtype=torch.bool, device=device), offsets)
+
+
+@pytest.mark.parametrize("mode", [torch.enable_grad, torch.inference_mode])
+def test_the_spare_rows_of_a_sequence_are_zeros(model: tbe.Model, device: str, mode: type) -> None:
+    ids, offsets = torch.tensor([1, 2, 2], device=device), torch.tensor([0, 1], device=device)
+    with mode():
+        used = torch.ones(3, 4, device=device)
+    for out in (None, used):
+        rows = model.lookup(ids, offsets, "none", out=out, indices_are_capacity=True)
+        assert rows.tolist() == [A[1].tolist(), [0] * 4, [0] * 4]
+
+
+def test_sequences_of_different_dims_keep_no_stale_memory(device: str) -> None:
+    model = tbe.quantize({"a": A, "b": exact_table(3, 7)}).to(device)
+    ids, lengths = torch.tensor([1, 2], device=device), torch.tensor([2, 0], device=device)
+    with mock.patch.object(torch.Tensor, "new_empty", torch.Tensor.new_ones):  # as if used before
+        first, _ = model.lookup(ids, pooling="none", lengths=lengths)
+    assert first.as_strided([14], [1]).tolist() == [*A[1], *A[2]] + [0] * 6
+
+
+def saved_by_autograd(device: str) -> tuple[torch.Tensor, torch.Tensor]:
+    """The input of a dense layer, and a loss whose gradient needs it."""
+    wide = torch.ones(1, 6, device=device)
+    return wide, torch.nn.Linear(6, 1, device=device)(wide).sum()
+
+
+@pytest.mark.parametrize("mode", [torch.enable_grad, torch.no_grad, torch.inference_mode])
+def test_autograd_learns_that_out_was_written(model: tbe.Model, device: str, mode: type) -> None:
+    wide, loss = saved_by_autograd(device)
+    ids, offsets = torch.tensor([1], device=device), torch.tensor([0, 1], device=device)
+    with mode():
+        model.lookup(ids, offsets, out=wide[:, 1:5])
+        own = model.lookup(ids, offsets, out=torch.empty(1, 4, device=device))
+    assert own.tolist() == wide[:, 1:5].tolist() == [A[1].tolist()]
+    with pytest.raises(RuntimeError, match="modified by an inplace operation"):
+        loss.backward()
+
+
+@pytest.mark.parametrize("view", [np.asarray, lambda array: np.asarray(memoryview(array))])
+@pytest.mark.parametrize("offsets", [[0, 1], [0, 9]])
+def test_autograd_learns_of_a_write_through_numpy(view: Callable, offsets: list[int]) -> None:
+    wide, loss = saved_by_autograd("cpu")
+    with suppress(tbe.InvalidArgumentError):  # bad offsets write NaN
+        tbe.quantize({"a": A}).lookup([1], offsets, out=view(wide.numpy())[:, 1:5])
+    with pytest.raises(RuntimeError, match="modified by an inplace operation"):
+        loss.backward()
+
+
+@pytest.mark.gpu
+def test_a_fault_reaches_its_own_call_or_else_check() -> None:
+    model, device = tbe.quantize({"a": A}).to("cuda"), "cuda"
     good, bad, offsets = (torch.tensor(x, device=device) for x in ([0, 1], [1, 7], [0, 2]))
     with pytest.raises(tbe.BadIdError, match="id 7"):
         model.lookup(bad, offsets)

@@ -7,7 +7,7 @@ import threading
 import time
 import traceback
 from collections.abc import Callable, Iterator
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import contextmanager
 from pathlib import Path
 from unittest import mock
@@ -165,12 +165,72 @@ def test_lookups_go_on_while_a_fork_waits_for_a_long_call(call: str, tmp_path: P
     fork.result()
 
 
+class Gate:
+    """A path or a list of tables that holds up the swap which reads it, until it is opened."""
+
+    def __init__(self, value: object) -> None:
+        self.value, self.reached, self.opened = value, threading.Event(), threading.Event()
+
+    def _pass(self) -> object:
+        self.reached.set()
+        assert self.opened.wait(PATIENCE)
+        return self.value
+
+    def __fspath__(self) -> str:
+        return str(self._pass())
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._pass())
+
+
 @pytest.mark.parametrize("source", ["file", "model"])
-def test_updates_go_on_while_a_swap_loads(device: str, source: str, tmp_path: Path) -> None:
-    model, new = tbe.quantize({"a": A, "b": A}).to(device), tbe.quantize({"a": 2 * A})
+def test_a_swap_keeps_the_updates_that_arrive_while_it_opens_its_source(
+    device: str, source: str, tmp_path: Path
+) -> None:
+    keys = {"a": [7, 8, 9]}
+    model, new = tbe.quantize({"a": A}, keys=keys).to(device), tbe.quantize({"a": 2 * A}, keys=keys)
     new.save(tmp_path / "m")
-    batch = [tbe.Rows(name, [0, 1, 2], 3 * A) for name in "ab"]
-    with stalled("swap", lambda: model.swap(new if source == "model" else tmp_path / "m")) as pool:
-        assert pool.submit(model.update, batch).result(PATIENCE) == 2
-    assert model.version == 3
-    assert_array_equal([rows_of(model, name) for name in "ab"], [2 * A, 3 * A])
+    gate = Gate(tmp_path / "m" if source == "file" else ["a"])
+    with ThreadPoolExecutor(1) as thread:
+        swap = thread.submit(
+            lambda: model.swap(gate) if source == "file" else model.swap(new, tables=gate)
+        )
+        assert gate.reached.wait(PATIENCE)
+        assert model.update(tbe.Erase("a", [7]), tbe.Rows("a", [9], 3 * A[:1])) == 2
+        gate.opened.set()
+        assert swap.result() == 3
+    assert_array_equal(model.lookup([7, 8, 9], [0, 3], "none"), [0 * A[0], 2 * A[1], 3 * A[0]])
+
+
+def test_an_update_does_not_overtake_a_swap_on_its_way_to_the_library() -> None:
+    model, new = tbe.quantize({"a": A}), tbe.quantize({"a": 2 * A})
+    with stalled("swap", lambda: model.swap(new)) as threads:
+        update = threads.submit(model.update, tbe.Rows("a", [0], 3 * A[:1]))
+        wait([update], timeout=0.2)  # It would overtake now, if it could.
+    update.result()
+    assert_array_equal(rows_of(model), [3 * A[0], *2 * A[1:]])
+
+
+def test_a_swap_keeps_the_updates_that_arrive_while_it_waits_for_a_copy() -> None:
+    model, new = tbe.quantize({"a": A}), tbe.quantize({"a": 2 * A})
+    with stalled("new_engine", new.to) as threads:
+        swap = threads.submit(model.swap, new)
+        while not len(model._engine._swaps):
+            time.sleep(0.001)
+        model.update(tbe.Rows("a", [0], 3 * A[:1]))
+        assert not swap.done()
+    assert_array_equal(rows_of(model), [3 * A[0], *2 * A[1:]])
+
+
+def test_updates_go_on_while_one_swap_waits_for_another(tmp_path: Path) -> None:
+    model, gate = tbe.quantize({"a": A}), Gate(tmp_path / "m")
+    tbe.quantize({"a": 2 * A}).save(tmp_path / "m")
+    with ThreadPoolExecutor(3) as threads:
+        swaps = [threads.submit(model.swap, gate)]
+        assert gate.reached.wait(PATIENCE)
+        swaps.append(threads.submit(model.swap, tmp_path / "m"))
+        while len(model._engine._swaps) < 2:
+            time.sleep(0.001)
+        assert threads.submit(model.update, tbe.Rows("a", [0], 3 * A[:1])).result(PATIENCE) == 2
+        gate.opened.set()
+        assert [swap.result() for swap in swaps] == [3, 4]

@@ -1,14 +1,17 @@
 """The collections, against TorchRec's own."""
 
 import copy
+from collections.abc import Callable
 
 import pytest
 import tbe.torch
 import torch
+from tables import A
 from torch import nn
 
 torchrec = pytest.importorskip("torchrec")
 dlrm = pytest.importorskip("torchrec.models.dlrm")
+collections = pytest.importorskip("tbe.torch.collections")
 inference = pytest.importorskip("torchrec.inference.modules")
 
 ROWS, DIM, BATCH, MAX_LENGTH = 200, 16, 32, 20
@@ -108,9 +111,7 @@ def test_sequences(already_quantized: bool) -> None:
 
 
 def test_collections_give_the_same_bits_on_each_device(device: str) -> None:
-    # The keys are in order and counted beforehand: the rest would need FBGEMM's GPU operators.
-    sparse = batch()
-    sparse.length_per_key()
+    sparse = batch("dxcba")
     pooled, unpooled = tbe.torch.convert(bags(weighted=True)), tbe.torch.convert(sequences())
     sums, rows = pooled(sparse).values(), unpooled(sparse)
     sparse = sparse.to(torch.device(device))
@@ -129,10 +130,91 @@ def test_a_converted_dlrm_compiles_whole() -> None:
     tbe.torch.check(model)
 
 
+def prepared(collection: nn.Module, how: str) -> Callable:
+    torch.compiler.reset()
+    converted = tbe.torch.convert(collection)
+    if how == "eager":
+        return converted
+    return torch.compile(converted, backend="aot_eager", fullgraph=how == "fullgraph")
+
+
+def tensors_of(out: object) -> dict:
+    if not isinstance(out, dict):
+        return out.to_dict()
+    return {name: (each.values(), each.lengths(), each.weights()) for name, each in out.items()}
+
+
+@pytest.mark.parametrize("how", ["compiled", "fullgraph"])
+@pytest.mark.parametrize("make", [lambda: bags(weighted=True), sequences])
+@pytest.mark.parametrize("keys", ["acbd", "dcba", "dxcba"])
+@pytest.mark.parametrize("cached", [False, True])
+def test_compiled_collections_take_keys_in_any_order(
+    how: str, make: Callable, keys: str, cached: bool
+) -> None:
+    sparse = batch(keys)
+    if cached:
+        sparse.sync().offsets()
+    expected = tensors_of(tbe.torch.convert(make())(sparse))
+    torch.testing.assert_close(tensors_of(prepared(make(), how)(sparse)), expected, rtol=0, atol=0)
+
+
+@pytest.mark.parametrize("how", ["eager", "compiled"])
+@pytest.mark.parametrize("make", [bags, sequences])
+@pytest.mark.parametrize("keys", ["acbd", "dcba"])
+def test_no_part_of_a_batch_is_trusted(how: str, make: Callable, keys: str) -> None:
+    call, ids = prepared(make(), how), torch.tensor([1, 2])
+    for parts, message in [
+        ({"lengths": [1, 3, 0, 0]}, r"lengths\[1\] is 3, which is outside 0 to the count of ids"),
+        ({"lengths": [1, 4_000_000, 0, 0]}, r"lengths\[1\] is 4000000"),
+        ({"offsets": [1, 2, 3, 3, 3]}, "offsets must start at 0"),
+        ({"offsets": [0, 1, 2, 2, 2], "lengths": [2, 0, 0, 0]}, "disagree"),
+    ]:
+        tensors = {name: torch.tensor(values) for name, values in parts.items()}
+        with pytest.raises(tbe.InvalidArgumentError, match=message):
+            call(torchrec.KeyedJaggedTensor(list(keys), ids, **tensors))
+
+
+@pytest.mark.parametrize("how", ["eager", "fullgraph"])
+@pytest.mark.parametrize("stale", [[2, 0, 0, 0], [4_000_000, 0, 0, 0], [3, -1, 0, 0], [2]])
+def test_a_stale_length_per_key_splits_no_rows(how: str, stale: list[int]) -> None:
+    ids, lengths = torch.tensor([1, 2]), torch.tensor([1, 1, 0, 0])
+    sparse = torchrec.KeyedJaggedTensor(list("acbd"), ids, lengths=lengths, length_per_key=stale)
+    with pytest.raises(tbe.InvalidArgumentError, match="`length_per_key` and its lengths disagree"):
+        prepared(sequences(), how)(sparse)
+
+
+@pytest.mark.parametrize("make", [bags, sequences])
+@pytest.mark.parametrize("dtype", [torch.uint32, torch.uint64])
+def test_unsigned_ids_with_keys_in_another_order(make: Callable, dtype: torch.dtype) -> None:
+    converted, signed = tbe.torch.convert(make()), batch("dxcba")
+    ids, lengths = signed.values().to(dtype), signed.lengths()
+    out = converted(torchrec.KeyedJaggedTensor(signed.keys(), ids, lengths=lengths))
+    actual, expected = tensors_of(out), tensors_of(converted(signed))
+    torch.testing.assert_close(actual, expected, rtol=0, atol=0, check_dtype=False)
+
+
+def test_a_table_without_feature_names_has_a_feature_of_its_own_name() -> None:
+    model = tbe.quantize({"a": A, "b": 2 * A})
+    ids, lengths = torch.tensor([0, 1]), torch.tensor([1, 1])
+    sparse = torchrec.KeyedJaggedTensor(["x", "b"], ids, lengths=lengths)
+    for kind, config in [
+        (collections.EmbeddingBagCollection, torchrec.EmbeddingBagConfig),
+        (collections.EmbeddingCollection, torchrec.EmbeddingConfig),
+    ]:
+        configs = [config(3, 4, "a", feature_names=["x"]), config(3, 4, "b")]
+        collection = kind(model, configs)
+        rows = collection(sparse)["b"]
+        assert (rows if torch.is_tensor(rows) else rows.values()).tolist() == [(2 * A[1]).tolist()]
+        assert [each.feature_names for each in collection.configs] == [["x"], ["b"]]
+
+
 def test_batches_that_cannot_be_served_are_refused() -> None:
     converted = tbe.torch.convert(bags())
     with pytest.raises(ValueError, match=r"lacks the features \['d'\]"):
         converted(batch("abc"))
+    unweighted = torchrec.KeyedJaggedTensor(list("acbd"), batch().values(), None, batch().lengths())
+    with pytest.raises(ValueError, match="has no weights"):
+        tbe.torch.convert(bags(weighted=True))(unweighted)
     ones = torch.ones(5, dtype=torch.int64)
     uneven = torchrec.KeyedJaggedTensor(
         list("acbd"), ones, lengths=ones, stride_per_key_per_rank=[[1], [2], [1], [1]]

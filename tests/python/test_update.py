@@ -1,6 +1,8 @@
 """Updates in place, and keyed tables."""
 
 import weakref
+from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -35,6 +37,61 @@ def test_updated_rows_are_those_of_the_quantizer(format: str, method: str) -> No
     model.update(tbe.Rows("a", np.arange(9), floats, method=method))
     expected = tbe.quantize({"a": floats}, format, method=method)
     assert_array_equal(model.tables["a"].data, expected.tables["a"].data)
+
+
+@pytest.mark.parametrize("kind", ["numpy", "torch"])
+def test_a_generator_may_refill_the_buffers_of_its_changes(device: str, kind: str) -> None:
+    make = np.array if kind == "numpy" else partial(torch.tensor, device=device)
+    model = tbe.quantize({"a": A, "b": A, "c": A}, keys={"c": [0, 1, 2]}).to(device)
+    ids, floats, packed = make([2]), make(NEW[2:]), make(PACKED[:1])
+
+    def changes() -> Iterator:
+        for row in (0, 1):
+            ids[0], floats[0], packed[0] = row, make(NEW[row]), make(PACKED[row])
+            yield from (tbe.Rows("a", ids, floats), tbe.PackedRows("b", ids, packed))
+            yield tbe.Erase("c", ids)
+
+    model.update(tbe.Rows("a", ids, floats), changes())
+    assert_array_equal(rows_of(model, "a"), NEW)
+    assert_array_equal(rows_of(model, "b"), [*NEW[:2], A[2]])
+    assert_array_equal(rows_of(model, "c"), [0 * A[0], 0 * A[0], A[2]])
+
+
+@pytest.mark.parametrize("kind", ["numpy", "torch"])
+def test_changes_that_have_lost_their_values_to_a_refill_are_refused(
+    model: tbe.Model, device: str, kind: str
+) -> None:
+    make = np.array if kind == "numpy" else partial(torch.tensor, device=device)
+    floats = make(NEW)
+
+    def changes() -> Iterator:
+        for row in range(3):
+            floats[0] = make(NEW[row])
+            yield tbe.Rows("a", [row], floats[:1])
+
+    for arguments in (lambda: changes(), lambda: [list(changes())]):
+        with pytest.raises(ValueError, match="a buffer was refilled"):
+            model.update(*arguments())
+    assert model.version == 1
+
+
+def test_changes_may_share_buffers_that_are_refilled_between_updates() -> None:
+    model, ids, floats = tbe.quantize({"a": A, "b": A}), np.array([0]), NEW[:1].copy()
+    changes = [tbe.Rows(name, ids, floats) for name in "ab"]
+    for row in range(3):
+        ids[0], floats[0] = row, NEW[row]
+        model.update(changes)
+    assert_array_equal([rows_of(model, name) for name in "ab"], [NEW, NEW])
+
+
+def test_packed_rows_that_end_in_their_scale_and_bias_are_refused(device: str) -> None:
+    floats = np.random.default_rng(0).normal(size=(8, 16))
+    on_host = tbe.quantize({"a": floats}, "int8")
+    model, theirs = on_host.to(device), np.roll(on_host.tables["a"].data, -4, axis=1)
+    assert np.isfinite(theirs[:, :4].copy().view(np.float16)).all()  # so only the layout tells
+    with pytest.raises(tbe.InvalidArgumentError, match=r'table "a".*scale'):
+        model.update(tbe.PackedRows("a", np.arange(8), theirs))
+    assert model.version == 1
 
 
 def views(array: np.ndarray, device: str) -> list:
@@ -77,12 +134,13 @@ def test_strided_arrays_and_tensors_are_not_misread(device: str) -> None:
         (tbe.Rows("a", [1], NEW[:1, :3]), ValueError, "dim is 4, not 3"),
         (tbe.Rows("a", [1], NEW[0]), ValueError, "`floats` must be 2-D"),
         (tbe.Rows("a", [1], PACKED[:1, :4]), TypeError, "must hold floats"),
-        (tbe.Rows("a", [1.0], NEW[:1]), TypeError, "int32, int64 or uint64"),
+        (tbe.Rows("a", [1.0], NEW[:1]), TypeError, "`ids` must hold integers"),
         (tbe.Rows("a", [2**63], NEW[:1]), tbe.BadIdError, f"id {-(2**63)}"),
         (tbe.Rows("a", [1], NEW[:1], method="best"), ValueError, "unknown method"),
         (tbe.Rows("b", [1], NEW[:1]), ValueError, "no table 'b'"),
         (tbe.PackedRows("a", [1], np.zeros((1, 8), np.uint8)), ValueError, "6 bytes, not 8"),
         (tbe.PackedRows("a", [1], np.zeros((1, 6), np.int8)), TypeError, "uint8"),
+        (tbe.PackedRows("a", [1], np.zeros((1, 6), object)), TypeError, "uint8"),
         (tbe.Erase("a", [1]), ValueError, "keyed"),
         (("a", [1], NEW[:1]), TypeError, "a change is Rows"),
     ],

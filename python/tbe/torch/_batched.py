@@ -1,17 +1,19 @@
 """The module that the others are made of."""
 
 import zlib
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from types import MappingProxyType
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
-from tbe import Model
+from tbe import Model, QuantizationError
+from tbe._arrays import float_name
 from tbe._engine import holding
 from tbe._errors import raise_first
 from tbe._plan import assign_pooling
-from tbe._settings import as_names, skips_bad_ids
+from tbe._settings import skips_bad_ids
 from tbe.torch import _follow, _ops
 from tbe.torch._layout import Layout, pack
 
@@ -23,13 +25,15 @@ class TableBatchedEmbedding(nn.Module):
     which it keeps as an attribute, and so sees that model's swaps and updates. The device and
     `bad_ids` are then the model's.
 
-    `dtype` is that of the output, and follows `to` and `half` as a parameter's would. With
-    `wait=False`, and always when compiled, exported or captured, bad input raises at `check`.
+    `dtype` is that of the output, and follows `to` and `half` as a parameter's would. On the
+    CPU, bad ids and offsets raise from the call. On a GPU they raise at `check` instead if `wait`
+    is false, or if the call is compiled, exported or captured.
     """
 
     rows: Tensor
     layout_checksum: Tensor
     like_output: Tensor
+    _errors: Mapping[str, QuantizationError] = MappingProxyType({})  # of the rows in the buffer
 
     def __init__(
         self,
@@ -37,22 +41,21 @@ class TableBatchedEmbedding(nn.Module):
         features: Sequence[str] | None = None,
         pooling: str | Sequence[str] = "sum",
         *,
-        dtype: torch.dtype = torch.float32,
+        dtype: torch.dtype | str = torch.float32,
         bad_ids: str | None = None,
         wait: bool = True,
         follow: bool = False,
     ) -> None:
         super().__init__()
-        if dtype not in (torch.float32, torch.float16, torch.bfloat16):
-            raise ValueError(f"the output is float32, float16 or bfloat16, not {dtype}")
-        names = tuple(model.tables) if features is None else as_names(features)
+        like_output = torch.empty(0, dtype=getattr(torch, float_name(dtype)))
+        names = model._feature_names(features)
         assigned = assign_pooling(names, pooling)
         dims = {model._engine.shapes[name].dim for name in names}
         self.pooled = pooling != "none"
         if not self.pooled and len(dims) != 1:
             raise ValueError("the features of a sequence lookup must have one dim")
         self.wait = wait
-        self.register_buffer("like_output", torch.empty(0, dtype=dtype), persistent=False)
+        self.register_buffer("like_output", like_output, persistent=False)
         self.model = model if follow else None
         if follow:
             if bad_ids not in (None, model._engine.settings.bad_ids):
@@ -62,6 +65,8 @@ class TableBatchedEmbedding(nn.Module):
             return
         with holding(model._engine):
             rows, tables = pack(model, names)
+            errors = model.quantization_errors
+        self._errors = {name: errors[name] for name in tables if name in errors}
         self.layout = Layout(tables, assigned, skips_bad_ids(bad_ids or "error")).dumps()
         self.register_buffer("rows", rows)
         checksum = zlib.crc32(Layout(tables, [], False).dumps().encode())
@@ -89,6 +94,10 @@ class TableBatchedEmbedding(nn.Module):
             else:
                 operator = torch.ops.tbe.pooled if self.pooled else torch.ops.tbe.sequence
                 out = operator.default(rows, *arguments)
+        elif rows is None and (tracer := _follow.symbolic_tracer()) is not None:
+            proxy = tracer.proxy(tracer.create_arg(indices))  # type: ignore[arg-type]
+            arguments = (self.layout, proxy, *request[1:], dtype, indices_are_capacity, self.wait)
+            out = torch.ops.tbe.follow.default(*arguments)
         else:
             if rows is None:
                 plan = _follow.plan_named(self.layout)
@@ -107,6 +116,11 @@ class TableBatchedEmbedding(nn.Module):
             return _follow.plan_named(self.layout).contexts.bad_id_count()
         return sum(plan.contexts.bad_id_count() for plan in _ops.plans_of(self.rows))
 
+    @property
+    def quantization_errors(self) -> dict[str, QuantizationError]:
+        """Those of the model that the rows came from, or that the module follows."""
+        return dict(self._errors) if self.model is None else self.model.quantization_errors
+
     def extra_repr(self) -> str:
         return f"{self.rows.numel()} bytes" if self.model is None else f"follows {self.model}"
 
@@ -124,11 +138,13 @@ class TableBatchedEmbedding(nn.Module):
             and int(checksum) != int(self.layout_checksum)
         ):
             raise ValueError(f"{prefix}rows holds tables of other names, shapes or formats")
+        if prefix + "rows" in state_dict:
+            self._errors = {}
         super()._load_from_state_dict(state_dict, prefix, *args)
 
 
 def check(module: nn.Module | None = None) -> None:
-    """Waits for the lookups that did not wait, and raises a fault if one of them had any.
+    """Waits for the GPU lookups that did not wait, and raises a fault if one of them had any.
 
     That is the lookups in the tables of `module`, or by default those of all modules and operators.
     """

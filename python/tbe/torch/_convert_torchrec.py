@@ -35,6 +35,11 @@ def _packed(tables: nn.ModuleDict, configs: Sequence[BaseEmbeddingConfig]) -> Mo
     return from_packed(packed)
 
 
+def _used(configs: Sequence[BaseEmbeddingConfig]) -> list[BaseEmbeddingConfig]:
+    """TorchRec's quantized collections, unlike those in floats, skip a table without features."""
+    return [config for config in configs if config.feature_names]
+
+
 def _float_bags(
     module: floats.EmbeddingBagCollection, quantizer: Quantizer, options: dict[str, Any]
 ) -> nn.Module:
@@ -56,7 +61,7 @@ def _quantized_bags(
 ) -> nn.Module:
     configs, tables = module.embedding_bag_configs(), module.embedding_bags
     poolings = [config.pooling for config in configs]
-    as_output = sorted(configs, key=lambda config: poolings.index(config.pooling))
+    as_output = sorted(_used(configs), key=lambda config: poolings.index(config.pooling))
     kind = partial(EmbeddingBagCollection, tables=as_output, is_weighted=module.is_weighted())
     options = {"dtype": module.output_dtype(), **options}
     stand_in = build(kind, _packed(tables, configs), _device(tables), options)
@@ -68,7 +73,7 @@ def _quantized_sequences(
     module: quantized.EmbeddingCollection, _: Quantizer, options: dict[str, Any]
 ) -> nn.Module:
     configs, tables = module.embedding_configs(), module.embeddings
-    kind = partial(EmbeddingCollection, tables=configs, need_indices=module.need_indices())
+    kind = partial(EmbeddingCollection, tables=_used(configs), need_indices=module.need_indices())
     options = {"dtype": module.output_dtype(), **options}
     return build(kind, _packed(tables, configs), _device(tables), options)
 

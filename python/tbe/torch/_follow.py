@@ -1,20 +1,25 @@
 """The operator `tbe::follow`, which looks up in a live `tbe.Model` and so sees its refreshes."""
 
+import traceback
 import uuid
 import weakref
+from typing import NoReturn
 
 import torch
 from torch import Tensor
+from torch.fx import _symbolic_trace
 
 from tbe._plan import Plan
 from tbe.torch._ops import count_bags
 
 # An operator takes no object, so it gets a name. One that another process made finds nothing here.
 _plans: weakref.WeakValueDictionary[str, Plan] = weakref.WeakValueDictionary()
+_names: weakref.WeakKeyDictionary[Plan, str] = weakref.WeakKeyDictionary()
 
 
 def register(plan: Plan) -> str:
-    name = uuid.uuid4().hex
+    plan.is_pinned = True
+    name = _names.setdefault(plan, uuid.uuid4().hex)
     _plans[name] = plan
     return name
 
@@ -30,11 +35,21 @@ def all_plans() -> list[Plan]:
     return [plan for reference in _plans.valuerefs() if (plan := reference()) is not None]
 
 
-# The tag keeps it out of the CUDA graphs of torch.compile, whose replays nobody would bracket.
-@torch.library.custom_op(
-    "tbe::follow", mutates_args=(), device_types=("cpu", "cuda"), tags=[torch.Tag.cudagraph_unsafe]
-)
-def follow(
+def symbolic_tracer() -> torch.fx.Tracer | None:
+    """The tracer of the `torch.fx.symbolic_trace` that this thread is in, if it is in one.
+
+    That tracer records a call only if an argument is a proxy, which a buffer of ids is not. PyTorch
+    has no accessor for it, and its flag is one for all threads, so this searches the stack.
+    """
+    if _symbolic_trace._is_fx_tracing_flag:
+        for frame, _ in traceback.walk_stack(None):
+            owner = frame.f_locals.get("self") if frame.f_code.co_name == "trace" else None
+            if isinstance(owner, torch.fx.Tracer):
+                return owner
+    return None
+
+
+def _follow(
     name: str,
     indices: Tensor,
     offsets: Tensor | None,
@@ -50,8 +65,7 @@ def follow(
     return out
 
 
-@follow.register_fake
-def _(
+def _fake_follow(
     name: str,
     indices: Tensor,
     offsets: Tensor | None,
@@ -63,3 +77,28 @@ def _(
 ) -> Tensor:
     shape = plan_named(name).output_shape(indices.shape[0], count_bags(offsets, lengths))
     return indices.new_empty(shape, dtype=dtype)
+
+
+def _refuse_backward(*_: object) -> NoReturn:
+    raise RuntimeError("tbe::follow has no autograd formula: a lookup has no backward pass")
+
+
+# Equal arguments may give another result, so no compiler may fold a lookup of constant ids into its
+# rows. The tag `nondeterministic_seeded` tells that to Inductor and torch.export. TorchScript heeds
+# only the conservative alias analysis, which `torch.library.custom_op` cannot ask for.
+#
+# The tag `cudagraph_unsafe` keeps the operator out of the CUDA graphs of torch.compile, because a
+# lookup in host or remote tables cannot be captured.
+_library = torch.library.Library("tbe", "FRAGMENT")  # type: ignore[no-untyped-call]
+_library.define(  # type: ignore[no-untyped-call]
+    torch.library.infer_schema(_follow, mutates_args=(), op_name="follow"),
+    alias_analysis="CONSERVATIVE",
+    tags=(
+        torch.Tag.nondeterministic_seeded,
+        torch.Tag.cudagraph_unsafe,
+        torch.Tag.pt2_compliant_tag,
+    ),
+)
+torch.library.register_kernel("tbe::follow", ("cpu", "cuda"), _follow, lib=_library)
+torch.library.register_fake("tbe::follow", _fake_follow, lib=_library)
+torch.library.register_autograd("tbe::follow", _refuse_backward, lib=_library)

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from tbe import Model
-from tbe._arrays import as_int64
+from tbe._arrays import as_int64, widen_tensor
 from tbe.torch._batched import TableBatchedEmbedding
 
 
@@ -85,10 +85,12 @@ class EmbeddingBag(_OneTable):
         if offsets is None:
             offsets = torch.arange(input.shape[0] + 1, device=input.device) * input.shape[1]
         elif not self.include_last_offset:
+            offsets = widen_tensor(offsets, "offsets")
             offsets = torch.cat([offsets, offsets.new_full((1,), input.shape[0])])
         if self.padding_idx is not None:
-            if input.dtype == torch.uint64:
-                input = input.view(torch.int64)
+            input = widen_tensor(input, "input")
+            if not -(2**31) <= self.padding_idx < 2**31:  # PyTorch would compare its low 32 bits
+                input = input.long()
             input = input.masked_fill(input == self.padding_idx, -1)
         pooled: Tensor = self.lookup(input.reshape(-1), offsets, per_sample_weights)
         return pooled

@@ -1,8 +1,9 @@
 """Stand-ins for TorchRec's quantized collections. Importing this needs TorchRec."""
 
+import copy
 from collections.abc import Sequence
 from itertools import chain
-from typing import Any
+from typing import Any, TypeVar
 
 from torch import Tensor, nn
 from torchrec.modules.embedding_configs import EmbeddingBagConfig, EmbeddingConfig
@@ -10,9 +11,20 @@ from torchrec.modules.embedding_modules import get_embedding_names_by_table
 from torchrec.sparse.jagged_tensor import JaggedTensor, KeyedJaggedTensor, KeyedTensor
 
 from tbe import Model
+from tbe.torch import _jagged
 from tbe.torch._batched import TableBatchedEmbedding
 
 __all__ = ["EmbeddingBagCollection", "EmbeddingCollection"]
+
+Config = TypeVar("Config", EmbeddingBagConfig, EmbeddingConfig)
+
+
+def _with_features(configs: Sequence[Config]) -> list[Config]:
+    """Copies of the configs. A table without features gets one of its own name, as in TorchRec."""
+    copies = [copy.copy(config) for config in configs]
+    for config in copies:
+        config.feature_names = list(config.feature_names or [config.name])
+    return copies
 
 
 class _Collection(nn.Module):
@@ -29,29 +41,34 @@ class _Collection(nn.Module):
         for config in configs:
             if config.use_virtual_table:
                 raise ValueError(f"table {config.name!r} is virtual, which is not supported")
-            if config.feature_names and config.embedding_dim != model.tables[config.name].dim:
+            if config.embedding_dim != model.tables[config.name].dim:
                 raise ValueError(f"table {config.name!r} has another dim than its config")
         self.configs = list(configs)
         self._features = [name for config in configs for name in config.feature_names]
         self._names = list(chain(*get_embedding_names_by_table(self.configs)))
         self._dims = [model.tables[table].dim for table in tables]
 
-    def _select(self, features: KeyedJaggedTensor) -> KeyedJaggedTensor:
-        """This module's features, in its order."""
-        if features.variable_stride_per_key() or features.inverse_indices_or_none() is not None:
-            raise ValueError("a batch size that varies by feature is not supported")
-        keys = features.keys()
+    def _find(self, keys: list[str]) -> tuple[list[str], list[int]]:
+        """Returns the table of each of a batch's keys, and the key of each of our features."""
+        table_of = {name: config.name for config in self.configs for name in config.feature_names}
+        tables = [table_of.get(key, "(none)") for key in keys]
         if keys == self._features:
-            return features
+            return tables, list(range(len(keys)))
         if missing := [name for name in self._features if name not in keys]:
             raise ValueError(f"the batch lacks the features {missing}")
-        return features.permute([keys.index(name) for name in self._features])
+        return tables, [keys.index(name) for name in self._features]
 
-    def _look_up(self, features: KeyedJaggedTensor, weights: Tensor | None) -> Tensor:
-        offsets = features.offsets_or_none()
-        lengths = features.lengths() if offsets is None else None
-        out: Tensor = self.lookup(features.values(), offsets, weights, lengths=lengths)
+    def _look_up(self, batch: _jagged.Batch) -> Tensor:
+        out: Tensor = self.lookup(batch.ids, batch.offsets, batch.weights, lengths=batch.lengths)
         return out
+
+
+def _parts(features: KeyedJaggedTensor, weights: Tensor | None) -> _jagged.Batch:
+    """Reads only what the batch holds: computing the rest would run TorchRec on unchecked input."""
+    if features.variable_stride_per_key() or features.inverse_indices_or_none() is not None:
+        raise ValueError("a batch size that varies by feature is not supported")
+    offsets, lengths = features.offsets_or_none(), features.lengths_or_none()
+    return _jagged.Batch(features.values(), weights, offsets, lengths)
 
 
 class EmbeddingBagCollection(_Collection):
@@ -67,13 +84,19 @@ class EmbeddingBagCollection(_Collection):
         is_weighted: bool = False,
         **options: Any,  # noqa: ANN401
     ) -> None:
+        tables = _with_features(tables)
         pooling = [config.pooling.name.lower() for config in tables for _ in config.feature_names]
         super().__init__(model, tables, pooling, options)
         self._is_weighted = is_weighted
 
     def forward(self, features: KeyedJaggedTensor) -> KeyedTensor:
-        features = self._select(features)
-        values = self._look_up(features, features.weights() if self._is_weighted else None)
+        weights = features.weights_or_none() if self._is_weighted else None
+        if self._is_weighted and weights is None:
+            raise ValueError("the collection is weighted, but the batch has no weights")
+        batch, keys = _parts(features, weights), features.keys()
+        if keys != self._features or (batch.offsets is not None and batch.lengths is not None):
+            batch = _jagged.for_pooling(batch, *self._find(keys), self.lookup.wait)
+        values = self._look_up(batch)
         return KeyedTensor(keys=self._names, length_per_key=self._dims, values=values)
 
     def embedding_bag_configs(self) -> list[EmbeddingBagConfig]:
@@ -93,15 +116,19 @@ class EmbeddingCollection(_Collection):
         need_indices: bool = False,
         **options: Any,  # noqa: ANN401
     ) -> None:
-        super().__init__(model, tables, "none", options)
+        super().__init__(model, _with_features(tables), "none", options)
         self._need_indices = need_indices
 
     def forward(self, features: KeyedJaggedTensor) -> dict[str, JaggedTensor]:
-        features = self._select(features)
-        counts = features.length_per_key()
-        rows = self._look_up(features, None).split_with_sizes(counts)
-        ids = features.values().split(counts)
-        lengths = features.lengths().view(len(self._names), features.stride())
+        batch, lengths, counts = _jagged.for_sequences(
+            _parts(features, None),
+            *self._find(features.keys()),
+            self.lookup.wait,
+            features.length_per_key_or_none(),
+        )
+        rows = self._look_up(batch).split_with_sizes(counts)
+        ids = batch.ids.split_with_sizes(counts)
+        lengths = lengths.view(len(self._names), -1)
         return {
             name: JaggedTensor(rows[i], ids[i] if self._need_indices else None, lengths[i])
             for i, name in enumerate(self._names)

@@ -1,0 +1,271 @@
+"""Takes a collection's features from a jagged batch, without trusting any part of the batch.
+
+FBGEMM's operators, which TorchRec uses for this, read past their tensors if the lengths are wrong.
+This file uses only operators that check their bounds, and needs neither library.
+"""
+
+from collections.abc import Sequence
+from typing import NamedTuple, NoReturn
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from tbe import FailedPreconditionError, InvalidArgumentError, from_packed
+from tbe._arrays import is_capturing, widen_tensor
+from tbe.torch._ops import count_bags, needs_dispatcher
+
+
+class Batch(NamedTuple):
+    """The parts of a `KeyedJaggedTensor`. Of `offsets` and `lengths` it has one or both."""
+
+    ids: Tensor
+    weights: Tensor | None
+    offsets: Tensor | None
+    lengths: Tensor | None
+
+
+def for_pooling(batch: Batch, tables: Sequence[str], order: Sequence[int], wait: bool) -> Batch:
+    """Returns the features to look up, with either offsets or lengths.
+
+    A batch that is already so needs none of this, because the lookup checks it.
+
+    Args:
+        tables: For each key of the batch, the table that messages should name.
+        order: For each feature, the index of its key.
+        wait: Whether this call may wait for the GPU even if it has no features to move.
+    """
+    ids, weights, offsets, lengths = batch
+    if _is_whole(tables, order) and offsets is not None and lengths is not None:
+        if ids.is_cuda and not _may_wait(wait):
+            return _spoil_unless(_offsets_match_lengths(offsets, lengths), batch)
+        if not _is_traced(batch):
+            _check_offsets_match_lengths(offsets, lengths)
+            return Batch(ids, weights, offsets, None)
+    return _select(batch, tables, order, None)[0]
+
+
+def for_sequences(
+    batch: Batch,
+    tables: Sequence[str],
+    order: Sequence[int],
+    wait: bool,
+    length_per_key: Sequence[int] | None,
+) -> tuple[Batch, Tensor, list[int]]:
+    """Like `for_pooling`, but also returns the features' lengths and their counts of ids.
+
+    `length_per_key` is the batch's own record of the counts, if it has one. It spares a wait for
+    the GPU and keeps a compiled graph's sizes known, but is checked like all the rest.
+    """
+    if length_per_key is None or not _could_be_counts(length_per_key, batch, tables):
+        selected, lengths, counts = _select(batch, tables, order, length_per_key)
+        return selected, lengths, counts if isinstance(counts, list) else counts.tolist()
+    if _is_whole(tables, order) and batch.ids.is_cuda and not _may_wait(wait):
+        selected, lengths = _check_on_device(batch, length_per_key)
+    else:
+        selected, lengths, _ = _select(batch, tables, order, length_per_key)
+    return selected, lengths, [length_per_key[key] for key in order]
+
+
+def _is_whole(tables: Sequence[str], order: Sequence[int]) -> bool:
+    return list(order) == list(range(len(tables)))
+
+
+def _is_traced(batch: Batch) -> bool:
+    return torch.compiler.is_dynamo_compiling() or needs_dispatcher(*batch)
+
+
+def _may_wait(wait: bool) -> bool:
+    return wait and not torch.compiler.is_compiling() and not is_capturing()
+
+
+def _could_be_counts(counts: Sequence[int], batch: Batch, tables: Sequence[str]) -> bool:
+    """Whether the sizes of the batch allow these counts of ids, one for each key."""
+    return (
+        len(counts) == len(tables)
+        and count_bags(batch.offsets, batch.lengths) % len(tables) == 0
+        and sum(counts) == batch.ids.numel()
+        and all(count >= 0 for count in counts)
+    )
+
+
+def _lengths_of(offsets: Tensor | None, lengths: Tensor | None) -> Tensor:
+    if offsets is not None and lengths is None:
+        return widen_tensor(offsets, "offsets").diff()
+    if lengths is None:
+        raise TypeError("a batch needs `offsets` or `lengths`")
+    return widen_tensor(lengths, "lengths")
+
+
+# ---- Checks that stay on the GPU ----
+
+
+def _offsets_match_lengths(offsets: Tensor, lengths: Tensor) -> Tensor:
+    if offsets.shape != (lengths.numel() + 1,):
+        _refuse_stale("offsets")
+    return (_lengths_of(offsets, None) == _lengths_of(None, lengths)).all()
+
+
+def _spoil_unless(is_sound: Tensor, batch: Batch) -> Batch:
+    """Gives an unsound batch offsets or lengths of -1, so that its lookup reports a fault."""
+    if batch.offsets is not None:
+        offsets = widen_tensor(batch.offsets, "offsets").where(is_sound, -1)
+        return Batch(batch.ids, batch.weights, offsets, None)
+    return Batch(
+        batch.ids, batch.weights, None, _lengths_of(None, batch.lengths).where(is_sound, -1)
+    )
+
+
+def _check_on_device(batch: Batch, counts: Sequence[int]) -> tuple[Batch, Tensor]:
+    """Returns the batch to look up, and lengths to hand on, which are zeros if it is unsound."""
+    lengths = _lengths_of(batch.offsets, batch.lengths)
+    sums = lengths.reshape(len(counts), -1).sum(1)
+    # The counts go in as scalars, because a graph cannot capture a copy from pageable memory.
+    excess = torch.stack(torch._foreach_sub(list(sums.unbind()), list(counts)))
+    is_sound = (excess == 0).all() & (lengths == lengths.clamp(0, batch.ids.numel())).all()
+    if batch.offsets is not None and batch.lengths is not None:
+        is_sound &= _offsets_match_lengths(batch.offsets, batch.lengths)
+    return _spoil_unless(is_sound, batch), lengths * is_sound
+
+
+# ---- Checks that wait for the GPU, and raise ----
+
+
+def _refuse_stale(name: str) -> NoReturn:
+    raise InvalidArgumentError(
+        f"the batch's `{name}` and its lengths disagree. A KeyedJaggedTensor keeps what it has once"
+        " computed, so make a new one after changing its tensors"
+    )
+
+
+def _check_offsets_match_lengths(offsets: Tensor, lengths: Tensor) -> None:
+    if offsets.dim() != 1 or not _lengths_of(offsets, None).equal(_lengths_of(None, lengths)):
+        _refuse_stale("offsets")
+
+
+def _refuse_bags(batch: Batch, tables: Sequence[str]) -> NoReturn:
+    """Has the library say what is wrong, by looking the batch up in tables without rows."""
+    no_rows = (np.empty((0, 4), np.uint8), 1, "fp32")
+    model = from_packed(dict.fromkeys(tables, no_rows), threads=1)
+    ids, weights, offsets, lengths = (None if each is None else each.cpu() for each in batch)
+    lengths = lengths if offsets is None else None
+    model.lookup(ids, offsets, weights=weights, lengths=lengths, features=tables)
+    raise InvalidArgumentError("the batch changed while it was being checked")
+
+
+def _check_and_count(
+    batch: Batch, tables: Sequence[str], length_per_key: Sequence[int] | None
+) -> tuple[Tensor, list[int]]:
+    """Returns the lengths as [keys, batch size], and the count of ids of each key."""
+    ids, weights, offsets, lengths = batch
+    if ids.is_cuda and is_capturing():
+        raise FailedPreconditionError(
+            "to be captured in a CUDA graph, a batch needs just the collection's features as its"
+            " keys, in their order, and for sequences also its `length_per_key`"
+        )
+    if offsets is not None and lengths is not None:
+        _check_offsets_match_lengths(offsets, lengths)
+    if (
+        any(each is not None and each.dim() != 1 for each in batch)
+        or (weights is not None and weights.shape != ids.shape)
+        or (offsets is not None and offsets[:1].tolist() != [0])
+        or count_bags(offsets, lengths) % len(tables) != 0
+    ):
+        _refuse_bags(batch, tables)
+    lengths = _lengths_of(offsets, lengths).reshape(len(tables), -1)
+    counts: list[int] = lengths.sum(1).tolist()
+    if sum(counts) != len(ids) or not lengths.equal(lengths.clamp(0, len(ids))):
+        _refuse_bags(batch, tables)
+    if length_per_key is not None and list(length_per_key) != counts:
+        _refuse_stale("length_per_key")
+    return lengths, counts
+
+
+# ---- Moving features ----
+
+
+def _select(
+    batch: Batch, tables: Sequence[str], order: Sequence[int], length_per_key: Sequence[int] | None
+) -> tuple[Batch, Tensor, list[int] | Tensor]:
+    """Returns the checked features, their lengths again, and their counts of ids."""
+    counts: list[int] | Tensor
+    if _is_traced(batch):
+        ids, weights, lengths, counts = torch.ops.tbe.select.default(
+            *batch, "\0".join(tables), order, length_per_key
+        )
+        return (
+            Batch(ids, None if batch.weights is None else weights, None, lengths),
+            lengths,
+            counts,
+        )
+    by_key, counts = _check_and_count(batch, tables, length_per_key)
+    if _is_whole(tables, order):
+        lengths = by_key.view(-1)
+        return Batch(batch.ids, batch.weights, None, lengths), lengths, counts
+    ids, weights, lengths = _move(batch, by_key, counts, order)
+    return Batch(ids, weights, None, lengths), lengths, [counts[key] for key in order]
+
+
+def _move(
+    batch: Batch, lengths: Tensor, counts: list[int], order: Sequence[int]
+) -> tuple[Tensor, Tensor | None, Tensor]:
+    """Returns new tensors of the ids, weights and lengths of the keys in `order`."""
+
+    def joined(parts: Sequence[Tensor]) -> Tensor:
+        return torch.cat([parts[key] for key in order])
+
+    # Not every device can join unsigned tensors, so the ids move as signed ones of the same bits.
+    signed = _SIGNED.get(batch.ids.dtype, batch.ids.dtype)
+    ids = joined(batch.ids.view(signed).split_with_sizes(counts)).view(batch.ids.dtype)
+    weights = None if batch.weights is None else joined(batch.weights.split_with_sizes(counts))
+    return ids, weights, joined(lengths.unbind())
+
+
+_SIGNED = {torch.uint16: torch.int16, torch.uint32: torch.int32, torch.uint64: torch.int64}
+
+
+# A compiled graph must not see inside this: it raises, and it reads the lengths on the host.
+@torch.library.custom_op("tbe::select", mutates_args=(), tags=[torch.Tag.cudagraph_unsafe])
+def _select_operator(
+    ids: Tensor,
+    weights: Tensor | None,
+    offsets: Tensor | None,
+    lengths: Tensor | None,
+    tables: str,
+    order: list[int],
+    length_per_key: list[int] | None,
+) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+    """The ids, weights (empty if there are none), lengths and counts. NULs separate `tables`."""
+    batch = Batch(ids, weights, offsets, lengths)
+    by_key, counts = _check_and_count(batch, tables.split("\0"), length_per_key)
+    ids, weights, lengths = _move(batch, by_key, counts, order)
+    chosen = torch.tensor([counts[key] for key in order], device="cpu")
+    return ids, ids.new_empty(0) if weights is None else weights, lengths, chosen
+
+
+@_select_operator.register_fake
+def _(
+    ids: Tensor,
+    weights: Tensor | None,
+    offsets: Tensor | None,
+    lengths: Tensor | None,
+    tables: str,
+    order: list[int],
+    length_per_key: list[int] | None,
+) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+    names = tables.split("\0")
+    batch = Batch(ids, weights, offsets, lengths)
+    size: int | torch.SymInt
+    if sorted(order) == list(range(len(names))):
+        size = ids.numel()
+    elif length_per_key is not None and _could_be_counts(length_per_key, batch, names):
+        size = sum(length_per_key[key] for key in order)
+    else:
+        size = torch.library.get_ctx().new_dynamic_size()
+    bags = count_bags(offsets, lengths) // len(names) * len(order)
+    return (
+        ids.new_empty(size),
+        ids.new_empty(0) if weights is None else weights.new_empty(size),
+        _lengths_of(offsets, lengths).new_empty(bags),
+        torch.empty(len(order), dtype=torch.int64, device="cpu"),
+    )
