@@ -1,12 +1,15 @@
 // `tbe publish`.
 #include "tbe/valkey/publish.h"
 
+#include <atomic>
 #include <chrono>
+#include <csignal>
 #include <iostream>
 #include <string>
 
 #include "cli/commands.h"
 #include "cli/terminal.h"
+#include "tbe/cancel.h"
 #include "tbe/model.h"
 #include "tbe/status_macros.h"
 
@@ -17,7 +20,8 @@ constexpr char kHelp[] = R"(usage: tbe publish MODEL redis://[USER@]HOST[:PORT]/
 
 Uploads MODEL to a Valkey or Redis server, or to the cluster that it is a node of, and then switches
 NAME to it atomically. Until then the old version serves, so there must be room for both.
-`tbe lookup`, `tbe inspect` and the libraries take the address as a model.
+`tbe lookup`, `tbe inspect` and the libraries take the address as a model. If it is interrupted
+before the switch, it deletes its upload.
 
 The password is TBE_REDIS_PASSWORD in the environment. In USER and NAME, %XX stands for a byte.
 
@@ -27,6 +31,35 @@ The password is TBE_REDIS_PASSWORD in the environment. In USER and NAME, %XX sta
   --force              even if MODEL drops a table that is served, or changes its dim or format.
                        Running engines that use that table then fail
 )";
+
+std::atomic<int> caught_signal = 0;
+
+// While it lives, the first SIGINT or SIGTERM cancels the library's calls, so that they can clean
+// up. Its destructor then ends the process with that signal. The same signal again ends it at once.
+class CancelOnSignal {
+ public:
+  CancelOnSignal() {
+    for (const int number : {SIGINT, SIGTERM}) {
+      if (std::signal(number, Catch) == SIG_IGN) std::signal(number, SIG_IGN);
+    }
+  }
+  CancelOnSignal(const CancelOnSignal&) = delete;
+  CancelOnSignal& operator=(const CancelOnSignal&) = delete;
+
+  ~CancelOnSignal() {
+    std::cout.flush();
+    if (caught_signal != 0) std::raise(caught_signal);
+  }
+
+ private:
+  static void Catch(int number) {
+    std::signal(number, SIG_DFL);
+    caught_signal = number;
+  }
+
+  const CancelCheck check_ = [] { return caught_signal != 0; };
+  const ScopedCancellation scope_{&check_};
+};
 
 absl::StatusOr<PublishReport> WithProgressBar(const Model& model, const std::string& address,
                                               PublishOptions options) {
@@ -49,6 +82,7 @@ absl::Status Run(const Arguments& arguments) {
   load_options.remote_deadline = options.deadline;
   load_options.remote_cache_bytes = 0;
   TBE_ASSIGN_OR_RETURN(const Model model, Model::Load(arguments.operand(0), load_options));
+  const CancelOnSignal cancel_on_signal;
   TBE_ASSIGN_OR_RETURN(const PublishReport report,
                        WithProgressBar(model, arguments.operand(1), options));
   std::cout << "published " << FormatBytes(report.bytes) << " as version " << report.version

@@ -27,6 +27,7 @@ tbe_library(
     include_prefix = "tbe/valkey",
     linkopts = ["-pthread"],
     deps = [
+        "//tbe:affinity",
         "//tbe:cancel",
         "//tbe:model",
         "//tbe:status_macros",
@@ -106,7 +107,7 @@ tbe_library(
         ":row_cache",
         ":stored",
         "//tbe:cancel",
-        "//tbe:memory",
+        "//tbe:host_memory",
         "//tbe:row_source",
         "//tbe:status_macros",
         "//tbe:work",
@@ -131,6 +132,7 @@ tbe_library(
     deps = [
         ":cluster",
         ":stored",
+        "//tbe:affinity",
         "//tbe:cancel",
         "//tbe:executor",
         "//tbe:model",

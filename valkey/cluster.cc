@@ -5,6 +5,7 @@
 #include <numeric>
 #include <utility>
 
+#include "absl/strings/match.h"
 #include "tbe/model.h"
 #include "tbe/status_macros.h"
 #include "tbe/valkey/round.h"
@@ -20,6 +21,11 @@ bool IsPassing(absl::string_view kind) {
          kind == "BUSY" || kind == "UNBLOCKED";
 }
 
+// A user who may not send ASKING cannot reach a key that has migrated, until its whole slot has.
+bool RefusesAsking(const redisReply& error) {
+  return ErrorKind(error) == "NOPERM" && absl::StrContains(TextOf(error), "'asking' command");
+}
+
 absl::Status StatusOf(const redisReply& error, const Node& from) {
   const absl::string_view kind = ErrorKind(error);
   const std::string message = absl::StrCat("node ", from.endpoint().ToString(), " answered ",
@@ -27,6 +33,10 @@ absl::Status StatusOf(const redisReply& error, const Node& from) {
   if (kind == "NOAUTH") {
     return absl::PermissionDeniedError(
         absl::StrCat(message, ": put the password in ", kPasswordVariable));
+  }
+  if (RefusesAsking(error)) {
+    return absl::PermissionDeniedError(
+        absl::StrCat(message, ": a slot is migrating, for which the user's ACL needs +asking"));
   }
   if (kind == "NOPERM" || kind == "DENIED") return absl::PermissionDeniedError(message);
   if (kind == "OOM") return absl::ResourceExhaustedError(message);
@@ -164,11 +174,13 @@ class Cluster::Delivery {
     }
     const absl::string_view kind = ErrorKind(*reply);
     const bool is_redirection = kind == "MOVED" || kind == "ASK";
-    if (!is_redirection && !IsPassing(kind)) {
+    if (!is_redirection && !IsPassing(kind) && !RefusesAsking(*reply)) {
       error_ = StatusOf(*reply, from);
       return;
     }
-    if (to_send_.empty() && redirections_.empty()) obstacle_ = StatusOf(*reply, from);
+    // An ASK that follows a refused ASKING tells less than that refusal.
+    const bool is_news = kind != "ASK" || !absl::IsPermissionDenied(obstacle_);
+    if (is_news && to_send_.empty() && redirections_.empty()) obstacle_ = StatusOf(*reply, from);
     if (is_redirection) {
       cluster_.kind_ = Kind::kCluster;
       if (std::optional<Endpoint> to = ParseRedirection(TextOf(*reply), from.endpoint())) {

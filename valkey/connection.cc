@@ -11,10 +11,10 @@
 #include <future>
 #include <string>
 #include <system_error>
-#include <thread>
 #include <utility>
 #include <vector>
 
+#include "tbe/affinity.h"
 #include "tbe/status_macros.h"
 
 namespace tbe::valkey {
@@ -45,11 +45,12 @@ Hosts Resolve(const std::string& host, Deadline deadline) {
   if (Hosts hosts = NumericHosts(host, AI_NUMERICHOST); hosts.ok()) return hosts;
   std::packaged_task<Hosts()> task([host] { return NumericHosts(host, 0); });
   std::future<Hosts> hosts = task.get_future();
-  std::thread(std::move(task)).detach();
+  StartThread(std::move(task)).detach();
   while (hosts.wait_until(NextCancelCheck(deadline)) != std::future_status::ready) {
     TBE_RETURN_IF_ERROR(CheckCancelled());
-    if (Clock::now() >= deadline)
+    if (Clock::now() >= deadline) {
       return absl::UnavailableError("its name was not resolved in time");
+    }
   }
   return hosts.get();
 }

@@ -13,10 +13,11 @@ absl::StatusOr<Download> Download::Begin(Cluster& cluster, const Keys& keys, Ver
                                          Deadline deadline) {
   Download download;
   TBE_ASSIGN_OR_RETURN(download.manifest_, ReadManifest(cluster, keys, version, deadline));
+  std::vector<int64_t> sizes;
   for (const StoredTable& table : download.manifest_.tables) {
-    TBE_ASSIGN_OR_RETURN(download.remaps_.emplace_back(),
-                         Buffer::Allocate(table.layout.remap.bytes(), allocator));
+    sizes.push_back(table.layout.remap.bytes());
   }
+  TBE_ASSIGN_OR_RETURN(download.remaps_, AllocateToFill(sizes, allocator));
   return download;
 }
 
@@ -28,7 +29,7 @@ absl::Status Download::Step(Cluster& cluster, const Keys& keys, Deadline deadlin
     const Part& remap = table.remap;
     const int64_t count = std::min(remap.items - next.entry, room / remap.item_bytes + 1);
     reading.Add(table, remap, next.entry, count,
-                remaps_[next.table].data() + next.entry * remap.item_bytes);
+                remaps_[next.table].data + next.entry * remap.item_bytes);
     room -= count * remap.item_bytes;
     next.entry += count;
     if (next.entry == remap.items) next = {next.table + 1, 0};

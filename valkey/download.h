@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
-#include "tbe/memory.h"
+#include "tbe/host_memory.h"
 #include "tbe/valkey/cluster.h"
 #include "tbe/valkey/manifest.h"
 
@@ -15,7 +15,7 @@ namespace tbe::valkey {
 // Remaps may take longer than any deadline, so they come in steps. Copies share them.
 class Download {
  public:
-  // Gets the manifest.
+  // Gets the manifest, and memory for the remaps. It is ResourceExhausted if the host lacks that.
   static absl::StatusOr<Download> Begin(Cluster& cluster, const Keys& keys, VersionId version,
                                         const std::shared_ptr<Allocator>& allocator,
                                         Deadline deadline);
@@ -25,7 +25,7 @@ class Download {
   bool is_done() const { return next_.table == manifest_.tables.size(); }
 
   const Manifest& manifest() const { return manifest_; }
-  const Buffer& remap(size_t table) const { return remaps_[table]; }
+  const Allocation& remap(size_t table) const { return remaps_[table]; }
 
  private:
   struct Position {
@@ -34,7 +34,7 @@ class Download {
   };
 
   Manifest manifest_;
-  std::vector<Buffer> remaps_;
+  std::vector<Allocation> remaps_;
   Position next_;
 };
 

@@ -36,14 +36,13 @@ struct Primary {
     });
   }
 
-  // The memory that the server compares with `maxmemory`. Since Redis 7 the replication backlog
-  // grows with the writes, so the part of it that is still to come counts too.
-  int64_t UsedBytes() const {
-    const int64_t backlog_to_come =
-        Number("repl_backlog_active") == 0
-            ? 0
-            : std::max<int64_t>(Number("repl_backlog_size") - Number("mem_replication_backlog"), 0);
-    return Number("used_memory") - Number("mem_not_counted_for_evict") + backlog_to_come;
+  // The memory that the server compares with `maxmemory`.
+  int64_t UsedBytes() const { return Number("used_memory") - Number("mem_not_counted_for_evict"); }
+
+  // Since Redis 7 the replication backlog takes its memory as the writes arrive, up to its size.
+  int64_t UnfilledBacklogBytes() const {
+    if (Number("repl_backlog_active") == 0) return 0;
+    return std::max<int64_t>(Number("repl_backlog_size") - Number("mem_replication_backlog"), 0);
   }
 };
 
@@ -130,16 +129,16 @@ absl::StatusOr<int64_t> CheckRoom(Cluster& cluster, absl::Span<const int64_t> by
     const int64_t limit = primary.Number("maxmemory");
     if (limit == 0) continue;
     const int64_t room = std::max<int64_t>(limit - primary.UsedBytes(), 0);
-    int64_t needed = kBufferBytes;
-    for (const int slot : primary.slots) needed += bytes_by_slot[slot];
+    int64_t bytes = 0;
+    for (const int slot : primary.slots) bytes += bytes_by_slot[slot];
+    const int64_t needed = bytes + std::min(bytes, primary.UnfilledBacklogBytes()) + kBufferBytes;
     spare = std::min(spare, room - needed);
     if (needed <= room) continue;
     const std::string& policy = primary.info["maxmemory_policy"];
     return absl::ResourceExhaustedError(
         absl::StrCat("node ", primary.name, " has room for ", room,
-                     " bytes below its maxmemory, but the upload "
-                     "needs ",
-                     needed, " there. Under its maxmemory-policy ", Quoted(policy), " it would ",
+                     " bytes below its maxmemory, but the upload needs ", needed,
+                     " there. Under its maxmemory-policy ", Quoted(policy), " it would ",
                      policy == "noeviction" ? "refuse writes with OOM errors" : "evict keys"));
   }
   return spare;

@@ -9,6 +9,7 @@
 #include <utility>
 
 #include "absl/strings/str_cat.h"
+#include "tbe/affinity.h"
 #include "tbe/cancel.h"
 #include "tbe/executor.h"
 #include "tbe/row_source.h"
@@ -32,18 +33,19 @@ using std::chrono::milliseconds;
 class Heartbeat {
  public:
   Heartbeat(Catalog& catalog, const Manifest& manifest, milliseconds lease)
-      : thread_([this, &catalog, &manifest, lease, cancel = ScopedCancellation::current()] {
-          const ScopedCancellation scope(cancel);
-          const auto period = std::clamp(lease / 10, milliseconds(1), milliseconds(500));
-          std::unique_lock lock(mutex_);
-          while (!wake_.wait_for(lock, period, [this] { return stop_; })) {
-            lock.unlock();
-            const absl::Status status =
-                CatchExceptions([&] { return catalog.Renew(manifest, lease); });
-            lock.lock();
-            if (absl::IsAborted(status)) status_ = status;  // other errors may pass
-          }
-        }) {}
+      : thread_(
+            StartThread([this, &catalog, &manifest, lease, cancel = ScopedCancellation::current()] {
+              const ScopedCancellation scope(cancel);
+              const auto period = std::clamp(lease / 10, milliseconds(1), milliseconds(500));
+              std::unique_lock lock(mutex_);
+              while (!wake_.wait_for(lock, period, [this] { return stop_; })) {
+                lock.unlock();
+                const absl::Status status =
+                    CatchExceptions([&] { return catalog.Renew(manifest, lease); });
+                lock.lock();
+                if (absl::IsAborted(status)) status_ = status;  // other errors may pass
+              }
+            })) {}
 
   ~Heartbeat() {
     {
@@ -137,6 +139,8 @@ absl::StatusOr<PublishReport> PublishTo(const Model& model, const Address& addre
       if (!options.force) TBE_RETURN_IF_ERROR(CheckEnginesCanFollow(model, catalog));
     }
     TBE_RETURN_IF_ERROR(CheckCancelled());
+    // A switch runs to its end, so that Cancelled always means that the old version is served.
+    const ScopedCancellation shield(nullptr);
     return catalog.Switch(manifest.version);
   });
   if (!switched.ok()) {

@@ -112,8 +112,10 @@ class Source : public RowSource, public std::enable_shared_from_this<Source> {
     for (const StoredTable& stored : tables()) {
       const int number = static_cast<int>(result.size());
       Table& table = result.emplace_back(Table{stored.name, stored.layout});
-      table.layout.remap.data = download_.remap(number).data();
-      table.owner = download_.remap(number).owner();
+      if (stored.remap.items != 0) {
+        table.layout.remap.data = download_.remap(number).data;
+        table.owner = download_.remap(number).owner;
+      }
       table.source = shared_from_this();
       table.number_in_source = number;
     }

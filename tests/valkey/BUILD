@@ -20,6 +20,7 @@ tbe_library(
     hdrs = ["published.h"],
     deps = [
         "//:valkey",
+        "//tbe:engine",
         "//tbe:model",
         "//tbe:row_source",
         "//tbe:status_macros",
@@ -49,13 +50,16 @@ tbe_test(
     name = "client_test",
     size = "medium",
     srcs = [
+        "follow_test.cc",
         "fork_test.cc",
         "memory_test.cc",
         "parts_test.cc",
         "programs_test.cc",
         "publish_test.cc",
         "read_test.cc",
+        "room_test.cc",
     ],
+    copts = ["-O0"],  # for the time it takes to compile
     data = [
         ":print_row_tbe",
         ":print_row_tbe_valkey",
@@ -65,6 +69,7 @@ tbe_test(
         ":published",
         ":servers",
         "//:cpu",
+        "//tbe:cancel",
         "//tbe:remap",
         "//tbe:row_source",
         "//tbe:work",
@@ -89,10 +94,12 @@ tbe_test(
         "traffic.cc",
         "traffic.h",
     ],
+    data = ["//docs:cluster.md"],
     deps = [
         ":published",
         ":servers",
         "//:cpu",
+        "//tests/files",
         "//tests/support:data",
         "//tests/support:status",
         "//valkey:cluster",

@@ -1,11 +1,15 @@
 // Lookups in a cluster of three primaries with replicas, while it changes.
 #include <chrono>
 #include <future>
+#include <set>
 #include <string>
 #include <vector>
 
 #include "absl/strings/str_cat.h"
+#include "absl/strings/str_replace.h"
+#include "absl/strings/str_split.h"
 #include "tbe/valkey/commands.h"
+#include "tests/files/files.h"
 #include "tests/support/status.h"
 #include "tests/valkey/published.h"
 #include "tests/valkey/servers.h"
@@ -31,6 +35,45 @@ class Cluster : public testing::Test {
     servers_.replica(victim).Call(hurry);
     Await("the replica has taken over",
           [&] { return servers_.replica(victim).Info("role") == "master"; });
+  }
+
+  // Runs the ACL SETUSER command that the manual gives for `user`, without its password. Returns
+  // the address for that user.
+  std::string AddDocumentedUser(const std::string& user) {
+    const std::string manual = ReadFile(DataPath("docs/cluster.md"));
+    const size_t begin = manual.find("ACL SETUSER " + user);
+    const std::string line = manual.substr(begin, manual.find('\n', begin) - begin);
+    servers_.CallAll(
+        absl::StrSplit(absl::StrReplaceAll(line, {{">PASSWORD", "nopass"}, {"NAME", "m"}}), ' '));
+    return servers_.primary(0).Address("m", user);
+  }
+
+  static std::set<int> SlotsOf(const Strings& keys) {
+    std::set<int> slots;
+    for (const std::string& key : keys) slots.insert(valkey::SlotOf(key));
+    return slots;
+  }
+
+  Server& SourceOf(int slot) { return servers_.primary(servers_.PrimaryOfSlot(slot)); }
+  Server& TargetOf(int slot) { return servers_.primary((servers_.PrimaryOfSlot(slot) + 1) % 3); }
+
+  // Moves the slot's keys to the next primary. Until EndMigration they are reached through ASK.
+  void BeginMigration(int slot) {
+    const std::string number = absl::StrCat(slot);
+    Server& from = SourceOf(slot);
+    Server& to = TargetOf(slot);
+    to.Call({"CLUSTER", "SETSLOT", number, "IMPORTING", from.Ask({"CLUSTER", "MYID"})});
+    from.Call({"CLUSTER", "SETSLOT", number, "MIGRATING", to.Ask({"CLUSTER", "MYID"})});
+    for (const std::string& key : from.Call({"CLUSTER", "GETKEYSINSLOT", number, "100"})) {
+      from.Call({"MIGRATE", "127.0.0.1", to.port().text(), key, "0", "30000"});
+    }
+  }
+
+  void EndMigration(int slot) {
+    const Strings hand_over = {"CLUSTER", "SETSLOT", absl::StrCat(slot), "NODE",
+                               TargetOf(slot).Ask({"CLUSTER", "MYID"})};
+    TargetOf(slot).Call(hand_over);
+    SourceOf(slot).Call(hand_over);
   }
 
   int64_t Sum(const std::string& field) {
@@ -64,31 +107,51 @@ TEST_F(Cluster, RowsSpreadOverAllPrimariesAndCommandsGoStraightThere) {
   EXPECT_EQ(Sum("total_connections_received"), 0);
 }
 
-TEST_F(Cluster, LookupsFollowSlotsAsTheyMove) {
-  Traffic traffic(address_, {model_}, Uncached());
+TEST_F(Cluster, ADocumentedReaderFollowsSlotsAsTheyMove) {
+  const std::string address = AddDocumentedUser("reader");
+  Traffic traffic(address, {model_}, Uncached());
   traffic.AwaitAnswers();
   Strings keys = servers_.Keys();
   keys.erase(keys.begin() + 6, keys.end() - 3);  // some blocks, and the keys of the name itself
-  for (const std::string& key : keys) {
-    const std::string slot = absl::StrCat(valkey::SlotOf(key));
-    Server& from = servers_.primary(PrimaryOf(key));
-    Server& to = servers_.primary((PrimaryOf(key) + 1) % 3);
-    const Strings held = from.Call({"CLUSTER", "GETKEYSINSLOT", slot, "100"});
-    if (held.empty()) continue;  // it shares a slot that has moved already
-    const std::string to_id = to.Ask({"CLUSTER", "MYID"});
-    to.Call({"CLUSTER", "SETSLOT", slot, "IMPORTING", from.Ask({"CLUSTER", "MYID"})});
-    from.Call({"CLUSTER", "SETSLOT", slot, "MIGRATING", to_id});
-    for (const std::string& one : held)
-      from.Call({"MIGRATE", "127.0.0.1", to.port().text(), one, "0", "30000"});
-    EXPECT_OK(Serves(address_, model_));
+  for (const int slot : SlotsOf(keys)) {
+    BeginMigration(slot);
+    EXPECT_OK(Serves(address, model_));
     traffic.AwaitAnswers();
-    to.Call({"CLUSTER", "SETSLOT", slot, "NODE", to_id});
-    from.Call({"CLUSTER", "SETSLOT", slot, "NODE", to_id});
+    EndMigration(slot);
     traffic.AwaitAnswers();
   }
   EXPECT_EQ(traffic.errors(), 0);
   EXPECT_GT(Sum("errorstat_ASK"), 0);
   EXPECT_GT(Sum("errorstat_MOVED"), 0);
+  EXPECT_EQ(Sum("errorstat_NOPERM"), 0);
+}
+
+TEST_F(Cluster, ADocumentedPublisherWorksWhileSlotsMove) {
+  const std::string address = AddDocumentedUser("publisher");
+  const Strings keys = servers_.Keys();
+  for (const int slot : SlotsOf(keys)) BeginMigration(slot);
+  MustPublish(ModelOf(2), address);
+  EXPECT_OK(Serves(address, ModelOf(2)));
+  for (const std::string& key : servers_.Keys()) EXPECT_FALSE(absl::StrContains(key, version_));
+  EXPECT_GT(Sum("errorstat_ASK"), 0);
+  EXPECT_EQ(Sum("errorstat_NOPERM"), 0);
+  EXPECT_NE(servers_.primary(0).Ask({"ACL", "DRYRUN", "publisher", "FLUSHALL"}), "OK");
+}
+
+TEST_F(Cluster, AReaderWhoMayNotSendAskingWaitsUntilTheSlotHasMoved) {
+  servers_.CallAll({"ACL", "SETUSER", "reader", "on", "nopass", "~*", "+@read", "+cluster|slots"});
+  const std::string address = servers_.primary(0).Address("m", "reader");
+  const int slot = valkey::SlotOf("tbe:m:versions");
+  BeginMigration(slot);
+  Await("the refusal outlasts a deadline, and is named", [&] {
+    return IsError(Model::Load(address, Uncached(std::chrono::milliseconds(500))).status(),
+                   absl::StatusCode::kPermissionDenied, "+asking");
+  });
+  servers_.CallAll({"CONFIG", "RESETSTAT"});
+  auto served = std::async(std::launch::async, Serves, address, model_);
+  Await("ASKING is refused", [&] { return Sum("errorstat_NOPERM") > 1; });
+  EndMigration(slot);
+  EXPECT_OK(served.get());
 }
 
 TEST_F(Cluster, EnginesFollowEachPublishAndNeverMixVersions) {
@@ -104,6 +167,8 @@ TEST_F(Cluster, EnginesFollowEachPublishAndNeverMixVersions) {
     without_cache.AwaitAnswers(i + 1);
     EXPECT_EQ(servers_.Keys().size(), keys);
   }
+  EXPECT_EQ(with_cache.errors(), 0);
+  EXPECT_EQ(without_cache.errors(), 0);
 }
 
 TEST_F(Cluster, ServiceResumesAfterThePrimaryOfTheAddressIsKilled) {

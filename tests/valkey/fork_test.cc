@@ -7,7 +7,6 @@
 #include <memory>
 #include <optional>
 #include <string>
-#include <vector>
 
 #include "tbe/cpu/engine.h"
 #include "tbe/work.h"
@@ -45,14 +44,6 @@ class Forking : public testing::Test {
   const Model model_ = ModelOf(1);
 };
 
-void ExpectLookup(Context& context, const Model& expected) {
-  const TableLayout& table = expected.tables()[0].layout;
-  const std::vector<int32_t> one = {1};
-  std::vector<uint8_t> row(table.row_bytes());
-  EXPECT_OK(context.GatherPacked({one, {}, one}, {row.data(), table.row_bytes()}));
-  EXPECT_EQ(row, std::vector(table.row(1), table.row(2)));
-}
-
 TEST_F(Forking, AChildHasConnectionsOfItsOwn) {
   const Model remote = Must(Model::Load(address_, Uncached()));
   const auto read = [&] {
@@ -72,19 +63,19 @@ TEST_F(Forking, AnInheritedEngineFollowsEachPublish) {
 #endif
   auto engine = Must(CpuEngine::Create(Must(Model::Load(address_, Uncached())), {{}, 2}));
   auto context = Must(engine->NewContext({1, 1}));
-  ExpectLookup(*context, model_);
+  EXPECT_OK(LookUpAndCompare(*context, model_));
   ExpectSuccess(Fork([&] {
     // The version of the fork is deleted before the child's first lookup.
     MustPublish(ModelOf(2), address_);
-    ExpectLookup(*context, ModelOf(2));
+    EXPECT_OK(LookUpAndCompare(*context, ModelOf(2)));
     MustPublish(ModelOf(3), address_);
     Await("the child follows", [&] { return engine->version() == 3; });
-    ExpectLookup(*context, ModelOf(3));
+    EXPECT_OK(LookUpAndCompare(*context, ModelOf(3)));
     context.reset();
     engine.reset();
   }));
   Await("the parent follows", [&] { return ReadAndCompare(engine->model(), ModelOf(3)).ok(); });
-  ExpectLookup(*context, ModelOf(3));
+  EXPECT_OK(LookUpAndCompare(*context, ModelOf(3)));
 }
 
 TEST_F(Forking, DoesNotWaitForASourceThatIsSilent) {

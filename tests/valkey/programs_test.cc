@@ -1,6 +1,7 @@
 // The command and a C program, run as processes on an address.
 #include <sys/wait.h>
 
+#include <csignal>
 #include <cstdlib>
 #include <string>
 
@@ -65,6 +66,18 @@ TEST_F(Programs, ADamagedFileIsNotPublished) {
   WriteFile("model", bytes);
   EXPECT_TRUE(Exits(1, "publish model --grace=0 " + address_, "damaged"));
   EXPECT_OK(Serves(address_, ModelOf(1)));
+}
+
+TEST_F(Programs, ASignalEndsTheGraceAndTheCommandSaysWhatItHasPublished) {
+  const std::string old = MustPublish(ModelOf(1), address_);
+  ASSERT_OK(ModelOf(2).Save("model"));
+  Process command({DataPath("cli/tbe"), "publish", "model", address_, "--grace=3600"}, "log");
+  Await("it has switched",
+        [&] { return server_.Ask({"ZRANGE", "tbe:m:versions", "-1", "-1"}) != old; });
+  const int status = command.Terminate();
+  EXPECT_TRUE(WIFSIGNALED(status) && WTERMSIG(status) == SIGTERM) << status;
+  EXPECT_TRUE(absl::StrContains(ReadFile("log"), "published 199.2 KiB")) << ReadFile("log");
+  EXPECT_OK(Serves(address_, ModelOf(2)));
 }
 
 TEST_F(Programs, TheCommandPrintsNoPassword) {

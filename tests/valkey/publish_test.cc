@@ -3,6 +3,7 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <atomic>
 #include <chrono>
 #include <csignal>
 #include <functional>
@@ -14,6 +15,9 @@
 #include <vector>
 
 #include "absl/strings/str_cat.h"
+#include "tbe/cancel.h"
+#include "tbe/cpu/engine.h"
+#include "tbe/remap.h"
 #include "tbe/row_source.h"
 #include "tbe/valkey/address.h"
 #include "tbe/valkey/catalog.h"
@@ -187,6 +191,62 @@ TEST_F(Publishing, AFailedUploadLeavesNothingBehind) {
   expect_failure(PublishLarge([] {}), StatusCode::kResourceExhausted, "OOM");
   LeaveRoom(2 << 20, "allkeys-lru");
   expect_failure(PublishLarge([] {}), StatusCode::kResourceExhausted, "would evict");
+}
+
+TEST_F(Publishing, CancelledBeforeTheSwitchItLeavesNothingBehind) {
+  std::atomic<bool> stop = false;
+  const CancelCheck check = [&] { return stop.load(); };
+  for (const bool at_the_end : {false, true}) {
+    stop = false;
+    const ScopedCancellation scope(&check);
+    PublishOptions options = PromptPublish();
+    options.progress = [&](int64_t done, int64_t total) { stop = !at_the_end || done == total; };
+    options.switched = [] { ADD_FAILURE() << "it has switched"; };
+    EXPECT_TRUE(absl::IsCancelled(Publish(LargeModel(), address_, options).status()));
+    ExpectOnly(old_version_);
+  }
+  EXPECT_OK(Serves(address_, old_));
+}
+
+TEST_F(Publishing, NeitherAnUpdateNorACancellationWaitsForTheGrace) {
+  const std::vector<int64_t> keys = {7, 8, 9};
+  const Model keyed = Must(Model::FromTables({Must(WithKeys(SmallTable("k"), keys))}));
+  CpuOptions updatable;
+  updatable.capacities = {{"k", 3}};
+  const auto engine = Must(CpuEngine::Create(keyed, updatable));
+  const std::string address = server_.Address("keyed");
+  MustPublish(keyed, address);
+
+  std::atomic<bool> switched = false;
+  std::atomic<bool> stop = false;
+  auto report = std::async(std::launch::async, [&] {
+    const CancelCheck check = [&] { return stop.load(); };
+    const ScopedCancellation scope(&check);
+    PublishOptions options = PromptPublish();
+    options.grace = std::chrono::hours(1);
+    options.switched = [&] { switched = true; };
+    return Publish(engine->model(), address, options);
+  });
+  EXPECT_NO_THROW(Await("it has switched", [&] { return switched.load(); }));
+  EXPECT_OK(engine->Update({RowChange::Erase("k", keys)}).status());
+  stop = true;
+  EXPECT_TRUE(absl::IsCancelled(Must(report.get()).cleanup));
+  EXPECT_OK(Serves(address, keyed));
+  EXPECT_EQ(server_.Ask({"HLEN", "tbe:keyed:stored"}), "2");
+  MustPublish(keyed, address);
+  EXPECT_EQ(server_.Ask({"HLEN", "tbe:keyed:stored"}), "1");
+}
+
+TEST_F(Publishing, AWaitForASilentServerCanBeCancelled) {
+  std::atomic<int> checks = 0;
+  const CancelCheck check = [&] { return ++checks > 2; };
+  const ScopedCancellation scope(&check);
+  server_.process().Stop();
+  PublishOptions options = PromptPublish();
+  options.deadline = std::chrono::hours(1);
+  EXPECT_TRUE(absl::IsCancelled(Publish(old_, address_, options).status()));
+  checks = 0;
+  EXPECT_TRUE(absl::IsCancelled(Model::Load(address_, Uncached(options.deadline)).status()));
 }
 
 TEST_F(Publishing, AServerThatDiesMidwayIsAnErrorAndNoSignal) {

@@ -76,4 +76,14 @@ absl::Status Serves(const std::string& address, const Model& expected) {
   return ReadAndCompare(remote, expected);
 }
 
+absl::Status LookUpAndCompare(Context& context, const Model& expected) {
+  const TableLayout& table = expected.tables()[0].layout;
+  const std::vector<int32_t> one = {1};
+  std::string row(table.row_bytes(), '\0');
+  TBE_RETURN_IF_ERROR(context.GatherPacked(
+      {one, {}, one}, {reinterpret_cast<uint8_t*>(row.data()), table.row_bytes()}));
+  EXPECT_EQ(row, BytesOf(table.row(FindRow(table, 1)), table.row_bytes()));
+  return absl::OkStatus();
+}
+
 }  // namespace tbe::test

@@ -6,6 +6,7 @@
 #include <string>
 
 #include "absl/status/status.h"
+#include "tbe/engine.h"
 #include "tbe/model.h"
 #include "tbe/valkey/publish.h"
 
@@ -29,5 +30,8 @@ absl::Status ReadAndCompare(const Model& remote, const Model& expected);
 
 // The same for what the address serves now.
 absl::Status Serves(const std::string& address, const Model& expected);
+
+// Looks up id 1, and fails the test if that succeeds with another row than `expected` has.
+absl::Status LookUpAndCompare(Context& context, const Model& expected);
 
 }  // namespace tbe::test

@@ -10,12 +10,12 @@
 #include <vector>
 
 #include "absl/cleanup/cleanup.h"
-#include "absl/strings/escaping.h"
 #include "absl/strings/str_cat.h"
 #include "tbe/remap.h"
 #include "tbe/row_source.h"
 #include "tbe/valkey/address.h"
 #include "tbe/valkey/blocks.h"
+#include "tests/files/files.h"
 #include "tests/support/status.h"
 #include "tests/support/tables.h"
 #include "tests/valkey/published.h"
@@ -36,12 +36,6 @@ class Reading : public testing::Test {
   Server server_;
   const std::string address_ = server_.Address("m");
 };
-
-std::string FromHex(absl::string_view hex) {
-  std::string bytes;
-  EXPECT_TRUE(absl::HexStringToBytes(hex, &bytes));
-  return bytes;
-}
 
 const RowSource& SourceOf(const Model& model) { return *model.tables()[0].source; }
 
@@ -87,8 +81,9 @@ TEST_F(Reading, FetchTakesRowsInAnyOrderAndLeavesThePadding) {
 TEST_F(Reading, FormatOneIsPinned) {
   const std::string manifest =
       "tbe 1\na%20b format=int4,dim=4,remap=array 3 11 58 2 16 60\n78910137\n";
-  const std::string blocks[] = {FromHex("003c000010f2003c00000f43003c0000f56076252395"),
-                                FromHex("02000000ffffffff6cf86e5b")};
+  const std::string blocks[] = {
+      FromHex("00 3c 00 00 10 f2 00 3c 00 00 0f 43 00 3c 00 00 f5 60 76 25 23 95"),
+      FromHex("02 00 00 00 ff ff ff ff 6c f8 6e 5b")};
   const std::vector<int32_t> remap = {2, -1};
   const Model model = Must(Model::FromTables({Must(WithArrayRemap(SmallTable("a b"), remap))}));
 
@@ -112,6 +107,24 @@ TEST_F(Reading, FormatOneIsPinned) {
   EXPECT_EQ(server_.Call({"ZRANGE", "tbe:m:versions", "0", "-1", "WITHSCORES"}),
             (Strings{version, "2"}));
   EXPECT_EQ(server_.Call({"HGETALL", "tbe:m:stored"}), (Strings{version, "2"}));
+}
+
+TEST_F(Reading, TheDoubtAboutTheDefaultOrderSurvivesAPublish) {
+  const std::pair<Strings, Strings> cases[] = {
+      {{"a", "b", "c"}, {}}, {{"c", "a", "b"}, {"c", "a", "b"}}, {{"t10", "t2"}, {"t2", "t10"}}};
+  Random random(1);
+  for (const auto& [given, doubt] : cases) {
+    std::vector<Table> tables;
+    for (const std::string& name : given) tables.push_back(RandomTable(name, {}, random));
+    const Model model = Must(Model::FromTables(tables));
+    const std::string address = server_.Address(given[0]);
+    MustPublish(model, address);
+    const Model remote = Must(Model::Load(address, Uncached()));
+    EXPECT_OK(ReadAndCompare(remote, model));
+    EXPECT_EQ(remote.OrderInDoubt(), doubt);
+    MustPublish(remote, address + "-copy");
+    EXPECT_EQ(Must(Model::Load(address + "-copy")).OrderInDoubt(), doubt);
+  }
 }
 
 TEST_F(Reading, AValueThatIsNotTheOnePublishedIsAnError) {
@@ -329,6 +342,17 @@ TEST_F(Reading, TakesAsManyTablesAsAModelMayHave) {
   ASSERT_EQ(remote.tables().size(), kMaxTables);
   EXPECT_OK(ReadAndCompare(Must(Model::FromTables({remote.tables().back()})),
                            Must(Model::FromTables({model.tables().back()}))));
+}
+
+TEST_F(Reading, RemapsThatTheHostCannotHoldAreRefused) {
+  Table table = SmallTable();
+  const std::vector<RemapSlot> unread(1);
+  table.layout.remap = {Remap::Kind::kArray, int64_t{1} << 40, unread.data()};
+  const valkey::Keys keys("m");
+  server_.Call({"SET", keys.manifest(7),
+                valkey::Manifest::Of(Must(Model::FromTables({table})), keys, 7).Encode()});
+  server_.Call({"ZADD", keys.versions(), "1", valkey::VersionText(7)});
+  EXPECT_TRUE(IsError(Open(), StatusCode::kResourceExhausted, "MiB available"));
 }
 
 // Only the manifest and the last block are stored.

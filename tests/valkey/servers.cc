@@ -16,6 +16,7 @@
 #include <iterator>
 #include <stdexcept>
 #include <thread>
+#include <utility>
 
 #include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
@@ -83,6 +84,13 @@ void Process::Stop() const {
 }
 
 void Process::Resume() const { Require(id_ != 0 && kill(id_, SIGCONT) == 0, "cannot resume"); }
+
+int Process::Terminate() {
+  Require(id_ != 0 && kill(id_, SIGTERM) == 0, "cannot signal a process");
+  int status = 0;
+  waitpid(std::exchange(id_, 0), &status, 0);
+  return status;
+}
 
 // A server binds with SO_REUSEADDR too, and so can share it with a socket that does not listen.
 Port::Port(bool ipv6) : socket_(socket(ipv6 ? AF_INET6 : AF_INET, SOCK_STREAM | SOCK_CLOEXEC, 0)) {

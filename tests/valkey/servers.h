@@ -32,6 +32,9 @@ class Process {
   void Stop() const;
   void Resume() const;
 
+  // Sends SIGTERM, and returns the status that waitpid then gives.
+  int Terminate();
+
  private:
   pid_t id_;
 };
