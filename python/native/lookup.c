@@ -181,18 +181,19 @@ static bool CheckPlaces(const Call* call) {
          Refuse(PyExc_ValueError, "out", "have no gaps in a sequence lookup");
 }
 
-static PyObject* Lookup(PyObject* Py_UNUSED(module), PyObject* args) {
-  PyObject *context, *capsules[kArrays];
-  unsigned long long stream;
+// It reads its arguments by hand, because PyArg_ParseTuple would take a good part of a small call.
+static PyObject* Lookup(PyObject* Py_UNUSED(module), PyObject* const* args, Py_ssize_t count) {
+  enum { kContext, kCapsules, kPooled = kCapsules + kArrays, kCapacity, kStream, kWait, kCount };
+  if (count != kCount) return PyErr_Format(PyExc_TypeError, "lookup takes %d arguments", kCount);
   Call call = {0};
-  if (!PyArg_ParseTuple(args, "OOOOOOppKp", &context, &capsules[kIndices], &capsules[kOffsets],
-                        &capsules[kLengths], &capsules[kWeights], &capsules[kOut], &call.pooled,
-                        &call.indices_are_capacity, &stream, &call.wait)) {
+  if ((call.pooled = PyObject_IsTrue(args[kPooled])) < 0 ||
+      (call.indices_are_capacity = PyObject_IsTrue(args[kCapacity])) < 0 ||
+      (call.wait = PyObject_IsTrue(args[kWait])) < 0 ||
+      ((call.stream = PyLong_AsVoidPtr(args[kStream])) == NULL && PyErr_Occurred())) {
     return NULL;
   }
-  call.stream = (tbe_stream)(uintptr_t)stream;
-  Context* self = PyCapsule_GetPointer(context, CONTEXT);
-  if (self == NULL || !ReadArrays(capsules, call.arrays)) return NULL;
+  Context* self = PyCapsule_GetPointer(args[kContext], CONTEXT);
+  if (self == NULL || !ReadArrays(args + kCapsules, call.arrays)) return NULL;
   const int gpu = tbe_engine_gpu(self->engine);
   if (!CheckDevices(call.arrays, gpu) || !CheckPlaces(&call)) return NULL;
   tbe_status status;
@@ -220,7 +221,7 @@ static PyObject* BadIdCount(PyObject* Py_UNUSED(module), PyObject* context) {
 
 PyMethodDef lookup_functions[] = {
     {"new_context", NewContext, METH_VARARGS, NULL},
-    {"lookup", Lookup, METH_VARARGS, NULL},
+    {"lookup", (PyCFunction)(void (*)(void))Lookup, METH_FASTCALL, NULL},
     {"wait", Wait, METH_O, NULL},
     {"version_seen", VersionSeen, METH_O, NULL},
     {"bad_id_count", BadIdCount, METH_O, NULL},

@@ -11,6 +11,8 @@ import numpy as np
 from tbe._errors import choice
 
 if TYPE_CHECKING:
+    from torch import Tensor
+
     from tbe._native import DLPack
 
 Array: TypeAlias = Any
@@ -80,7 +82,7 @@ def float_name(dtype: Any) -> str:  # noqa: ANN401
 
 
 def _check_output_type(out: Array, dtype: object) -> None:
-    if dtype is not None and float_name(dtype) != float_name(out.dtype):
+    if float_name(dtype) != float_name(out.dtype):
         raise TypeError(f"`out` is {out.dtype}, but `dtype` is {dtype}")
 
 
@@ -113,9 +115,9 @@ class _NumPy:
         return array if array.flags.aligned else array.copy()
 
     def ints(self, array: Array, name: str) -> Array:
-        ints = self.dense(array, name)
+        ints = np.asarray(array, order="C")  # Each lookup comes here, so this repeats `dense`.
         if ints.dtype in self._wide_ints:
-            return ints
+            return ints if ints.flags.aligned else ints.copy()
         if ints.dtype.isnative and ints.dtype.name in _WIDENED:
             return ints.astype(_WIDENED[ints.dtype.name])
         if ints.size == 0 and ints.dtype.kind == "f":  # NumPy makes floats of an empty list.
@@ -143,6 +145,8 @@ class _NumPy:
         return array.copy()
 
     def empty(self, like: Array, rows: int, columns: int, dtype: object) -> Array:
+        if dtype is None:
+            return np.empty((rows, columns), np.float32)
         name = float_name(dtype)
         if name == "bfloat16":
             raise TypeError("NumPy has no bfloat16: pass PyTorch tensors")
@@ -153,7 +157,8 @@ class _NumPy:
             raise TypeError("`out` must be a writable NumPy array, as `indices` is no tensor")
         if out.dtype.kind != "f" or out.itemsize > 4 or not out.dtype.isnative:
             raise TypeError(f"`out` must be float32 or float16, not {out.dtype}")
-        _check_output_type(out, dtype)
+        if dtype is not None:
+            _check_output_type(out, dtype)
         if out.base is not None and (tensor := _tensor_under(out)) is not None:
             sys.modules["torch"].autograd.graph.increment_version(tensor)
 
@@ -173,21 +178,26 @@ class _NumPy:
 class _PyTorch:
     def __init__(self) -> None:
         self._torch = sys.modules["torch"]
+        self._tensor = self._torch.Tensor
         self._dtypes = {name: getattr(self._torch, name) for name in _FLOAT_TYPES}
         self._floats = set(self._dtypes.values())
         self._wide_ints = {getattr(self._torch, name) for name in _WIDE_INTS}
         # Tensor.__dlpack__ takes several times as long, to order streams that are one here.
         self.export = self._torch.utils.dlpack.to_dlpack
+        # This is what torch.autograd.graph.increment_version calls.
+        self._increment_version = self._torch._C._increment_version
 
     def dense(self, array: Array, name: str) -> Array:
-        if not isinstance(array, self._torch.Tensor):
+        if not isinstance(array, self._tensor):
             raise TypeError(f"`{name}` must be a tensor, as `indices` is")
         array = array.contiguous()
         return array.resolve_neg() if array.is_neg() else array  # DLPack would drop the sign
 
     def ints(self, array: Array, name: str) -> Array:
-        array = self.dense(array, name)
-        return array if array.dtype in self._wide_ints else widen_tensor(array, name)
+        # Each lookup comes here, so the usual tensor is spared the call of `dense`.
+        if type(array) is self._tensor and array.dtype in self._wide_ints and not array.is_neg():
+            return array.contiguous()
+        return widen_tensor(self.dense(array, name), name)
 
     def signed(self, array: Array) -> Array:
         return array.view(self._torch.int64) if array.dtype is self._torch.uint64 else array
@@ -207,15 +217,17 @@ class _PyTorch:
         return array.clone()
 
     def empty(self, like: Array, rows: int, columns: int, dtype: object) -> Array:
-        return like.new_empty(rows, columns, dtype=self._dtypes[float_name(dtype)])
+        name = "float32" if dtype is None else float_name(dtype)
+        return like.new_empty(rows, columns, dtype=self._dtypes[name])
 
     def claim_output(self, out: Array, dtype: object) -> None:
-        if not isinstance(out, self._torch.Tensor) or out.requires_grad or out.is_neg():
+        if not isinstance(out, self._tensor) or out.requires_grad or out.is_neg():
             raise TypeError("`out` must be a plain tensor that needs no gradient")
         if out.dtype not in self._floats:
             raise TypeError(f"`out` must be float32, float16 or bfloat16, not {out.dtype}")
-        _check_output_type(out, dtype)
-        self._torch._C._increment_version((out,))  # torch.autograd.graph.increment_version
+        if dtype is not None:
+            _check_output_type(out, dtype)
+        self._increment_version((out,))
 
     def clear(self, out: Array) -> None:
         with self._torch.inference_mode():  # Only this mode may write to both kinds of tensor.
@@ -248,15 +260,17 @@ def is_array(value: object) -> bool:
     return isinstance(value, np.ndarray) or isinstance(library_of(value), _PyTorch)
 
 
-def widen_tensor(tensor: Array, name: str) -> Array:
+def widen_tensor(tensor: Tensor, name: str) -> Tensor:
     """A tensor of integers as int32 or int64, which all of PyTorch's operators take.
 
     uint64 keeps its bits. `torch.compile` can trace this function.
     """
     torch = sys.modules["torch"]
+    if tensor.dtype in (torch.int64, torch.int32):
+        return tensor
     kind = str(tensor.dtype).removeprefix("torch.")
-    if kind in _WIDE_INTS:
-        return tensor.view(torch.int64) if kind == "uint64" else tensor
+    if kind == "uint64":
+        return tensor.view(torch.int64)
     if kind not in _WIDENED and tensor.numel() != 0:
         _refuse_ints(name, tensor.dtype)
     return tensor.to(getattr(torch, _WIDENED.get(kind, "int64")))

@@ -40,6 +40,7 @@ class Plan:
         self.contexts = contexts
         self.is_pinned = False  # A module, a graph or a queued lookup depends on this very plan.
         self._dims = dims
+        self._features = len(dims)
         self._pooled = pooled
         self._columns = sum(dims) if pooled else max(dims)
         self._ragged = not pooled and min(dims) != max(dims)
@@ -76,7 +77,7 @@ class Plan:
         if capturing and return_version:
             raise ValueError("a captured lookup has no one version: `replaying` gives a replay's")
 
-        rows = bags // len(self._dims) if self._pooled else ids
+        rows = bags // self._features if self._pooled else ids
         if out is None:
             out = library.empty(indices, rows, self._columns, dtype)
         else:
@@ -122,7 +123,7 @@ class Plan:
         return (out, version) if return_version else out
 
     def output_shape(self, ids: int, bags: int) -> tuple[int, int]:
-        return bags // len(self._dims) if self._pooled else ids, self._columns
+        return bags // self._features if self._pooled else ids, self._columns
 
     def collect_faults(self) -> list[Error]:
         """Waits for the lookups that did not, and hands over their faults, once."""
@@ -137,10 +138,10 @@ class Plan:
                 f"`indices` and `{name}` must be 1-D, not {list(indices)} and {list(bounds)}"
             )
         ids, bags = indices[0], bounds[0] - are_offsets
-        if bags < 0 or bags % len(self._dims) != 0:
+        if bags < 0 or bags % self._features != 0:
             raise ValueError(
-                f"`{name}` has {bounds[0]} values, but {len(self._dims)} features need a multiple"
-                f" of {len(self._dims)}{', plus one' if are_offsets else ''}"
+                f"`{name}` has {bounds[0]} values, but {self._features} features need a multiple"
+                f" of {self._features}{', plus one' if are_offsets else ''}"
             )
         if ids > MAX_IDS or bags > MAX_BAGS:
             raise ValueError(
@@ -151,7 +152,7 @@ class Plan:
     def _split(self, out: Array, bounds: Array, are_offsets: bool) -> list[Array]:
         """The features' blocks of rows, which follow one another at the start of `out`."""
         lengths = bounds[1:] - bounds[:-1] if are_offsets else bounds
-        counts = lengths.reshape(len(self._dims), len(lengths) // len(self._dims)).sum(1).tolist()
+        counts = lengths.reshape(self._features, len(lengths) // self._features).sum(1).tolist()
         rest = out.reshape(-1)
         blocks = []
         for count, dim in zip(counts, self._dims, strict=True):

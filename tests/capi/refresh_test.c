@@ -1,4 +1,5 @@
 // Swaps, updates, counts and placement from C, on the CPU and on whichever device "auto" picks.
+#include <math.h>
 #include <stddef.h>
 #include <stdio.h>
 #include <string.h>
@@ -206,6 +207,43 @@ static void TestSwapFrom(const char* device) {
   CHECK(remove(path.text) == 0);
 }
 
+// The CPU serves a model's rows in place, so an update changes them. A GPU has a copy.
+static void TestSwapBackToAnUpdatedModel(const char* device) {
+  tbe_model* model = TwoTables();
+  tbe_engine* engine;
+  CHECK_OK(tbe_engine_create(model, device, NULL, &engine));
+  const int64_t zero = 0;
+  const tbe_row_change change = Write("plain", &zero, kFloats[2]);
+  CHECK_OK(tbe_engine_update(engine, &change, 1, NULL));
+  if (tbe_engine_gpu(engine) < 0) {
+    CHECK_FAILS(Swap(engine, model, NULL), TBE_FAILED_PRECONDITION, "load the model again");
+    CHECK(tbe_engine_version(engine) == 2);
+  } else {
+    CHECK_OK(Swap(engine, model, NULL));
+    CHECK(Gives(engine, "plain", 0, kFloats[0]));
+  }
+  tbe_engine_free(engine);
+}
+
+static void TestBadLengthsLeaveNoEarlierResult(const char* device) {
+  tbe_engine* engine = Serve(Plain(0, NULL), device, NULL);
+  const tbe_context_options limits = {sizeof limits, .max_ids = 1, .max_bags = 1};
+  const int32_t ids[] = {0};
+  int32_t lengths[] = {1};
+  const tbe_request request = {sizeof request, .indices = INT32S(ids), .lengths = INT32S(lengths)};
+  float sums[kDim];
+  const tbe_output out = {sizeof out, .data = sums, .size = kDim};
+  tbe_context* context;
+  CHECK_OK(tbe_context_create(engine, &limits, &context));
+  CHECK_OK(tbe_pooled_from_host(engine, context, &request, &out));
+  lengths[0] = 2;
+  CHECK_FAILS(tbe_pooled_from_host(engine, context, &request, &out), TBE_INVALID_ARGUMENT,
+              "lengths");
+  for (int i = 0; i < kDim; ++i) CHECK(isnan(sums[i]));
+  tbe_context_free(context);
+  tbe_engine_free(engine);
+}
+
 static int32_t Always(void* user) { return user != NULL; }
 static tbe_status SwapTo(void* user) {
   const Loading* loading = user;
@@ -408,6 +446,8 @@ int main(void) {
     TestUpdate(devices[i]);
     TestSwapKeepsWhichTablesAreKeyed(devices[i]);
     TestSwapFrom(devices[i]);
+    TestSwapBackToAnUpdatedModel(devices[i]);
+    TestBadLengthsLeaveNoEarlierResult(devices[i]);
     TestCancellation(devices[i]);
     TestOrderInDoubt(devices[i]);
     TestSaveAndStream(devices[i]);

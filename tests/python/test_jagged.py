@@ -27,7 +27,7 @@ def prepared(function: Callable, how: str) -> Callable:
 @pytest.mark.parametrize("how", ["eager", "aot_eager", "inductor"])
 def test_features_are_moved_repeated_and_left_out(device: str, how: str) -> None:
     def select(batch: _jagged.Batch) -> _jagged.Batch:
-        return _jagged.for_pooling(batch, ["a", "b", "c"], [2, 0, 2], True)
+        return _jagged.for_pooling(batch, ["a", "b", "c"], [2, 0, 2])
 
     batch = batch_of(
         device, ids=[1, 2, 3, 4], weights=[0.5, 1, 2, 4], offsets=[0, 1, 1, 2, 2, 2, 4]
@@ -74,7 +74,7 @@ def test_a_bad_batch_gets_the_error_of_a_lookup_before_anything_is_moved(
     device: str, how: str, parts: dict
 ) -> None:
     def select(batch: _jagged.Batch) -> _jagged.Batch:
-        return _jagged.for_pooling(batch, TABLES, [1, 0], True)
+        return _jagged.for_pooling(batch, TABLES, [1, 0])
 
     with pytest.raises(ValueError) as of_lookup:
         tbe.quantize({"a": A, "b": A}).lookup([0, 1], **parts)
@@ -111,17 +111,13 @@ def test_a_check_that_cannot_wait_spoils_the_batch(
 
 @pytest.mark.gpu
 @pytest.mark.parametrize("how", ["captured", "inductor"])
-@pytest.mark.parametrize("pooling", ["sum", "none"])
-def test_a_graph_reports_offsets_that_have_gone_stale(how: str, pooling: str) -> None:
-    module = tbe.torch.TableBatchedEmbedding(tbe.quantize({"a": A, "b": A}), pooling=pooling).cuda()
+def test_a_graph_reports_offsets_that_have_gone_stale(how: str) -> None:
+    module = tbe.torch.TableBatchedEmbedding(tbe.quantize({"a": A, "b": A}), pooling="none").cuda()
     batch = batch_of("cuda", ids=[0, 1], offsets=[0, 1, 2], lengths=[1, 1])
 
     def look_up(batch: _jagged.Batch) -> Tensor:
-        if pooling == "sum":
-            batch = _jagged.for_pooling(batch, TABLES, [0, 1], True)
-        else:
-            batch = _jagged.for_sequences(batch, TABLES, [0, 1], True, [1, 1])[0]
-        return module(batch.ids, batch.offsets, lengths=batch.lengths)
+        batch = _jagged.for_sequences(batch, TABLES, [0, 1], True, [1, 1])[0]
+        return module(batch.ids, batch.offsets)
 
     if how == "captured":
         look_up(batch)

@@ -117,6 +117,16 @@ def test_convert_takes_other_spellings_and_gives_the_errors() -> None:
     assert converted.lookup.quantization_errors == {}
 
 
+def test_a_compiled_sequence_has_zeros_for_spare_ids(device: str) -> None:
+    torch.compiler.reset()
+    module = tbe.torch.TableBatchedEmbedding(tbe.quantize({"a": A}), pooling="none").to(device)
+    compiled = torch.compile(module, fullgraph=True, backend="aot_eager")
+    ids = torch.tensor([1, 2], device=device)
+    for count in (2, 1):
+        rows = compiled(ids, torch.tensor([0, count], device=device), indices_are_capacity=True)
+        assert rows.tolist() == [A[1].tolist(), (A[2] * (count - 1)).tolist()]
+
+
 def test_the_output_type_follows_the_module(device: str) -> None:
     converted = tbe.torch.convert(nn.Embedding.from_pretrained(table().bfloat16())).to(device)
     ids = torch.tensor([4], device=device)

@@ -167,11 +167,21 @@ def test_no_part_of_a_batch_is_trusted(how: str, make: Callable, keys: str) -> N
         ({"lengths": [1, 3, 0, 0]}, r"lengths\[1\] is 3, which is outside 0 to the count of ids"),
         ({"lengths": [1, 4_000_000, 0, 0]}, r"lengths\[1\] is 4000000"),
         ({"offsets": [1, 2, 3, 3, 3]}, "offsets must start at 0"),
-        ({"offsets": [0, 1, 2, 2, 2], "lengths": [2, 0, 0, 0]}, "disagree"),
     ]:
         tensors = {name: torch.tensor(values) for name, values in parts.items()}
         with pytest.raises(tbe.InvalidArgumentError, match=message):
             call(torchrec.KeyedJaggedTensor(list(keys), ids, **tensors))
+
+
+@pytest.mark.parametrize("how", ["eager", "compiled"])
+@pytest.mark.parametrize(("make", "keys"), [(bags, "dcba"), (sequences, "acbd")])
+def test_offsets_and_lengths_must_agree_where_both_are_used(
+    how: str, make: Callable, keys: str
+) -> None:
+    ids, offsets, lengths = map(torch.tensor, ([1, 2], [0, 1, 2, 2, 2], [2, 0, 0, 0]))
+    sparse = torchrec.KeyedJaggedTensor(list(keys), ids, lengths=lengths, offsets=offsets)
+    with pytest.raises(tbe.InvalidArgumentError, match="disagree"):
+        prepared(make(), how)(sparse)
 
 
 @pytest.mark.parametrize("how", ["eager", "fullgraph"])

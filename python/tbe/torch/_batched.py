@@ -81,8 +81,9 @@ class TableBatchedEmbedding(nn.Module):
         lengths: Tensor | None = None,
         indices_are_capacity: bool = False,
     ) -> Tensor:
-        dtype = self.like_output.dtype
-        rows = self.rows if self.model is None else None
+        buffers: dict[str, Any] = self._buffers  # `nn.Module.__getattr__` would slow each call.
+        dtype = buffers["like_output"].dtype
+        rows = buffers["rows"] if self.model is None else None
         request = (indices, offsets, lengths, weights)
         out: Tensor
         # `is_compiling` would not do here: it is also true while another thread compiles.
@@ -95,7 +96,7 @@ class TableBatchedEmbedding(nn.Module):
                 operator = torch.ops.tbe.pooled if self.pooled else torch.ops.tbe.sequence
                 out = operator.default(rows, *arguments)
         elif rows is None and (tracer := _follow.symbolic_tracer()) is not None:
-            proxy = tracer.proxy(tracer.create_arg(indices))  # type: ignore[arg-type]
+            proxy: Any = tracer.proxy(tracer.create_arg(indices))  # type: ignore[arg-type]
             arguments = (self.layout, proxy, *request[1:], dtype, indices_are_capacity, self.wait)
             out = torch.ops.tbe.follow.default(*arguments)
         else:

@@ -25,23 +25,15 @@ class Batch(NamedTuple):
     lengths: Tensor | None
 
 
-def for_pooling(batch: Batch, tables: Sequence[str], order: Sequence[int], wait: bool) -> Batch:
-    """Returns the features to look up, with either offsets or lengths.
+def for_pooling(batch: Batch, tables: Sequence[str], order: Sequence[int]) -> Batch:
+    """Returns the features to look up, with their lengths.
 
-    A batch that is already so needs none of this, because the lookup checks it.
+    A batch whose keys are already in order needs none of this, because the lookup checks it.
 
     Args:
         tables: For each key of the batch, the table that messages should name.
         order: For each feature, the index of its key.
-        wait: Whether this call may wait for the GPU even if it has no features to move.
     """
-    ids, weights, offsets, lengths = batch
-    if _is_whole(tables, order) and offsets is not None and lengths is not None:
-        if ids.is_cuda and not _may_wait(wait):
-            return _spoil_unless(_offsets_match_lengths(offsets, lengths), batch)
-        if not _is_traced(batch):
-            _check_offsets_match_lengths(offsets, lengths)
-            return Batch(ids, weights, offsets, None)
     return _select(batch, tables, order, None)[0]
 
 
@@ -55,12 +47,22 @@ def for_sequences(
     """Like `for_pooling`, but also returns the features' lengths and their counts of ids.
 
     `length_per_key` is the batch's own record of the counts, if it has one. It spares a wait for
-    the GPU and keeps a compiled graph's sizes known, but is checked like all the rest.
+    the GPU and keeps a compiled graph's sizes known, but is checked like all the rest. `wait` says
+    whether the lookup waits for the GPU. The caller uses the counts only after that lookup.
     """
+    may_wait = not batch.ids.is_cuda or _may_wait(wait)
+    if may_wait and _is_whole(tables, order) and not _is_traced(batch):
+        # The lookup will raise for bad offsets or lengths, so only the counts need a check here.
+        lengths = _lengths_of(batch.offsets, batch.lengths)
+        agree = batch.offsets is None or batch.lengths is None or _agree(batch.offsets, lengths)
+        if agree and lengths.dim() == 1 and lengths.numel() % len(tables) == 0:
+            sums = lengths.reshape(len(tables), -1).sum(1).tolist()
+            if length_per_key is None or length_per_key == sums:
+                return batch, lengths, sums
     if length_per_key is None or not _could_be_counts(length_per_key, batch, tables):
         selected, lengths, counts = _select(batch, tables, order, length_per_key)
         return selected, lengths, counts if isinstance(counts, list) else counts.tolist()
-    if _is_whole(tables, order) and batch.ids.is_cuda and not _may_wait(wait):
+    if _is_whole(tables, order) and not may_wait:
         selected, lengths = _check_on_device(batch, length_per_key)
     else:
         selected, lengths, _ = _select(batch, tables, order, length_per_key)
@@ -100,12 +102,6 @@ def _lengths_of(offsets: Tensor | None, lengths: Tensor | None) -> Tensor:
 # ---- Checks that stay on the GPU ----
 
 
-def _offsets_match_lengths(offsets: Tensor, lengths: Tensor) -> Tensor:
-    if offsets.shape != (lengths.numel() + 1,):
-        _refuse_stale("offsets")
-    return (_lengths_of(offsets, None) == _lengths_of(None, lengths)).all()
-
-
 def _spoil_unless(is_sound: Tensor, batch: Batch) -> Batch:
     """Gives an unsound batch offsets or lengths of -1, so that its lookup reports a fault."""
     if batch.offsets is not None:
@@ -124,7 +120,9 @@ def _check_on_device(batch: Batch, counts: Sequence[int]) -> tuple[Batch, Tensor
     excess = torch.stack(torch._foreach_sub(list(sums.unbind()), list(counts)))
     is_sound = (excess == 0).all() & (lengths == lengths.clamp(0, batch.ids.numel())).all()
     if batch.offsets is not None and batch.lengths is not None:
-        is_sound &= _offsets_match_lengths(batch.offsets, batch.lengths)
+        if batch.offsets.shape != (lengths.numel() + 1,):
+            _refuse_stale("offsets")
+        is_sound &= (_lengths_of(batch.offsets, None) == lengths).all()
     return _spoil_unless(is_sound, batch), lengths * is_sound
 
 
@@ -138,9 +136,8 @@ def _refuse_stale(name: str) -> NoReturn:
     )
 
 
-def _check_offsets_match_lengths(offsets: Tensor, lengths: Tensor) -> None:
-    if offsets.dim() != 1 or not _lengths_of(offsets, None).equal(_lengths_of(None, lengths)):
-        _refuse_stale("offsets")
+def _agree(offsets: Tensor, lengths: Tensor) -> bool:
+    return offsets.dim() == 1 and _lengths_of(offsets, None).equal(_lengths_of(None, lengths))
 
 
 def _refuse_bags(batch: Batch, tables: Sequence[str]) -> NoReturn:
@@ -163,8 +160,8 @@ def _check_and_count(
             "to be captured in a CUDA graph, a batch needs just the collection's features as its"
             " keys, in their order, and for sequences also its `length_per_key`"
         )
-    if offsets is not None and lengths is not None:
-        _check_offsets_match_lengths(offsets, lengths)
+    if offsets is not None and lengths is not None and not _agree(offsets, lengths):
+        _refuse_stale("offsets")
     if (
         any(each is not None and each.dim() != 1 for each in batch)
         or (weights is not None and weights.shape != ids.shape)

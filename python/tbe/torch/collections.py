@@ -58,9 +58,12 @@ class _Collection(nn.Module):
             raise ValueError(f"the batch lacks the features {missing}")
         return tables, [keys.index(name) for name in self._features]
 
-    def _look_up(self, batch: _jagged.Batch) -> Tensor:
-        out: Tensor = self.lookup(batch.ids, batch.offsets, batch.weights, lengths=batch.lengths)
-        return out
+
+def _look_up(lookup: TableBatchedEmbedding, batch: _jagged.Batch) -> Tensor:
+    """Goes by the offsets of a batch that has lengths too, as TorchRec's quantized modules do."""
+    ids, weights, offsets, lengths = batch
+    out: Tensor = lookup(ids, offsets, weights, lengths=lengths if offsets is None else None)
+    return out
 
 
 def _parts(features: KeyedJaggedTensor, weights: Tensor | None) -> _jagged.Batch:
@@ -94,9 +97,9 @@ class EmbeddingBagCollection(_Collection):
         if self._is_weighted and weights is None:
             raise ValueError("the collection is weighted, but the batch has no weights")
         batch, keys = _parts(features, weights), features.keys()
-        if keys != self._features or (batch.offsets is not None and batch.lengths is not None):
-            batch = _jagged.for_pooling(batch, *self._find(keys), self.lookup.wait)
-        values = self._look_up(batch)
+        if keys != self._features:
+            batch = _jagged.for_pooling(batch, *self._find(keys))
+        values = _look_up(self.lookup, batch)
         return KeyedTensor(keys=self._names, length_per_key=self._dims, values=values)
 
     def embedding_bag_configs(self) -> list[EmbeddingBagConfig]:
@@ -120,17 +123,18 @@ class EmbeddingCollection(_Collection):
         self._need_indices = need_indices
 
     def forward(self, features: KeyedJaggedTensor) -> dict[str, JaggedTensor]:
+        lookup = self.lookup
         batch, lengths, counts = _jagged.for_sequences(
             _parts(features, None),
             *self._find(features.keys()),
-            self.lookup.wait,
+            lookup.wait,
             features.length_per_key_or_none(),
         )
-        rows = self._look_up(batch).split_with_sizes(counts)
-        ids = batch.ids.split_with_sizes(counts)
-        lengths = lengths.view(len(self._names), -1)
+        rows = _look_up(lookup, batch).split_with_sizes(counts)
+        ids = batch.ids.split_with_sizes(counts) if self._need_indices else None
+        by_feature = lengths.reshape(len(self._names), -1).unbind()
         return {
-            name: JaggedTensor(rows[i], ids[i] if self._need_indices else None, lengths[i])
+            name: JaggedTensor(rows[i], None if ids is None else ids[i], by_feature[i])
             for i, name in enumerate(self._names)
         }
 
