@@ -21,6 +21,7 @@ tbe_test(
     srcs = ["quantize_test.cc"],
     deps = [
         ":files",
+        "//quant:quantize",
         "//quant:recipe",
         "//quant:scalar",
         "//tbe/file:quantize_table",
@@ -36,19 +37,26 @@ tbe_test(
     name = "file_test",
     size = "medium",
     srcs = [
+        "checkpoint_test.cc",
         "convert_test.cc",
         "model_file_test.cc",
+        "replacement_test.cc",
         "safetensors_test.cc",
     ],
     data = ["version1.tbe"],
+    # The sandbox has only one user, so even root could not give a file to another owner there.
+    tags = ["no-sandbox"],
     deps = [
         ":files",
+        "//tbe:cancel",
         "//tbe:remap",
+        "//tbe/file:check_packed",
         "//tbe/file:convert",
         "//tbe/file:io",
         "//tbe/file:json",
         "//tbe/file:model_file",
         "//tbe/file:quantize_table",
+        "//tbe/file:safetensors",
         "//tests/support:data",
         "//tests/support:status",
         "@abseil-cpp//absl/strings",
@@ -64,6 +72,7 @@ tbe_test(
     deps = [
         ":files",
         "//tbe/file:json",
+        "//tbe/file:model_file",
         "//tests/support:status",
         "@abseil-cpp//absl/strings",
         "@googletest//:gtest_main",

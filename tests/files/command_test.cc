@@ -1,10 +1,12 @@
 // The command, run as a process.
 #include <sys/wait.h>
 
+#include <algorithm>
 #include <cstdlib>
 #include <filesystem>
 #include <string>
 #include <utility>
+#include <vector>
 
 #include "absl/strings/str_cat.h"
 #include "tbe/file/json.h"
@@ -133,6 +135,109 @@ TEST_F(Command, RefusesBadRequestsAndKeepsTheOldOutput) {
   EXPECT_TRUE(Exits(1, "lookup m request ./m --pooling=sum", "would be lost"));
   EXPECT_TRUE(Exits(1, "quantize in in --format=int4", "would be lost"));
   EXPECT_EQ(ReadFile("out"), "old");
+}
+
+TEST_F(Command, ReplacesAnotherKindOfFileOnlyWithForce) {
+  const std::string checkpoint = ReadFile("in");
+  const std::string model = ReadFile("m");
+  WriteFile("shard-1.safetensors", checkpoint);
+  WriteFile("shard-2.safetensors", checkpoint);
+  EXPECT_TRUE(Exits(1, "quantize *.safetensors --format=int4", "--force"));
+  EXPECT_EQ(ReadFile("shard-2.safetensors"), checkpoint);
+
+  WriteTensors("packed", {{"a", {"U8", {1, 5}, FromHex("21 00 3c 00 00")}}});
+  LookUp({{"indices", I32({0})}, {"lengths", I32({1, 0})}}, "--pooling=sum");
+  const std::string output = ReadFile("out");
+  const std::pair<std::string, std::string> writers[] = {
+      {"quantize in x --format=int4", model},
+      {"import packed x --from=pytorch --format=int4", model},
+      {"lookup m request x --pooling=sum", output}};
+  for (const auto& [call, own_kind] : writers) {
+    for (const std::string& old :
+         {checkpoint, model, output, ReadFile("request"), std::string("notes"), std::string()}) {
+      WriteFile("x", old);
+      if (old.empty() || old == own_kind) {
+        EXPECT_TRUE(Exits(0, call));
+        continue;
+      }
+      EXPECT_TRUE(Exits(1, call, "so it is not replaced"));
+      EXPECT_EQ(ReadFile("x"), old);
+      EXPECT_TRUE(Exits(0, call + " --force"));
+      EXPECT_NE(ReadFile("x"), old);
+    }
+  }
+  EXPECT_TRUE(Exits(1, "quantize in in --format=int4 --force", "would be lost"));
+}
+
+TEST_F(Command, NeedsTheFeaturesWhereTheirOrderIsInDoubt) {
+  WriteTensors("in", {{"cat_2", F32({1, 1}, {2})}, {"cat_10", F32({1, 1}, {10})}});
+  ASSERT_TRUE(Exits(0, "quantize in m --format=int4"));
+  const Tensors request = {{"indices", I32({0, 0})}, {"lengths", I32({1, 1})}};
+  EXPECT_EQ(LookUp(request, "--pooling=sum --features=cat_2,cat_10"), Output({1, 2}, {2, 10}));
+  EXPECT_TRUE(Exits(1, "lookup m request out --pooling=sum", "pass --features=cat_2,cat_10\n"));
+  EXPECT_TRUE(Exits(0, "inspect m", "--features=cat_2,cat_10\n"));
+
+  const Model loaded = Must(Model::Load("m"));
+  std::vector<Table> tables = {loaded.tables()[0], loaded.tables()[1]};
+  tables[0].name = "user's";
+  tables[1].name = "a,b";
+  ASSERT_OK(Must(Model::FromTables(tables)).Save("m"));
+  const std::string flag = R"(--features=$'user\'s,a\\,b')";
+  EXPECT_TRUE(Exits(1, "lookup m request out --pooling=none", flag));
+  WriteFile("script", absl::StrCat("'", DataPath("cli/tbe"), "' lookup m request out ", flag,
+                                   " --pooling=sum >stdout"));
+  ASSERT_EQ(std::system("bash script"), 0);  // NOLINT(bugprone-command-processor)
+  EXPECT_EQ(ReadTensors("out"), Output({1, 2}, {10, 2}));
+}
+
+TEST_F(Command, TakesTheUsualSpellingsOfFormatsAndTypes) {
+  const std::string model = ReadFile("m");
+  ASSERT_TRUE(Exits(0, "quantize in m --format=INT4 --method=MinMax"));
+  EXPECT_EQ(ReadFile("m"), model);
+  EXPECT_TRUE(Exits(0, "quantize in n --format=Float16", "fp16"));
+  const std::pair<const char*, const char*> types[] = {{"fp16", "F16"},      {"float16", "F16"},
+                                                       {"F16", "F16"},       {"float32", "F32"},
+                                                       {"bfloat16", "BF16"}, {"FP32", "F32"}};
+  for (const auto& [name, dtype] : types) {
+    const Tensors out = LookUp({{"indices", I32({0})}, {"lengths", I32({1, 0})}},
+                               absl::StrCat("--pooling=SUM --device=CPU --dtype=", name));
+    EXPECT_EQ(out.at("output").dtype, dtype);
+  }
+  EXPECT_TRUE(Exits(2, "lookup m request out --pooling=sum --dtype=int8", "--dtype must be"));
+}
+
+TEST_F(Command, TakesIntegersOfAnyType) {
+  for (const Tensor& one :
+       {Tensor{"U64", {1}, BytesOf<uint64_t>({1})}, Tensor{"U32", {1}, BytesOf<uint32_t>({1})},
+        Tensor{"I16", {1}, BytesOf<int16_t>({1})}, Tensor{"U8", {1}, "\1"}}) {
+    EXPECT_EQ(LookUp({{"indices", one}, {"lengths", one}}, "--pooling=sum --features=a"),
+              Output({1, 4}, {15, 0, 3, 4}));
+  }
+  EXPECT_EQ(
+      LookUp({{"indices", {"F64", {0}, ""}}, {"lengths", I32({0})}}, "--pooling=sum --features=a"),
+      Output({1, 4}, {0, 0, 0, 0}));
+  // An unsigned id of all ones is not the id -1 of a pruned row.
+  const std::pair<Tensor, const char*> largest[] = {
+      {{"U32", {1}, BytesOf<uint32_t>({UINT32_MAX})}, "4294967295"},
+      {{"U64", {1}, BytesOf<uint64_t>({UINT64_MAX})}, "18446744073709551615"}};
+  for (const auto& [id, text] : largest) {
+    LookUp({{"indices", id}, {"lengths", I32({1})}}, "--pooling=sum --features=a --bad_ids=skip");
+    EXPECT_TRUE(absl::StrContains(ReadFile("stdout"), "skipped 1 bad ids"));
+    EXPECT_TRUE(Exits(1, "lookup m request out --pooling=sum --features=a", text));
+  }
+}
+
+TEST_F(Command, SumsUpWhatItLeavesOut) {
+  Tensors checkpoint = {{"embed", {"F64", {1, 1}, BytesOf<double>({1})}}};
+  for (int layer = 0; layer < 100; ++layer) {
+    checkpoint[absl::StrCat(layer, ".weight")] = F32({1, 1}, {1});
+    checkpoint[absl::StrCat(layer, ".bias")] = F32({1}, {1});
+  }
+  WriteTensors("in", checkpoint);
+  ASSERT_TRUE(Exits(0, "quantize in m --format=int4 --tables=embed",
+                    "left out 97 more: not 2-D\nleft out 97 more: not selected\n"));
+  const std::string printed = ReadFile("stdout");
+  EXPECT_EQ(std::count(printed.begin(), printed.end(), '\n'), 10);
 }
 
 TEST_F(Command, RefusesAnOutputLargerThanMemory) {

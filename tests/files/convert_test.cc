@@ -4,9 +4,11 @@
 #include <algorithm>
 #include <cmath>
 #include <filesystem>
+#include <fstream>
 #include <string>
 #include <vector>
 
+#include "tbe/file/check_packed.h"
 #include "tbe/file/quantize_table.h"
 #include "tests/files/files.h"
 #include "tests/support/random.h"
@@ -115,6 +117,82 @@ TEST_F(Quantizing, TakesFloatMatricesAndListsTheRest) {
   EXPECT_EQ(ListDirectory(), (std::set<std::string>{"in", "m"}));
 }
 
+TEST_F(Quantizing, TakesDoublesAndPassesOverATensorWithNoColumns) {
+  const auto doubles = [](const std::vector<double>& values) {
+    WriteTensors("in", {{"none", F32({2, 0}, {})}, {"t", {"F64", {2, 2}, BytesOf(values)}}});
+    return Quantize("in");
+  };
+  const ConvertReport report = Must(doubles({0, 15, 16, 1}));
+  EXPECT_EQ(ValuesOf(Loaded("t")), (std::vector<float>{0, 15, 16, 1}));
+  EXPECT_EQ(report.left_out.at(0).reason, "F32 [2, 0], no columns");
+  EXPECT_TRUE(IsInvalid(doubles({0, 1, 2, 1e300}).status(), "row 1 has 1e+300"));
+  EXPECT_TRUE(IsInvalid(doubles({0, 1, 2, NAN}).status(), "row 1 has a NaN"));
+  EXPECT_TRUE(IsInvalid(doubles({0, 1e-300, 0, 0}).status(), "too small for fp32"));
+}
+
+TEST_F(Quantizing, NeverLeavesOutWhatSeemsToBeASelectedTable) {
+  const Tensor table = F32({3, 4}, SmallValues());
+  QuantizeFileOptions all;
+  all.select = [](absl::string_view) { return true; };
+  QuantizeFileOptions only_t;
+  only_t.select = [](absl::string_view key) { return key == "t"; };
+  for (const std::string dtype : {"F8_E4M3", "U8", "I8"}) {
+    WriteTensors("in", {{"t", table}, {"u", {dtype, {1, 2}, "xy"}}});
+    EXPECT_TRUE(IsInvalid(Quantize("in", all).status(), R"(tensor "u" is )" + dtype));
+    EXPECT_OK(Quantize("in", only_t).status());
+  }
+  WriteTensors("in", {{"embeddings.t.weight", table}});
+  ImportOptions options = {all, Producer::kTorchRec};
+  options.format.others = RowFormat::kInt4;
+  EXPECT_TRUE(
+      IsInvalid(ImportCheckpoint("in", "m", options).status(), "not packed rows. Quantize"));
+}
+
+TEST_F(Quantizing, JudgesWhatAFormatLosesOverTheWholeTable) {
+  constexpr int kRows = 40000;  // several chunks
+  const auto with_small_rows = [](int small) {
+    std::vector<float> values = RandomValues(kRows * 64);
+    for (int i = 0; i < small * 64; ++i) values[i] *= 7e-4F;
+    WriteTensors("in", {{"t", F32({kRows, 64}, values)}});
+    QuantizeFileOptions options;
+    options.format.named["t"] = RowFormat::kFp8;
+    return Quantize("in", options).status();
+  };
+  EXPECT_TRUE(IsInvalid(with_small_rows(kRows / 2 + 1), "20001 of 40000 rows"));
+  EXPECT_EQ(ListDirectory(), std::set<std::string>{"in"});
+  EXPECT_OK(with_small_rows(kRows / 2));
+}
+
+TEST_F(Quantizing, TakesRemapsOfAnyIntegerType) {
+  WriteTensors("in", {{"t", F32({3, 4}, SmallValues())}});
+  QuantizeFileOptions options;
+  options.remaps = "remaps";
+  const auto with_remap = [&](const Tensor& remap) {
+    WriteTensors("remaps", {{"t", remap}});
+    return Quantize("in", options).status();
+  };
+  ASSERT_OK(with_remap({"U32", {1, 2}, BytesOf<uint32_t>({UINT32_MAX, 2})}));
+  EXPECT_EQ(FindRow(Loaded("t").layout, UINT32_MAX), 2);
+  ASSERT_OK(with_remap({"I16", {2}, BytesOf<int16_t>({-1, 1})}));
+  EXPECT_EQ(FindRow(Loaded("t").layout, 0), kNoRow);
+  EXPECT_TRUE(IsOutOfRange(with_remap({"U64", {1, 2}, BytesOf<uint64_t>({UINT64_MAX, 2})}),
+                           "18446744073709551615"));
+  EXPECT_TRUE(IsInvalid(with_remap(F32({1}, {0})), "not integers"));
+}
+
+TEST_F(Quantizing, RefusesACheckpointThatChangesWhileItIsRead) {
+  WriteTensors("in", {{"a", F32({3, 4}, SmallValues())}, {"b", F32({3, 4}, SmallValues())}});
+  std::filesystem::last_write_time("in", {});
+  QuantizeFileOptions options;
+  options.threads = 1;
+  options.progress = [](int64_t, int64_t) {
+    std::fstream("in", std::ios::in | std::ios::out | std::ios::binary).seekp(-1, std::ios::end)
+        << '\0';
+  };
+  EXPECT_TRUE(IsError(Quantize("in", options).status(), absl::StatusCode::kDataLoss, "changed"));
+  EXPECT_EQ(ListDirectory(), std::set<std::string>{"in"});
+}
+
 TEST_F(Quantizing, ReadsShardsThroughTheirIndexOrDirectory) {
   const Tensor small = F32({3, 4}, SmallValues());
   WriteTensors("whole", {{"a", small}, {"b", small}});
@@ -189,6 +267,62 @@ TEST_F(Importing, NeverGuessesADim) {
   EXPECT_TRUE(IsInvalid(Import(floats, Producer::kTorchRec, RowFormat::kFp16), "from 1 to 8"));
   ASSERT_OK(Import(floats, Producer::kTorchRec, RowFormat::kFp16, 5));
   EXPECT_EQ(RowsOf(Loaded("t")), RowsOf(halves));
+}
+
+TEST_F(Importing, NeverTakesPaddingOfAnotherAlignmentForColumns) {
+  const Table table = RandomTable(RowFormat::kInt8, 20, 64);
+  const Tensors padded = {{kWeight, Columns(table, 0, 68, 72)}};
+  EXPECT_TRUE(IsInvalid(Import(padded, Producer::kTorchRec, RowFormat::kInt8), "from 61 to 68"));
+  ASSERT_OK(Import(padded, Producer::kTorchRec, RowFormat::kInt8, 64));
+  EXPECT_EQ(RowsOf(Loaded("t")), RowsOf(table));
+  const Table zeros = Must(QuantizeTable("t", {std::vector<float>(20 * 64).data(), 20, 64}));
+  ASSERT_OK(Import({{kWeight, Columns(zeros, 0, 36, 36)}}, Producer::kTorchRec, RowFormat::kInt4));
+  EXPECT_EQ(Loaded("t").layout.dim, 64);
+}
+
+TEST_F(Importing, TakesInt8RowsThatEndInHalvesOnlyWithTheirDim) {
+  for (const int rows : {8, 40000}) {
+    const Table table = RandomTable(RowFormat::kInt8, rows, 32);
+    const Tensors tensors = {{"t", HeaderLast(table)}};
+    EXPECT_TRUE(IsInvalid(Import(tensors, Producer::kPyTorch, RowFormat::kInt8), "given --dim"));
+    EXPECT_TRUE(
+        IsInvalid(Import({{kWeight, HeaderLast(table)}}, Producer::kTorchRec, RowFormat::kInt8, 32),
+                  "--from=pytorch"));
+    ASSERT_OK(Import(tensors, Producer::kPyTorch, RowFormat::kInt8, 32));
+    EXPECT_EQ(Loaded("t").layout.format, RowFormat::kInt8);
+    EXPECT_TRUE(RowsOf(Loaded("t")) == RowsOf(table));
+  }
+  // A dim that is 4 too large must not turn PyTorch's own rows into garbage.
+  EXPECT_TRUE(IsInvalid(Import({{"t", HeaderLast(RandomTable(RowFormat::kInt8F32, 8, 32))}},
+                               Producer::kPyTorch, RowFormat::kInt8, 36),
+                        "scale"));
+}
+
+TEST(CheckPackedRows, RefusesRowsThatEndInTheirHeaderAndPassesTheRest) {
+  Random random(2);
+  for (int trial = 0; trial < 800; ++trial) {
+    const RowFormat format = kRowFormats[trial % 4];
+    const int rows = random.Between(16, 100);
+    const int dim = random.Pick({16, 64, 100});
+    std::vector<float> values(rows * dim);
+    for (float& value : values) value = random.Signed() + random.Signed();
+    Table table = Must(QuantizeTable("t", {values.data(), rows, dim}, {format}));
+    const Tensor turned = HeaderLast(table);
+    table.layout.data = reinterpret_cast<const uint8_t*>(turned.bytes.data());
+    ASSERT_TRUE(IsInvalid(CheckPackedRows(table.layout), "--from=pytorch")) << trial;
+    std::fill_n(values.begin(), dim, 0.3F);  // which gives a scale that is not positive
+    ASSERT_OK(
+        CheckPackedRows(Must(QuantizeTable("t", {values.data(), rows, dim}, {format})).layout));
+  }
+}
+
+TEST(CheckPackedRows, SamplesAHugeTableUpToItsLastRow) {
+  constexpr int64_t kRows = 1 << 20;
+  std::vector<uint8_t> rows(kRows * 68);
+  const TableLayout layout = {rows.data(), kRows, 64, 68, RowFormat::kInt8};
+  EXPECT_OK(CheckPackedRows(layout));
+  rows[(kRows - 1) * 68 + 1] = 0x7C;
+  EXPECT_TRUE(IsInvalid(CheckPackedRows(layout), "row 1048575 has the scale inf"));
 }
 
 TEST_F(Importing, KeepsTablesOfOneNameApart) {

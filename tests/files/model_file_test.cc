@@ -119,6 +119,29 @@ TEST_F(ModelFile, KeepsAnyNameThatIsText) {
                         R"("caf\xe9" is not valid UTF-8)"));
 }
 
+TEST_F(ModelFile, RemembersTheOrderInWhichItsTablesWereGiven) {
+  const std::vector<std::string> given = {"users", "ads", "items"};
+  ASSERT_OK(Must(Model::FromTables({Small("users"), Small("ads"), Small("items")})).Save("m"));
+  LoadOptions streamed;
+  streamed.stream = true;
+  for (const LoadOptions& options : {Mapped(false), Mapped(true), streamed}) {
+    const Model model = Must(Model::Load("m", options));
+    EXPECT_EQ(model.OrderInDoubt(), given);
+    EXPECT_EQ(model.tables()[0].name, "ads");
+    ASSERT_OK(model.Save("m"));
+  }
+  // The order is one more key, which a reader that does not know it passes over.
+  Metadata metadata = Must(Safetensors::Open("m")).metadata;
+  EXPECT_EQ(metadata[kOrderKey], "2,0,1");
+  ASSERT_OK(Must(Model::FromTables({Small("ads"), Small("items"), Small("users")})).Save("sorted"));
+  EXPECT_OK(Must(Model::Load("sorted")).CheckDefaultOrder());
+  EXPECT_EQ(ReadTensors("m"), ReadTensors("sorted"));
+  const Metadata of_sorted = Must(Safetensors::Open("sorted")).metadata;
+  metadata.erase(kOrderKey);
+  metadata[kHeaderChecksumKey] = of_sorted.at(kHeaderChecksumKey);
+  EXPECT_EQ(metadata, of_sorted);
+}
+
 TEST_F(ModelFile, OfOnlyEmptyTablesLoads) {
   ASSERT_OK(Must(Model::FromTables({Must(QuantizeTable("t", {nullptr, 0, 9}))})).Save("m"));
   for (const bool map : {false, true}) {
@@ -150,6 +173,10 @@ TEST_F(ModelFile, SaysWhatIsWrongWithAHeader) {
     return Model::Load("m").status();
   };
   EXPECT_OK(load_with("author", "another tool, which also reordered the tensors"));
+  EXPECT_OK(load_with("tbe.newer", "a key that this reader does not know"));
+  for (const char* order : {"", "0,1", "0,1,1", "0,1,3", "0,1,2,0", "0,1,-2", "a"}) {
+    EXPECT_TRUE(IsInvalid(load_with(kOrderKey, order), "each of its 3 tables once"));
+  }
   EXPECT_TRUE(IsError(load_with(kVersionKey, "2"), absl::StatusCode::kUnimplemented, "version"));
   EXPECT_TRUE(IsInvalid(load_with(kVersionKey, ""), "no tbe model"));
   EXPECT_TRUE(IsInvalid(load_with("tbe.table/plain", "format=int4,dim=5,remap=none"), "stride"));

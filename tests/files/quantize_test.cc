@@ -9,6 +9,7 @@
 #include "absl/strings/str_cat.h"
 #include "hwy/targets.h"
 #include "tbe/file/quantize_table.h"
+#include "tbe/quant/census.h"
 #include "tbe/quant/recipe.h"
 #include "tbe/quant/scalar.h"
 #include "tests/files/files.h"
@@ -32,8 +33,28 @@ absl::StatusOr<Table> Quantized(const Row& values, int dim, const QuantizeOption
                        options, error);
 }
 
-std::string Packed(const Row& row, RowFormat format) {
-  return RowsOf(Must(Quantized(row, static_cast<int>(row.size()), {format})));
+// One row alone is stored however small it is.
+std::string Packed(const Row& row, RowFormat format,
+                   QuantizeMethod method = QuantizeMethod::kMinMax) {
+  const int dim = static_cast<int>(row.size());
+  std::string out(RowBytes(format, dim), '?');
+  Must(
+      QuantizeRows({row.data(), 1, dim}, {format, method}, reinterpret_cast<uint8_t*>(out.data())));
+  return out;
+}
+
+Row Served(const Row& row, RowFormat format, QuantizeMethod method = QuantizeMethod::kMinMax) {
+  const std::string packed = Packed(row, format, method);
+  const auto* data = reinterpret_cast<const uint8_t*>(packed.data());
+  return ValuesOf(
+      {"t", {data, 1, static_cast<int>(row.size()), static_cast<int>(packed.size()), format}});
+}
+
+Row Uniform(float bound, int count) {
+  Random random(7);
+  Row values(count);
+  for (float& value : values) value = bound * random.Signed();
+  return values;
 }
 
 float ToHalf(float value) { return HalfToFloat(FloatToHalf(value)); }
@@ -68,7 +89,7 @@ std::string ScalarPacked(const Row& row, RowFormat format) {
   const auto top = static_cast<float>((1 << traits.bits) - 1);
   const float bias = wide ? *lo : ToHalf(*lo);
   float scale = wide ? (*hi - bias) / top : ToHalf((*hi - bias) / top);
-  if (!wide && scale == 0) scale = 1;
+  if (!wide && scale == 0) scale = *hi == bias ? 1 : std::copysign(HalfToFloat(1), *hi - bias);
   const float inverse = wide ? top / (*hi - bias + 1e-8F) : 1 / scale;
   StoreFloat(wide ? FloatType::kF32 : FloatType::kF16, scale, out.data(), 0);
   StoreFloat(wide ? FloatType::kF32 : FloatType::kF16, bias, out.data(), 1);
@@ -223,7 +244,95 @@ TEST_P(Quantizer, RefusesWhatTheFormatCannotHold) {
 }
 
 TEST_P(Quantizer, HoldsTinyAndConstantRows) {
-  EXPECT_EQ(ValuesOf(Must(Quantized({0, 1e-7, 2, 2}, 2, {}))), (Row{0, 0, 2, 2}));
+  EXPECT_EQ(ValuesOf(Must(Quantized({0, 1e-7, 2, 2}, 2, {}))), (Row{0, 0x1p-23F, 2, 2}));
+}
+
+TEST_P(Quantizer, GivesTheLeastScaleToRowsWhoseScaleRoundsToZero) {
+  const Row values = Uniform(3e-6F, 100 * 64);
+  for (const QuantizeMethod method : {QuantizeMethod::kMinMax, QuantizeMethod::kSearch}) {
+    QuantizationError error;
+    const Table table = Must(Quantized(values, 64, {RowFormat::kInt8, method}, &error));
+    const Row served = ValuesOf(table);
+    for (size_t i = 0; i < values.size(); ++i) ASSERT_NEAR(served[i], values[i], 0x1p-25);
+    for (int i = 0; i < 100; ++i) {
+      ASSERT_EQ(LoadHeader(RowFormat::kInt8, table.layout.row(i)).scale, 0x1p-24F);
+    }
+    EXPECT_LT(error.relative(), 0.011);
+  }
+  // The first row's bias rounds up past it. The second's is exact, so it keeps FBGEMM's scale of 1.
+  EXPECT_EQ(Served(Row(4, 1 - 0x1p-20F), RowFormat::kInt8), Row(4, 1 - 0x1p-20F));
+  EXPECT_EQ(Packed(Row(4, 1), RowFormat::kInt8), FromHex("00 3c 00 3c  00 00 00 00"));
+}
+
+TEST_P(Quantizer, RefusesATableThatItsFormatWouldMostlyLose) {
+  const struct {
+    float bound;
+    RowFormat losing;
+    RowFormat fitting;
+  } cases[] = {
+      {7e-4F, RowFormat::kFp8, RowFormat::kInt8},   {1e-8F, RowFormat::kFp8, RowFormat::kBf16},
+      {1e-8F, RowFormat::kFp16, RowFormat::kBf16},  {1e-8F, RowFormat::kInt2, RowFormat::kBf16},
+      {1e-8F, RowFormat::kInt4, RowFormat::kBf16},  {1e-8F, RowFormat::kInt8, RowFormat::kBf16},
+      {1e-42F, RowFormat::kBf16, RowFormat::kFp32}, {1e-10F, RowFormat::kInt8F32, RowFormat::kBf16},
+  };
+  for (const auto& [bound, losing, fitting] : cases) {
+    for (const int rows : {1, 9000}) {
+      const Row values = Uniform(bound, rows * 33);
+      for (const QuantizeMethod method : {QuantizeMethod::kMinMax, QuantizeMethod::kSearch}) {
+        EXPECT_TRUE(IsInvalid(Quantized(values, 33, {losing, method}).status(),
+                              absl::StrCat(rows, " of ", rows, " rows would be off by more than ",
+                                           "half. Use ", TraitsOf(fitting).name)));
+      }
+      QuantizationError error;
+      EXPECT_OK(Quantized(values, 33, {fitting}, &error).status());
+      EXPECT_LT(error.relative(), 0.01);
+    }
+  }
+}
+
+TEST_P(Quantizer, WeighsLostRowsAgainstKeptOnesOnly) {
+  const auto verdict = [](RowFormat format, float bound, int small, int ordinary, int zero) {
+    Row values = Uniform(bound, small * 8);
+    for (const float value : Uniform(1, ordinary * 8)) values.push_back(value);
+    values.resize(values.size() + zero * 8);
+    return Quantized(values, 8, {format}).status();
+  };
+  EXPECT_OK(verdict(RowFormat::kFp8, 7e-4F, 50, 50, 0));
+  EXPECT_TRUE(IsInvalid(verdict(RowFormat::kFp8, 7e-4F, 51, 50, 1000), "51 of 101 rows"));
+  EXPECT_OK(verdict(RowFormat::kFp8, 7e-4F, 0, 0, 10));
+  EXPECT_OK(verdict(RowFormat::kInt4, 1e-20F, 1000, 1, 0));  // as weight decay leaves them
+}
+
+TEST_P(Quantizer, RefusesABatchThatLosesManyRows) {
+  const Row values = Uniform(7e-4F, 64 * 8);
+  std::vector<uint8_t> out(values.size());
+  EXPECT_OK(QuantizeRows({values.data(), 63, 8}, {RowFormat::kFp8}, out.data()));
+  EXPECT_TRUE(
+      IsInvalid(QuantizeRows({values.data(), 64, 8}, {RowFormat::kFp8}, out.data()), "Use int8"));
+}
+
+// FateOfRow is what the GPU runs.
+TEST_P(Quantizer, CountsARowAsLostIfItIsServedWithAnErrorOverAHalf) {
+  Random random(6);
+  RowCensus seen;
+  for (int trial = 0; trial < 8000; ++trial) {
+    const RowFormat format = kRowFormats[trial % 8];
+    const int dim = random.Between(1, 70);
+    const float bound = random.Pick({0.0F, 1e-41F, 1e-40F, 6e-9F, 6e-8F, 4e-7F, 2e-3F, 1e-2F});
+    Row row(dim);
+    for (float& value : row) value = bound * random.Signed();
+    const RowFate fate = FateOfRow(format, dim, [&](int column) { return row[column]; });
+    std::vector<uint8_t> out(RowBytes(format, dim));
+    RowCensus census;
+    ASSERT_OK(QuantizePiece({row.data(), 1, dim}, {format}, out.data(), 0, nullptr, census));
+    ASSERT_EQ(census[fate], 1) << trial;
+    seen.Add(census);
+    if (fate == RowFate::kZero || fate == RowFate::kOrdinary) continue;
+    const double error =
+        std::sqrt(SquaredError(Served(row, format), row) / SquaredError(row, Row(dim)));
+    ASSERT_TRUE(fate == RowFate::kKept ? error < 0.51 : error > 0.49) << trial << ": " << error;
+  }
+  for (const int64_t count : seen.counts) EXPECT_GT(count, 20);
 }
 
 TEST_P(Quantizer, IgnoresTheFloatModesOfTheProcess) {
@@ -252,12 +361,11 @@ TEST_P(Quantizer, SearchIsNeverWorseAndTheSameOnEveryTarget) {
     const float factor = random.Pick({1.0F, 1.0F, 300.0F});
     for (float& value : row) value *= factor;
     hwy::SetSupportedTargetsForTest(0);
-    const Table on_best = Must(Quantized(row, dim, {format, QuantizeMethod::kSearch}));
+    const std::string on_best = Packed(row, format, QuantizeMethod::kSearch);
     hwy::SetSupportedTargetsForTest(GetParam());
-    const Table searched = Must(Quantized(row, dim, {format, QuantizeMethod::kSearch}));
-    ASSERT_EQ(RowsOf(searched), RowsOf(on_best)) << trial;
-    ASSERT_LE(SquaredError(ValuesOf(searched), row),
-              SquaredError(ValuesOf(Must(Quantized(row, dim, {format}))), row));
+    ASSERT_EQ(Packed(row, format, QuantizeMethod::kSearch), on_best) << trial;
+    ASSERT_LE(SquaredError(Served(row, format, QuantizeMethod::kSearch), row),
+              SquaredError(Served(row, format), row));
   }
 }
 

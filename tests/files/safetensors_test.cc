@@ -1,16 +1,12 @@
-// Safetensors files, and replacing a file atomically.
-#include <sys/resource.h>
+// Safetensors files.
 #include <sys/stat.h>
 
-#include <csignal>
 #include <filesystem>
 #include <string>
-#include <thread>
 #include <utility>
 
 #include "absl/strings/str_cat.h"
 #include "tbe/file/json.h"
-#include "tbe/file/output_file.h"
 #include "tests/files/files.h"
 #include "tests/support/status.h"
 
@@ -18,9 +14,7 @@ namespace tbe::test {
 namespace {
 
 namespace fs = std::filesystem;
-using Names = std::set<std::string>;
 using SafetensorsFile = InEmptyDirectory;
-using Replacement = InEmptyDirectory;
 
 absl::Status OpenRaw(const std::string& header, const std::string& data = "") {
   WriteRaw("f", header, data);
@@ -86,6 +80,8 @@ TEST_F(SafetensorsFile, SaysWhatAnotherKindOfFileIs) {
   const std::pair<std::string, const char*> cases[] = {
       {"PK\x03\x04 and the rest of a zip archive", "weights_only=True"},
       {"\x80\x02 and the rest of a pickle", "weights_only=True"},
+      {"\x93NUMPY and the rest of an array", "numpy.load"},
+      {"\x1F\x8B and the rest of a stream", "gzip"},
       {"version https://git-lfs.github.com/spec/v1", "git lfs pull"},
       {"a line of text", "not a safetensors file"},
       {"", "0 bytes"},
@@ -101,90 +97,21 @@ TEST_F(SafetensorsFile, SaysWhatAnotherKindOfFileIs) {
   EXPECT_TRUE(IsError(Safetensors::Open("none").status(), absl::StatusCode::kNotFound, "\"none\""));
 }
 
+TEST_F(SafetensorsFile, IsNotFoundOnlyIfItIsMissing) {
+  // Opening a socket gives ENXIO, which Abseil takes for NotFound.
+  ASSERT_EQ(mknod("socket", S_IFSOCK | 0600, 0), 0);
+  EXPECT_TRUE(IsError(Safetensors::Open("socket").status(), absl::StatusCode::kFailedPrecondition,
+                      "cannot open it"));
+  fs::create_symlink("none", "link");
+  EXPECT_TRUE(IsError(Safetensors::Open("link").status(), absl::StatusCode::kNotFound, "link"));
+}
+
 TEST_F(SafetensorsFile, CutShortWhileOpenGivesAnError) {
   WriteTensors("f", {{"a", I64(std::vector<int64_t>(10000))}});
   const Safetensors file = Must(Safetensors::Open("f"));
   fs::resize_file("f", 5000);
   EXPECT_TRUE(
       IsError(file.tensors[0].ReadAll().status(), absl::StatusCode::kDataLoss, "cut short"));
-}
-
-void Replace(const std::string& path, const std::string& bytes) {
-  const auto file = Must(OutputFile::Create(path));
-  Must(file->Write(0, static_cast<int64_t>(bytes.size()), bytes.data()));
-  Must(file->Commit());
-}
-
-TEST_F(Replacement, LeavesTheOldFileAndNoLitterWhenWritersAreKilled) {
-  WriteFile("f", "old");
-  const auto die_while_writing = [] {
-    const auto file = Must(OutputFile::Create("f"));
-    Must(file->Write(0, 3, "new"));
-    std::raise(SIGKILL);
-  };
-  for (int i = 0; i < 3; ++i)
-    EXPECT_EXIT(die_while_writing(), testing::KilledBySignal(SIGKILL), "");
-  EXPECT_EQ(ReadFile("f"), "old");
-  EXPECT_LE(ListDirectory().size(), 2);  // one is left where there is no O_TMPFILE
-  Replace("f", "newer");
-  EXPECT_EQ(ReadFile("f"), "newer");
-  EXPECT_EQ(ListDirectory(), Names{"f"});
-}
-
-TEST_F(Replacement, RemovesWhatAWriterLeftJustBeforeItsRename) {
-  WriteFile(".tbe-e3069283.partial", "litter");  // the CRC32C of the name below
-  Replace("123456789", "new");
-  EXPECT_EQ(ListDirectory(), Names{"123456789"});
-}
-
-TEST_F(Replacement, LeavesTheOldFileWhenThereIsNoRoom) {
-  WriteFile("f", "old");
-  const std::string bytes(1 << 16, 'x');
-  rlimit limit = {};
-  ASSERT_EQ(getrlimit(RLIMIT_FSIZE, &limit), 0);
-  const rlimit small = {1000, limit.rlim_max};
-  std::signal(SIGXFSZ, SIG_IGN);
-  ASSERT_EQ(setrlimit(RLIMIT_FSIZE, &small), 0);
-  const absl::Status status =
-      WriteSafetensors("f", {{{"a", "U8", {1 << 16}, 1 << 16}, bytes.data()}});
-  ASSERT_EQ(setrlimit(RLIMIT_FSIZE, &limit), 0);
-  EXPECT_TRUE(IsError(status, absl::StatusCode::kOutOfRange, "cannot write it"));
-  EXPECT_EQ(ReadFile("f"), "old");
-  EXPECT_EQ(ListDirectory(), Names{"f"});
-}
-
-TEST_F(Replacement, ByRivalWritersLeavesOneWholeFile) {
-  const std::string a(1 << 16, 'a');
-  const std::string b(1 << 15, 'b');
-  const auto keep_writing = [&](const std::string& bytes) {
-    for (int i = 0; i < 20; ++i) {
-      Replace("f", bytes);
-      const std::string seen = ReadFile("f");
-      EXPECT_TRUE(seen == a || seen == b);
-    }
-  };
-  std::thread rival(keep_writing, a);
-  keep_writing(b);
-  rival.join();
-  EXPECT_EQ(ListDirectory(), Names{"f"});
-}
-
-TEST_F(Replacement, FollowsLinksKeepsPermissionsAndSparesSpecialFiles) {
-  WriteFile("f", "old");
-  fs::permissions("f", fs::perms::owner_read | fs::perms::owner_write);
-  fs::create_symlink("f", "link");
-  Replace("link", "new");
-  EXPECT_EQ(ReadFile("f"), "new");
-  EXPECT_EQ(fs::status("f").permissions(), fs::perms::owner_read | fs::perms::owner_write);
-  fs::create_directory("d");
-  fs::create_symlink("unborn", "d/link");
-  Replace("d/link", "first");
-  EXPECT_EQ(ReadFile("d/unborn"), "first");
-  ASSERT_EQ(mkfifo("pipe", 0600), 0);
-  for (const char* path : {"pipe", ".", "new/"}) {
-    EXPECT_TRUE(IsInvalid(OutputFile::Create(path).status(), "not a regular file"));
-  }
-  EXPECT_TRUE(IsError(OutputFile::Create("no/f").status(), absl::StatusCode::kNotFound, "create"));
 }
 
 }  // namespace

@@ -35,6 +35,23 @@ def terms(rows: torch.Tensor, row_format: str) -> tuple[torch.Tensor, torch.Tens
     return pairs[:, :1].double() * codes.flatten(1), pairs[:, 1:].double()
 
 
+def check_quantized(
+    ours: torch.Tensor, theirs: torch.Tensor, table: torch.Tensor, row_format: str
+) -> None:
+    """Rows are the peer's, but for those whose scale rounds to 0, which must be no further off."""
+    changed = torch.zeros(len(table), dtype=torch.bool)
+    if HEADER_BYTES[row_format] == 4:
+        span = table.amax(1) - table.amin(1).half().float()
+        changed = ((span / (2 ** BITS[row_format] - 1)).half() == 0) & (span != 0)
+        scales = ours[changed, :2].contiguous().view(torch.float16).flatten()
+        assert torch.equal(scales.float(), span[changed].sign() * 2.0**-24)
+        our_error, their_error = (
+            (sum(terms(rows, row_format)) - table).abs()[changed] for rows in (ours, theirs)
+        )
+        assert (our_error <= their_error).all()
+    assert torch.equal(ours[~changed], theirs[~changed])
+
+
 @dataclass
 class Bags:
     """One feature's bags, of LENGTHS."""

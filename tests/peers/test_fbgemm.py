@@ -68,6 +68,17 @@ def test_fp8(pooling: str) -> None:
     check_lookup(module, ours, "fp8", pooling, torch.arange(ROWS))
 
 
+def test_int8_rows_that_end_in_halves() -> None:
+    table = torch.randn(ROWS, DIM)
+    packed = torch.ops.fbgemm.FloatToFusedNBitRowwiseQuantizedSBHalf(table, 8)
+    flags = ("--from=pytorch", "--format=int8")
+    command.convert("import", {"t": packed}, *flags, f"--dim={DIM}")
+    every_row = {"indices": torch.arange(ROWS), "lengths": torch.tensor([ROWS])}
+    theirs = torch.ops.fbgemm.FusedNBitRowwiseQuantizedSBHalfToFloat(packed, 8)
+    assert torch.equal(command.lookup(every_row, "--pooling=none"), theirs)
+    assert "--dim" in command.run("import", "in.safetensors", "model.tbe", *flags, code=1)
+
+
 @POOLINGS
 @pytest.mark.parametrize("row_format", ["int4", "int8", "fp16"])
 @pytest.mark.parametrize("form", ["array", "hash"])

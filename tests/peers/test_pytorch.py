@@ -3,7 +3,7 @@
 import command
 import pytest
 import torch
-from arithmetic import HEADER_BYTES, ROWS, Bags, check_sums, float_table, request_of
+from arithmetic import HEADER_BYTES, ROWS, Bags, check_quantized, check_sums, float_table, request_of
 from safetensors.torch import load_file, save_file
 
 # PyTorch's name, that of --format in an import, and the stored format.
@@ -28,13 +28,12 @@ def test_quantizing_and_importing_give_its_rows(
     key = "embeddings.t.weight"  # as TorchRec's might be
     imported = command.convert("import", {key: packed}, "--from=pytorch", f"--format={given}")
     assert torch.equal(imported[key], expected)
-    assert torch.equal(
-        command.convert("quantize", {"t": table}, f"--format={stored}")["t"], expected
-    )
     every_row = {"indices": torch.arange(ROWS), "lengths": torch.tensor([ROWS])}
     assert torch.equal(
         command.lookup(every_row, "--pooling=none"), operator(width, "unpack")(packed)
     )
+    ours = command.convert("quantize", {"t": table}, f"--format={stored}")["t"]
+    check_quantized(ours, expected, table, stored)
 
 
 @WIDTHS

@@ -4,7 +4,17 @@ import command
 import pytest
 import torch
 import torchrec
-from arithmetic import BITS, LENGTHS, ROWS, Bags, check_sums, float_table, request_of, row_bytes
+from arithmetic import (
+    BITS,
+    LENGTHS,
+    ROWS,
+    Bags,
+    check_quantized,
+    check_sums,
+    float_table,
+    request_of,
+    row_bytes,
+)
 from torchrec.inference.modules import quantize_embeddings
 from torchrec.quant import embedding_modules as quantized
 
@@ -72,7 +82,7 @@ def jagged(keys: list[str], request: command.Tensors) -> torchrec.KeyedJaggedTen
 
 @FORMATS
 @FORMS
-@pytest.mark.parametrize("row_alignment", [1, 16])
+@pytest.mark.parametrize("row_alignment", [1, 8, 16])
 def test_importing_and_quantizing_give_its_rows(
     row_format: str, split: bool, row_alignment: int
 ) -> None:
@@ -88,7 +98,7 @@ def test_importing_and_quantizing_give_its_rows(
     for (name, dim), (padded, _) in zip(dims.items(), buffers, strict=True):
         expected = padded[:, : row_bytes(row_format, dim)]
         assert torch.equal(imported[name], expected)
-        assert torch.equal(ours[name], expected)
+        check_quantized(ours[name], expected, floats[name], row_format)
 
 
 @FORMATS
@@ -96,6 +106,11 @@ def test_padding_asks_for_the_dim(row_format: str) -> None:
     quantize(bag_collection({"t": 40}), {"t": row_format}, split=False)
     assert "--dim" in run_import(f"--format={row_format}", code=1)
     assert "its dim is given as 400" in run_import(f"--format={row_format}", "--dim=400", code=1)
+
+
+def test_padding_to_another_alignment_asks_for_the_dim() -> None:
+    quantize(bag_collection({"t": 64}), {"t": "int8"}, split=False, row_alignment=8)
+    assert "a dim from 61 to 68" in run_import("--format=int8", code=1)
 
 
 @FORMS
