@@ -4,7 +4,9 @@
 #include <vector>
 
 #include "cuda/kernels.h"
+#include "cuda/quantize_rows.h"
 #include "cuda/runtime.h"
+#include "tbe/quant/census.h"
 #include "tbe/status_macros.h"
 #include "tbe/write_lock.h"
 
@@ -33,8 +35,20 @@ absl::Status ExplainRefusal(const cuda::Gpu& gpu, const FloatRows& floats, RowFo
   return absl::AbortedError(absl::StrCat("row ", row, " changed while it was being quantized"));
 }
 
+// Copies what a kernel has left at `from`, and waits for the stream even if the launch has failed.
+absl::Status AwaitResult(cudaError_t launch, void* to, const void* from, size_t bytes,
+                         Stream stream) {
+  absl::Status status = ToStatus(launch, "launch the quantizer");
+  status.Update(ToStatus(cudaMemcpyAsync(to, from, bytes, cudaMemcpyDefault, stream),
+                         "read the quantizer's verdict"));
+  status.Update(ToStatus(cudaStreamSynchronize(stream), "wait for the quantizer"));
+  return status;
+}
+
+// `check_survival` is CheckTableSurvives or CheckBatchSurvives.
 absl::Status Quantize(const cuda::Gpu& gpu, const FloatRows& floats, uint8_t* out,
-                      const GpuQuantizeOptions& options) {
+                      const GpuQuantizeOptions& options,
+                      absl::Status (*check_survival)(RowFormat, const RowCensus&)) {
   if (floats.rows == 0) return absl::OkStatus();
   if (reinterpret_cast<uintptr_t>(floats.data) % SizeOf(floats.type) != 0) {
     return InvalidArgument("the floats are not aligned to their elements");
@@ -44,7 +58,7 @@ absl::Status Quantize(const cuda::Gpu& gpu, const FloatRows& floats, uint8_t* ou
   TBE_RETURN_IF_ERROR(gpu.CheckReachable(floats.data, "the floats"));
   TBE_RETURN_IF_ERROR(gpu.CheckReachable(out, "the output"));
 
-  TBE_ASSIGN_OR_RETURN(const Buffer verdict, gpu.Allocate(sizeof(uint64_t)));
+  TBE_ASSIGN_OR_RETURN(const Buffer verdict, gpu.Allocate(sizeof(RowCensus::counts)));
   const cuda::QuantizeCall call = {static_cast<const uint8_t*>(floats.data),
                                    floats.stride_bytes(),
                                    floats.rows,
@@ -55,14 +69,19 @@ absl::Status Quantize(const cuda::Gpu& gpu, const FloatRows& floats, uint8_t* ou
                                    StrideOf(floats, options),
                                    reinterpret_cast<uint64_t*>(verdict.data())};
   uint64_t refused = 0;
-  absl::Status status =
-      ToStatus(cuda::LaunchQuantize(call, options.stream), "launch the quantizer");
-  status.Update(ToStatus(
-      cudaMemcpyAsync(&refused, verdict.data(), sizeof(refused), cudaMemcpyDefault, options.stream),
-      "read the quantizer's verdict"));
-  status.Update(ToStatus(cudaStreamSynchronize(options.stream), "wait for the quantizer"));
-  if (!status.ok() || refused >= static_cast<uint64_t>(floats.rows)) return status;
-  return ExplainRefusal(gpu, floats, options.format, static_cast<int64_t>(refused));
+  TBE_RETURN_IF_ERROR(AwaitResult(cuda::LaunchQuantize(call, options.stream), &refused,
+                                  verdict.data(), sizeof(refused), options.stream));
+  if (refused < static_cast<uint64_t>(floats.rows)) {
+    return ExplainRefusal(gpu, floats, options.format, static_cast<int64_t>(refused));
+  }
+  if (refused != cuda::kSomeRowIsTiny) return absl::OkStatus();
+
+  RowCensus census;
+  auto* counts = reinterpret_cast<int64_t*>(verdict.data());
+  TBE_RETURN_IF_ERROR(AwaitResult(cuda::LaunchCountRowFates(call, counts, options.stream),
+                                  census.counts.data(), counts, sizeof(census.counts),
+                                  options.stream));
+  return check_survival(options.format, census);
 }
 
 absl::StatusOr<Table> NewTable(const FloatRows& floats, const GpuQuantizeOptions& options) {
@@ -72,7 +91,7 @@ absl::StatusOr<Table> NewTable(const FloatRows& floats, const GpuQuantizeOptions
   TBE_RETURN_IF_ERROR(CheckShape(layout));
   TBE_ASSIGN_OR_RETURN(const cuda::Gpu gpu, cuda::Gpu::Open(options.device, options.allocator));
   TBE_ASSIGN_OR_RETURN(const Buffer rows, gpu.Allocate(layout.bytes()));
-  TBE_RETURN_IF_ERROR(Quantize(gpu, floats, rows.data(), options));
+  TBE_RETURN_IF_ERROR(Quantize(gpu, floats, rows.data(), options, CheckTableSurvives));
   layout.data = rows.data();
   return Table{{}, layout, rows.owner(), gpu.device, std::make_shared<WriteLock>()};
 }
@@ -83,7 +102,7 @@ absl::Status QuantizeRowsOnGpu(const FloatRows& floats, uint8_t* out,
                                const GpuQuantizeOptions& options) {
   TBE_RETURN_IF_ERROR(CheckQuantizable(floats, EncodingOf(options)));
   TBE_ASSIGN_OR_RETURN(const cuda::Gpu gpu, cuda::Gpu::Open(options.device, options.allocator));
-  return Quantize(gpu, floats, out, options);
+  return Quantize(gpu, floats, out, options, CheckBatchSurvives);
 }
 
 absl::StatusOr<Table> QuantizeTableOnGpu(absl::string_view name, const FloatRows& floats,

@@ -23,7 +23,8 @@ struct GpuQuantizeOptions {
 
 // Both block until the rows are written, and any number of calls may run at once. The caller owns
 // `floats` and `out`, which the GPU must be able to reach; `floats` is aligned to its elements.
-// They refuse what QuantizeRows does, in the same words, and `out` is then unspecified.
+// They refuse what QuantizeRows and QuantizeTable do, in the same words, and `out` is then
+// unspecified.
 absl::Status QuantizeRowsOnGpu(const FloatRows& floats, uint8_t* out,
                                const GpuQuantizeOptions& options = {});
 

@@ -6,9 +6,11 @@
 
 #include "cuda/decode.cuh"
 #include "cuda/kernels.h"
+#include "cuda/quantize_rows.h"
 #include "cuda/store.cuh"
 #include "cuda/tuning.h"
 #include "tbe/quant/recipe.h"
+#include "tbe/quant/row_fate.h"
 
 namespace tbe::cuda {
 namespace {
@@ -107,9 +109,14 @@ __device__ void EncodeRow(const QuantizeCall& call, int64_t number, int lane, in
   constexpr int kBits = TraitsOf(kFormat).bits;
   constexpr int kHeaderBytes = TraitsOf(kFormat).header_bytes;
   const RowScaling scaling = MinMaxScaling(kFormat, range.lo, range.hi);
+  auto* verdict = reinterpret_cast<unsigned long long*>(call.first_refused);
   if (!scaling.fits) {
-    if (lane == 0) atomicMin(reinterpret_cast<unsigned long long*>(call.first_refused), number);
+    if (lane == 0) atomicMin(verdict, number);
     return;
+  }
+  // The plain load, which may be stale, spares a table of tiny rows nearly all of its atomics.
+  if (lane == 0 && IsTiny(kFormat, RowMagnitude(range.lo, range.hi)) && *verdict > kSomeRowIsTiny) {
+    atomicMin(verdict, kSomeRowIsTiny);
   }
   const uint8_t* from = call.floats + number * call.float_stride;
   uint8_t* to = call.out + number * call.stride;
@@ -168,6 +175,24 @@ __global__ void __launch_bounds__(kThreads)
   });
 }
 
+// A thread owns a row. Only tiny rows and rows of zeros are read to their end.
+template <FloatType kType>
+__global__ void __launch_bounds__(kThreads)
+    CountRowFates(const __grid_constant__ QuantizeCall call, unsigned long long* counts) {
+  using Element = std::conditional_t<kType == FloatType::kF32, uint32_t, uint16_t>;
+  const int64_t number = int64_t{blockIdx.x} * kThreads + threadIdx.x;
+  int fate = kRowFates;
+  if (number < call.rows) {
+    const auto* row = reinterpret_cast<const Element*>(call.floats + number * call.float_stride);
+    fate = static_cast<int>(FateOfRow(
+        call.format, call.dim, [row](int column) { return Widen<kType>(__ldg(row + column)); }));
+  }
+  for (int counted = 0; counted < kRowFates; ++counted) {
+    const int count = __syncthreads_count(fate == counted);
+    if (threadIdx.x == 0 && count != 0) atomicAdd(counts + counted, count);
+  }
+}
+
 template <FloatType kType>
 auto KernelFor(const QuantizeCall& call) {
   const bool aligned = (reinterpret_cast<uintptr_t>(call.floats) | call.float_stride) % 16 == 0 &&
@@ -194,6 +219,20 @@ cudaError_t LaunchQuantize(const QuantizeCall& call, cudaStream_t stream) {
                             : call.type == FloatType::kF16 ? KernelFor<FloatType::kF16>(call)
                                                            : KernelFor<FloatType::kBf16>(call),
                             call, lanes_log2);
+}
+
+cudaError_t LaunchCountRowFates(const QuantizeCall& call, int64_t* counts, cudaStream_t stream) {
+  const cudaError_t error = cudaMemsetAsync(counts, 0, kRowFates * sizeof(int64_t), stream);
+  if (error != cudaSuccess) return error;
+  cudaLaunchConfig_t config = {};
+  config.gridDim = dim3((call.rows + kThreads - 1) / kThreads);
+  config.blockDim = dim3(kThreads);
+  config.stream = stream;
+  return cudaLaunchKernelEx(&config,
+                            call.type == FloatType::kF32   ? CountRowFates<FloatType::kF32>
+                            : call.type == FloatType::kF16 ? CountRowFates<FloatType::kF16>
+                                                           : CountRowFates<FloatType::kBf16>,
+                            call, reinterpret_cast<unsigned long long*>(counts));
 }
 
 }  // namespace tbe::cuda

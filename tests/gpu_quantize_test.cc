@@ -108,6 +108,34 @@ TEST_F(GpuQuantizer, RefusesTheFirstRowThatTheCpuRefuses) {
   }
 }
 
+TEST_F(GpuQuantizer, StoresAndRefusesTinyRowsAsTheCpuDoes) {
+  Random random(3);
+  int refusals = 0;
+  for (const FloatType type : {FloatType::kF32, FloatType::kF16, FloatType::kBf16}) {
+    // Some bounds put the rows on either side of being lost. The message has the count of each.
+    for (const float bound : {1e-41F, 6e-9F, 6e-8F, 3e-6F, 7e-4F, 1.8e-3F}) {
+      for (const int dim : {5, 64}) {
+        Matrix matrix(700, dim, type);
+        for (int i = 0; i < 700 * dim; ++i) matrix.Set(i / dim, i % dim, bound * random.Signed());
+        for (const RowFormat format : kRowFormats) {
+          Bytes packed(700 * RowBytes(format, dim));
+          refusals += QuantizeRows(matrix.view, {format}, packed.data()).ok() ? 0 : 1;
+          ExpectSameAsCpu(matrix, format);
+        }
+      }
+    }
+  }
+  EXPECT_GT(refusals, 40);
+}
+
+TEST_F(GpuQuantizer, RefusesEvenASmallTableThatItsFormatWouldLose) {
+  std::vector<float> floats = {7e-4F, -7e-4F, 0, 0};
+  const GuardedBuffer on_gpu(MemoryOf(Device::kGpu), floats.data(), 4 * sizeof(float));
+  EXPECT_TRUE(IsInvalid(QuantizeTableOnGpu("a", {on_gpu.data(), 2, 2}, {RowFormat::kFp8}).status(),
+                        "1 of 1 rows would be off by more than half. Use int8"));
+  EXPECT_OK(QuantizeTableOnGpu("a", {on_gpu.data(), 2, 2}, {RowFormat::kInt8}).status());
+}
+
 TEST_F(GpuQuantizer, MakesATableThatIsServedInPlace) {
   std::vector<float> floats = {0, 1, 2, 15, 15, 0, 3, 4};
   EXPECT_TRUE(IsInvalid(QuantizeTableOnGpu("a", {floats.data(), 2, 4}).status(),
