@@ -282,9 +282,10 @@ HWY_NOINLINE RowScaling Search(RowFormat format, const FloatRow& row, Range rang
 #undef TBE_INLINE_LAMBDA
 
 // Goes through a few rows at a time, step by step: a row's reductions and two divisions form one
-// long chain, and those of several rows can overlap.
+// long chain, and those of several rows can overlap. A call to MinMaxScaling would cost a sixth
+// of the speed, so it is flattened.
 template <RowFormat kFormat>
-std::optional<RefusedRow> QuantizeAs(const QuantizeJob& job) {
+HWY_FLATTEN std::optional<RefusedRow> QuantizeAs(const QuantizeJob& job) {
   constexpr int kMaxBatch = 8;
   constexpr int kBatchElements = 1280;  // more leave memory idle for longer between prefetches
   const FloatRows floats = job.floats;
