@@ -14,6 +14,7 @@ read -ra tbe_flags <<<"$(pkg-config --cflags --libs tbe) -Wl,-rpath,$prefix/lib"
 
 prints() { diff <(echo "$1") <("${@:2}" || echo "exit status $?"); }
 finds_none() { ! grep "$@"; }
+each_library() { find "$prefix/lib" -type f -name '*.so*' -exec "$@" {} +; }
 
 build_c_example() {
   cc -std=c99 -Wall -Wextra -Wpedantic -Werror "$root/examples/cmake/lookup.c" "${tbe_flags[@]}" -o lookup
@@ -30,7 +31,7 @@ check_contents() {
   finds_none hiredis <(ldd "$prefix/lib/libtbe.so")
   test -s "$prefix/share/licenses/libhiredis/COPYING"
   # A RUNPATH would hide the RPATH by which a program finds its own libstdc++.
-  objdump -p "$prefix"/lib/{libtbe*.so,tbe-libs/*} >headers
+  each_library objdump -p >headers
   finds_none RUNPATH headers
   use_command
   # Whatever is not in the archive is a part of every Linux.
@@ -125,7 +126,7 @@ with socket.socket() as own:
   unset LD_PRELOAD LD_LIBRARY_PATH
 
   # Nor can the archive replace anything of theirs.
-  nm -D --defined-only --without-symbol-versions "$prefix"/lib/{libtbe*.so,tbe-libs/*} |
+  each_library nm -D --defined-only --without-symbol-versions |
     awk 'NF == 3 { print "void " $3 "(" }' >ours
   finds_none -Ff ours decoy.c
 }
