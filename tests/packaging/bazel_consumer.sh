@@ -1,7 +1,8 @@
 #!/usr/bin/env bash
 # bazel_consumer.sh bzlmod|workspace EXPECTED [BAZEL_FLAG...]: builds and runs, in a temporary
 # folder, a project that has an Abseil of its own and depends on this checkout's HEAD by git URL.
-# EXPECTED is //tests/packaging:consumer, whose output the project's must equal.
+# EXPECTED is //tests/packaging:consumer, whose output the project's must equal. The WORKSPACE
+# project's Abseil is the oldest that docs/linking.md promises.
 set -euo pipefail
 mode=$1 expected=$("$2")
 shift 2
@@ -47,6 +48,12 @@ END
     flags+=(-c opt --copt={-ffast-math,-ffp-contract=fast,-fno-exceptions} --cxxopt=-std=c++14)
     ;;
   workspace)
+    oldest=$("$root/tools/cached_env.sh" abseil "$root/tests/packaging/oldest-abseil-env.txt")
+    rm ../own_abseil/{BUILD,include/absl,lib/*}
+    ln -s "$oldest/include/absl" ../own_abseil/include
+    ln -s "$oldest"/lib/libabsl_*.so.* ../own_abseil/lib
+    echo 'cc_library(name = "all_libs", srcs = glob(["lib/*"]), hdrs = glob(["include/**"]),
+      includes = ["include"], visibility = ["//visibility:public"])' >../own_abseil/BUILD
     cat >WORKSPACE <<END
 load("@bazel_tools//tools/build_defs/repo:git.bzl", "git_repository")
 local_repository(name = "com_google_absl", path = "../own_abseil")
