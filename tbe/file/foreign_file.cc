@@ -36,11 +36,11 @@ std::string PickleConverter(const std::string& path) {
 // An array of objects is a pickle, which NumPy refuses to read, so it is passed over by its header.
 std::string NumPyConverter(const std::string& path, bool is_archive) {
   const std::string load = absl::StrCat("numpy.load(", Quoted(path), ")");
-  const std::string arrays =
-      is_archive ? absl::StrCat("z = ", load,
-                                "; d = {k: z[k] for k in z if b\"'|O'\" not in "
-                                "z.zip.open(k + '.npy').read(128)}")
-                 : absl::StrCat("d = {'weight': ", load, "}");
+  const std::string arrays = is_archive
+                                 ? absl::StrCat("z = ", load,
+                                                "; d = {k: z[k] for k in z if b\"'|O'\" not in "
+                                                "z.zip.open(k + '.npy').read(128)}")
+                                 : absl::StrCat("d = {'weight': ", load, "}");
   return absl::StrCat("import numpy, safetensors.numpy; ", arrays,
                       "; safetensors.numpy.save_file({k: numpy.ascontiguousarray(v) for k, v in "
                       "d.items() if v.dtype.kind in 'fiu'}, ",

@@ -3,7 +3,15 @@
 import command
 import pytest
 import torch
-from arithmetic import HEADER_BYTES, ROWS, Bags, check_quantized, check_sums, float_table, request_of
+from arithmetic import (
+    HEADER_BYTES,
+    ROWS,
+    Bags,
+    check_quantized,
+    check_sums,
+    float_table,
+    request_of,
+)
 from safetensors.torch import load_file, save_file
 
 # PyTorch's name, that of --format in an import, and the stored format.
