@@ -14,6 +14,7 @@ absl::StatusOr<Download> Download::Begin(Cluster& cluster, const Keys& keys, Ver
   Download download;
   TBE_ASSIGN_OR_RETURN(download.manifest_, ReadManifest(cluster, keys, version, deadline));
   std::vector<int64_t> sizes;
+  sizes.reserve(download.manifest_.tables.size());
   for (const StoredTable& table : download.manifest_.tables) {
     sizes.push_back(table.layout.remap.bytes());
   }
