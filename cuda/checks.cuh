@@ -1,12 +1,13 @@
 // Checking a request inside the lookup kernel, and handing the verdict to the host.
 //
-// Threads enter what they find in the context's ledger. Each block then takes a ticket, and the
-// one that draws the last knows that the ledger is complete, so no block waits for another. For
-// good input that is one atomic for each block, and nothing crosses the bus.
+// Threads enter what they find in the context's ledger. The block that enters a lookup's first
+// fault waits for all the others to end (graph_gate.cuh), and then posts the verdict. For good
+// input no block waits for another to end, and nothing crosses the bus.
 #pragma once
 
 #include <cuda_runtime.h>
 
+#include "cuda/graph_gate.cuh"
 #include "cuda/kernels.h"
 #include "cuda/load.cuh"
 #include "cuda/tuning.h"
@@ -46,16 +47,36 @@ struct FaultKey {
   }
 };
 
-// Must come before the block's last barrier ahead of TakeTicket.
-__device__ __noinline__ inline void EnterInLedger(Ledger* ledger, uint64_t key, int bad_ids) {
-  atomicMin(&ledger->first_fault, key);
+// Each block has one in shared memory. One thread clears it, ahead of a barrier, before any use.
+struct BlockFaults {
+  bool has_first;  // the block has entered the lookup's first fault, and so posts the verdict
+};
+
+__device__ __noinline__ inline void EnterInLedger(Ledger* ledger, uint64_t key, int bad_ids,
+                                                  BlockFaults& block) {
+  if (atomicMin(&ledger->first_fault, key) == Ledger::kNoFault) block.has_first = true;
   atomicAdd(&ledger->bad_ids, bad_ids);
-  atomicOr(&ledger->tickets, Ledger::kSawBadInput);
   __threadfence();
 }
 
+// A block that checks the offsets calls it first, in all its threads. It may then enter faults.
+__device__ inline void BeginCheckBlock(const Call& call, BlockFaults& block) {
+  const bool is_last_thread = threadIdx.x == tuning::kThreads - 1;
+  if (is_last_thread) {
+    if (gate::IsFirstBlock()) gate::CountBlocks(call);
+    block = {};
+  }
+  __syncthreads();
+  if (!is_last_thread) return;
+  gate::Pass(call, gate::Look(call));
+  if (gate::IsFirstBlock()) {
+    atomicAdd(&call.ledger->calls, 1);
+    __threadfence();  // for the block that posts a verdict, which has the call's number
+  }
+}
+
 // The first `call.check_blocks` blocks of a grid check every offset or length, and do no more.
-__device__ inline void CheckOffsets(const Call& call) {
+__device__ inline void CheckOffsets(const Call& call, BlockFaults& block) {
   const RequestShape& shape = call.shape;
   uint64_t fault = Ledger::kNoFault;
   const auto note = [&](bool bad, FaultKind kind, int position) {
@@ -74,7 +95,7 @@ __device__ inline void CheckOffsets(const Call& call) {
       note(!IsIdCount(shape, static_cast<uint32_t>(call.offsets[i])), FaultKind::kLengthSum, i);
     }
   }
-  if (fault != Ledger::kNoFault) EnterInLedger(call.ledger, fault, 0);
+  if (fault != Ledger::kNoFault) EnterInLedger(call.ledger, fault, 0, block);
 }
 
 // The low word of a value, whichever its type.
@@ -128,12 +149,12 @@ __device__ inline const uint8_t* StagedRow(const Call& call, uint32_t tag, int p
 // The row of an id that is not plain, or the zero row. With `report`, a bad id is entered in the
 // ledger.
 __device__ __noinline__ inline const uint8_t* FindUnusualRow(const Call& call, int feature,
-                                                             int position, bool report) {
+                                                             int position, BlockFaults* report) {
   const TableLayout& table = call.features[feature].table;
   const int64_t id = call.indices[position];
-  if (report && IsBadId(table, id)) {
+  if (report != nullptr && IsBadId(table, id)) {
     atomicAdd(&call.tallies[feature].bad_ids, 1);
-    EnterInLedger(call.ledger, FaultKey::OfId(position, feature), 1);
+    EnterInLedger(call.ledger, FaultKey::OfId(position, feature), 1, *report);
   }
   if (const uint32_t tag = call.features[feature].staged_tag; tag != 0) {
     const uint8_t* row = StagedRow(call, tag, position);
@@ -143,8 +164,9 @@ __device__ __noinline__ inline const uint8_t* FindUnusualRow(const Call& call, i
   return row == kNoRow ? call.zero_row : table.row(row);
 }
 
-// Closes the ledger of a call with bad input. Returns whether its offsets were bad.
+// Closes the ledger of a call with bad input. Returns whether that spoils its output.
 __device__ __noinline__ inline bool PostVerdict(const Call& call) {
+  gate::AwaitOtherBlocks(call);
   __threadfence();
   volatile Ledger& ledger = *call.ledger;
   volatile Mailbox& mailbox = *call.mailbox;
@@ -158,28 +180,39 @@ __device__ __noinline__ inline bool PostVerdict(const Call& call) {
     if (has_room) {
       call.mailbox->fault = fault;
       call.mailbox->shape = call.shape;
-      call.mailbox->call = ledger.calls + 1;
+      call.mailbox->call = ledger.calls;
       __threadfence_system();
       mailbox.full = 1;
       __threadfence_system();
     }
     mailbox.failed_calls = ++ledger.failed_calls;
   }
-  return fault.kind < FaultKind::kShortOutput;
+  return fault.kind != FaultKind::kId;
 }
 
-// One thread of each block takes a ticket, after a barrier that follows all the block's checks.
-__device__ inline uint32_t TakeTicket(const Call& call) {
-  return atomicAdd(&call.ledger->tickets, 1);
+// A whole block calls it when all the others have ended, and overwrites what they have written.
+//
+// Blocks leave without a fence, which would cost every good lookup a round trip to memory. So their
+// last stores may still be on their way to the L2 cache, and the pause lets them arrive. It is many
+// times the few microseconds that a store takes in a saturated GPU.
+__device__ __noinline__ inline void SpoilOutput(const Call& call) {
+  constexpr int kPauseCycles = 200'000;
+  const auto start = clock64();
+  while (clock64() - start < kPauseCycles) __nanosleep(1000);
+  __threadfence();
+  call.region.FillWithNan(threadIdx.x, blockDim.x);
 }
 
-// Returns true in the one thread that closes a call whose offsets were bad.
-__device__ inline bool RedeemTicket(const Call& call, uint32_t ticket) {
-  if ((ticket & ~Ledger::kSawBadInput) != gridDim.x * gridDim.y - 1) return false;
-  const bool bad_offsets = (ticket & Ledger::kSawBadInput) != 0 && PostVerdict(call);
-  call.ledger->tickets = 0;
-  atomicAdd(&call.ledger->calls, 1);
-  return bad_offsets;
+// Every thread of a block calls it last. After bad offsets, the threads of one block call
+// `clean_up` when all the other blocks have ended.
+template <typename CleanUp>
+__device__ inline void FinishBlock(const Call& call, const BlockFaults& block, CleanUp clean_up) {
+  __syncthreads();
+  if (block.has_first && __syncthreads_or(threadIdx.x == 0 && PostVerdict(call))) {
+    SpoilOutput(call);
+    clean_up();
+  }
+  if (threadIdx.x == 0) gate::Leave(call);
 }
 
 }  // namespace tbe::cuda

@@ -1,9 +1,13 @@
 #include "cuda/context.h"
 
+#include <chrono>
+#include <new>
+#include <thread>
 #include <utility>
 
 #include "cuda/follower.h"
 #include "cuda/kernels.h"
+#include "cuda/monitor.h"
 #include "cuda/scratch.h"
 #include "cuda/staging.h"
 #include "cuda/verdicts.h"
@@ -20,26 +24,51 @@ struct NamedBuffer {
   int64_t size;
 };
 
+// All that a context's lookups need, and so all that its graphs keep alive.
+struct Resources {
+  ~Resources() {
+    follower.reset();  // which waits for the lookups in flight
+    if (verdicts != nullptr) verdicts->LogUncollected();
+  }
+
+  std::shared_ptr<const EngineState> engine;
+  Scratch scratch;
+  std::unique_ptr<Staging> staging;  // null if all the features' rows are on the GPU
+  std::unique_ptr<Follower> follower;
+  std::shared_ptr<Verdicts> verdicts;
+};
+
 class GpuContext final : public Context {
  public:
-  GpuContext(std::shared_ptr<const EngineState> engine, const ContextOptions& options,
-             Scratch scratch, std::unique_ptr<Follower> follower, std::unique_ptr<Staging> staging)
-      : engine_(std::move(engine)),
+  GpuContext(std::shared_ptr<Resources> resources, const ContextOptions& options)
+      : resources_(std::move(resources)),
+        engine_(resources_->engine.get()),
         options_(options),
-        scratch_(std::move(scratch)),
-        staging_(std::move(staging)),
-        follower_(std::move(follower)),
-        verdicts_(scratch_.mailbox, engine_->plan, engine_->store->log()) {}
+        scratch_(resources_->scratch),
+        staging_(resources_->staging.get()),
+        follower_(resources_->follower.get()),
+        verdicts_(*resources_->verdicts) {}
 
   ~GpuContext() override {
-    follower_.reset();  // which waits for the lookups in flight
+    if (!in_graph()) return;
+    const ScopedSetup setup(gpu().device);
+    follower_->AbandonReplay();
+    follower_->WaitForQueued().IgnoreError();
     verdicts_.LogUncollected();
+    if (gpu().allocator_is_supplied) AwaitEndOfGraphs();
+    if (!in_graph()) return;
+    try {
+      Monitor([kept = resources_] { return kept->follower->in_graph(); });
+    } catch (const std::bad_alloc&) {
+      // The graphs may still run, so the only safe thing left is to leak the resources.
+      new (&resources_) std::shared_ptr<Resources>();
+    }
   }
 
   absl::Status Pooled(const Request& request, const Output& out, Stream stream) override {
     const TraceRange range("tbe Pooled");
     TBE_ASSIGN_OR_RETURN(const RequestShape shape, CheckPooled(plan(), options_, request, out));
-    PooledCall call = {NewCall(request, shape),
+    PooledCall call = {NewCall(request, shape, PooledRegion(plan(), shape, out)),
                        request.weights,
                        out,
                        scratch_.long_bags,
@@ -53,7 +82,7 @@ class GpuContext final : public Context {
   absl::Status Sequence(const Request& request, const Output& out, Stream stream) override {
     const TraceRange range("tbe Sequence");
     TBE_ASSIGN_OR_RETURN(const RequestShape shape, CheckSequence(plan(), options_, request, out));
-    SequenceCall call = {NewCall(request, shape),
+    SequenceCall call = {NewCall(request, shape, SequenceRegion(plan(), shape, out)),
                          out.data,
                          out.size,
                          out.type,
@@ -69,7 +98,7 @@ class GpuContext final : public Context {
     const TraceRange range("tbe GatherPacked");
     TBE_ASSIGN_OR_RETURN(const RequestShape shape,
                          CheckGatherPacked(plan(), options_, request, out));
-    SequenceCall call = {NewCall(request, shape),
+    SequenceCall call = {NewCall(request, shape, PackedRegion(plan(), shape, out)),
                          out.data,
                          out.bytes,
                          {},
@@ -90,10 +119,12 @@ class GpuContext final : public Context {
                                  engine_->shapes.RowsPerBlock(rows.rows, rows.dim)};
     const ScopedDevice current(gpu().device);
     TBE_RETURN_IF_ERROR(current.status());
+    TBE_ASSIGN_OR_RETURN(const bool capturing, IsCapturing(stream));
     TBE_RETURN_IF_ERROR(
-        Admit({{"the packed rows", rows.data, rows.rows}, {"the output", out.data, out.size}}));
-    return follower_->Append(stream,
-                             [&] { return Launched(LaunchDequantize(call, QueueOn(stream))); });
+        Admit({{"the packed rows", rows.data, rows.rows}, {"the output", out.data, out.size}},
+              capturing));
+    const auto queue = [&] { return Launched(LaunchDequantize(call, QueueOn(stream))); };
+    return capturing ? follower_->Capture(stream, queue) : follower_->Append(stream, queue);
   }
 
   absl::Status Wait(std::optional<Stream> replayed_on) override {
@@ -108,7 +139,7 @@ class GpuContext final : public Context {
   absl::Status BeginReplay(Stream stream) override {
     const ScopedDevice current(gpu().device);
     TBE_RETURN_IF_ERROR(current.status());
-    TBE_RETURN_IF_ERROR(Admit({}));
+    if (follower_->in_replay()) return ReplayIsOpen();
     return follower_->BeginReplay(stream);
   }
 
@@ -118,6 +149,7 @@ class GpuContext final : public Context {
   }
 
   int64_t version() const override { return follower_->version(); }
+  bool in_graph() const override { return follower_->in_graph(); }
   int64_t bad_id_count() const override { return verdicts_.bad_ids(); }
 
   int64_t scratch_bytes() const override {
@@ -139,7 +171,18 @@ class GpuContext final : public Context {
     return engine_->shapes.RowsPerBlock(shape.ids, engine_->shapes.mean_dim());
   }
 
-  Call NewCall(const Request& request, const RequestShape& shape) const {
+  // CUDA reports the end of a graph some 100 microseconds late. A caller who has destroyed the
+  // graphs and then the context expects the memory back in their allocator, which they may free
+  // next.
+  void AwaitEndOfGraphs() const {
+    const auto limit = std::chrono::steady_clock::now() + std::chrono::milliseconds(50);
+    while (in_graph() && std::chrono::steady_clock::now() < limit) {
+      std::this_thread::sleep_for(std::chrono::microseconds(100));
+    }
+  }
+
+  Call NewCall(const Request& request, const RequestShape& shape,
+               const OutputRegion& region) const {
     const IndexSpan scanned(reinterpret_cast<const int32_t*>(scratch_.offsets), shape.bags + 1);
     return {scratch_.features,
             scratch_.ledger,
@@ -148,26 +191,28 @@ class GpuContext final : public Context {
             plan().feature_count(),
             LaunchShapes::CheckBlocks(shape),
             options_.bad_ids == BadIds::kSkip,
+            false,
             shape,
             request.indices,
             request.lengths.size != 0 ? scanned : request.offsets,
             request.lengths,
-            scratch_.tallies};
+            scratch_.tallies,
+            region};
   }
 
-  absl::Status Admit(std::initializer_list<NamedBuffer> buffers) {
+  absl::Status Admit(std::initializer_list<NamedBuffer> buffers, bool capturing) const {
     if (follower_->in_replay()) return ReplayIsOpen();
     for (const NamedBuffer& buffer : buffers) {
-      if (buffer.size != 0) TBE_RETURN_IF_ERROR(gpu().CheckReachable(buffer.data, buffer.name));
+      if (buffer.size == 0) continue;
+      TBE_RETURN_IF_ERROR(gpu().CheckReachable(buffer.data, buffer.name, capturing));
     }
-    verdicts_.RemindIfOverdue();
     return absl::OkStatus();
   }
 
   absl::Status MakeOffsets(const Call& call, Stream stream) {
     if (call.lengths.size == 0) return absl::OkStatus();
-    return Launched(ScanLengths(scratch_.scan_temp, scratch_.scan_temp_bytes, call.shape,
-                                call.lengths, scratch_.offsets, stream));
+    return Launched(
+        ScanLengths(call.shape, call.lengths, scratch_.chunk_sums, scratch_.offsets, stream));
   }
 
   // `launch` launches `call`.
@@ -177,23 +222,27 @@ class GpuContext final : public Context {
     if (request.offsets.size == 0 && request.lengths.size == 0) return follower_->LookUpNothing();
     const ScopedDevice current(gpu().device);
     TBE_RETURN_IF_ERROR(current.status());
+    TBE_ASSIGN_OR_RETURN(call.in_graph, IsCapturing(stream));
     const int64_t ids = call.shape.ids;
     TBE_RETURN_IF_ERROR(Admit({{"indices", request.indices.data, ids},
                                {"offsets", request.offsets.data, request.offsets.size},
                                {"lengths", request.lengths.data, request.lengths.size},
                                {"weights", request.weights, request.weights != nullptr ? ids : 0},
-                               out}));
+                               out},
+                              call.in_graph));
     if (staging_ != nullptr)
       return CatchExceptions([&] { return LookUpStaged(call, stream, launch); });
-    return follower_->LookUp(stream, [&](const Snapshot& /*snapshot*/) {
+    const auto queue = [&] {
       TBE_RETURN_IF_ERROR(MakeOffsets(call, stream));
       return Launched(launch(QueueOn(stream)));
-    });
+    };
+    if (!call.in_graph) return follower_->LookUp(stream, [&](const Snapshot&) { return queue(); });
+    call.features = scratch_.graph_features;
+    return follower_->CaptureLookup(stream, queue);
   }
 
   absl::Status LookUpStaged(Call& call, Stream stream, Launcher launch) {
-    TBE_ASSIGN_OR_RETURN(const bool capturing, IsCapturing(stream));
-    if (capturing) {
+    if (call.in_graph) {
       return absl::FailedPreconditionError(
           "a lookup in host or remote tables cannot be captured in a graph: the CPU takes part");
     }
@@ -204,18 +253,21 @@ class GpuContext final : public Context {
       return staging_->AskForStarts(call, stream);
     }));
     TBE_RETURN_IF_ERROR(follower_->WaitForQueued());
-    return follower_->LookUp(stream, [&](const Snapshot& snapshot) {
-      TBE_RETURN_IF_ERROR(staging_->Stage(call, snapshot, follower_->seat(), stream));
-      return Launched(launch(QueueOn(stream)));
+    return engine_->store->upkeep().RetryOnNewVersion([&] {
+      return follower_->LookUp(stream, [&](const Snapshot& snapshot) {
+        TBE_RETURN_IF_ERROR(staging_->Stage(call, snapshot, follower_->seat(), stream));
+        return Launched(launch(QueueOn(stream)));
+      });
     });
   }
 
-  std::shared_ptr<const EngineState> engine_;
-  ContextOptions options_;
-  Scratch scratch_;
-  std::unique_ptr<Staging> staging_;  // null if all the features' rows are on the GPU
-  std::unique_ptr<Follower> follower_;
-  Verdicts verdicts_;
+  std::shared_ptr<Resources> resources_;  // the rest but the options point into it
+  const EngineState* const engine_;
+  const ContextOptions options_;
+  const Scratch& scratch_;
+  Staging* const staging_;
+  Follower* const follower_;
+  Verdicts& verdicts_;
 };
 
 }  // namespace
@@ -227,12 +279,14 @@ absl::StatusOr<std::unique_ptr<Context>> NewGpuContext(std::shared_ptr<const Eng
   TBE_RETURN_IF_ERROR(setup.status());
   return CatchExceptions([&]() -> absl::StatusOr<std::unique_ptr<Context>> {
     const Plan& plan = engine->plan;
-    TBE_ASSIGN_OR_RETURN(Scratch scratch, Scratch::Create(engine->gpu(), plan, options));
-    TBE_ASSIGN_OR_RETURN(auto staging, Staging::CreateIfNeeded(*engine->tables, plan));
-    TBE_ASSIGN_OR_RETURN(auto follower,
-                         Follower::Create(*engine->store, *engine->tables, plan, scratch));
-    return std::make_unique<GpuContext>(engine, options, std::move(scratch), std::move(follower),
-                                        std::move(staging));
+    auto own = std::make_shared<Resources>();
+    own->engine = engine;
+    TBE_ASSIGN_OR_RETURN(own->scratch, Scratch::Create(engine->gpu(), plan, options));
+    TBE_ASSIGN_OR_RETURN(own->staging, Staging::CreateIfNeeded(*engine->tables, plan));
+    TBE_ASSIGN_OR_RETURN(own->follower,
+                         Follower::Create(*engine->store, *engine->tables, plan, own->scratch));
+    own->verdicts = Verdicts::Create(own->scratch.on_host, plan, engine->store->log());
+    return std::make_unique<GpuContext>(std::move(own), options);
   });
 }
 

@@ -1,9 +1,8 @@
 #include "cuda/follower.h"
 
-#include <algorithm>
 #include <utility>
+#include <vector>
 
-#include "cuda/launch_shape.h"
 #include "tbe/status_macros.h"
 
 namespace tbe::cuda {
@@ -12,8 +11,11 @@ namespace {
 // Adds the counts that the kernels keep, which cover the replays of graphs too.
 class TallyingSeat final : public GpuSeat {
  public:
-  TallyingSeat(const GpuTables& tables, const Plan& plan, const Tally* tallies, OwnedEvent event)
-      : GpuSeat(plan, std::move(event)), tables_(tables), plan_(plan), tallies_(tallies) {}
+  TallyingSeat(const GpuTables& tables, const Plan& plan, const Scratch& scratch, OwnedEvent event)
+      : GpuSeat(plan, scratch, std::move(event)),
+        tables_(tables),
+        plan_(plan),
+        tallies_(scratch.tallies) {}
 
   absl::Status AddCounts(Counts& counts) const override {
     std::vector<Tally> tallies(plan_.feature_count() + 1);
@@ -35,125 +37,85 @@ class TallyingSeat final : public GpuSeat {
   const Tally* tallies_;
 };
 
-void Describe(const Plan& plan, const Model& model, std::vector<DeviceFeature>& features) {
-  int32_t span = 0;
-  for (int f = 0; f < plan.feature_count(); ++f) {
-    const PlannedFeature& feature = plan.features()[f];
-    const bool staged = !model.tables()[feature.table].gpu;
-    TableLayout table = model.tables()[feature.table].layout;
-    if (staged) {
-      table.data = nullptr;
-      table.stride = StagedStride(table);
-    }
-    const RowShape shape = RowShape::Of(table);
-    if (f != 0 && !features[f - 1].shape.Covers(shape)) ++span;
-    const int64_t plain_rows = !staged && table.remap.kind == Remap::Kind::kNone ? table.rows : 0;
-    features[f] = {shape,
-                   GroupShapeOf(table.format, table.dim, shape.whole_octets, false),
-                   GroupShapeOf(table.format, table.dim, shape.whole_octets, true),
-                   table,
-                   static_cast<uint32_t>(std::min<int64_t>(plain_rows, INT32_MAX)),
-                   feature.column,
-                   span,
-                   staged ? StagedPlace::TagOf(feature.table) : 0,
-                   feature.pooling == Pooling::kMean};
-  }
-}
-
-absl::Status Nothing() { return absl::OkStatus(); }
-
 }  // namespace
 
 Follower::Follower(Store& store, const GpuTables& tables, const Plan& plan, const Scratch& scratch,
-                   std::shared_ptr<GpuSeat> seat)
+                   std::shared_ptr<GpuSeat> seat, OwnedEvent replayed)
     : store_(store),
       tables_(tables),
-      plan_(plan),
       features_(scratch.features),
       seat_(std::move(seat)),
-      described_(plan.feature_count()) {
+      writer_(plan),
+      captures_(std::move(replayed)),
+      version_(store.current()->version) {
   store_.roster().Join(seat_);
 }
 
 absl::StatusOr<std::unique_ptr<Follower>> Follower::Create(Store& store, const GpuTables& tables,
                                                            const Plan& plan,
                                                            const Scratch& scratch) {
-  TBE_ASSIGN_OR_RETURN(OwnedEvent event, NewEvent());
-  std::unique_ptr<Follower> follower(new Follower(
-      store, tables, plan, scratch,
-      std::make_shared<TallyingSeat>(tables, plan, scratch.tallies, std::move(event))));
-  const Store::Visit visit(store, *follower->seat_);
-  TBE_RETURN_IF_ERROR(follower->BindNow(visit.snapshot()));
-  follower->version_ = visit.snapshot().version;
-  return follower;
+  TBE_ASSIGN_OR_RETURN(OwnedEvent queued, NewEvent());
+  TBE_ASSIGN_OR_RETURN(OwnedEvent replayed, NewEvent());
+  auto seat = std::make_shared<TallyingSeat>(tables, plan, scratch, std::move(queued));
+  return std::unique_ptr<Follower>(
+      new Follower(store, tables, plan, scratch, std::move(seat), std::move(replayed)));
 }
 
 Follower::~Follower() {
   const ScopedSetup setup(tables_.gpu().device);
   WaitForQueued().IgnoreError();
   store_.roster().Leave(*seat_);
+  seat_->graph_tables.Release();
 }
 
-// It rewrites the features and no more, so that it waits for no update.
-absl::Status Follower::BindNow(const Snapshot& snapshot) {
-  const ScopedSetup setup(tables_.gpu().device);
-  TBE_ASSIGN_OR_RETURN(const OwnedStream stream, NewStream());
-  TBE_RETURN_IF_ERROR(
-      seat_->timeline.Append(stream.get(), [&] { return Bind(snapshot, stream.get()); }));
-  return WaitForQueued();
-}
-
-absl::Status Follower::Bind(const Snapshot& snapshot, cudaStream_t stream) {
-  Describe(plan_, snapshot.model, described_);
-  TBE_RETURN_IF_ERROR(
-      ToStatus(LaunchWriteFeatures(features_, described_.data(), plan_.feature_count(), stream),
-               "switch to the new tables"));
-  bound_ = snapshot.born;
+absl::Status Follower::FollowUpdates(cudaStream_t stream) {
+  if (!seat_->lags_updates) return absl::OkStatus();
+  TBE_RETURN_IF_ERROR(tables_.FollowUpdates(stream));
+  seat_->lags_updates = false;
   return absl::OkStatus();
 }
 
-// Call it when the features point to `snapshot`, and the timeline has the work that made them.
-void Follower::Hold(const Snapshot& snapshot) {
-  if (held_.get() == &snapshot) return;
-  std::shared_ptr<const Snapshot> old = std::exchange(held_, snapshot.shared_from_this());
+// Call it when the timeline has the work that moves the graphs off `old`.
+void Follower::Retire(std::shared_ptr<const Snapshot> old) {
   if (old != nullptr) store_.upkeep().Retire(std::move(old), seat_);
-}
-
-absl::Status Follower::Advance(const Snapshot& snapshot, cudaStream_t stream,
-                               absl::FunctionRef<absl::Status()> then) {
-  absl::Status status = seat_->timeline.Append(stream, [&] {
-    if (seat_->lags_updates) {
-      TBE_RETURN_IF_ERROR(tables_.FollowUpdates(stream));
-      seat_->lags_updates = false;
-    }
-    if (bound_ != snapshot.born) TBE_RETURN_IF_ERROR(Bind(snapshot, stream));
-    version_ = snapshot.version;
-    return then();
-  });
-  if (held_ != nullptr && bound_ == snapshot.born) Hold(snapshot);
-  return status;
 }
 
 absl::Status Follower::LookUp(cudaStream_t stream,
                               absl::FunctionRef<absl::Status(const Snapshot&)> queue) {
-  TBE_ASSIGN_OR_RETURN(const bool capturing, IsCapturing(stream));
   const Store::Visit visit(store_, *seat_);
   const Snapshot& snapshot = visit.snapshot();
-  if (!capturing) return Advance(snapshot, stream, [&] { return queue(snapshot); });
-  was_captured_ = true;
-  if (held_ == nullptr) {
-    // The features may point to tables that are gone, and the graph must not rewrite them.
-    if (bound_ != snapshot.born) TBE_RETURN_IF_ERROR(BindNow(snapshot));
-    Hold(snapshot);
+  return Append(stream, [&] {
+    TBE_RETURN_IF_ERROR(FollowUpdates(stream));
+    if (bound_ != snapshot.born) {
+      TBE_RETURN_IF_ERROR(writer_.Write(snapshot.model, features_, stream));
+      bound_ = snapshot.born;
+    }
     version_ = snapshot.version;
-  }
-  return queue(*held_);
+    return queue(snapshot);
+  });
 }
 
 absl::Status Follower::Append(cudaStream_t stream, absl::FunctionRef<absl::Status()> queue) {
-  TBE_ASSIGN_OR_RETURN(const bool capturing, IsCapturing(stream));
-  was_captured_ |= capturing;
-  return capturing ? queue() : seat_->timeline.Append(stream, queue);
+  return seat_->timeline.Append(stream, queue);
+}
+
+absl::Status Follower::CaptureLookup(cudaStream_t stream, absl::FunctionRef<absl::Status()> queue) {
+  const Store::Visit visit(store_, *seat_);
+  if (!seat_->graph_tables.is_bound()) {
+    // An update that is queued already will not close this context's gate, so it must end first.
+    const ScopedSetup setup(tables_.gpu().device);
+    tables_.NoteCapture();
+    TBE_RETURN_IF_ERROR(tables_.WaitForUpdates());
+    TBE_ASSIGN_OR_RETURN(const OwnedStream own, NewStream());
+    TBE_RETURN_IF_ERROR(seat_->graph_tables.MoveTo(visit.snapshot(), own.get()).status());
+    TBE_RETURN_IF_ERROR(ToStatus(cudaStreamSynchronize(own.get()), "describe the tables"));
+  }
+  version_ = visit.snapshot().version;
+  return Capture(stream, queue);
+}
+
+absl::Status Follower::Capture(cudaStream_t stream, absl::FunctionRef<absl::Status()> queue) {
+  return captures_.Capture(stream, queue);
 }
 
 absl::Status Follower::LookUpNothing() {
@@ -170,32 +132,50 @@ absl::Status Follower::BeginReplay(cudaStream_t stream) {
         "BeginReplay goes before a graph's launch, not into its capture");
   }
   const Store::Visit visit(store_, *seat_);
-  const Snapshot& snapshot = visit.snapshot();
-  if (!seat_->lags_updates && bound_ == snapshot.born) {
-    TBE_RETURN_IF_ERROR(seat_->timeline.Begin(stream));
-    version_ = snapshot.version;
-  } else {
-    TBE_RETURN_IF_ERROR(Advance(snapshot, stream, Nothing));
+  TBE_RETURN_IF_ERROR(seat_->timeline.Begin(stream));
+  TBE_RETURN_IF_ERROR(FollowUpdates(stream));
+  if (seat_->graph_tables.is_bound()) {  // a swap under way may not have reached it yet
+    TBE_ASSIGN_OR_RETURN(auto old, seat_->graph_tables.MoveTo(visit.snapshot(), stream));
+    if (old != nullptr) TBE_RETURN_IF_ERROR(seat_->timeline.End(stream));
+    Retire(std::move(old));
   }
-  Gate::ContinueAsReplay(seat_);  // which updates wait for. Swaps need not: see `held_`
+  version_ = visit.snapshot().version;
+  seat_->graph_tables.BeginBracket();
+  Gate::ContinueAsReplay(seat_);  // which updates wait for
   return absl::OkStatus();
+}
+
+absl::Status Follower::CloseBracket(cudaStream_t stream) {
+  auto old =
+      seat_->graph_tables.EndBracket(store_, stream, [&] { return seat_->timeline.End(stream); });
+  seat_->Set(Presence::kIdle);
+  if (old.ok()) Retire(*std::move(old));
+  return old.ok() ? absl::OkStatus() : old.status();
 }
 
 absl::Status Follower::EndReplay(cudaStream_t stream) {
   if (!in_replay()) return NoReplayIsOpen();
-  absl::Status status =
-      seat_->timeline.IsOn(stream)
-          ? seat_->timeline.End(stream)
-          : absl::FailedPreconditionError("EndReplay has another stream than BeginReplay had");
-  seat_->Set(Presence::kIdle);
-  return status;
+  if (seat_->timeline.IsOn(stream)) return CloseBracket(stream);
+  AbandonReplay();
+  return absl::FailedPreconditionError("EndReplay has another stream than BeginReplay had");
+}
+
+// The bracket's own stream may be gone. The gate on the GPU keeps its replays whole all the same.
+void Follower::AbandonReplay() {
+  if (!in_replay()) return;
+  const ScopedSetup setup(tables_.gpu().device);
+  const absl::StatusOr<OwnedStream> own = NewStream();
+  cudaStream_t stream = own.ok() ? own->get() : cudaStreamPerThread;
+  seat_->timeline.Begin(stream).IgnoreError();
+  seat_->lags_updates = true;  // the timeline may lack the bracket's wait for them
+  CloseBracket(stream).IgnoreError();
 }
 
 absl::Status Follower::Wait(std::optional<cudaStream_t> replayed_on) const {
   TBE_RETURN_IF_ERROR(WaitForQueued());
-  constexpr const char* kAction = "wait for the replays";
-  if (replayed_on) return ToStatus(cudaStreamSynchronize(*replayed_on), kAction);
-  return was_captured_ ? ToStatus(cudaDeviceSynchronize(), kAction) : absl::OkStatus();
+  TBE_RETURN_IF_ERROR(captures_.WaitForReplays());
+  if (!replayed_on) return absl::OkStatus();
+  return ToStatus(cudaStreamSynchronize(*replayed_on), "wait for the stream");
 }
 
 }  // namespace tbe::cuda

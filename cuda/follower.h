@@ -2,16 +2,16 @@
 //
 // Kernels find the tables through the context's features, which have a fixed address. A lookup that
 // meets a new version first queues a wait for its updates and, after a swap, a rewrite of the
-// features. A graph's replays are unseen, so a context that may have one holds the snapshot that
-// its features point to.
+// features. Captured lookups follow versions in another way: see graph_tables.h.
 #pragma once
 
 #include <memory>
 #include <optional>
-#include <vector>
 
 #include "absl/functional/function_ref.h"
 #include "absl/status/statusor.h"
+#include "cuda/captures.h"
+#include "cuda/feature_writer.h"
 #include "cuda/gpu_tables.h"
 #include "cuda/scratch.h"
 
@@ -20,18 +20,22 @@ namespace tbe::cuda {
 // Call all of these but the destructor with the context's GPU current.
 class Follower {
  public:
-  // The store, the tables, the plan and the scratch's memory outlive it.
+  // The store, the tables and the plan outlive it.
   static absl::StatusOr<std::unique_ptr<Follower>> Create(Store& store, const GpuTables& tables,
                                                           const Plan& plan, const Scratch& scratch);
   Follower(const Follower&) = delete;
   Follower& operator=(const Follower&) = delete;
 
-  // Waits for the queued work.
+  // Waits for the queued work. No graph of the context exists any more.
   ~Follower();
 
-  // `queue` queues or captures work on `stream`: a lookup in the snapshot, or work without tables.
+  // `queue` queues work on `stream`: a lookup in the snapshot, or work without tables.
   absl::Status LookUp(cudaStream_t stream, absl::FunctionRef<absl::Status(const Snapshot&)> queue);
   absl::Status Append(cudaStream_t stream, absl::FunctionRef<absl::Status()> queue);
+
+  // The same two for a stream that is capturing. The lookup reads Scratch::graph_features.
+  absl::Status CaptureLookup(cudaStream_t stream, absl::FunctionRef<absl::Status()> queue);
+  absl::Status Capture(cudaStream_t stream, absl::FunctionRef<absl::Status()> queue);
 
   // For a request that needs no kernel.
   absl::Status LookUpNothing();
@@ -42,30 +46,30 @@ class Follower {
   absl::Status Wait(std::optional<cudaStream_t> replayed_on) const;
   int64_t version() const { return version_; }
 
+  // Ends a bracket that is open, with no regard for the work in it.
+  void AbandonReplay();
+
+  bool in_graph() const { return captures_.any_graph_exists(); }
   absl::Status WaitForQueued() const { return seat_->timeline.Wait(); }
   bool in_replay() const { return seat_->kind() == Presence::kReplay; }
   Seat& seat() const { return *seat_; }
 
  private:
   Follower(Store& store, const GpuTables& tables, const Plan& plan, const Scratch& scratch,
-           std::shared_ptr<GpuSeat> seat);
+           std::shared_ptr<GpuSeat> seat, OwnedEvent replayed);
 
-  absl::Status Advance(const Snapshot& snapshot, cudaStream_t stream,
-                       absl::FunctionRef<absl::Status()> then);
-  absl::Status Bind(const Snapshot& snapshot, cudaStream_t stream);
-  absl::Status BindNow(const Snapshot& snapshot);
-  void Hold(const Snapshot& snapshot);
+  absl::Status FollowUpdates(cudaStream_t stream);
+  absl::Status CloseBracket(cudaStream_t stream);
+  void Retire(std::shared_ptr<const Snapshot> old);
 
   Store& store_;
   const GpuTables& tables_;
-  const Plan& plan_;
   DeviceFeature* const features_;
   const std::shared_ptr<GpuSeat> seat_;
-  std::vector<DeviceFeature> described_;
-  std::shared_ptr<const Snapshot> held_;
+  FeatureWriter writer_;
+  Captures captures_;
   int64_t bound_ = 0;  // Snapshot::born of the tables in `features_`
   int64_t version_ = 0;
-  bool was_captured_ = false;
 };
 
 }  // namespace tbe::cuda

@@ -1,7 +1,6 @@
 #include "cuda/gpu_tables.h"
 
 #include <algorithm>
-#include <cstring>
 
 #include "cuda/placement.h"
 #include "cuda/upload.h"
@@ -9,17 +8,13 @@
 #include "tbe/transfer.h"
 
 namespace tbe::cuda {
-namespace {
-
-int64_t Words(int64_t bytes) { return (bytes + 3) / 4; }
-
-}  // namespace
 
 GpuTables::GpuTables(Gpu gpu, const CudaOptions& options, OwnedEvent updated)
     : gpu_(std::move(gpu)),
       options_(options.placement),
       log_(options.log),
-      updates_(std::move(updated)) {}
+      updates_(std::move(updated)),
+      writes_(gpu_.device) {}
 
 absl::StatusOr<std::shared_ptr<GpuTables>> GpuTables::Create(const CudaOptions& options) {
   TBE_ASSIGN_OR_RETURN(Gpu gpu, Gpu::Open(options.device, options.allocator));
@@ -101,51 +96,39 @@ absl::Status GpuTables::CheckOnHost(const RowChange& change) const {
 
 absl::Status GpuTables::Stage(const Snapshot& now, absl::Span<const TablePatch> patches) {
   const TraceRange range("tbe Update: stage");
-  constexpr int kMost = ScatterPiece::kMaxBytes;
+  std::vector<const Writes*> writes;
+  for (const TablePatch& patch : patches) {
+    if (now.model.tables()[patch.table].gpu) writes.push_back(&patch.writes);
+  }
+  writes_.Begin(std::move(writes));
+  // The gates of graphs stay closed for one kernel only, which must therefore find all the writes.
+  TBE_RETURN_IF_ERROR(has_had_graphs_ ? writes_.StageRest() : writes_.StageRound());
+  return StageOutdated(now, patches);
+}
+
+absl::Status GpuTables::StageOutdated(const Snapshot& now, absl::Span<const TablePatch> patches) {
   const absl::Span<const Table> tables = now.model.tables();
   const auto is_cached = [&](const TablePatch& patch) {
     const Table& table = tables[patch.table];
     return !table.gpu && !patch.ids.empty() && cache_->PoolOf(table.layout).sets != 0;
   };
-  int64_t words = 0;
   int64_t ids = 0;
-  piece_count_ = 0;
   for (const TablePatch& patch : patches) {
     if (is_cached(patch)) ids += static_cast<int64_t>(patch.ids.size());
-    if (!tables[patch.table].gpu) continue;
-    for (const Write& write : patch.writes) {
-      words += Words(write.bytes);
-      piece_count_ += (write.bytes + kMost - 1) / kMost;
-    }
   }
-  Parts parts;
-  parts.Add<ScatterPiece>(piece_count_);
-  const int64_t first_word = parts.Add<uint32_t>(words);
-  const int64_t first_id = parts.Add<int64_t>(ids);
-  TBE_RETURN_IF_ERROR(Within(Reserve(batch_, parts.bytes(), PinnedAllocator(gpu_.device)),
-                             "pinned memory for the batch"));
-
-  auto* piece = reinterpret_cast<ScatterPiece*>(batch_.data());
-  uint8_t* bytes = batch_.data() + first_word;
-  auto* id = reinterpret_cast<int64_t*>(batch_.data() + first_id);
+  TBE_RETURN_IF_ERROR(
+      Within(Reserve(outdated_ids_, ids * int64_t{sizeof(int64_t)}, PinnedAllocator(gpu_.device)),
+             "pinned memory for the batch"));
+  auto* id = reinterpret_cast<int64_t*>(outdated_ids_.data());
   outdated_.clear();
   for (const TablePatch& patch : patches) {
-    const Table& table = tables[patch.table];
-    if (is_cached(patch)) {
-      // The cache knows ids, and an array remap may give others the same rows.
-      const bool all = table.layout.remap.kind == Remap::Kind::kArray;
-      outdated_.push_back({cache_->PoolOf(table.layout), now.serials[patch.table],
-                           all ? nullptr : id, static_cast<int64_t>(patch.ids.size())});
-      id = std::copy(patch.ids.begin(), patch.ids.end(), id);
-    }
-    if (!table.gpu) continue;
-    for (const Write& write : patch.writes) {
-      std::memcpy(bytes, write.from, write.bytes);
-      for (int at = 0; at < write.bytes; at += kMost) {
-        *piece++ = {write.to + at, bytes + at, std::min(write.bytes - at, kMost)};
-      }
-      bytes += 4 * Words(write.bytes);
-    }
+    if (!is_cached(patch)) continue;
+    // The cache knows ids, and an array remap may give others the same rows.
+    const TableLayout& layout = tables[patch.table].layout;
+    const bool all = layout.remap.kind == Remap::Kind::kArray;
+    outdated_.push_back({cache_->PoolOf(layout), now.serials[patch.table], all ? nullptr : id,
+                         static_cast<int64_t>(patch.ids.size())});
+    id = std::copy(patch.ids.begin(), patch.ids.end(), id);
   }
   return absl::OkStatus();
 }
@@ -161,25 +144,70 @@ absl::Status GpuTables::Queue(const Gate::Presences& seats) {
                       "launch the update");
     }));
   }
-  if (piece_count_ != 0) {
-    for (const std::shared_ptr<Presence>& presence : seats) {
-      auto& seat = static_cast<GpuSeat&>(*presence);
-      TBE_RETURN_IF_ERROR(seat.timeline.Precede(stream));
-      seat.lags_updates = true;
-    }
-    const auto* pieces = reinterpret_cast<const ScatterPiece*>(batch_.data());
-    TBE_RETURN_IF_ERROR(ToStatus(LaunchScatter(pieces, piece_count_, stream), "launch the update"));
-  }
+  if (writes_.piece_count() != 0) TBE_RETURN_IF_ERROR(QueueScatter(seats));
   return updates_.End(stream);
 }
 
+absl::Status GpuTables::QueueScatter(const Gate::Presences& seats) {
+  cudaStream_t stream = update_stream_.get();
+  gated_.clear();
+  for (const std::shared_ptr<Presence>& presence : seats) {
+    auto& seat = static_cast<GpuSeat&>(*presence);
+    TBE_RETURN_IF_ERROR(seat.timeline.Precede(stream));
+    seat.lags_updates = true;
+    if (seat.graph_tables.is_bound()) gated_.push_back(presence);
+  }
+  if (gated_.empty()) return QueueRounds();
+  if (!writes_.all_are_staged()) {  // the engine's first capture has come since Stage
+    writes_.Rewind();
+    TBE_RETURN_IF_ERROR(writes_.StageRest());
+  }
+
+  // Growing this buffer waits for the GPU with the gate closed, so it starts large.
+  const auto count = static_cast<int>(gated_.size());
+  TBE_RETURN_IF_ERROR(Reserve(ledgers_, std::max(count, 4096) * int64_t{sizeof(void*)},
+                              PinnedAllocator(gpu_.device)));
+  auto* ledgers = reinterpret_cast<Ledger**>(ledgers_.data());
+  for (int i = 0; i < count; ++i) {
+    ledgers[i] = static_cast<GpuSeat&>(*gated_[i]).graph_tables.ledger();
+  }
+  return ToStatus(LaunchScatterBetweenReplays(writes_.pieces(), writes_.piece_count(), ledgers,
+                                              count, gpu_.capacity, stream),
+                  "launch the update");
+}
+
+// The last round is only queued. For a batch that has several, the host waits for the others.
+absl::Status GpuTables::QueueRounds() {
+  cudaStream_t stream = update_stream_.get();
+  while (true) {
+    TBE_RETURN_IF_ERROR(ToStatus(LaunchScatter(writes_.pieces(), writes_.piece_count(), stream),
+                                 "launch the update"));
+    if (writes_.all_are_staged()) return absl::OkStatus();
+    TBE_RETURN_IF_ERROR(ToStatus(cudaStreamSynchronize(stream), "wait for the update"));
+    TBE_RETURN_IF_ERROR(writes_.StageRound());  // which has its memory already
+  }
+}
+
 absl::Status GpuTables::Finish() {
-  constexpr int64_t kKeptBytes = 64 << 20;
   const TraceRange range("tbe Update: wait");
   const ScopedSetup setup(gpu_.device);
   TBE_RETURN_IF_ERROR(updates_.Wait());
-  if (batch_.size() > kKeptBytes) batch_ = {};
+  gated_.clear();
+  writes_.End();
+  if (outdated_ids_.size() > StagedWrites::kRoundBytes) outdated_ids_ = {};
   return absl::OkStatus();
+}
+
+void GpuTables::FinishSwap(SeatSpan seats, const Snapshot& now) {
+  const ScopedSetup setup(gpu_.device);
+  const auto graphs_of = [](const std::shared_ptr<Seat>& seat) -> GraphTables& {
+    return static_cast<GpuSeat&>(*seat).graph_tables;
+  };
+  for (const auto& seat : seats) graphs_of(seat).NoteSwap(now);
+  Drain(seats);
+  for (const auto& seat : seats) graphs_of(seat).QueueSwap(now, update_stream_.get());
+  ToStatus(cudaStreamSynchronize(update_stream_.get()), "wait for the replays").IgnoreError();
+  for (const auto& seat : seats) graphs_of(seat).FinishSwap(now);
 }
 
 // These calls fail only when the GPU has stopped all work.

@@ -1,6 +1,7 @@
 // The GPU engine's side of its store: it places tables, and applies updates in stream order.
 #pragma once
 
+#include <atomic>
 #include <memory>
 #include <set>
 #include <string>
@@ -8,8 +9,10 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
+#include "cuda/graph_tables.h"
 #include "cuda/row_cache.h"
 #include "cuda/runtime.h"
+#include "cuda/staged_writes.h"
 #include "cuda/timeline.h"
 #include "tbe/cuda/options.h"
 #include "tbe/store.h"
@@ -19,9 +22,11 @@ namespace tbe::cuda {
 // Every seat of a GPU engine's store is one.
 class GpuSeat : public Seat {
  public:
-  GpuSeat(const Plan& plan, OwnedEvent event) : Seat(plan), timeline(std::move(event)) {}
+  GpuSeat(const Plan& plan, const Scratch& scratch, OwnedEvent event)
+      : Seat(plan), timeline(std::move(event)), graph_tables(plan, scratch) {}
 
   Timeline timeline;  // of the context's lookups
+  GraphTables graph_tables;
 
   // Whether its next lookup must call FollowUpdates. The gate guards it.
   bool lags_updates = true;
@@ -39,7 +44,7 @@ class GpuTables final : public Store::Device {
   absl::Status Queue(const Gate::Presences& seats) override;
   absl::Status Finish() override;
   void Drain(SeatSpan seats) const override;
-  void FinishSwap(SeatSpan seats, const Snapshot& /*now*/) override { Drain(seats); }
+  void FinishSwap(SeatSpan seats, const Snapshot& now) override;
   bool replays_graphs() const override { return true; }
   int64_t cache_bytes() const override { return cache_->bytes(); }
 
@@ -47,6 +52,12 @@ class GpuTables final : public Store::Device {
 
   // Makes `stream` wait for the updates so far. Call it during a visit.
   absl::Status FollowUpdates(cudaStream_t stream) const { return updates_.Precede(stream); }
+
+  // Makes the host wait for them instead.
+  absl::Status WaitForUpdates() const { return updates_.Wait(); }
+
+  // A context calls it when it first captures a lookup.
+  void NoteCapture() const { has_had_graphs_ = true; }
 
   // The first placement settles these. A staged table is one whose rows are not on the GPU.
   bool IsStaged(const std::string& table) const { return staged_.count(table) != 0; }
@@ -64,6 +75,9 @@ class GpuTables final : public Store::Device {
 
   GpuTables(Gpu gpu, const CudaOptions& options, OwnedEvent updated);
 
+  absl::Status StageOutdated(const Snapshot& now, absl::Span<const TablePatch> patches);
+  absl::Status QueueScatter(const Gate::Presences& seats);
+  absl::Status QueueRounds();
   absl::Status Settle(absl::Span<const Table> tables);
   absl::Status CheckBudget(absl::Span<const Table> tables, const Model& current) const;
 
@@ -72,17 +86,20 @@ class GpuTables final : public Store::Device {
   const LogSink log_;
   std::set<std::string> staged_;
   std::unique_ptr<RowCache> cache_;
+  mutable std::atomic<bool> has_had_graphs_ = false;
 
   // One each, so that none waits behind another's wait.
   OwnedStream update_stream_;
   OwnedStream drain_stream_;
   OwnedStream download_stream_;
 
-  // The update under way. Kernels read it from pinned memory, so a full GPU can still take it.
+  // The update under way. Its buffers are pinned.
   Timeline updates_;
-  Buffer batch_;
-  int64_t piece_count_ = 0;
+  StagedWrites writes_;
   std::vector<Outdated> outdated_;
+  Buffer outdated_ids_;
+  Buffer ledgers_;         // of the contexts that have graphs, whose gates the update closes
+  Gate::Presences gated_;  // keeps those ledgers alive
 };
 
 }  // namespace tbe::cuda

@@ -28,6 +28,7 @@ struct Call {
   int32_t feature_count;
   int32_t check_blocks;
   bool skip_bad_ids;
+  bool in_graph;  // the lookup is being captured, and so must pass the gate (graph_gate.cuh)
 
   RequestShape shape;
   IndexSpan indices;
@@ -35,6 +36,7 @@ struct Call {
   IndexSpan lengths;
 
   Tally* tallies;
+  OutputRegion region;
   Staged staged = {};
 };
 
@@ -134,10 +136,19 @@ cudaError_t LaunchWriteFeatures(DeviceFeature* to, const DeviceFeature* from, in
                                 cudaStream_t stream);
 cudaError_t LaunchScatter(const ScatterPiece* pieces, int64_t count, cudaStream_t stream);
 
+// These two write while no captured lookup of the contexts with these ledgers is under way.
+// `ledgers` is in pinned memory, and the features are in the GPU's.
+cudaError_t LaunchScatterBetweenReplays(const ScatterPiece* pieces, int64_t count,
+                                        Ledger* const* ledgers, int ledger_count,
+                                        const Capacity& capacity, cudaStream_t stream);
+cudaError_t LaunchSwitchFeatures(Ledger* ledger, DeviceFeature* to, const DeviceFeature* from,
+                                 int count, cudaStream_t stream);
+
 // CUDA loads a kernel at its first use, which may synchronize. These do it beforehand.
 cudaError_t LoadPooledKernels();
 cudaError_t LoadSequenceKernels();
 cudaError_t LoadRefreshKernels();
+cudaError_t LoadScanKernels();
 
 cudaError_t FindCapacity(int device, Capacity& capacity);  // `device` is the current one
 
@@ -146,8 +157,9 @@ cudaError_t FindCapacity(int device, Capacity& capacity);  // `device` is the cu
 bool KernelsCanOverlap();
 
 // Writes `shape.bags + 1` offsets. A bad length counts as 0, and the sum stops at kLengthSumCap.
-// With a null `temp`, it only sets `temp_bytes`.
-cudaError_t ScanLengths(void* temp, size_t& temp_bytes, const RequestShape& shape,
-                        const IndexSpan& lengths, uint32_t* offsets, cudaStream_t stream);
+// `chunk_sums` is scratch for kMaxScanChunks values.
+inline constexpr int kMaxScanChunks = 1024;
+cudaError_t ScanLengths(const RequestShape& shape, const IndexSpan& lengths, uint32_t* chunk_sums,
+                        uint32_t* offsets, cudaStream_t stream);
 
 }  // namespace tbe::cuda

@@ -83,13 +83,12 @@ __device__ __forceinline__ void SumTile(const PooledCall& call, const Tile<kWeig
   for (int i = threadIdx.x / 32; i < tile.long_segment_count; i += kWarps) {
     ClimbTree(call, tile, tile.long_segments[i]);
   }
-  __syncthreads();  // the ticket must follow the arrivals, which its holder may clear
 }
 
 // Bad offsets can leave a node of a long bag without some of its children.
 __device__ void ClearArrivals(const PooledCall& call) {
   const int64_t count = LongBagScratch::FirstSlot(call.shape.ids) * call.scratch.slices_per_slot;
-  for (int64_t i = 0; i < count; ++i) call.scratch.arrivals[i] = 0;
+  for (int64_t i = threadIdx.x; i < count; i += kThreads) call.scratch.arrivals[i] = 0;
 }
 
 // A tile finds its ids only after several loads that depend on one another. So the first blocks ask
@@ -122,14 +121,13 @@ __global__ void __launch_bounds__(kThreads, kWeighted ? tuning::kWeightedBlocksP
   }
   AwaitEarlierKernels();
   if (blockIdx.x < call.check_blocks) {
+    BeginCheckBlock(call, tile.faults);
     CountRequest(call);
-    CheckOffsets(call);
-    __syncthreads();
+    CheckOffsets(call, tile.faults);
   } else if (LoadTile(call, tile)) {
     SumTile(call, tile, exchange);
   }
-  // The last warp has the shortest runs, so its ticket travels while the others finish.
-  if (threadIdx.x == kThreads - 1 && RedeemTicket(call, TakeTicket(call))) ClearArrivals(call);
+  FinishBlock(call, tile.faults, [&] { ClearArrivals(call); });
 }
 
 }  // namespace

@@ -110,6 +110,7 @@ struct Tile {
   int32_t first_bag;
   int32_t first_position;  // of id 0
   int32_t feature_number;
+  BlockFaults faults;
   TileCounts warp_counts[kWarps];
   BagExtent bags[kThreads];
   Run runs[kThreads + kMaxIds / kRunLength];  // the shared ones first
@@ -230,7 +231,8 @@ __device__ void StageRows(const PooledCall& call, int count, Tile<kWeighted>& ti
     }
     for (; unusual != 0; unusual &= unusual - 1) {
       const int i = base + (__ffs(unusual) - 1) * kThreads;
-      const uint8_t* row = FindUnusualRow(call, tile.feature_number, first + i, blockIdx.y == 0);
+      const uint8_t* row = FindUnusualRow(call, tile.feature_number, first + i,
+                                          blockIdx.y == 0 ? &tile.faults : nullptr);
       tile.rows[i] = row;
       // Only adding -0 leaves every sum as it is.
       if (kWeighted && row == call.zero_row) tile.weights[i] = -0.0F;
@@ -273,7 +275,10 @@ __device__ bool LoadTile(const PooledCall& call, Tile<kWeighted>& tile) {
     if (lane == 0) {
       tile.first_bag = first_bag;
       tile.long_segment_count = 0;
+      tile.faults = {};
     }
+  } else if (threadIdx.x == 32) {  // the second warp is idle during that search
+    gate::Pass(call, gate::Look(call));
   }
   __syncthreads();
 

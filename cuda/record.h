@@ -141,13 +141,21 @@ struct Mailbox {
   uint64_t bad_ids;
 };
 
-// What the blocks of a lookup have found so far. The one with the last ticket clears it for the
-// next.
+// How far the blocks of an update are that runs between the replays of graphs. See refresh.cu.
+struct UpdateProgress {
+  using Count = unsigned long long;  // NOLINT(google-runtime-int): CUDA's atomic type
+
+  Count blocks;  // that have started
+  Count gates_are_closed;
+  Count pieces_taken;
+  Count pieces_written;
+};
+
+// What the blocks of a lookup have found so far. The block that posts the verdict clears it for the
+// next lookup.
 struct Ledger {
-  static constexpr uint32_t kSawBadInput = 1U << 31;
   static constexpr uint64_t kNoFault = ~uint64_t{0};
 
-  uint32_t tickets = 0;  // blocks that have made their checks, and kSawBadInput
   uint32_t bad_ids = 0;
   unsigned long long first_fault = kNoFault;  // NOLINT(google-runtime-int): CUDA's atomic type
 
@@ -155,6 +163,11 @@ struct Ledger {
   unsigned long long calls = 0;  // NOLINT(google-runtime-int)
   uint64_t failed_calls = 0;
   uint64_t all_bad_ids = 0;
+
+  // See graph_gate.cuh. Every block uses it, so it has a cache line of its own.
+  alignas(128) unsigned long long gate = 0;  // NOLINT(google-runtime-int)
+
+  alignas(128) UpdateProgress update = {};
 };
 
 }  // namespace tbe::cuda

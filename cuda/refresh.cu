@@ -1,6 +1,7 @@
 // The kernels of swaps and updates.
 #include <algorithm>
 
+#include "cuda/graph_gate.cuh"
 #include "cuda/kernels.h"
 #include "cuda/launch.cuh"
 
@@ -21,12 +22,17 @@ __global__ void WriteFeatures(const __grid_constant__ SomeFeatures some) {
   if (threadIdx.x < some.count) some.to[threadIdx.x] = some.features[threadIdx.x];
 }
 
-// A warp takes a piece. Lookups wait for this kernel, so all its reads cross the bus at once.
-__global__ void Scatter(const ScatterPiece* pieces, int64_t count) {
+// One block copies the features behind the gate.
+__global__ void SwitchFeatures(Ledger* ledger, DeviceFeature* to, const DeviceFeature* from,
+                               int count) {
+  gate::Close(&ledger, 1);
+  for (int f = threadIdx.x; f < count; f += kThreads) to[f] = from[f];
+  gate::Open(&ledger, 1);
+}
+
+// A warp writes a piece.
+__device__ void WritePiece(ScatterPiece piece) {
   constexpr int kWords = ScatterPiece::kMaxBytes / 4 / 32;
-  const int64_t number = (int64_t{blockIdx.x} * kThreads + threadIdx.x) / 32;
-  if (number >= count) return;
-  const ScatterPiece piece = pieces[number];
   uint32_t words[kWords];
 #pragma unroll
   for (int j = 0; j < kWords; ++j) {
@@ -41,6 +47,46 @@ __global__ void Scatter(const ScatterPiece* pieces, int64_t count) {
       if (at < piece.bytes) piece.to[at] = words[j] >> 8 * byte;
     }
   }
+}
+
+// Lookups wait for this kernel, so all its reads cross the bus at once.
+__global__ void Scatter(const ScatterPiece* pieces, int64_t count) {
+  const int64_t number = (int64_t{blockIdx.x} * kThreads + threadIdx.x) / 32;
+  if (number < count) WritePiece(pieces[number]);
+}
+
+__device__ void AwaitCount(const volatile UpdateProgress::Count& counter, int64_t count) {
+  while (threadIdx.x == 0 && counter != count) __nanosleep(200);
+  __syncthreads();
+}
+
+// The first block to start closes the gates, and opens them when all the pieces are written. The
+// warps take pieces as they come, so the kernel ends even if waiting lookups keep the other blocks
+// from starting.
+__global__ void ScatterBetweenReplays(const ScatterPiece* pieces, int64_t count,
+                                      Ledger* const* ledgers, int ledger_count,
+                                      UpdateProgress* progress) {
+  const bool is_first = __syncthreads_or(threadIdx.x == 0 && atomicAdd(&progress->blocks, 1) == 0);
+  if (is_first) {
+    gate::Close(ledgers, ledger_count);
+    if (threadIdx.x == 0) atomicExch(&progress->gates_are_closed, 1);
+  } else {
+    AwaitCount(progress->gates_are_closed, 1);
+  }
+  const bool counts = threadIdx.x % 32 == 0;
+  int64_t written = 0;
+  for (;; ++written) {
+    const int64_t number = __shfl_sync(~0U, counts ? atomicAdd(&progress->pieces_taken, 1) : 0, 0);
+    if (number >= count) break;
+    WritePiece(pieces[number]);
+  }
+  __threadfence();
+  __syncwarp();
+  if (counts) atomicAdd(&progress->pieces_written, written);
+  if (!is_first) return;
+  __syncwarp();
+  AwaitCount(progress->pieces_written, count);
+  gate::Open(ledgers, ledger_count);
 }
 
 }  // namespace
@@ -60,6 +106,25 @@ cudaError_t LaunchScatter(const ScatterPiece* pieces, int64_t count, cudaStream_
   return LaunchThreads(Scatter, count * 32, stream, pieces, count);
 }
 
-cudaError_t LoadRefreshKernels() { return Load(WriteFeatures, Scatter); }
+cudaError_t LaunchScatterBetweenReplays(const ScatterPiece* pieces, int64_t count,
+                                        Ledger* const* ledgers, int ledger_count,
+                                        const Capacity& capacity, cudaStream_t stream) {
+  UpdateProgress* progress = &ledgers[0]->update;
+  const cudaError_t error = cudaMemsetAsync(progress, 0, sizeof(*progress), stream);
+  if (error != cudaSuccess) return error;
+  // The blocks wait for lookups under way, and so must leave room for those.
+  const int64_t threads = std::min<int64_t>(count * 32, capacity.multiprocessors * 2 * kThreads);
+  return LaunchThreads(ScatterBetweenReplays, threads, stream, pieces, count, ledgers, ledger_count,
+                       progress);
+}
+
+cudaError_t LaunchSwitchFeatures(Ledger* ledger, DeviceFeature* to, const DeviceFeature* from,
+                                 int count, cudaStream_t stream) {
+  return LaunchThreads(SwitchFeatures, kThreads, stream, ledger, to, from, count);
+}
+
+cudaError_t LoadRefreshKernels() {
+  return Load(WriteFeatures, SwitchFeatures, Scatter, ScatterBetweenReplays);
+}
 
 }  // namespace tbe::cuda

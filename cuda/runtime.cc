@@ -1,6 +1,13 @@
 #include "cuda/runtime.h"
 
+#include <cuda.h>
+#include <fcntl.h>
+#include <unistd.h>
+
 #include <algorithm>
+#include <array>
+#include <atomic>
+#include <cerrno>
 #include <utility>
 
 #include "cuda/staging_kernels.h"
@@ -9,6 +16,60 @@
 
 namespace tbe::cuda {
 namespace {
+
+// The calls of the driver that the runtime lacks. The runtime finds them, so that the library need
+// not link the driver.
+class Driver {
+ public:
+  static Driver& Get() {
+    static Driver driver;
+    return driver;
+  }
+
+  // Null if the GPU cannot be used. The context is retained for the life of the process.
+  CUcontext PrimaryContext(int device) {
+    if (!is_whole_ || static_cast<size_t>(device) >= primaries_.size()) return nullptr;
+    CUcontext primary = primaries_[device];
+    if (primary == nullptr && retain_primary_(&primary, device) == CUDA_SUCCESS) {
+      primaries_[device] = primary;
+    }
+    return primary;
+  }
+
+  decltype(&cuCtxGetCurrent) get_current = nullptr;
+  decltype(&cuCtxSetCurrent) set_current = nullptr;
+
+ private:
+  template <typename Function>
+  static bool Find(const char* name, Function*& function) {
+    void* found = nullptr;
+    cudaGetDriverEntryPointByVersion(name, &found, CUDA_VERSION / 1000 * 1000, cudaEnableDefault);
+    function = reinterpret_cast<Function*>(found);
+    return found != nullptr;
+  }
+
+  decltype(&cuDevicePrimaryCtxRetain) retain_primary_ = nullptr;
+  const bool is_whole_ = Find("cuCtxGetCurrent", get_current) &&
+                         Find("cuCtxSetCurrent", set_current) &&
+                         Find("cuDevicePrimaryCtxRetain", retain_primary_);
+  std::array<std::atomic<CUcontext>, 256> primaries_ = {};
+};
+
+Destroy OnCurrentGpu() {
+  Destroy destroy;
+  cudaGetDevice(&destroy.device);
+  return destroy;
+}
+
+// The kernel tells, with no risk of a signal: a write from memory that cannot be read fails.
+bool HostCanRead(const void* data) {
+  int ends[2];
+  if (pipe2(ends, O_CLOEXEC) != 0) return true;
+  const bool can_read = write(ends[1], data, 1) == 1 || errno != EFAULT;
+  close(ends[0]);
+  close(ends[1]);
+  return can_read;
+}
 
 class DeviceAllocator final : public Allocator {
  public:
@@ -67,10 +128,11 @@ absl::Status CheckUsable(int device) {
   if (device < 0 || device >= count) {
     return absl::UnavailableError(absl::StrCat("the machine has ", count, " GPUs"));
   }
+  TBE_RETURN_IF_ERROR(ToStatus(cudaInitDevice(device, 0, 0), "start the GPU"));
   const ScopedSetup setup(device);
   TBE_RETURN_IF_ERROR(setup.status());
-  for (const auto load :
-       {LoadPooledKernels, LoadSequenceKernels, LoadRefreshKernels, LoadStagingKernels}) {
+  for (const auto load : {LoadPooledKernels, LoadSequenceKernels, LoadRefreshKernels,
+                          LoadScanKernels, LoadStagingKernels}) {
     if (const absl::Status loaded = ToStatus(load(), "load the kernels"); !loaded.ok()) {
       return Within(loaded, GpuName(device));
     }
@@ -94,17 +156,31 @@ std::string GpuName(int device) {
   return known ? properties.name : "unknown GPU";
 }
 
+// cudaSetDevice would not do here. It cannot put back a green context or none, and it creates a
+// context on whichever GPU it is told to go back to.
 ScopedDevice::ScopedDevice(int device) {
-  int current = -1;
-  error_ = cudaGetDevice(&current);
-  if (error_ != cudaSuccess) return;
-  // Even if it is current: a thread that has made no CUDA call yet is not attached to it.
-  error_ = cudaSetDevice(device);
-  if (current != device) restore_ = current;
+  CUcontext primary = Driver::Get().PrimaryContext(device);
+  CUcontext current = nullptr;
+  if (primary == nullptr || Driver::Get().get_current(&current) != CUDA_SUCCESS) {
+    error_ = cudaErrorInitializationError;
+  } else if (current != primary) {
+    restore_ = current;
+    if (Driver::Get().set_current(primary) != CUDA_SUCCESS) error_ = cudaErrorInitializationError;
+  }
 }
 
 ScopedDevice::~ScopedDevice() {
-  if (restore_ >= 0) cudaSetDevice(restore_);
+  if (restore_) Driver::Get().set_current(*restore_);
+}
+
+void Destroy::operator()(cudaEvent_t event) const {
+  const ScopedDevice current(device);
+  cudaEventDestroy(event);
+}
+
+void Destroy::operator()(cudaStream_t stream) const {
+  const ScopedDevice current(device);
+  cudaStreamDestroy(stream);
 }
 
 TraceRange::TraceRange(const char* name) { nvtxRangePushA(name); }
@@ -114,7 +190,7 @@ absl::StatusOr<OwnedEvent> NewEvent() {
   cudaEvent_t event = nullptr;
   TBE_RETURN_IF_ERROR(
       ToStatus(cudaEventCreateWithFlags(&event, cudaEventDisableTiming), "create an event"));
-  return OwnedEvent(event);
+  return OwnedEvent(event, OnCurrentGpu());
 }
 
 absl::StatusOr<OwnedStream> NewStream() {
@@ -123,10 +199,10 @@ absl::StatusOr<OwnedStream> NewStream() {
   TBE_RETURN_IF_ERROR(
       ToStatus(cudaStreamCreateWithPriority(&stream, cudaStreamNonBlocking, kHighestPriority),
                "create a stream"));
-  return OwnedStream(stream);
+  return OwnedStream(stream, OnCurrentGpu());
 }
 
-absl::StatusOr<Gpu> Gpu::Open(int device, std::shared_ptr<Allocator> allocator) {
+absl::StatusOr<Gpu> Gpu::Open(int device, const std::shared_ptr<Allocator>& allocator) {
   if (const absl::Status usable = CheckUsable(device); !usable.ok()) {
     return absl::UnavailableError(
         absl::StrCat("GPU ", device, " is not usable: ", usable.message()));
@@ -135,7 +211,7 @@ absl::StatusOr<Gpu> Gpu::Open(int device, std::shared_ptr<Allocator> allocator) 
   Capacity capacity = {};
   TBE_RETURN_IF_ERROR(ToStatus(FindCapacity(device, capacity), "query the GPU"));
   return Gpu{device, capacity, KernelsCanOverlap(),
-             std::make_shared<DeviceAllocator>(device, std::move(allocator))};
+             std::make_shared<DeviceAllocator>(device, allocator), allocator != nullptr};
 }
 
 absl::StatusOr<Buffer> Gpu::Allocate(int64_t bytes) const {
@@ -165,14 +241,18 @@ absl::Status Gpu::Zero(void* data, int64_t bytes) const {
   return ToStatus(cudaStreamSynchronize(cudaStreamPerThread), "finish clearing memory");
 }
 
-absl::Status Gpu::CheckReachable(const void* data, const char* name) const {
+absl::Status Gpu::CheckReachable(const void* data, const char* name, bool in_graph) const {
   cudaPointerAttributes attributes;
   TBE_RETURN_IF_ERROR(ToStatus(cudaPointerGetAttributes(&attributes, data), "locate a buffer"));
   if (attributes.type == cudaMemoryTypeDevice && attributes.device != device) {
     return InvalidArgument("GPU ", device, " cannot reach ", name, ", in the memory of GPU ",
                            attributes.device);
   }
-  if (attributes.type == cudaMemoryTypeUnregistered || attributes.devicePointer != data) {
+  // CUDA knows nothing of the memory that a graph allocates until the graph is launched. Its
+  // addresses are only reserved, so unlike pageable memory the host cannot read them.
+  const bool is_unknown = attributes.type == cudaMemoryTypeUnregistered;
+  if (is_unknown && in_graph && !HostCanRead(data)) return absl::OkStatus();
+  if (is_unknown || attributes.devicePointer != data) {
     return InvalidArgument("GPU ", device, " cannot reach ", name,
                            ", in pageable host memory: use GPU memory or pinned memory");
   }

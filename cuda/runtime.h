@@ -4,6 +4,7 @@
 #include <cuda_runtime_api.h>
 
 #include <memory>
+#include <optional>
 #include <string>
 
 #include "absl/status/status.h"
@@ -11,14 +12,18 @@
 #include "cuda/kernels.h"
 #include "tbe/memory.h"
 
+struct CUctx_st;
+
 namespace tbe::cuda {
 
-// `action` completes "cannot ...". Clears the runtime's last error.
+// `action` completes "cannot ...". A failure is the library's own, so it is cleared from the
+// runtime's last error, where the caller would take it for one of theirs.
 absl::Status ToStatus(cudaError_t error, const char* action);
 
 std::string GpuName(int device);
 
-// Makes a GPU current while it lives.
+// Makes a GPU's primary context current while it lives, and then puts back the driver's context
+// that the thread had: another GPU's, a green one, or none. The GPU has passed Gpu::Open.
 class ScopedDevice {
  public:
   explicit ScopedDevice(int device);
@@ -29,8 +34,8 @@ class ScopedDevice {
   absl::Status status() const { return ToStatus(error_, "select the GPU"); }
 
  private:
-  int restore_ = -1;
-  cudaError_t error_;
+  std::optional<CUctx_st*> restore_;
+  cudaError_t error_ = cudaSuccess;
 };
 
 // The same, for work that allocates or waits. By default CUDA forbids such work while any thread
@@ -55,9 +60,12 @@ class TraceRange {
   ~TraceRange();
 };
 
+// It makes the GPU current first, or the runtime would create a context on GPU 0 for the call.
 struct Destroy {
-  void operator()(cudaEvent_t event) const { cudaEventDestroy(event); }
-  void operator()(cudaStream_t stream) const { cudaStreamDestroy(stream); }
+  void operator()(cudaEvent_t event) const;
+  void operator()(cudaStream_t stream) const;
+
+  int device = 0;
 };
 using OwnedEvent = std::unique_ptr<CUevent_st, Destroy>;
 using OwnedStream = std::unique_ptr<CUstream_st, Destroy>;
@@ -71,9 +79,10 @@ struct Gpu {
   Capacity capacity;
   bool overlaps_launches;
   std::shared_ptr<Allocator> allocator;  // may be called with any device current
+  bool allocator_is_supplied;
 
   // Unavailable, with the reason, unless it can run the kernels. A null `allocator` is cudaMalloc.
-  static absl::StatusOr<Gpu> Open(int device, std::shared_ptr<Allocator> allocator);
+  static absl::StatusOr<Gpu> Open(int device, const std::shared_ptr<Allocator>& allocator);
 
   absl::StatusOr<Buffer> Allocate(int64_t bytes) const;
 
@@ -85,8 +94,8 @@ struct Gpu {
   absl::Status Zero(void* data, int64_t bytes) const;
 
   // Refuses memory that a kernel cannot reach, such as pageable host memory. Call it with this GPU
-  // current. `name` says which buffer it is.
-  absl::Status CheckReachable(const void* data, const char* name) const;
+  // current. `name` says which buffer it is, and `in_graph` whether a graph is being captured.
+  absl::Status CheckReachable(const void* data, const char* name, bool in_graph = false) const;
 };
 
 // Host memory that every GPU can reach at the same address.

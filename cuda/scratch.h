@@ -1,8 +1,6 @@
 // All the memory that a context needs for tables on the GPU.
 #pragma once
 
-#include <cstddef>
-
 #include "absl/status/statusor.h"
 #include "cuda/kernels.h"
 #include "cuda/runtime.h"
@@ -21,12 +19,13 @@ struct Scratch {
   Buffer on_gpu;
   Ledger* ledger = nullptr;
   DeviceFeature* features = nullptr;
+  DeviceFeature* graph_features = nullptr;  // see GraphTables for these two
+  DeviceFeature* next_graph_features = nullptr;
   const uint8_t* zero_row = nullptr;
   Tally* tallies = nullptr;
   LongBagScratch long_bags = {};
-  uint32_t* offsets = nullptr;  // made from a request's lengths
-  void* scan_temp = nullptr;
-  size_t scan_temp_bytes = 0;
+  uint32_t* offsets = nullptr;     // made from a request's lengths
+  uint32_t* chunk_sums = nullptr;  // for that scan
 };
 
 }  // namespace tbe::cuda

@@ -147,6 +147,7 @@ struct StagedRows {
   const uint8_t* addresses[kThreads];
   int32_t spans[kThreads];
   RowShape shapes[kThreads];
+  BlockFaults faults;
 
   // Where the span of row `begin` ends.
   __device__ int SpanEnd(int begin, int count) const {
@@ -162,31 +163,47 @@ __device__ int IdCount(const Call& call) {
 }
 
 template <typename Writer>
-__device__ void CheckRequest(const SequenceCall& call) {
+__device__ void CheckRequest(const SequenceCall& call, BlockFaults& faults) {
+  BeginCheckBlock(call, faults);
   CountRequest(call);
-  CheckOffsets(call);
+  CheckOffsets(call, faults);
   if (blockIdx.x == 0) {
     const int64_t needed = OutputBefore<Writer>(call, IdCount(call));
     if (needed > call.room && threadIdx.x == 0) {
-      EnterInLedger(call.ledger, FaultKey::Of(FaultKind::kShortOutput, needed), 0);
+      EnterInLedger(call.ledger, FaultKey::Of(FaultKind::kShortOutput, needed), 0, faults);
     }
   }
 }
 
-// Returns how many rows the block has, from position `first` on.
+// Returns how many rows the block has, from position `first` on. It ends with a barrier.
+//
+// To hide the wait at the gate, the threads first work out the addresses of plain ids from features
+// that a writer may be changing. They follow no pointer until they have passed the gate.
 __device__ int StageRows(const SequenceCall& call, int first, StagedRows& staged) {
+  const gate::Word gate_word = threadIdx.x == 0 ? gate::Look(call) : 0;
   const int position = min(first + static_cast<int>(threadIdx.x), call.shape.ids - 1);
   const RawId id = RawId::Load(call, position);
   const int count = min(call.rows_per_block, IdCount(call) - first);
-  if (static_cast<int>(threadIdx.x) < count) {
-    const int f = FindFeature(call, position);
+  const bool has_row = static_cast<int>(threadIdx.x) < count;
+  const int f = has_row ? FindFeature(call, position) : 0;
+  const auto stage_if_plain = [&] {
     const DeviceFeature& feature = call.features[f];
-    const uint8_t* row = feature.table.row(id.low);
     staged.spans[threadIdx.x] = feature.span;
     if (threadIdx.x == 0 || feature.span != 0) staged.shapes[threadIdx.x] = feature.shape;
-    if (!id.IsPlain(feature.plain_rows)) row = FindUnusualRow(call, f, position, true);
-    staged.addresses[threadIdx.x] = row;
+    staged.addresses[threadIdx.x] = feature.table.row(id.low);
+    return id.IsPlain(feature.plain_rows);
+  };
+  bool is_unfinished = has_row && !stage_if_plain();
+  if (threadIdx.x == 0) {
+    staged.faults = {};
+    is_unfinished |= gate::Pass(call, gate_word);
   }
+  if (!__syncthreads_or(is_unfinished)) return count;
+
+  if (has_row && !stage_if_plain()) {
+    staged.addresses[threadIdx.x] = FindUnusualRow(call, f, position, &staged.faults);
+  }
+  __syncthreads();
   return count;
 }
 
@@ -199,15 +216,12 @@ __global__ void __launch_bounds__(kThreads, tuning::kSequenceBlocksPerSm)
   int count = 0;
   int64_t place = 0;
   if (blockIdx.x < call.check_blocks) {
-    CheckRequest<Writer>(call);
+    CheckRequest<Writer>(call, staged.faults);  // it reads only row sizes, which no swap changes
   } else {
     const int first = (blockIdx.x - call.check_blocks) * call.rows_per_block;
     count = StageRows(call, first, staged);
     place = OutputBefore<Writer>(call, first);
   }
-  __syncthreads();
-
-  const uint32_t ticket = threadIdx.x == 0 ? TakeTicket(call) : 0;
   for (int begin = 0; begin < count;) {
     const int end = staged.SpanEnd(begin, count);
     const RowShape& shape = staged.shapes[begin];
@@ -217,7 +231,7 @@ __global__ void __launch_bounds__(kThreads, tuning::kSequenceBlocksPerSm)
     place += size;
     begin = end;
   }
-  if (threadIdx.x == 0) RedeemTicket(call, ticket);
+  FinishBlock(call, staged.faults, [] {});
 }
 
 template <bool kDirect>

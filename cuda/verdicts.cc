@@ -1,12 +1,37 @@
 #include "cuda/verdicts.h"
 
+#include <utility>
+
+#include "cuda/monitor.h"
 #include "tbe/log.h"
 #include "tbe/status_macros.h"
 #include "tbe/validate.h"
 
 namespace tbe::cuda {
 
+Verdicts::Verdicts(Buffer mailbox, Plan plan, LogSink log)
+    : memory_(std::move(mailbox)),
+      mailbox_(reinterpret_cast<Mailbox*>(memory_.data())),
+      plan_(std::move(plan)),
+      log_(std::move(log)) {}
+
+std::shared_ptr<Verdicts> Verdicts::Create(Buffer mailbox, const Plan& plan, const LogSink& log) {
+  std::shared_ptr<Verdicts> verdicts(new Verdicts(std::move(mailbox), plan, log));
+  Monitor([watched = std::weak_ptr(verdicts)] {
+    const std::shared_ptr<Verdicts> alive = watched.lock();
+    if (alive != nullptr) alive->LogIfOverdue();
+    return alive != nullptr;
+  });
+  return verdicts;
+}
+
 bool Verdicts::HasFault() const { return __atomic_load_n(&mailbox_->full, __ATOMIC_ACQUIRE) != 0; }
+
+// The GPU fills the mailbox before it counts the failure. So a count that is read before HasFault
+// has no failure that is still to be handed over.
+uint64_t Verdicts::Failures() const {
+  return __atomic_load_n(&mailbox_->failed_calls, __ATOMIC_ACQUIRE);
+}
 
 int64_t Verdicts::bad_ids() const {
   return static_cast<int64_t>(__atomic_load_n(&mailbox_->bad_ids, __ATOMIC_RELAXED));
@@ -17,22 +42,18 @@ absl::Status Verdicts::Peek() const {
 }
 
 absl::Status Verdicts::Collect() {
-  // The GPU fills the mailbox before it counts the failure, so this count has none that is still
-  // to be handed over.
-  const uint64_t failures = __atomic_load_n(&mailbox_->failed_calls, __ATOMIC_ACQUIRE);
+  const uint64_t failures = Failures();
+  if (!HasFault() && failures <= accounted_failures_) return absl::OkStatus();
+  const std::lock_guard lock(mutex_);
   absl::Status verdict;
   if (HasFault()) {
     verdict = Peek();
     __atomic_store_n(&mailbox_->full, 0, __ATOMIC_RELEASE);
     ++accounted_failures_;
-    calls_while_waiting_ = 0;
+    periods_waited_ = 0;
     logged_ = false;
   }
-  if (failures > accounted_failures_) {
-    Log(log_, absl::StrCat("lookups that failed while an earlier fault waited to be collected: ",
-                           failures - accounted_failures_));
-    accounted_failures_ = failures;
-  }
+  LogOthers(failures);
   return verdict;
 }
 
@@ -42,13 +63,30 @@ void Verdicts::LogWaiting() {
   logged_ = true;
 }
 
-void Verdicts::RemindIfOverdue() {
-  constexpr int64_t kPatience = 1024;
-  if (HasFault() && ++calls_while_waiting_ >= kPatience) LogWaiting();
+// `failures` leaves out the fault in the mailbox, unless that has been handed over.
+void Verdicts::LogOthers(uint64_t failures) {
+  if (failures <= accounted_failures_) return;
+  Log(log_, absl::StrCat("lookups that failed while an earlier fault waited to be collected: ",
+                         failures - accounted_failures_));
+  accounted_failures_ = failures;
+}
+
+// A fault is logged after 400 to 600 ms, and from then on the count of further ones every 600 ms.
+void Verdicts::LogIfOverdue() {
+  constexpr int kPeriods = std::chrono::milliseconds(600) / kMonitorPeriod;
+  const std::lock_guard lock(mutex_);
+  const uint64_t failures = Failures();
+  if (!HasFault() || ++periods_waited_ < kPeriods) return;
+  periods_waited_ = 0;
+  LogWaiting();
+  if (failures != 0) LogOthers(failures - 1);
 }
 
 void Verdicts::LogUncollected() {
-  if (HasFault()) LogWaiting();
+  {
+    const std::lock_guard lock(mutex_);
+    if (HasFault()) LogWaiting();
+  }
   Collect().IgnoreError();
 }
 

@@ -1,7 +1,10 @@
-// The host's side of a context's mailbox.
+// Verdicts is the host's side of a context's mailbox, where kernels post the faults that they find.
 #pragma once
 
+#include <atomic>
 #include <cstdint>
+#include <memory>
+#include <mutex>
 
 #include "absl/status/status.h"
 #include "cuda/record.h"
@@ -9,17 +12,14 @@
 
 namespace tbe::cuda {
 
+// Any number of threads may use it at once.
 class Verdicts {
  public:
-  // All three outlive it.
-  Verdicts(Mailbox* mailbox, const Plan& plan, const LogSink& log)
-      : mailbox_(mailbox), plan_(plan), log_(log) {}
+  // `mailbox` holds a Mailbox. While the result lives, the monitor logs the faults that wait long.
+  static std::shared_ptr<Verdicts> Create(Buffer mailbox, const Plan& plan, const LogSink& log);
 
   // The fault that waits in the mailbox, if any. Logs how many found the mailbox full.
   absl::Status Collect();
-
-  // For each lookup that is queued: logs a fault once if it has been waiting for long.
-  void RemindIfOverdue();
 
   // For the end of a context: logs what is still there.
   void LogUncollected();
@@ -27,16 +27,26 @@ class Verdicts {
   int64_t bad_ids() const;
 
  private:
-  bool HasFault() const;
-  absl::Status Peek() const;
-  void LogWaiting();
+  Verdicts(Buffer mailbox, Plan plan, LogSink log);
 
-  Mailbox* mailbox_;
-  const Plan& plan_;
-  const LogSink& log_;
-  uint64_t accounted_failures_ = 0;  // handed over, or logged as a count
-  int64_t calls_while_waiting_ = 0;
-  bool logged_ = false;  // the fault that waits
+  bool HasFault() const;
+  uint64_t Failures() const;
+  absl::Status Peek() const;
+  void LogIfOverdue();
+
+  // The caller of these two holds the mutex.
+  void LogWaiting();
+  void LogOthers(uint64_t failures);
+
+  const Buffer memory_;
+  Mailbox* const mailbox_;
+  const Plan plan_;
+  const LogSink log_;
+
+  std::mutex mutex_;                              // guards all writes to what follows
+  std::atomic<uint64_t> accounted_failures_ = 0;  // handed over, or logged as a count
+  int periods_waited_ = 0;                        // by the fault in the mailbox
+  bool logged_ = false;                           // that fault
 };
 
 }  // namespace tbe::cuda

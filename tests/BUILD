@@ -78,6 +78,7 @@ tbe_test(
     copts = ["-O0"],  # for the time it takes to compile
     deps = [
         ":refresh_fixture",
+        "//tbe:cancel",
         "//tbe:executor",
         "//tbe:host_memory",
         "//tbe:remap",

@@ -1,8 +1,12 @@
 // What only the GPU engine has: streams, graphs, late verdicts and its own memory.
+#include <cuda.h>
 #include <cuda_runtime_api.h>
 
 #include <atomic>
+#include <chrono>
+#include <future>
 #include <list>
+#include <mutex>
 #include <string>
 #include <thread>
 #include <vector>
@@ -49,7 +53,22 @@ class Gpu : public testing::Test {
   }
 
   LogSink LogToLines() {
-    return [this](absl::string_view line) { lines.emplace_back(line); };
+    return [this](absl::string_view line) {
+      const std::lock_guard lock(lines_mutex);
+      lines.emplace_back(line);
+    };
+  }
+
+  // Makes no call of the library. Its patience is far more than a loaded machine needs.
+  bool IsSoonLogged(absl::string_view words) {
+    for (int tries = 0; tries < 1000; ++tries) {
+      std::this_thread::sleep_for(std::chrono::milliseconds(10));
+      const std::lock_guard lock(lines_mutex);
+      for (const std::string& line : lines) {
+        if (absl::StrContains(line, words)) return true;
+      }
+    }
+    return false;
   }
 
   // Four samples, with bags of each size that the kernels treat differently.
@@ -73,6 +92,7 @@ class Gpu : public testing::Test {
   Random random{1};
   Model model = RandomModel({{RowFormat::kInt4, 32}, {RowFormat::kInt8, 32}}, random);
   Plan plan = Must(Plan::Create(model));
+  std::mutex lines_mutex;
   std::vector<std::string> lines;
   std::list<StagedCall> staged;
   std::unique_ptr<CudaEngine> engine;
@@ -108,16 +128,17 @@ TEST_F(Gpu, ALookupMayBeTheFirstCudaCallOfItsThread) {
   call.ExpectAsReference();
 }
 
-TEST_F(Gpu, AnErrorThatTheCallerHasDealtWithIsNotReported) {
+TEST_F(Gpu, AnErrorOfTheCallersIsNeitherReportedNorCleared) {
   Form form;
   form.as_lengths = true;
   StagedCall& call = Stage(AnyBatch(), form);
   EXPECT_NE(cudaSetDevice(-1), cudaSuccess);
   EXPECT_OK(call.Start(*context, nullptr));
   EXPECT_OK(context->Wait());
-  call.ExpectAsReference();
-  EXPECT_NE(cudaSetDevice(-1), cudaSuccess);
   EXPECT_OK(engine->NewContext().status());
+  EXPECT_OK(CudaEngine::Create(model).status());
+  EXPECT_EQ(cudaGetLastError(), cudaErrorInvalidDevice);
+  call.ExpectAsReference();
 }
 
 TEST_F(Gpu, SettingUpAndTearingDownLeaveAnotherThreadsCaptureAlone) {
@@ -228,6 +249,66 @@ TEST_F(Gpu, AnUncollectedFaultIsLogged) {
   EXPECT_TRUE(absl::StrContains(lines[0], "id 77 at position 5")) << lines[0];
 }
 
+TEST_F(Gpu, TheFaultsOfReplaysAreLoggedWithNoFurtherCall) {
+  const OwnStream stream;
+  const StagedCall& bad = Stage(BatchWithId(77));
+  const Graph graph(stream.get(), [&] { return bad.Start(*context, stream.get()); });
+  for (int i = 0; i < 5; ++i) graph.Replay(stream.get());
+  EXPECT_TRUE(IsSoonLogged("id 77 at position 5"));
+  EXPECT_TRUE(IsSoonLogged("waited to be collected: 4"));
+  EXPECT_TRUE(IsOutOfRange(context->Poll(), "call 1: "));
+  EXPECT_EQ(lines.size(), 2U);
+}
+
+TEST_F(Gpu, WaitingForReplaysLeavesAnotherThreadsCaptureAlone) {
+  const OwnStream stream;
+  const OwnStream other;
+  const StagedCall& bad = Stage(BatchWithId(77));
+  const Graph graph(stream.get(), [&] { return bad.Start(*context, stream.get()); });
+  graph.Replay(stream.get());
+  const Graph unspoiled(other.get(), [&] {
+    std::thread([&] { EXPECT_TRUE(IsOutOfRange(context->Wait(), "id 77")); }).join();
+    return absl::OkStatus();
+  });
+}
+
+TEST_F(Gpu, AGraphMayAllocateTheBuffersOfItsLookups) {
+  const OwnStream stream;
+  const StagedCall& call = Stage(AnyBatch());
+  const Graph graph(stream.get(), [&] {
+    Output own = call.output();
+    const int64_t bytes = own.size * SizeOf(own.type);
+    Floats pageable(own.size);
+    EXPECT_TRUE(IsInvalid(context->Pooled(call.request(), pageable, stream.get()), "pageable"));
+    EXPECT_CUDA(cudaMallocAsync(&own.data, bytes, stream.get()));
+    const absl::Status status = context->Pooled(call.request(), own, stream.get());
+    EXPECT_CUDA(
+        cudaMemcpyAsync(call.output().data, own.data, bytes, cudaMemcpyDefault, stream.get()));
+    EXPECT_CUDA(cudaFreeAsync(own.data, stream.get()));
+    return status;
+  });
+  graph.Replay(stream.get());
+  ASSERT_OK(context->Wait(stream.get()));
+  call.ExpectAsReference();
+}
+
+// More bags than one step for each of the scan's blocks, and counts at the edges of a step.
+TEST_F(Gpu, LengthsOfManyBagsBecomeTheirOffsets) {
+  const Model narrow = RandomModel({{RowFormat::kInt8, 1}}, random);
+  const Plan one = Must(Plan::Create(narrow));
+  const auto own = Must(Must(CudaEngine::Create(narrow))->NewContext());
+  Form form;
+  form.as_lengths = true;
+  for (const int64_t bags : {1023, 1024, 1025, 1 << 20, (1 << 21) + 5}) {
+    Ints lengths(bags);
+    for (int64_t& length : lengths) length = random.Below(3);
+    const StagedCall call({one, RandomBatch(one, lengths, random), form}, *engine);
+    ASSERT_OK(call.Start(*own));
+    ASSERT_OK(own->Wait());
+    call.ExpectAsReference();
+  }
+}
+
 // These hold a stream up, so they cannot pass under a tool that makes launches block.
 using GatedGpu = Gpu;
 
@@ -262,6 +343,27 @@ TEST_F(GatedGpu, WaitIgnoresStreamsThatItHasNotUsed) {
     EXPECT_OK(context->Wait());
   }
   EXPECT_CUDA(cudaStreamSynchronize(other.get()));
+}
+
+TEST_F(GatedGpu, WaitCoversTheReplaysAndNoOtherWork) {
+  const OwnStream stream;
+  const OwnStream other;
+  const StagedCall& good = Stage(AnyBatch());
+  const StagedCall& bad = Stage(BatchWithId(77));
+  const Graph graph(stream.get(), [&] {
+    TBE_RETURN_IF_ERROR(good.Start(*context, stream.get()));
+    return bad.Start(*context, stream.get());
+  });
+  std::optional<StreamHold> unrelated;
+  std::future<absl::Status> verdict;
+  {
+    const StreamHold hold(stream.get());
+    unrelated.emplace(other.get());  // second, as CUDA runs all holds on one thread
+    graph.Replay(stream.get());
+    verdict = std::async(std::launch::async, [&] { return context->Wait(); });
+    EXPECT_EQ(verdict.wait_for(std::chrono::milliseconds(50)), std::future_status::timeout);
+  }
+  EXPECT_TRUE(IsOutOfRange(verdict.get(), "call 2: "));
 }
 
 TEST_F(Gpu, OneContextServesAlternatingStreamsWithoutASyncBetween) {
@@ -361,6 +463,51 @@ TEST_F(Gpu, TheCurrentDeviceStaysAsItWas) {
   EXPECT_TRUE(absl::IsUnavailable(CudaEngine::Create(model, {{}, count}).status()));
   EXPECT_EQ(current(), 0);
   EXPECT_CUDA(cudaGetLastError());
+}
+
+// The tests do not link the driver, so that they also start where there is none.
+template <typename Function>
+Function* FromDriver(const char* name) {
+  void* function = nullptr;
+  EXPECT_CUDA(cudaGetDriverEntryPointByVersion(name, &function, 13000, cudaEnableDefault));
+  return reinterpret_cast<Function*>(function);
+}
+#define DRIVER(name) FromDriver<decltype(name)>(#name)
+
+TEST_F(Gpu, TheDriversContextStaysAsItWasBeItGreenOrNone) {
+  CUdevResource all;
+  CUdevResourceDesc description = nullptr;
+  CUgreenCtx green = nullptr;
+  CUcontext as_context = nullptr;
+  ASSERT_EQ(DRIVER(cuDeviceGetDevResource)(0, &all, CU_DEV_RESOURCE_TYPE_SM), CUDA_SUCCESS);
+  ASSERT_EQ(DRIVER(cuDevResourceGenerateDesc)(&description, &all, 1), CUDA_SUCCESS);
+  ASSERT_EQ(DRIVER(cuGreenCtxCreate)(&green, description, 0, CU_GREEN_CTX_DEFAULT_STREAM),
+            CUDA_SUCCESS);
+  ASSERT_EQ(DRIVER(cuCtxFromGreenCtx)(&as_context, green), CUDA_SUCCESS);
+  const auto set_current = DRIVER(cuCtxSetCurrent);
+  const auto get_current = DRIVER(cuCtxGetCurrent);
+  const StagedCall& call = Stage(AnyBatch());
+  for (CUcontext before : {as_context, CUcontext{}}) {
+    call.ClearOutput();
+    std::thread([&] {
+      ASSERT_EQ(set_current(before), CUDA_SUCCESS);
+      {
+        const OwnStream stream(before != nullptr ? Device::kGpu : Device::kCpu);
+        const auto own_engine = Must(CudaEngine::Create(model));
+        const auto own = Must(own_engine->NewContext());
+        EXPECT_OK(call.Start(*own, stream.get()));
+        EXPECT_OK(own->Wait());
+        EXPECT_OK(own_engine->Swap(model).status());
+        EXPECT_OK(own_engine->Stats().status());
+        EXPECT_NE(own_engine->description(), "");
+      }
+      CUcontext after = nullptr;
+      ASSERT_EQ(get_current(&after), CUDA_SUCCESS);
+      EXPECT_EQ(after, before);
+    }).join();
+    call.ExpectAsReference();
+  }
+  EXPECT_EQ(DRIVER(cuGreenCtxDestroy)(green), CUDA_SUCCESS);
 }
 
 TEST_F(Gpu, TheAllocatorSuppliesAllMemoryAndNoneDuringALookup) {

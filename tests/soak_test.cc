@@ -11,6 +11,7 @@
 #include <deque>
 #include <fstream>
 #include <list>
+#include <map>
 #include <thread>
 
 #include "absl/strings/str_format.h"
@@ -53,6 +54,26 @@ class History {
     changed_.notify_all();
   }
 
+  void AddUpdate(int64_t version, std::unique_ptr<Changes> changes) {
+    Add(version, [&](Shadow& shadow) {
+      shadow.Update(changes->batch);
+      updates_[version] = std::move(changes);
+    });
+  }
+
+  // The swap began at version `began_at`, so it has kept the updates since. One thread swaps.
+  void AddSwap(int64_t version, int64_t began_at, const Model& contents) {
+    Add(version, [&](Shadow& shadow) {
+      shadow.Swap(contents);
+      for (auto update = updates_.upper_bound(began_at); update != updates_.end(); ++update) {
+        for (const RowChange& change : update->second->batch) {
+          if (contents.Find(change.table)) shadow.Update({change});
+        }
+      }
+      updates_.clear();
+    });
+  }
+
   // Holds a writer back while a reader is far behind, which bounds the memory of this test.
   bool WaitForRoom() {
     constexpr size_t kMostVersions = 32;
@@ -88,12 +109,17 @@ class History {
 
   std::atomic<int64_t> versions_seen = 0;
 
+  // Each of the two updaters holds one during its call. A swap begins with both, so that the test
+  // knows which updates came after that.
+  std::array<std::mutex, 2> updating;
+
  private:
   int64_t End() const { return first_ + static_cast<int64_t>(plans_.size()); }
 
   std::mutex mutex_;
   std::condition_variable changed_;
   Shadow shadow_;
+  std::map<int64_t, std::unique_ptr<Changes>> updates_;  // since the last swap, by version
   int64_t first_ = 1;
   std::deque<std::shared_ptr<const Plan>> plans_;
   std::array<int64_t, kReaders> needed_ = {};
@@ -222,21 +248,30 @@ void SwapOnce(Engine& engine, History& history, Random& random) {
     options.stream = random.OneIn(2);
     return Must(Model::Load("model", options));
   };
-  history.Add(Must(engine.Swap(random.OneIn(8) ? from_file() : model)),
-              [&](Shadow& shadow) { shadow.Swap(contents.model()); });
+  std::optional<std::scoped_lock<std::mutex, std::mutex>> no_update;
+  no_update.emplace(history.updating[0], history.updating[1]);
+  const int64_t began_at = engine.version();
+  const int64_t version = Must(engine.SwapFrom([&] {
+    no_update.reset();
+    return random.OneIn(8) ? from_file() : model;
+  }));
+  history.AddSwap(version, began_at, contents.model());
 }
 
+template <int kUpdater>
 void UpdateOnce(Engine& engine, History& history, Random& random) {
-  Changes changes(engine.plan().model(), random);
+  auto changes = std::make_unique<Changes>(engine.plan().model(), random);
   for (int change = random.Between(1, 5); change > 0; --change) {
     const std::string table = random.Pick({"a", "b", "c", "k", "k"});
     Ints ids(random.Between(1, 100));
     for (int64_t& id : ids)
       id = table == "k" ? Key(Skewed(kKeys, random)) : Skewed(kLeastRows, random);
-    table == "k" && random.OneIn(2) ? changes.Erase(table, ids) : changes.Put(table, ids);
+    table == "k" && random.OneIn(2) ? changes->Erase(table, ids) : changes->Put(table, ids);
   }
-  history.Add(Must(engine.Update(changes.batch)),
-              [&](Shadow& shadow) { shadow.Update(changes.batch); });
+  std::unique_lock updating(history.updating[kUpdater]);
+  const int64_t version = Must(engine.Update(changes->batch));
+  updating.unlock();
+  history.AddUpdate(version, std::move(changes));
 }
 
 double ResidentMiB() {
@@ -290,7 +325,7 @@ TEST_P(Soak, EachResultIsThatOfTheVersionItReports) {
       return checked != 0;
     });
   }
-  for (const auto write : {SwapOnce, UpdateOnce, UpdateOnce}) {
+  for (const auto write : {SwapOnce, UpdateOnce<0>, UpdateOnce<1>}) {
     repeat([&, write, own = Random(random.Below(INT64_MAX))]() mutable {
       if (!history.WaitForRoom()) return false;
       write(*engine, history, own);

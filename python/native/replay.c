@@ -59,7 +59,13 @@ static PyObject* EndReplay(PyObject* Py_UNUSED(module), PyObject* args) {
   return NoneOrRaise(status);
 }
 
+static PyObject* InGraph(PyObject* Py_UNUSED(module), PyObject* capsule) {
+  tbe_context* context;
+  return ReadContext(capsule, &context) ? PyBool_FromLong(tbe_context_in_graph(context)) : NULL;
+}
+
 PyMethodDef replay_functions[] = {
+    {"in_graph", InGraph, METH_O, NULL},
     {"begin_replay", BeginReplay, METH_VARARGS, NULL},
     {"end_replay", EndReplay, METH_VARARGS, NULL},
     {NULL, NULL, 0, NULL},

@@ -40,6 +40,7 @@ class Contexts:
         self._idle: list[Context] = []
         self._by_stream: dict[int, Context] = {}
         self._unwaited: list[Context] = []
+        self._in_unnamed_graphs: list[Context] = []  # guarded by the lock of their group
         self._past_bad_ids: list[int] = []  # of contexts that are gone
 
     def __del__(self) -> None:
@@ -71,18 +72,31 @@ class Contexts:
         return context
 
     def for_graph(self, ids: int, bags: int) -> Context:
-        """A new one, as a graph may be replayed beside any other lookup."""
-        context = self._new(ids, bags)
-        context.lock = self._engine.graphs.being_captured()[1].lock
-        return context
-
-    def note_captured(self, context: Context) -> None:
-        self._unwaited.append(context)
+        """One that nothing else uses, as a graph may be replayed beside any other lookup."""
         graph, group = self._engine.graphs.being_captured()
+        if graph is None:
+            # Nothing can be freed during a capture, so the contexts of ended graphs are used again.
+            with group.lock:
+                for context in self._in_unnamed_graphs:
+                    fits = ids <= context.max_ids and bags <= context.max_bags
+                    if fits and not _native.in_graph(context.handle):
+                        self._in_unnamed_graphs.remove(context)
+                        return context
+        context = self._new(ids, bags)
+        context.lock = group.lock
+        self._unwaited.append(context)
         with group.lock:
             group.contexts += (context.handle,)
         if graph is not None:  # which keeps this, and so the tables, alive for the graph
             weakref.finalize(graph, self._free, context).atexit = False  # type: ignore[misc]
+        return context
+
+    def end_capture(self, context: Context) -> None:
+        """Follows the lookup that `for_graph` was for, whether or not it was refused."""
+        graph, group = self._engine.graphs.being_captured()
+        if graph is None:
+            with group.lock:
+                self._in_unnamed_graphs.append(context)
 
     def collect_faults(self) -> list[Error]:
         faults = []

@@ -1,5 +1,6 @@
 // Requests with faults. Each context goes on serving after them.
 #include <algorithm>
+#include <cmath>
 #include <vector>
 
 #include "tests/support/harness.h"
@@ -87,6 +88,19 @@ TEST_P(BadInput, TheLowestPositionIsReportedFromALargeBatch) {
   for (int64_t i = 20001; i < 30000; i += 5) batch.offsets[i] = 1;
   for (const Lookup lookup : kLookups) {
     EXPECT_TRUE(IsInvalid(harness.Run(batch, {lookup}).status, "offsets[20001] is 1"));
+  }
+}
+
+// The output is large, so that on a GPU many blocks write results before the fault is known.
+TEST_P(BadInput, BadOffsetsLeaveNoNumberInTheOutput) {
+  Random random(11);
+  Harness harness(GetParam(), RandomModel({{RowFormat::kInt4, 16}}, random));
+  Batch batch = RandomBatch(harness.plan(), Ints(30000, 2), random);
+  batch.offsets[29999] = 1;
+  for (const Lookup lookup : {Lookup::kPooled, Lookup::kSequence}) {
+    const std::vector<float> out = harness.Run(batch, {lookup}).floats();
+    EXPECT_EQ(std::count_if(out.begin(), out.end(), [](float value) { return std::isnan(value); }),
+              (lookup == Lookup::kPooled ? 30000 : 60000) * 16);
   }
 }
 

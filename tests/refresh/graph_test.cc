@@ -44,6 +44,17 @@ class Captured {
     SCOPED_TRACE(absl::StrCat("version ", version));
     EXPECT_EQ(context->version(), version);
     ASSERT_OK(context->Wait(stream.get()));
+    ExpectRows(contents);
+  }
+
+  // For a replay without brackets, which reports no version.
+  void LaunchAndExpect(const Model& contents) {
+    Launch();
+    ASSERT_OK(context->Wait());
+    ExpectRows(contents);
+  }
+
+  void ExpectRows(const Model& contents) {
     const Plan plan = Must(Plan::Create(contents));
     const Lookup* lookup = kLookups;
     for (const StagedCall& call : calls_) {
@@ -126,27 +137,28 @@ TEST_P(Graphs, FollowAChangeOfStrideAlignmentAndRemap) {
   }
 }
 
-TEST_P(Graphs, WithoutTheBracketsKeepTheirVersionUntilTheNextOne) {
+TEST_P(Graphs, WithoutTheBracketsServeTheNewestVersionAndKeepNoOther) {
   for (const bool replayed_before : {false, true}) {
     const auto captured = Capture();
     if (replayed_before) ExpectFollows(*captured);
-    const Model old = shadow.model();
-    const int64_t old_version = version;
-    const uint8_t* old_rows = AddressOf("a");
-    Swap(NewModel(500));
-    const uint8_t* unseen_rows = AddressOf("a");
-    Swap(NewModel(700));
-    EXPECT_TRUE(IsAllocated(old_rows));
-    EXPECT_FALSE(IsAllocated(unseen_rows));
-    EXPECT_EQ(Stats().old_versions, 1);
-    captured->Launch();
-    captured->Expect(old, old_version);
-
+    for (const int64_t rows : {500, 700}) {
+      const uint8_t* old_rows = AddressOf("a");
+      Swap(NewModel(rows));
+      EXPECT_FALSE(IsAllocated(old_rows));
+      EXPECT_EQ(Stats().old_versions, 0);
+      captured->LaunchAndExpect(shadow.model());
+      Update(NewChanges().Put("a", Range(0, rows)).Erase("k", {1001}));
+      captured->LaunchAndExpect(shadow.model());
+    }
     ExpectFollows(*captured);
-    EXPECT_TRUE(Eventually([&] { return !IsAllocated(old_rows) && Stats().old_versions == 0; }));
-    captured->Launch();
-    captured->Expect(shadow.model(), version);
   }
+}
+
+TEST_P(Graphs, FollowAnUpdateThatWouldOtherwiseTakeSeveralRounds) {
+  Serve(ModelOf({NewTable("a", 600, RowFormat::kFp32, 8191)}));
+  const auto captured = Capture();
+  Update(NewChanges().Packed("a", Range(0, 600)));
+  captured->LaunchAndExpect(shadow.model());
 }
 
 TEST_P(Graphs, CapturedAfterASwapThatTheirContextSleptThroughReadNoFreedRows) {
@@ -160,10 +172,7 @@ TEST_P(Graphs, CapturedAfterASwapThatTheirContextSleptThroughReadNoFreedRows) {
     Swap(NewModel(500));
     EXPECT_FALSE(IsAllocated(old_rows));
     captured->Capture();
-    const Model at_capture = shadow.model();
-    Swap(NewModel(700));
-    captured->Launch();
-    captured->Expect(at_capture, version - 1);
+    captured->LaunchAndExpect(shadow.model());
     ExpectFollows(*captured);
   }
 }
@@ -183,28 +192,69 @@ TEST_P(Graphs, CapturedAtDifferentVersionsAllFollowTheirContext) {
   }
 }
 
-TEST_P(Graphs, HaveTheirOldRowsUntilAReplayWithoutTheBracketsHasRun) {
+TEST_P(Graphs, ThatAreQueuedWithoutTheBracketsHoldUpNoWriter) {
   const auto captured = Capture();
   ExpectFollows(*captured);
-  const uint8_t* old_rows = AddressOf("a");
-  Swap(NewModel(500));
   {
     const StreamHold hold(captured->stream.get());
     captured->Launch();
-    captured->Replay();
+    Swap(NewModel(500));
+    Update(NewChanges().Put("a", {1}));
+  }
+  ASSERT_OK(captured->context->Wait());
+  captured->ExpectRows(shadow.model());
+}
+
+TEST_P(Graphs, HaveTheirOldRowsUntilABracketedReplayHasRun) {
+  const auto captured = Capture();
+  const Model old = shadow.model();
+  const uint8_t* old_rows = AddressOf("a");
+  ASSERT_OK(captured->context->BeginReplay(captured->stream.get()));
+  Swap(NewModel(500));
+  EXPECT_EQ(Stats().old_versions, 1);
+  {
+    const StreamHold hold(captured->stream.get());
+    captured->Launch();
+    ASSERT_OK(captured->context->EndReplay(captured->stream.get()));
     std::this_thread::sleep_for(std::chrono::milliseconds(100));
     EXPECT_TRUE(IsAllocated(old_rows));
   }
-  captured->Expect(shadow.model(), version);
+  captured->Expect(old, 1);
   EXPECT_TRUE(Eventually([&] { return !IsAllocated(old_rows); }));
+  captured->LaunchAndExpect(shadow.model());
 }
 
-TEST_P(Graphs, LetGoOfTheirOldRowsWithTheirContext) {
-  auto captured = Capture();
-  const uint8_t* old_rows = AddressOf("a");
+TEST_P(Graphs, KeepAliveWhatTheyReadUntilTheyAreDestroyed) {
+  const auto captured = Capture();
+  const auto launch = [&] {
+    captured->Launch();
+    Synchronize(captured->stream.get());
+    captured->ExpectRows(shadow.model());
+  };
+  EXPECT_TRUE(captured->context->in_graph());
+  ASSERT_OK(captured->context->BeginReplay(captured->stream.get()));
   Swap(NewModel(500));
-  captured.reset();
-  EXPECT_TRUE(Eventually([&] { return !IsAllocated(old_rows); }));
+  captured->context.reset();
+  launch();
+  Swap(NewModel(700));
+  Update(NewChanges().Put("a", {1}));
+  const uint8_t* rows = AddressOf("a");
+  context.reset();
+  engine.reset();
+  EXPECT_TRUE(IsAllocated(rows));
+  launch();
+  captured->graph.reset();
+  EXPECT_TRUE(Eventually([&] { return LiveBytes() == 0; }));
+}
+
+TEST_P(Graphs, ThatAreDestroyedFirstLeaveNothingBehindTheirContext) {
+  const int64_t bytes = LiveBytes();
+  const auto captured = Capture();
+  ExpectFollows(*captured);
+  captured->graph.reset();
+  EXPECT_TRUE(Eventually([&] { return !captured->context->in_graph(); }));
+  captured->context.reset();
+  EXPECT_EQ(LiveBytes(), bytes);
 }
 
 TEST_P(Graphs, SeeNothingOfASwapBetweenTheBrackets) {
@@ -215,6 +265,7 @@ TEST_P(Graphs, SeeNothingOfASwapBetweenTheBrackets) {
   captured->Launch();
   ASSERT_OK(captured->context->EndReplay(captured->stream.get()));
   captured->Expect(old, 1);
+  captured->LaunchAndExpect(shadow.model());
   ExpectFollows(*captured);
 }
 

@@ -18,6 +18,8 @@ void Graph::Replay(Stream /*stream*/) const { FailForLackOfCuda(); }
 
 StreamHold::StreamHold(Stream /*stream*/) { FailForLackOfCuda(); }
 
+void Synchronize(Stream /*stream*/) {}
+
 int64_t GpuBytesInUse() { return 0; }
 
 }  // namespace tbe::test

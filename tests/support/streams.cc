@@ -51,6 +51,8 @@ StreamHold::StreamHold(Stream stream) {
   EXPECT_CUDA(cudaLaunchHostFunc(stream, Hold, new std::future<void>(over_.get_future())));
 }
 
+void Synchronize(Stream stream) { EXPECT_CUDA(cudaStreamSynchronize(stream)); }
+
 int64_t GpuBytesInUse() {
   size_t free = 0;
   size_t total = 0;

@@ -47,6 +47,8 @@ class StreamHold {
   std::promise<void> over_;
 };
 
+void Synchronize(Stream stream);
+
 // By all processes.
 int64_t GpuBytesInUse();
 
