@@ -31,7 +31,7 @@ IN is a safetensors file, the .json index of several, or a directory that holds 
                     search: less error in int2, int4 and int8, and slower
   --remaps=FILE     for pruned tables, a safetensors file with an integer tensor named as each:
                     [ids] gives each id's row or -1, and [pairs, 2] gives an id and its row
-  --threads=N       default: one for each core
+  --threads=N       default: one for each usable core
   --force           replace MODEL even if it is another kind of file, such as a checkpoint
 )";
 
@@ -50,7 +50,7 @@ IN is a safetensors file, the .json index of several, or a directory that holds 
   --tables=REGEX    take only the keys that contain a match
   --remaps=FILE     for pruned tables, a safetensors file with an integer tensor named as each:
                     [ids] gives each id's row or -1, and [pairs, 2] gives an id and its row
-  --threads=N       default: one for each core
+  --threads=N       default: one for each usable core
   --force           replace MODEL even if it is another kind of file, such as a checkpoint
 )";
 

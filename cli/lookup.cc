@@ -36,7 +36,7 @@ differ, it holds `output.0`, `output.1` and so on, one for each feature.
                       unless they were given in another order, or have another order by number
   --dtype=TYPE        f32 (default), f16 or bf16
   --device=DEVICE     cpu (default), cuda, cuda:N or auto. All write the same bytes
-  --threads=N         default: one for each core
+  --threads=N         default: one for each usable core
   --bad_ids=POLICY    error (default), or skip: count ids outside their table, and take them as -1
   --deadline=SECONDS  for the rows of an address. Default: 3, and 1 more for each 100,000 ids
   --force             replace OUT even if it is not the output of an earlier lookup

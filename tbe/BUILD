@@ -274,6 +274,7 @@ tbe_library(
         ":validate",
         ":work",
         "//quant:scalar",
+        "//tbe/file:check_packed",
         "//tbe/file:model_file",
         "@abseil-cpp//absl/cleanup",
         "@abseil-cpp//absl/functional:function_ref",

@@ -4,6 +4,7 @@
 #include <cstring>
 #include <optional>
 
+#include "tbe/file/check_packed.h"
 #include "tbe/quant/scalar.h"
 #include "tbe/status_macros.h"
 #include "tbe/validate.h"
@@ -76,7 +77,7 @@ absl::Status Pack(const TableLayout& table, const RowChange& change, uint8_t* ou
       return InvalidArgument("row ", i, " has a NaN or an infinity");
     }
   }
-  return absl::OkStatus();
+  return CheckPackedRows({out, change.ids.size, table.dim, table.row_bytes(), table.format});
 }
 
 // Marks each id that a later one with the same `targets` entry overrules.

@@ -31,8 +31,8 @@ absl::Status ForEachPieceOfRows(
   constexpr int64_t kMostThreads = 4;  // the others are serving
   const int64_t step = RowsPerPiece(table.stride);
   const int64_t pieces = (table.rows + step - 1) / step;
-  const auto threads = static_cast<int>(
-      std::clamp<int64_t>(pieces / 2, 1, std::min<int64_t>(UsableCores(), kMostThreads)));
+  const auto wanted = static_cast<int>(std::min(pieces / 2, kMostThreads));
+  const int threads = wanted > 1 ? std::min(wanted, UsableCores()) : 1;  // which reads files
   TBE_ASSIGN_OR_RETURN(const auto pool, NewThreadPool(threads));
   std::vector<std::vector<uint8_t>> scratch(threads);
   return ForEachPiece(*pool, pieces, [&](int64_t piece, int worker) {

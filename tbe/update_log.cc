@@ -3,6 +3,7 @@
 #include <cstring>
 #include <utility>
 
+#include "tbe/batch_vector.h"
 #include "tbe/status_macros.h"
 #include "tbe/work.h"
 
@@ -13,10 +14,11 @@ struct UpdateLog::Copy {
   absl::Status Fill(const RowChange& original, const TableLayout& table) {
     ids.resize(original.ids.size);
     for (int64_t i = 0; i < original.ids.size; ++i) ids[i] = original.ids[i];
-    change = RowChange::Erase(original.table, ids);
+    const IndexSpan own_ids(ids.data(), original.ids.size);
+    change = RowChange::Erase(original.table, own_ids);
     if (original.kind == RowChange::Kind::kErase) return absl::OkStatus();
     rows.resize(ids.size() * table.row_bytes());
-    change = RowChange::Packed(original.table, ids,
+    change = RowChange::Packed(original.table, own_ids,
                                {rows.data(), original.ids.size, table.dim, table.format});
     if (original.kind == RowChange::Kind::kFloats) {
       return QuantizeRows(original.floats, {table.format, original.method}, rows.data());
@@ -26,8 +28,8 @@ struct UpdateLog::Copy {
   }
 
   RowChange change;
-  std::vector<int64_t> ids;
-  std::vector<uint8_t> rows;
+  BatchVector<int64_t> ids;
+  BatchVector<uint8_t> rows;
 };
 
 UpdateLog::Recording::Recording(UpdateLog& log) : log_(log) {

@@ -65,15 +65,16 @@ absl::Status Upkeep::RetryOnNewVersion(absl::FunctionRef<absl::Status()> lookup)
       TBE_RETURN_IF_ERROR(ResumeIfForked());
       const int64_t born = store_.published_born();
       absl::Status status = lookup();
-      if (!absl::IsDataLoss(status) || !AwaitVersionAfter(born)) return status;
+      if (!absl::IsDataLoss(status)) return status;
+      TBE_ASSIGN_OR_RETURN(const bool has_moved_on, AwaitVersionAfter(born));
+      if (!has_moved_on) return status;
     }
   });
 }
 
 // The thread asks the sources, so that many failed lookups open the successor only once, and so
-// that none of them waits past its deadline for a swap. Returns false if there is no newer version
-// in time.
-bool Upkeep::AwaitVersionAfter(int64_t born) {
+// that none of them waits past its deadline for a swap. Returns false if there is no newer version.
+absl::StatusOr<bool> Upkeep::AwaitVersionAfter(int64_t born) {
   std::chrono::milliseconds limit(0);
   for (const auto& source : SourcesOf(store_.current()->model)) {
     limit = std::max(limit, source->deadline());
@@ -83,10 +84,12 @@ bool Upkeep::AwaitVersionAfter(int64_t born) {
   while (std::chrono::steady_clock::now() - LookupStart() < limit) {
     const bool has_asked = rounds_ended_ >= round;
     if (store_.published_born() != born) return true;
-    if (has_asked) break;
+    if (has_asked) return false;
     std::this_thread::sleep_for(std::chrono::microseconds(200));
   }
-  return false;
+  return absl::DeadlineExceededError(
+      "the rows of the engine's version are gone, and the version that is served now did not open "
+      "within the deadline");
 }
 
 // A forked child lacks the thread. Its first lookup catches up, as the version of the fork may be

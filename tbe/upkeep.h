@@ -12,6 +12,7 @@
 
 #include "absl/functional/function_ref.h"
 #include "absl/status/status.h"
+#include "absl/status/statusor.h"
 #include "tbe/chore.h"
 #include "tbe/roster.h"
 
@@ -47,7 +48,7 @@ class Upkeep {
   };
 
   void Work();
-  bool AwaitVersionAfter(int64_t born);
+  absl::StatusOr<bool> AwaitVersionAfter(int64_t born);
   absl::Status ResumeIfForked();
   absl::Status FollowSources();
   absl::Status Follow(const RowSource& source);

@@ -22,6 +22,40 @@ TEST(Model, SortsItsTablesByTheBytesOfTheirNames) {
   EXPECT_EQ(model.tables()[1].layout.data, table.layout.data);
 }
 
+using Names = std::vector<std::string>;
+
+Model ModelNamed(const Names& names) {
+  std::vector<Table> tables;
+  for (const std::string& name : names) tables.push_back(SmallTable(name));
+  return Must(Model::FromTables(tables));
+}
+
+TEST(Model, DoubtsAByteOrderThatIsNeitherTheGivenOneNorThatByNumber) {
+  for (const Names& plain : {Names{"a"},
+                             {"a", "b"},
+                             {"t08", "t09", "t10"},
+                             {"t01", "t1", "t2"},
+                             {"a10", "b2"},
+                             {"", "-", "1", "a"}}) {
+    EXPECT_OK(ModelNamed(plain).CheckDefaultOrder());
+  }
+  EXPECT_EQ(ModelNamed({"users", "items"}).OrderInDoubt(), Names({"users", "items"}));
+  EXPECT_EQ(ModelNamed({"c1", "c10", "c2"}).OrderInDoubt(), Names({"c1", "c2", "c10"}));
+  EXPECT_EQ(ModelNamed({"1.10.w", "1.9.w"}).OrderInDoubt(), Names({"1.9.w", "1.10.w"}));
+  const std::string huge(30, '9');
+  EXPECT_EQ(ModelNamed({"1" + huge, huge}).OrderInDoubt(), Names({huge, "1" + huge}));
+  EXPECT_TRUE(IsInvalid(ModelNamed({"c1", "c10", "c2"}).CheckDefaultOrder(),
+                        R"(by number. For that order, pass features=["c1", "c2", "c10"])"));
+}
+
+TEST(Model, HandsItsGivenOrderOnToModelsOfItsTables) {
+  const Model model = ModelNamed({"c", "a", "b"});
+  const absl::Span<const Table> tables = model.tables();
+  EXPECT_EQ(Must(model.WithTables({tables[1], tables[2]})).OrderInDoubt(), Names({"c", "b"}));
+  EXPECT_EQ(Must(model.WithTables({tables[1], tables[0]})).OrderInDoubt(), Names());
+  EXPECT_TRUE(IsInvalid(model.WithTables({SmallTable("z")}).status(), R"(no table "z")"));
+}
+
 TEST(Model, RefusesBadListsOfTables) {
   EXPECT_TRUE(IsInvalid(Model::FromTables({}).status(), "not 0"));
   EXPECT_TRUE(IsInvalid(Model::FromTables(std::vector<Table>(kMaxTables + 1)).status(), "65537"));

@@ -45,27 +45,12 @@ static bool ReadFloatRows(PyObject* capsule, Array* rows, tbe_row_change* change
   return true;
 }
 
-// Refuses rows in another layout than their table's, which the library does for a borrowed table.
-static bool CheckLayout(const Array* rows, const tbe_row_change* change) {
-  const tbe_layout layout = {sizeof layout, rows->data, rows->rows, change->dim,
-                             .format = change->format};
-  tbe_table* table;
-  tbe_model* model = NULL;
-  tbe_status status = tbe_table_borrow(change->table, &layout, &table);
-  if (status == TBE_OK) status = tbe_model_create(&table, 1, &model);
-  tbe_model_free(model);
-  tbe_table_free(table);
-  if (status != TBE_OK) Raise(status);
-  return status == TBE_OK;
-}
-
 // The dim and format of the change are those of its table.
 static bool ReadPackedRows(PyObject* capsule, Array* rows, const tbe_row_change* change) {
   if (!ReadBytes(capsule, "data", rows) || !CheckOnHost(rows)) return false;
   const int needed = tbe_row_bytes(change->format, change->dim);
   if (rows->columns == needed) {
-    return rows->row_stride == needed ? CheckLayout(rows, change)
-                                      : Refuse(PyExc_ValueError, "data", "have no gaps");
+    return rows->row_stride == needed || Refuse(PyExc_ValueError, "data", "have no gaps");
   }
   PyErr_Format(PyExc_ValueError, "the rows of table '%s' have %d bytes, not %lld", change->table,
                needed, (long long)rows->columns);

@@ -191,18 +191,15 @@ absl::StatusOr<Checkpoint> OpenDirectory(const std::string& directory) {
   Paths indexes;
   Paths files;
   Paths distributed;
-  std::error_code error;
-  for (const fs::directory_entry& entry : fs::directory_iterator(directory, error)) {
-    const std::string name = entry.path().filename();
+  const auto names = NamesInDirectory(directory);
+  TBE_RETURN_IF_ERROR(Within(names.status(), Quoted(directory)));
+  for (const std::string& name : *names) {
     if (name[0] == '.') continue;
-    if (absl::EndsWith(name, absl::StrCat(kFileSuffix, kIndexSuffix))) {
-      indexes.push_back(entry.path());
-    }
-    if (absl::EndsWith(name, kFileSuffix)) files.push_back(entry.path());
-    if (absl::EndsWith(name, ".distcp")) distributed.push_back(entry.path());
+    const fs::path path = fs::path(directory) / name;
+    if (absl::EndsWith(name, absl::StrCat(kFileSuffix, kIndexSuffix))) indexes.push_back(path);
+    if (absl::EndsWith(name, kFileSuffix)) files.push_back(path);
+    if (absl::EndsWith(name, ".distcp")) distributed.push_back(path);
   }
-  if (error) return FileError(error.value(), Quoted(directory));
-  std::sort(files.begin(), files.end());
   if (indexes.size() > 1) {
     return InvalidArgument(Quoted(directory), " has ", indexes.size(), " files named *",
                            kFileSuffix, kIndexSuffix, ": name the one to read");

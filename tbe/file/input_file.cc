@@ -1,5 +1,6 @@
 #include "tbe/file/input_file.h"
 
+#include <dirent.h>
 #include <fcntl.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
@@ -20,6 +21,20 @@ absl::Status OpenError(int error, absl::string_view message) {
 absl::Status FileError(int error, absl::string_view message) {
   const absl::Status status = absl::ErrnoToStatus(error, message);
   return absl::IsNotFound(status) ? absl::FailedPreconditionError(status.message()) : status;
+}
+
+absl::StatusOr<std::vector<std::string>> NamesInDirectory(const std::string& directory) {
+  const std::unique_ptr<DIR, int (*)(DIR*)> listing(opendir(directory.c_str()), closedir);
+  if (listing == nullptr) return FileError(errno, "cannot list it");
+  std::vector<std::string> names;
+  errno = 0;
+  for (const dirent* entry = nullptr; (entry = readdir(listing.get())) != nullptr; errno = 0) {
+    const absl::string_view name = entry->d_name;
+    if (name != "." && name != "..") names.emplace_back(name);
+  }
+  if (errno != 0) return FileError(errno, "cannot list it");
+  std::sort(names.begin(), names.end());
+  return names;
 }
 
 absl::StatusOr<std::shared_ptr<const InputFile>> InputFile::Open(const std::string& path) {

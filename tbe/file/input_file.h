@@ -5,6 +5,7 @@
 #include <ctime>
 #include <memory>
 #include <string>
+#include <vector>
 
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
@@ -16,6 +17,10 @@ namespace tbe {
 // only OpenError gives it, and only for that. Abseil alone gives it for ENODEV and ENXIO too.
 absl::Status OpenError(int error, absl::string_view message);
 absl::Status FileError(int error, absl::string_view message);
+
+// Returns the names in a directory, sorted and without "." and "..". std::filesystem is no use for
+// this, as libstdc++'s iterator ends the process if it runs out of memory.
+absl::StatusOr<std::vector<std::string>> NamesInDirectory(const std::string& directory);
 
 // A longer read or write is split, so that it can be cancelled (tbe/cancel.h).
 inline constexpr int64_t kBytesPerSystemCall = 1 << 20;

@@ -66,12 +66,11 @@ void RemoveIfAbandoned(const fs::path& staged) {
 
 void RemoveAbandonedStagingFiles(const fs::path& path) {
   const std::string prefix = StagingPrefix(path);
-  std::error_code error;
-  for (fs::directory_iterator entry(path.parent_path(), error), end; !error && entry != end;
-       entry.increment(error)) {
-    const std::string name = entry->path().filename();
+  const auto names = NamesInDirectory(path.parent_path());
+  if (!names.ok()) return;
+  for (const std::string& name : *names) {
     if (absl::StartsWith(name, prefix) && absl::EndsWith(name, kStagingSuffix)) {
-      RemoveIfAbandoned(entry->path());
+      RemoveIfAbandoned(path.parent_path() / name);
     }
   }
 }

@@ -79,14 +79,14 @@ absl::Status Check(const std::string& path, const Safetensors& file) {
   if (IsNamedForARank(path)) {
     return ExplainDistributedCheckpoint(path, "it has only what one rank has saved");
   }
-  std::error_code unlisted;
-  for (const fs::directory_entry& other :
-       fs::directory_iterator(fs::absolute(path).parent_path(), unlisted)) {
-    if (other.path().extension() != fs::path(path).extension()) continue;
-    if (const FileTensor* tensor = FindContinuedTensor(file, other.path())) {
-      return ExplainDistributedCheckpoint(
-          path, absl::StrCat("its tensor ", Quoted(tensor->name), " is continued in ",
-                             Quoted(other.path().filename().string())));
+  const fs::path directory = fs::absolute(path).parent_path();
+  const auto others = NamesInDirectory(directory);
+  if (!others.ok()) return absl::OkStatus();
+  for (const std::string& other : *others) {
+    if (fs::path(other).extension() != fs::path(path).extension()) continue;
+    if (const FileTensor* tensor = FindContinuedTensor(file, directory / other)) {
+      return ExplainDistributedCheckpoint(path, absl::StrCat("its tensor ", Quoted(tensor->name),
+                                                             " is continued in ", Quoted(other)));
     }
   }
   return absl::OkStatus();

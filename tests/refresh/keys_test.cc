@@ -163,7 +163,7 @@ TEST_P(Keys, NeedACapacityThatMakesSense) {
     options.capacities = {{table, capacity}};
     return CreateAt(GetParam(), model, options).status();
   };
-  EXPECT_TRUE(IsError(create("z", 9), Code::kNotFound, R"("z")"));
+  EXPECT_TRUE(IsError(create("z", 9), Code::kInvalidArgument, R"("z")"));
   EXPECT_TRUE(IsInvalid(create("a", 9), R"("a")"));
   EXPECT_TRUE(IsInvalid(create("k", -1), R"("k")"));
   EXPECT_TRUE(IsInvalid(create("k", INT64_MAX), R"("k")"));

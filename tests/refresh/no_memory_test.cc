@@ -117,15 +117,16 @@ TEST_P(NoMemory, ForAnUpdate) {
 
 TEST_P(NoMemory, ForASave) {
   const std::string path = "m";
+  ASSERT_OK(ModelOf({NewTable("old", 1)}).Save(path));
+  const std::string old = ReadFile(path);
   FailEachAllocation([&] { return engine->Save(path).status(); },
                      [&] {
                        EXPECT_TRUE(shadow.Matches(Must(Load(false))));
-                       WriteFile(path, "old");
+                       WriteFile(path, old);
                      },
                      [&] {
-                       if (ListDirectory().empty()) WriteFile(path, "old");
                        EXPECT_EQ(ListDirectory(), std::set<std::string>{path});
-                       EXPECT_TRUE(ReadFile(path) == "old");
+                       EXPECT_TRUE(ReadFile(path) == old);
                      });
 }
 

@@ -90,7 +90,7 @@ TEST_P(Placements, ThatMakeNoSenseAreRefused) {
     options.gpu_cache_bytes = cache;
     return CreateAt(GetParam(), model, options).status();
   };
-  EXPECT_TRUE(IsError(create({"z"}, {}, 0), Code::kNotFound, R"("z")"));
+  EXPECT_TRUE(IsError(create({"z"}, {}, 0), Code::kInvalidArgument, R"("z")"));
   EXPECT_TRUE(IsInvalid(create({"a"}, {}, -1), "cache"));
   EXPECT_TRUE(IsInvalid(create({}, -1, 0), "budget"));
   EXPECT_TRUE(IsInvalid(create({}, 1000, 2000), "budget"));

@@ -141,6 +141,55 @@ TEST_P(Sources, AreFollowedToTheirSuccessorsAndThenReleased) {
   EXPECT_EQ(Stats().swaps, 2);
 }
 
+TEST_P(Sources, WhoseVersionIsGoneSendTheLookupToTheirSuccessor) {
+  NewSource(50);
+  const Model last = shadow.model();
+  for (int deleted = 0; deleted < 2; ++deleted) {
+    const Model next = source->Remote();
+    NewSource(50);
+    const auto failed = std::make_shared<std::atomic<bool>>(false);
+    source->before_fetch = [failed] {
+      *failed = true;
+      return absl::DataLossError("deleted");
+    };
+    source->successor = [failed, next] { return *failed ? MaybeModel(next) : std::nullopt; };
+  }
+  options.gpu_cache_bytes = kSmallCacheBytes;
+  ServeSource();
+  shadow.Swap(last);
+  version = 3;
+  ExpectServed();
+  EXPECT_EQ(Stats().requests, std::size(kLookups));
+}
+
+TEST_P(Sources, ThatAreDamagedAndHaveNoSuccessorGiveDataLoss) {
+  NewSource(50);
+  source->before_fetch = [&] {
+    ++calls;
+    return absl::DataLossError("damaged");
+  };
+  ServeSource();
+  const Plan plan = ShadowPlan();
+  const StagedCall staged({plan, EveryId(plan), {}}, *buffers);
+  EXPECT_TRUE(IsError(staged.Start(*context), Code::kDataLoss, "damaged"));
+  EXPECT_EQ(calls, 1);
+}
+
+TEST_P(Sources, WhoseSuccessorOpensTooLateMissTheDeadlineAndLoseNoData) {
+  NewSource(50);
+  source->time_limit = std::chrono::milliseconds(20);
+  source->before_fetch = [] { return absl::DataLossError("deleted"); };
+  source->successor = [&] {
+    EXPECT_TRUE(Eventually([&] { return now.load(); }));
+    return MaybeModel();
+  };
+  ServeSource();
+  const Plan plan = ShadowPlan();
+  const StagedCall staged({plan, EveryId(plan), {}}, *buffers);
+  EXPECT_TRUE(IsError(staged.Start(*context), Code::kDeadlineExceeded, "did not open"));
+  now = true;
+}
+
 TEST_P(Sources, GoOnServingWhenTheirSuccessorCannotBeHadOrDoesNotFit) {
   NewSource(50);
   const Model unfit = Remote(ModelOf({NewTable("a", 5)}));

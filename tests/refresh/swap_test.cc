@@ -145,7 +145,7 @@ TEST_P(Swaps, ThatDoNotFitLeaveTheOldVersionServing) {
   const auto swap = [&](const Table& table) {
     return engine->Swap(ModelOf({NewTable("a", 7), table}));
   };
-  ExpectRefused(swap(NewTable("z", 5)), Code::kNotFound, R"("z")");
+  ExpectRefused(swap(NewTable("z", 5)), Code::kInvalidArgument, R"("z")");
   ExpectRefused(swap(NewTable("b", 5, RowFormat::kFp16, 6)), Code::kInvalidArgument, R"("b")");
   ExpectRefused(swap(NewTable("b", 5, RowFormat::kBf16, 5)), Code::kInvalidArgument, R"("b")");
   ExpectRefused(swap(NewTable("k", 5, RowFormat::kInt8, 8)), Code::kInvalidArgument, "is keyed");

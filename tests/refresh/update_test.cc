@@ -70,6 +70,14 @@ TEST_P(Updates, MayCoverEveryRowOfSeveralTablesAndKeepNoSecondCopy) {
   EXPECT_LE(LiveBytes(), bytes);
 }
 
+// A GPU takes this batch in three rounds, and the second of them spans both tables.
+TEST_P(Updates, MayBeLargerThanThePinnedMemoryThatCarriesThem) {
+  Serve(ModelOf(
+      {NewTable("a", 600, RowFormat::kFp32, 8191), NewTable("b", 500, RowFormat::kFp32, 8191)}));
+  Update(NewChanges().Packed("a", Range(0, 600)).Packed("b", Range(0, 500)));
+  ExpectServed();
+}
+
 TEST_P(Updates, OfNothingChangeNothingButTheVersion) {
   Serve(NewModel(10));
   Update(NewChanges());
@@ -137,7 +145,7 @@ TEST_P(BadUpdates, ChangesThatDoNotFitTheirTable) {
   const auto packed = [&]() -> RowChange& { return Begin().Packed("b", {1, 2}).batch.back(); };
   const auto expect_invalid = [&] { ExpectRefused(Code::kInvalidArgument, R"("b")"); };
   floats().table = "z\n";
-  ExpectRefused(Code::kNotFound, R"("z\n")");
+  ExpectRefused(Code::kInvalidArgument, R"("z\n")");
   floats().floats.dim = 4;
   expect_invalid();
   floats().floats.rows = 1;
@@ -190,6 +198,17 @@ TEST_P(BadUpdates, RowsThatAreNotFinite) {
   const Table no_scale = ExactTable("", RowFormat::kInt4, {{std::vector<float>(16), NAN}});
   Begin().Packed("a", {1}).batch.back().packed.data = no_scale.layout.data;
   ExpectRefused(Code::kInvalidArgument, R"("a")");
+}
+
+TEST_P(BadUpdates, RowsThatEndInTheirScaleAndBias) {
+  Serve(NewModel(10));
+  std::vector<uint8_t> rows;
+  for (int i = 0; i < 8; ++i) {
+    // These are 16 codes from 0 to 15, then the fp16 scale 1/8 and the fp16 bias -1.
+    rows.insert(rows.end(), {0x10, 0xB2, 0x54, 0x36, 0x98, 0x7A, 0xDC, 0xFE, 0, 0x30, 0, 0xBC});
+  }
+  Begin().Packed("a", Range(0, 8)).batch.back().packed.data = rows.data();
+  ExpectRefused(Code::kInvalidArgument, "scale and bias in another place");
 }
 
 // An engine may write the copies that it has made, so on a GPU the same tables can be updated.

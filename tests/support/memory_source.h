@@ -21,9 +21,11 @@ class MemorySource : public RowSource, public std::enable_shared_from_this<Memor
   // Fails the test if it is asked for a row that the table lacks.
   absl::Status Fetch(absl::Span<const RowFetch> fetches) const override;
   absl::StatusOr<std::optional<Model>> Successor() const override { return successor(); }
+  std::chrono::milliseconds deadline() const override { return time_limit; }
 
   std::function<absl::Status()> before_fetch = [] { return absl::OkStatus(); };
   std::function<absl::StatusOr<std::optional<Model>>()> successor = [] { return std::nullopt; };
+  std::chrono::milliseconds time_limit = std::chrono::minutes(1);
 
  private:
   Model rows_;
