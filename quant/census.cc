@@ -31,7 +31,9 @@ absl::Status CheckTableSurvives(RowFormat format, const RowCensus& census) {
 }
 
 absl::Status CheckBatchSurvives(RowFormat format, const RowCensus& census) {
-  return CheckSurvives(format, census, /*least_refused=*/64);
+  RowCensus counted = census;
+  counted.counts[static_cast<int>(RowFate::kVanished)] = 0;
+  return CheckSurvives(format, counted, /*least_refused=*/64);
 }
 
 }  // namespace tbe

@@ -29,7 +29,8 @@ absl::Status QuantizePiece(const FloatRows& floats, const RowEncoding& encoding,
 absl::Status CheckTableSurvives(RowFormat format, const RowCensus& census);
 
 // The same for a batch of rows, such as an update. A few lost rows say nothing of their table, so
-// a batch that loses fewer than 64 always passes.
+// a batch that loses fewer than 64 always passes. Vanished rows never count, as the rest of their
+// table may be healthy.
 absl::Status CheckBatchSurvives(RowFormat format, const RowCensus& census);
 
 }  // namespace tbe

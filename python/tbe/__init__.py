@@ -19,7 +19,7 @@ from tbe._errors import (
 from tbe._model import Model
 from tbe._settings import Options
 from tbe._stats import Stats, TableStats
-from tbe._table import FORMATS, QuantizationError, Table
+from tbe._table import FORMATS, QuantizationReport, Table
 
 __all__ = [
     "FORMATS",
@@ -33,7 +33,7 @@ __all__ = [
     "Model",
     "Options",
     "PackedRows",
-    "QuantizationError",
+    "QuantizationReport",
     "ResourceExhaustedError",
     "Rows",
     "Stats",

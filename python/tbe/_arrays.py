@@ -28,7 +28,7 @@ _SHORT_NAMES = {
     "bf16": "bfloat16",
 }
 
-# The extension reads the first of these as they are. The others are widened first.
+# The extension reads the types in _WIDE_INTS as they are. Those in _WIDENED are converted first.
 _WIDE_INTS = ("int32", "int64", "uint64")
 _WIDENED = {
     "int8": "int32",
@@ -44,13 +44,13 @@ class Library(Protocol):
         """The array itself, or a copy if it is strided."""
 
     def ints(self, array: Array, name: str) -> Array:
-        """Likewise, as int32, int64 or uint64. Python's ints become the same 64 bits."""
+        """A dense array of int32, int64 or uint64. Python's ints become the same 64 bits."""
 
     def signed(self, array: Array) -> Array:
         """A view of uint64 as int64, or else the array itself."""
 
     def floats(self, array: Array, name: str, *, narrow: bool) -> Array:
-        """Likewise, as float32. With `narrow`, 16-bit floats stay as they are."""
+        """A dense array of float32. With `narrow`, 16-bit floats stay as they are."""
 
     def to_host(self, array: Array) -> Array: ...
 
@@ -296,7 +296,10 @@ def export_ids_from_host(array: Array, name: str, *, copy: bool = False) -> DLPa
 
 def export_floats_from_host(array: Array, name: str, *, copy: bool = False) -> DLPack:
     library = library_of(array)
-    floats = library.floats(library.to_host(array), name, narrow=True)
+    given = library.to_host(array)
+    floats = library.floats(given, name, narrow=True)
+    if getattr(given, "itemsize", 0) > floats.itemsize and not floats.any() and given.any():
+        raise ValueError(f"the values of `{name}` are too small for fp32, and so for every format")
     return library.export(library.copy(floats) if copy else floats)
 
 

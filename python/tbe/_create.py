@@ -15,7 +15,7 @@ from tbe._files import Path, open_model
 from tbe._interrupts import interruptibly
 from tbe._model import Model
 from tbe._settings import Options, Settings, device_name
-from tbe._table import HOST, QuantizationError, format_code, method_code, row_bytes
+from tbe._table import HOST, QuantizationReport, format_code, method_code, row_bytes
 
 
 def load(
@@ -75,7 +75,7 @@ def quantize(
         handles[name], (relative, row, of_row) = interruptibly(
             partial(_native.quantize, name, floats, codes[name], how, settings.threads)
         )
-        errors[name] = QuantizationError(relative, row if row >= 0 else None, of_row)
+        errors[name] = QuantizationReport(relative, row if row >= 0 else None, of_row)
         del floats  # It may be a copy, which should go before the next one is made.
     model = _serve(handles, keys or {}, settings, {})
     model._engine.quantization_errors = errors

@@ -16,7 +16,7 @@ from tbe._graphs import Graphs
 from tbe._interrupts import interruptibly, locked
 from tbe._settings import Settings, as_names, skips_bad_ids
 from tbe._swaps import Swaps
-from tbe._table import HOST, QuantizationError, Shapes, Table, describe
+from tbe._table import HOST, QuantizationReport, Shapes, Table, describe
 
 
 @cache
@@ -70,7 +70,7 @@ class Engine:
         self.shapes = Shapes(_native.served_model(self.handle))
         self.graphs = Graphs(self.handle, self.gpu)
         self.locks = {SWAPS: threading.Lock(), UPDATES: threading.Lock()}
-        self.quantization_errors: dict[str, QuantizationError] = {}
+        self.quantization_errors: dict[str, QuantizationReport] = {}
         self._swaps = Swaps()
         self._lenders = dict(lenders or {})
         for copied in settings.capacities:
@@ -101,8 +101,6 @@ class Engine:
         with under_way, ExitStack() as held:
             if self.gpu == HOST:
                 WHOLE_SWAPS.add(under_way)
-            if len(self._swaps) > 1:  # The library may wait for another swap before `begin`.
-                begun.set()
             version = _native.swap(self.handle, begin)
             for name in names:
                 self._lenders.pop(name, None)

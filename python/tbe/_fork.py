@@ -8,6 +8,7 @@ from __future__ import annotations
 import concurrent.futures.thread  # noqa: F401 (its hook stops `submit`, so must run after ours)
 import os
 import threading
+import time
 import weakref
 
 
@@ -15,18 +16,24 @@ class Locks:
     """The locks of one kind of call. Whoever holds several takes them in the order of `id`."""
 
     def __init__(self) -> None:
-        self._adding = threading.Lock()
-        self._locks: weakref.WeakSet[threading.Lock] = weakref.WeakSet()
+        self._forking = threading.Lock()
+        self._locks: set[weakref.ref[threading.Lock]] = set()
 
     def add(self, lock: threading.Lock) -> None:
-        """It waits for a fork, so the caller holds no lock of this kind or a later one."""
-        with self._adding:
-            self._locks.add(lock)
+        """It waits for a fork, so the caller holds no lock of this kind or a later one.
+
+        It takes no lock itself, since a signal handler may run here and call it again. Either a
+        fork finds the new lock, or this call finds the fork.
+        """
+        self._locks.add(weakref.ref(lock, self._locks.discard))
+        while self._forking.locked():
+            time.sleep(0.001)
 
     def acquire_all(self, held: list[threading.Lock]) -> None:
-        self._adding.acquire()
-        held.append(self._adding)
-        for lock in sorted(self._locks, key=id):
+        self._forking.acquire()
+        held.append(self._forking)
+        alive = [lock for reference in self._locks.copy() if (lock := reference()) is not None]
+        for lock in sorted(alive, key=id):
             lock.acquire()
             held.append(lock)
 

@@ -20,7 +20,7 @@ from tbe._plan import Plan, assign_pooling, in_order
 from tbe._plan_cache import PlanCache
 from tbe._settings import Options, as_names, device_name
 from tbe._stats import Stats, read_stats
-from tbe._table import HOST, QuantizationError, Table
+from tbe._table import HOST, QuantizationReport, Table
 
 Names: TypeAlias = str | Sequence[str]
 
@@ -42,7 +42,7 @@ class Model:
         return Tables(self._engine)
 
     @property
-    def quantization_errors(self) -> dict[str, QuantizationError]:
+    def quantization_errors(self) -> dict[str, QuantizationReport]:
         """What `quantize` cost each table. Copies keep these, and a swap drops its tables'."""
         return self._engine.quantization_errors.copy()
 

@@ -7,6 +7,7 @@ remembers just the first row of each.
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Sequence
 
 from tbe._arrays import Array, is_array, library_of
@@ -15,28 +16,36 @@ from tbe._arrays import Array, is_array, library_of
 class Watched:
     """A base for the dataclasses of changes."""
 
-    # Each array, and its first row when the change was made.
-    _first_rows: Sequence[tuple[Array, Array]] = ()
+    # For each array or list, where it is and what its first row was when the change was made.
+    _first_rows: Sequence[tuple[int, Array]] = ()
 
     def __post_init__(self) -> None:
-        arrays = [each for each in vars(self).values() if is_array(each) and each.ndim != 0]
-        first_rows = [(each, library_of(each).copy(each[:1])) for each in arrays]
+        first_rows = []
+        for each in vars(self).values():
+            if isinstance(each, list) and each:
+                first_rows.append((id(each), copy.deepcopy(each[:1])))
+            elif is_array(each) and each.ndim != 0 and len(each) != 0:
+                library = library_of(each)
+                first_rows.append((library.address(each), library.copy(each[:1])))
         object.__setattr__(self, "_first_rows", first_rows)
 
 
 def refuse_refills(changes: Sequence[Watched]) -> None:
-    """Raises if a buffer has been overwritten since one change was made, but not since another."""
+    """Raises if two changes were made of one buffer, which had other values each time."""
     if len(changes) < 2:
         return
-    by_address: dict[int, list[tuple[Array, Array]]] = {}
+    by_place: dict[tuple[object, ...], list[Array]] = {}
     for change in changes:
-        for array, first_row in change._first_rows:
-            if len(array) != 0:
-                by_address.setdefault(library_of(array).address(array), []).append(
-                    (array, first_row)
-                )
-    for users in by_address.values():
-        if len(users) > 1 and len({array[:1].tolist() == row.tolist() for array, row in users}) > 1:
+        for place, row in change._first_rows:
+            # Two views of one buffer that differ in type or shape cannot be compared.
+            view = (row.dtype, tuple(row.shape)) if is_array(row) else ()
+            by_place.setdefault((place, *view), []).append(row)
+    for rows in by_place.values():
+        # The rows are compared as text, in which one NaN equals another.
+        if (
+            len(rows) > 1
+            and len({repr(row.tolist() if is_array(row) else row) for row in rows}) > 1
+        ):
             raise ValueError(
                 "a buffer was refilled between two changes that refer to it, so the earlier one has"
                 " lost its values. Give each change a copy, or pass `update` the generator itself"

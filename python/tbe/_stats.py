@@ -37,7 +37,7 @@ class Stats:
     swaps: int
     updates: int
     old_versions: int
-    """Swapped out, but still held for a lookup or a replay that is under way."""
+    """Swapped out, but still held for a lookup or a `replaying` block."""
     requests: int
     ids: int
     bad_ids: int

@@ -19,9 +19,6 @@ class Swaps:
     def __init__(self) -> None:
         self._callers: dict[threading.Event, tuple[int, int]] = {}  # process and thread
 
-    def __len__(self) -> int:
-        return len(self._callers)
-
     @contextmanager
     def announced(self) -> Iterator[threading.Event]:
         """Surrounds a swap, which sets the event once it has reached the library."""

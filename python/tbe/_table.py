@@ -20,6 +20,7 @@ _OTHER_FORMAT_NAMES = {
     "bfloat16": "bf16",
     "f32": "fp32",
     "float32": "fp32",
+    "float": "fp32",
 }
 _METHODS = ("minmax", "search")
 _NO_REMAP, _HASH_REMAP = 0, 2
@@ -44,8 +45,8 @@ class Table:
 
 
 @dataclass(frozen=True)
-class QuantizationError:
-    """What quantizing a table has cost. It is a measurement, and no exception."""
+class QuantizationReport:
+    """What quantizing a table has cost."""
 
     relative: float
     """The norm of the difference between the rows and their floats, over the norm of the floats."""

@@ -40,19 +40,31 @@ std::vector<HeaderPlace> MistakenPlaces(const TableLayout& layout) {
           {FloatType::kF32, end - 4, 0}};       // PyTorch's fp32 header, imported as halves
 }
 
-// Whether nearly all rows look like a min/max quantizer's, if their header is at `place`. Such a
-// row has the least code and the greatest, and a modest range that lies near zero.
-bool HasHeadersAt(const TableLayout& layout, const HeaderPlace& place) {
+// How well some of a table's rows fit a min/max quantizer, if their header is at a given place.
+struct Fit {
+  bool IsNearlyAll(int count) const {
+    constexpr int kRowsForProof = 4;  // at most about one row of random bytes in seven looks so
+    return count >= kRowsForProof && count >= 7 * (rows - count);
+  }
+
+  float Spread() const { return greatest_scale / least_scale; }
+
+  int rows = 0;         // that are not constant
+  int modest = 0;       // with the least code and the greatest, and a modest range near zero
+  int around_zero = 0;  // of those, the rows that have clearly negative and positive values
+  float least_scale = INFINITY;  // among the positive ones
+  float greatest_scale = 0;
+};
+
+Fit FitAt(const TableLayout& layout, const HeaderPlace& place) {
   constexpr int64_t kRowsToRead = 64;
-  constexpr int kRowsForProof = 4;  // at most about one row of random bytes in seven looks so
   constexpr float kLargestScale = 16;
   const int width = SizeOf(place.type);
-  if (std::max(place.scale_at, place.bias_at) + width > layout.row_bytes()) return false;
+  Fit fit;
+  if (std::max(place.scale_at, place.bias_at) + width > layout.row_bytes()) return fit;
   const int bits = TraitsOf(layout.format).bits;
   const int max_code = (1 << bits) - 1;
   const int64_t count = std::min(layout.rows, kRowsToRead);
-  int alike = 0;
-  int unlike = 0;
   for (int64_t i = 0; i < count; ++i) {
     const uint8_t* row = layout.row(SpreadRow(layout, i, count));
     int least = max_code;
@@ -65,13 +77,34 @@ bool HasHeadersAt(const TableLayout& layout, const HeaderPlace& place) {
       greatest = std::max(greatest, code);
     }
     if (greatest == 0) continue;  // a constant row tells nothing
+    ++fit.rows;
     const float scale = LoadFloat(place.type, row + place.scale_at, 0);
     const float bias = LoadFloat(place.type, row + place.bias_at, 0);
-    const bool is_modest = scale > 0 && scale < kLargestScale &&
-                           std::abs(bias) <= 2 * scale * static_cast<float>(max_code);
-    ++(is_modest && least == 0 && greatest == max_code ? alike : unlike);
+    const float range = scale * static_cast<float>(max_code);
+    if (scale > 0) {
+      fit.least_scale = std::min(fit.least_scale, scale);
+      fit.greatest_scale = std::max(fit.greatest_scale, scale);
+    }
+    const bool is_modest = scale > 0 && scale < kLargestScale && std::abs(bias) <= 2 * range;
+    if (!is_modest || least != 0 || greatest != max_code) continue;
+    ++fit.modest;
+    if (-bias > 0.01F * range && -bias < 0.99F * range) ++fit.around_zero;
   }
-  return alike >= kRowsForProof && alike >= 7 * unlike;
+  return fit;
+}
+
+// Whether the header is at another place than it is claimed to be. There is no way around a
+// refusal, so each doubt counts for the claim.
+bool IsElsewhere(const Fit& claimed, const Fit& other, bool claimed_scales_are_positive) {
+  // Codes that are read as a header are finite in most rows, so a small table can get this far. But
+  // half of them make a negative scale, which a quantizer gives only to a constant row.
+  if (!claimed_scales_are_positive && !claimed.IsNearlyAll(claimed.modest)) {
+    return other.IsNearlyAll(other.modest);
+  }
+  // In a table with one large column, all other codes are small, and so make a positive scale. That
+  // scale varies more than a real one does, and it seldom gives a range around zero.
+  return other.IsNearlyAll(other.around_zero) && 2 * claimed.around_zero < claimed.rows &&
+         claimed.Spread() > other.Spread();
 }
 
 }  // namespace
@@ -94,12 +127,11 @@ absl::Status CheckPackedRows(const TableLayout& layout, int64_t first_row) {
     }
     all_positive = all_positive && header.scale > 0;
   }
-  // Codes that are read as a header are finite in most rows, so a small table can get this far. But
-  // half of them make a negative scale, which a quantizer gives only to a constant row.
   const FloatType type = layout.format == RowFormat::kInt8F32 ? FloatType::kF32 : FloatType::kF16;
-  if (all_positive || HasHeadersAt(layout, {type, 0, SizeOf(type)})) return absl::OkStatus();
+  const Fit claimed = FitAt(layout, {type, 0, SizeOf(type)});
+  if (claimed.IsNearlyAll(claimed.around_zero)) return absl::OkStatus();
   for (const HeaderPlace& place : MistakenPlaces(layout)) {
-    if (HasHeadersAt(layout, place)) {
+    if (IsElsewhere(claimed, FitAt(layout, place), all_positive)) {
       return InvalidArgument("its rows have their scale and bias in another place", kAdvice);
     }
   }

@@ -10,8 +10,9 @@ namespace tbe {
 
 // Integer rows in another layout than the one that `layout` claims would be served as garbage. This
 // returns InvalidArgument if a scale or a bias is not finite, or if the rows evidently keep their
-// scale and bias in another place, as PyTorch does at their end. Rows of floats always pass. A
-// layout that is inconsistent or null is refused too.
+// scale and bias in another place, as PyTorch does at their end. It judges by what quantizers
+// write, so fewer than four rows are too few to show that. Rows of floats always pass. A layout
+// that is inconsistent or null is refused too.
 //
 // It reads every row of a table of up to 64 MiB, and 16,384 evenly spread rows of a larger one. The
 // rows are the caller's, in host memory, and any number of calls may run at once. The message

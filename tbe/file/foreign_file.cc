@@ -47,7 +47,9 @@ std::string NumPyConverter(const std::string& path, bool is_archive) {
                       Quoted(path + ".safetensors"), ")");
 }
 
-// Floats start as NaN, so that a part which no file supplies cannot pass for rows.
+// Floats start as NaN, so that a gap between the parts cannot pass for rows. The safetensors layout
+// does not record a table's whole shape, so there no reader can tell that the last parts are
+// missing.
 std::string DistributedConverter(const std::string& directory, bool is_safetensors) {
   return absl::StrCat(
       "import torch, safetensors.torch, torch.distributed.checkpoint as dcp; r = dcp.",
@@ -104,8 +106,11 @@ absl::Status ExplainDistributedCheckpoint(const std::string& path, absl::string_
       finding,
       ". It is a PyTorch distributed checkpoint, whose files may each hold only part of a table. "
       "With the files of all ranks in their directory, join them in Python",
-      is_safetensors ? "" : ", if you trust the pickle that is named .metadata", ":\n  ",
-      DistributedConverter(directory, is_safetensors));
+      is_safetensors
+          ? ". Count the files first, because without those of the last ranks the tables "
+            "come out too small, and nothing in the others shows it"
+          : ", if you trust the pickle that is named .metadata",
+      ":\n  ", DistributedConverter(directory, is_safetensors));
 }
 
 }  // namespace tbe

@@ -20,6 +20,8 @@ namespace {
 // TorchRec pads rows with zeros to a multiple of this, unless it is given another `row_alignment`.
 constexpr int kTorchRecAlignment = 16;
 
+constexpr int64_t kRowsToRead = 64;  // to tell how rows are padded
+
 // The tensors of one table.
 struct PackedTable {
   std::string name;
@@ -135,7 +137,6 @@ absl::Status CheckSplitForm(const PackedTable& table, RowFormat format) {
 // The greatest alignment to which TorchRec's fused rows may have been padded. The default is always
 // possible. A smaller one is suspected if the first rows all end in a zero byte.
 absl::StatusOr<int> PossibleAlignment(const FileTensor& weight) {
-  constexpr int64_t kRowsToRead = 64;
   constexpr int kRowsForProof = 16;  // a few rows may end in zero by chance
   const int64_t width = weight.shape[1];
   const int alignment = static_cast<int>(std::gcd(width, kTorchRecAlignment));
@@ -153,6 +154,20 @@ absl::StatusOr<int> PossibleAlignment(const FileTensor& weight) {
     }
   }
   return suspects >= kRowsForProof ? alignment : 1;
+}
+
+// Whether the first rows have values up to `row_bytes`, and only zeros after that. That bears out a
+// given dim, whatever the alignment was.
+absl::StatusOr<bool> IsPaddedAfter(const FileTensor& weight, int header_bytes, int64_t row_bytes) {
+  const int64_t width = weight.shape[1];
+  if (width > 2 * RowBytes(RowFormat::kFp32, kMaxDim)) return false;
+  std::string row(width, '\0');
+  int64_t longest = 0;
+  for (int64_t i = 0; i < std::min(weight.shape[0], kRowsToRead); ++i) {
+    TBE_RETURN_IF_ERROR(weight.Read(i * width, width, row.data()));
+    longest = std::max<int64_t>(longest, row.find_last_not_of('\0') + 1);
+  }
+  return longest > header_bytes && longest == row_bytes;
 }
 
 // The dim of rows that are `width` bytes apart, may be padded to `alignment`, and have
@@ -229,6 +244,11 @@ absl::Status AddTable(const Safetensors& file, const PackedTable& table,
   int alignment = 1;
   if (options.from == Producer::kTorchRec && !is_split) {
     TBE_ASSIGN_OR_RETURN(alignment, PossibleAlignment(*table.weight));
+    if (given_dim && *given_dim >= 1 && *given_dim <= kMaxDim) {
+      TBE_ASSIGN_OR_RETURN(const bool is_padded,
+                           IsPaddedAfter(*table.weight, header, RowBytes(format, *given_dim)));
+      if (is_padded) alignment = static_cast<int>(width);
+    }
   }
   TBE_ASSIGN_OR_RETURN(const int64_t dim,
                        FindDim(format, width, is_split ? 0 : header, alignment, given_dim));

@@ -275,6 +275,13 @@ TEST_F(Importing, NeverTakesPaddingOfAnotherAlignmentForColumns) {
   EXPECT_TRUE(IsInvalid(Import(padded, Producer::kTorchRec, RowFormat::kInt8), "from 61 to 68"));
   ASSERT_OK(Import(padded, Producer::kTorchRec, RowFormat::kInt8, 64));
   EXPECT_EQ(RowsOf(Loaded("t")), RowsOf(table));
+  for (const auto& [rows, width] : {std::pair(3, 72), std::pair(20, 128)}) {
+    const Table few = RandomTable(RowFormat::kInt8, rows, 64);
+    const Tensors wide = {{kWeight, Columns(few, 0, 68, width)}};
+    ASSERT_OK(Import(wide, Producer::kTorchRec, RowFormat::kInt8, 64));
+    EXPECT_EQ(RowsOf(Loaded("t")), RowsOf(few));
+    EXPECT_TRUE(IsInvalid(Import(wide, Producer::kTorchRec, RowFormat::kInt8, 32), "given as 32"));
+  }
   const Table zeros = Must(QuantizeTable("t", {std::vector<float>(20 * 64).data(), 20, 64}));
   ASSERT_OK(Import({{kWeight, Columns(zeros, 0, 36, 36)}}, Producer::kTorchRec, RowFormat::kInt4));
   EXPECT_EQ(Loaded("t").layout.dim, 64);
@@ -313,6 +320,30 @@ TEST(CheckPackedRows, RefusesRowsThatEndInTheirHeaderAndPassesTheRest) {
     std::fill_n(values.begin(), dim, 0.3F);  // which gives a scale that is not positive
     ASSERT_OK(
         CheckPackedRows(Must(QuantizeTable("t", {values.data(), rows, dim}, {format})).layout));
+  }
+}
+
+// One large column makes all other codes small, and small codes look like a positive scale.
+TEST(CheckPackedRows, TellsTheLayoutsApartInTablesWithALargeColumnOrOneSign) {
+  constexpr int kRows = 200;
+  constexpr int kDim = 64;
+  Random random(3);
+  for (int trial = 0; trial < 400; ++trial) {
+    const RowFormat format = kRowFormats[1 + trial % 3];
+    std::vector<float> values(kRows * kDim);
+    for (float& value : values) value = 0.05F * (random.Signed() + random.Signed());
+    const int column = random.Between(0, kDim - 1);
+    const auto height = static_cast<float>(random.Pick({1, 2, -1}));
+    for (int row = 0; row < kRows; ++row) values[row * kDim + column] += height;
+    Table table = Must(QuantizeTable("t", {values.data(), kRows, kDim}, {format}));
+    ASSERT_OK(CheckPackedRows(table.layout)) << trial;
+    const Tensor turned = HeaderLast(table);
+    table.layout.data = reinterpret_cast<const uint8_t*>(turned.bytes.data());
+    ASSERT_TRUE(IsInvalid(CheckPackedRows(table.layout), "--from=pytorch")) << trial;
+    for (float& value : values) value += 3;
+    ASSERT_OK(
+        CheckPackedRows(Must(QuantizeTable("t", {values.data(), kRows, kDim}, {format})).layout))
+        << trial;
   }
 }
 

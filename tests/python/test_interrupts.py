@@ -131,6 +131,25 @@ def test_no_signal_handler_runs_while_an_update_holds_its_lock() -> None:
     assert not any(held)
 
 
+def test_a_signal_handler_may_save_at_any_point_of_an_update(tmp_path: Path) -> None:
+    model, saved = tbe.quantize({"a": A}), []
+
+    def save_at_each_line(*_: object) -> Callable:
+        saved.append(model.save(tmp_path / "m"))  # as a handler would, between any two of them
+        return save_at_each_line
+
+    def trace(frame, *_: object) -> Callable | None:
+        in_locking = frame.f_code.co_filename.endswith(("_engine.py", "_fork.py", "_swaps.py"))
+        return save_at_each_line if in_locking else None
+
+    sys.settrace(trace)
+    try:
+        model.update(tbe.Rows("a", [0], A[:1]))
+    finally:
+        sys.settrace(None)
+    assert (saved[0], saved[-1]) == (1, 2)
+
+
 def test_a_failed_call_keeps_no_model_alive(tmp_path: Path) -> None:
     model = tbe.quantize({"a": A})
     engine = weakref.ref(model._engine)

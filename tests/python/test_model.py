@@ -54,7 +54,7 @@ def test_the_errors_of_quantizing_are_given_by_table() -> None:
     rough = np.array([[0, 1, 15], [0, 1.25, 15]])
     model = tbe.quantize({"exact": A, "rough": rough})
     errors = model.quantization_errors
-    assert errors["exact"] == tbe.QuantizationError(0, None, 0)
+    assert errors["exact"] == tbe.QuantizationReport(0, None, 0)
     assert errors["rough"].worst_row == 1
     assert errors["rough"].relative == pytest.approx(0.25 / np.linalg.norm(rough))
     assert errors["rough"].worst_row_relative == pytest.approx(0.25 / np.linalg.norm(rough[1]))
@@ -87,6 +87,12 @@ def test_it_takes_force_to_save_over_another_kind_of_file(model: tbe.Model, tmp_
         save(path, force=True)
         save(path)
         assert_array_equal(rows_of(tbe.load(path)), A)
+
+
+def test_doubles_that_no_float_holds_are_refused() -> None:
+    with pytest.raises(ValueError, match="too small for fp32"):
+        tbe.quantize({"a": np.full((2, 4), 1e-60)}, "fp32")
+    assert not rows_of(tbe.quantize({"a": np.zeros((2, 4))}, "fp32")).any()
 
 
 def test_search_lowers_the_error() -> None:

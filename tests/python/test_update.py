@@ -75,6 +75,23 @@ def test_changes_that_have_lost_their_values_to_a_refill_are_refused(
     assert model.version == 1
 
 
+@pytest.mark.parametrize("refill", ["cleared array", "list of floats", "list of ids"])
+def test_other_kinds_of_refill_are_refused_too(refill: str) -> None:
+    model, ids, array, rows = tbe.quantize({"a": A}), [0], np.zeros_like(NEW[:1]), [[0.0]]
+    changes = []
+    for row in range(3):
+        ids[0], array[0], rows[0] = row, NEW[row], NEW[row].tolist()
+        arguments = {
+            "cleared array": ([row], array),
+            "list of floats": ([row], rows),
+            "list of ids": (ids, NEW[row : row + 1].copy()),
+        }
+        changes.append(tbe.Rows("a", *arguments[refill]))
+        array[:] = 0
+    with pytest.raises(ValueError, match="a buffer was refilled"):
+        model.update(changes)
+
+
 def test_changes_may_share_buffers_that_are_refilled_between_updates() -> None:
     model, ids, floats = tbe.quantize({"a": A, "b": A}), np.array([0]), NEW[:1].copy()
     changes = [tbe.Rows(name, ids, floats) for name in "ab"]

@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from tbe import Model, QuantizationError
+from tbe import Model, QuantizationReport
 from tbe._arrays import float_name
 from tbe._engine import holding
 from tbe._errors import raise_first
@@ -33,7 +33,7 @@ class TableBatchedEmbedding(nn.Module):
     rows: Tensor
     layout_checksum: Tensor
     like_output: Tensor
-    _errors: Mapping[str, QuantizationError] = MappingProxyType({})  # of the rows in the buffer
+    _errors: Mapping[str, QuantizationReport] = MappingProxyType({})  # of the rows in the buffer
 
     def __init__(
         self,
@@ -118,7 +118,7 @@ class TableBatchedEmbedding(nn.Module):
         return sum(plan.contexts.bad_id_count() for plan in _ops.plans_of(self.rows))
 
     @property
-    def quantization_errors(self) -> dict[str, QuantizationError]:
+    def quantization_errors(self) -> dict[str, QuantizationReport]:
         """Those of the model that the rows came from, or that the module follows."""
         return dict(self._errors) if self.model is None else self.model.quantization_errors
 
