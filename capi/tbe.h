@@ -558,8 +558,9 @@ tbe_status tbe_begin_replay(tbe_context* context, tbe_stream stream);
 tbe_status tbe_end_replay(tbe_context* context, tbe_stream stream);
 
 // Nonzero while a graph that has a lookup of this context exists. Such a graph keeps the scratch
-// and the tables alive, even after tbe_context_free and tbe_engine_free. The engine's allocator and
-// log callback must therefore work until the graph is destroyed.
+// and the tables alive, even after tbe_context_free and tbe_engine_free, and the library frees them
+// a little after the graph's end. So if you supply an allocator or a log callback that does not
+// last for ever, destroy the graphs first. Neither is then called once the engine has been freed.
 int32_t tbe_context_in_graph(const tbe_context* context);
 
 // The version that the latest lookup or tbe_begin_replay saw. It is known when that call returns.

@@ -168,13 +168,15 @@ tbe_library(
         "gatherer.cc",
         "gatherer.h",
         "monitor.cc",
-        "monitor.h",
         "staging.cc",
         "staging.h",
         "verdicts.cc",
         "verdicts.h",
     ],
-    hdrs = ["context.h"],
+    hdrs = [
+        "context.h",
+        "monitor.h",
+    ],
     deps = [
         ":kernels",
         ":launch_shape",

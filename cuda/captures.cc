@@ -77,4 +77,9 @@ absl::Status Captures::WaitForReplays() const {
   return ToStatus(cudaEventSynchronize(replayed_.get()), "wait for the replays");
 }
 
+absl::Status Captures::FollowReplays(cudaStream_t stream) const {
+  if (!any_graph_exists()) return absl::OkStatus();
+  return ToStatus(cudaStreamWaitEvent(stream, replayed_.get()), "wait for the replays");
+}
+
 }  // namespace tbe::cuda

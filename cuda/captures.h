@@ -25,6 +25,9 @@ class Captures {
   // Waits for the context's part in the replays that have been launched.
   absl::Status WaitForReplays() const;
 
+  // Makes `stream` wait for them instead.
+  absl::Status FollowReplays(cudaStream_t stream) const;
+
   // Any thread may call it. CUDA reports the end of a graph a moment after its last replay.
   bool any_graph_exists() const { return graphs_ != 0; }
 

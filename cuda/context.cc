@@ -55,10 +55,10 @@ class GpuContext final : public Context {
     follower_->AbandonReplay();
     follower_->WaitForQueued().IgnoreError();
     verdicts_.LogUncollected();
-    if (gpu().allocator_is_supplied) AwaitEndOfGraphs();
+    if (engine_->tables->has_callbacks()) AwaitEndOfGraphs();
     if (!in_graph()) return;
     try {
-      Monitor([kept = resources_] { return kept->follower->in_graph(); });
+      KeepForGraphs([kept = resources_] { return kept->follower->in_graph(); });
     } catch (const std::bad_alloc&) {
       // The graphs may still run, so the only safe thing left is to leak the resources.
       new (&resources_) std::shared_ptr<Resources>();
@@ -172,8 +172,8 @@ class GpuContext final : public Context {
   }
 
   // CUDA reports the end of a graph some 100 microseconds late. A caller who has destroyed the
-  // graphs and then the context expects the memory back in their allocator, which they may free
-  // next.
+  // graphs and then the context expects no further call of their allocator or log sink, which they
+  // may free next.
   void AwaitEndOfGraphs() const {
     const auto limit = std::chrono::steady_clock::now() + std::chrono::milliseconds(50);
     while (in_graph() && std::chrono::steady_clock::now() < limit) {
@@ -261,7 +261,7 @@ class GpuContext final : public Context {
     });
   }
 
-  std::shared_ptr<Resources> resources_;  // the rest but the options point into it
+  std::shared_ptr<Resources> resources_;  // the pointers and references below lead into it
   const EngineState* const engine_;
   const ContextOptions options_;
   const Scratch& scratch_;

@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "cuda/context.h"
+#include "cuda/monitor.h"
 #include "cuda/placement.h"
 #include "cuda/upload.h"
 #include "tbe/status_macros.h"
@@ -69,6 +70,7 @@ absl::Status CudaEngine::CheckDevice(int device) {
 absl::StatusOr<Model> CudaEngine::Upload(const Model& model, const CudaOptions& options) {
   TBE_ASSIGN_OR_RETURN(const cuda::Gpu gpu, cuda::Gpu::Open(options.device, options.allocator));
   return CatchExceptions([&]() -> absl::StatusOr<Model> {
+    cuda::FreeEndedGraphs();
     const ReadLocks unchanging(model.tables());
     std::vector<Table> tables;
     for (const Table& table : model.tables()) {
@@ -85,6 +87,7 @@ absl::StatusOr<std::unique_ptr<CudaEngine>> CudaEngine::Create(const Model& mode
   return CatchExceptions([&]() -> absl::StatusOr<std::unique_ptr<CudaEngine>> {
     TBE_RETURN_IF_ERROR(cuda::CheckPlacement(model, options.placement));
     TBE_ASSIGN_OR_RETURN(auto tables, cuda::GpuTables::Create(options));
+    cuda::FreeEndedGraphs();
     TBE_ASSIGN_OR_RETURN(auto store, Store::Create(model, options, tables));
     return GpuEngine::Over(std::move(tables), std::move(store), options.features);
   });

@@ -65,6 +65,7 @@ Follower::~Follower() {
   const ScopedSetup setup(tables_.gpu().device);
   WaitForQueued().IgnoreError();
   store_.roster().Leave(*seat_);
+  if (seat_->graph_tables.is_bound()) tables_.CountCapturedContexts(-1);
   seat_->graph_tables.Release();
 }
 
@@ -96,6 +97,7 @@ absl::Status Follower::LookUp(cudaStream_t stream,
 }
 
 absl::Status Follower::Append(cudaStream_t stream, absl::FunctionRef<absl::Status()> queue) {
+  TBE_RETURN_IF_ERROR(captures_.FollowReplays(stream));
   return seat_->timeline.Append(stream, queue);
 }
 
@@ -104,10 +106,10 @@ absl::Status Follower::CaptureLookup(cudaStream_t stream, absl::FunctionRef<absl
   if (!seat_->graph_tables.is_bound()) {
     // An update that is queued already will not close this context's gate, so it must end first.
     const ScopedSetup setup(tables_.gpu().device);
-    tables_.NoteCapture();
     TBE_RETURN_IF_ERROR(tables_.WaitForUpdates());
     TBE_ASSIGN_OR_RETURN(const OwnedStream own, NewStream());
     TBE_RETURN_IF_ERROR(seat_->graph_tables.MoveTo(visit.snapshot(), own.get()).status());
+    tables_.CountCapturedContexts(1);
     TBE_RETURN_IF_ERROR(ToStatus(cudaStreamSynchronize(own.get()), "describe the tables"));
   }
   version_ = visit.snapshot().version;

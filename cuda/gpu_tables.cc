@@ -13,6 +13,7 @@ GpuTables::GpuTables(Gpu gpu, const CudaOptions& options, OwnedEvent updated)
     : gpu_(std::move(gpu)),
       options_(options.placement),
       log_(options.log),
+      has_callbacks_(options.allocator || options.placement.host_allocator || options.log),
       updates_(std::move(updated)),
       writes_(gpu_.device) {}
 
@@ -101,8 +102,8 @@ absl::Status GpuTables::Stage(const Snapshot& now, absl::Span<const TablePatch> 
     if (now.model.tables()[patch.table].gpu) writes.push_back(&patch.writes);
   }
   writes_.Begin(std::move(writes));
-  // The gates of graphs stay closed for one kernel only, which must therefore find all the writes.
-  TBE_RETURN_IF_ERROR(has_had_graphs_ ? writes_.StageRest() : writes_.StageRound());
+  // Replays are held off for one kernel only (graph_gate.cuh), so that must find all the writes.
+  TBE_RETURN_IF_ERROR(captured_contexts_ != 0 ? writes_.StageRest() : writes_.StageRound());
   return StageOutdated(now, patches);
 }
 
@@ -158,12 +159,12 @@ absl::Status GpuTables::QueueScatter(const Gate::Presences& seats) {
     if (seat.graph_tables.is_bound()) gated_.push_back(presence);
   }
   if (gated_.empty()) return QueueRounds();
-  if (!writes_.all_are_staged()) {  // the engine's first capture has come since Stage
+  if (!writes_.all_are_staged()) {  // a first capture has come since Stage
     writes_.Rewind();
     TBE_RETURN_IF_ERROR(writes_.StageRest());
   }
 
-  // Growing this buffer waits for the GPU with the gate closed, so it starts large.
+  // Growing this buffer waits for the GPU while lookups are held off, so it starts large.
   const auto count = static_cast<int>(gated_.size());
   TBE_RETURN_IF_ERROR(Reserve(ledgers_, std::max(count, 4096) * int64_t{sizeof(void*)},
                               PinnedAllocator(gpu_.device)));

@@ -28,7 +28,7 @@ class GpuSeat : public Seat {
   Timeline timeline;  // of the context's lookups
   GraphTables graph_tables;
 
-  // Whether its next lookup must call FollowUpdates. The gate guards it.
+  // Whether its next lookup must call FollowUpdates. The store's gate guards it.
   bool lags_updates = true;
 };
 
@@ -56,8 +56,11 @@ class GpuTables final : public Store::Device {
   // Makes the host wait for them instead.
   absl::Status WaitForUpdates() const { return updates_.Wait(); }
 
-  // A context calls it when it first captures a lookup.
-  void NoteCapture() const { has_had_graphs_ = true; }
+  // A context adds 1 when it first captures a lookup, and -1 when it and its graphs are gone.
+  void CountCapturedContexts(int change) const { captured_contexts_ += change; }
+
+  // Whether the user has supplied an allocator or a log sink.
+  bool has_callbacks() const { return has_callbacks_; }
 
   // The first placement settles these. A staged table is one whose rows are not on the GPU.
   bool IsStaged(const std::string& table) const { return staged_.count(table) != 0; }
@@ -84,9 +87,10 @@ class GpuTables final : public Store::Device {
   const Gpu gpu_;
   PlacementOptions options_;
   const LogSink log_;
+  const bool has_callbacks_;
   std::set<std::string> staged_;
   std::unique_ptr<RowCache> cache_;
-  mutable std::atomic<bool> has_had_graphs_ = false;
+  mutable std::atomic<int> captured_contexts_ = 0;
 
   // One each, so that none waits behind another's wait.
   OwnedStream update_stream_;
@@ -98,7 +102,7 @@ class GpuTables final : public Store::Device {
   StagedWrites writes_;
   std::vector<Outdated> outdated_;
   Buffer outdated_ids_;
-  Buffer ledgers_;         // of the contexts that have graphs, whose gates the update closes
+  Buffer ledgers_;  // of the contexts that have graphs, whose gates on the GPU the update closes
   Gate::Presences gated_;  // keeps those ledgers alive
 };
 

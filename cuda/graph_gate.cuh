@@ -11,15 +11,16 @@
 // The first block of a lookup adds the count of all its blocks, and each block takes one off as it
 // ends. In a graph, no block reads a feature or a row until it has found the count above zero and
 // the gate open. A writer closes the gate only by a compare-and-swap on a count of zero, so all the
-// blocks of a lookup see the same tables. Accesses to the word queue up, so only one thread of a
-// block reads it. If each warp does, sequences take up to half as long again.
+// blocks of a lookup see the same tables. Only one thread of a block reads the word, because
+// accesses to it queue up: a read by each warp makes sequences up to 50% slower.
 //
 // The blocks of a grid start in order, so the first block is running when another waits for it.
 // Blocks that wait at a closed gate may fill the GPU. That cannot deadlock, since the writer closes
 // and opens the gate in one kernel, which is resident already and needs no further block.
 //
 // Lookups outside graphs do not wait, but they keep the same count. It lets a block that has found
-// a fault see when all the others have ended.
+// a fault see when all the others have ended. Their count is negative if blocks end before the
+// first has added its number, so a count of 1 always means that only one block is left.
 #pragma once
 
 #include <cuda_runtime.h>

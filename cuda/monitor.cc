@@ -1,10 +1,12 @@
 #include "cuda/monitor.h"
 
+#include <atomic>
 #include <cstdlib>
 #include <list>
 #include <memory>
 #include <mutex>
 #include <optional>
+#include <thread>
 #include <utility>
 
 #include "absl/status/statusor.h"
@@ -14,34 +16,24 @@
 namespace tbe::cuda {
 namespace {
 
+// Tasks that are called again and again, each until it returns false.
 class Tasks {
  public:
-  // It is never destroyed, so that a context in a global variable can still add a task. But its
-  // thread stops at exit, before CUDA unmaps the memory that the tasks read.
-  static Tasks& Instance() {
-    static Tasks* const tasks = [] {
-      auto made = std::make_unique<Tasks>();
-      made->thread_.emplace(kMonitorPeriod, [self = made.get()] { self->RunAll(); }).Start();
-      std::atexit([] { Instance().thread_.reset(); });
-      return made.release();
-    }();
-    return *tasks;
-  }
-
   void Add(std::function<bool()> task) {
-    const std::lock_guard lock(mutex_);
+    const std::lock_guard lock(added_mutex_);
     added_.push_back(std::move(task));
+    ++count_;
   }
 
- private:
-  using List = std::list<std::function<bool()>>;
-
-  void RunAll() {
+  // When it returns, the tasks that have ended are destroyed, also those that another thread ran.
+  void Run() {
+    const std::lock_guard running(running_mutex_);
     List ended;  // destroyed last, as freeing GPU memory may take too long to hold up a fork
     const auto no_fork = HoldOffForks();
     {
-      const std::lock_guard lock(mutex_);
+      const std::lock_guard lock(added_mutex_);
       running_.splice(running_.end(), added_);
+      count_ = running_.size();
     }
     for (auto next = running_.begin(); next != running_.end();) {
       const auto task = next++;
@@ -50,14 +42,54 @@ class Tasks {
     }
   }
 
-  std::mutex mutex_;
-  List added_;    // guarded by the mutex
-  List running_;  // only the thread uses it
-  std::optional<Chore> thread_;
+  // A task that has ended counts until the next Run.
+  bool empty() const { return count_ == 0; }
+
+ private:
+  using List = std::list<std::function<bool()>>;
+
+  std::mutex running_mutex_;
+  List running_;  // guarded by running_mutex_
+  std::mutex added_mutex_;
+  List added_;  // guarded by added_mutex_
+  std::atomic<size_t> count_ = 0;
+};
+
+struct MonitorState {
+  // It is never destroyed, so that a context in a global variable can still add a task. But its
+  // thread stops at exit, before CUDA unmaps the memory that the tasks read.
+  static MonitorState& Get() {
+    static MonitorState* const state = [] {
+      auto made = std::make_unique<MonitorState>();
+      const auto run = [self = made.get()] {
+        self->watched.Run();
+        self->kept.Run();
+      };
+      made->thread.emplace(kMonitorPeriod, run).Start();
+      std::atexit([] { Get().thread.reset(); });
+      return made.release();
+    }();
+    return *state;
+  }
+
+  Tasks watched;
+  Tasks kept;
+  std::optional<Chore> thread;
 };
 
 }  // namespace
 
-void Monitor(std::function<bool()> task) { Tasks::Instance().Add(std::move(task)); }
+void Monitor(std::function<bool()> task) { MonitorState::Get().watched.Add(std::move(task)); }
+
+void KeepForGraphs(std::function<bool()> in_graph) {
+  MonitorState::Get().kept.Add(std::move(in_graph));
+}
+
+void FreeEndedGraphs() {
+  Tasks& kept = MonitorState::Get().kept;
+  if (kept.empty()) return;
+  std::this_thread::sleep_for(std::chrono::milliseconds(5));  // CUDA reports their end late
+  kept.Run();
+}
 
 }  // namespace tbe::cuda

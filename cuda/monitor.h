@@ -9,8 +9,16 @@ namespace tbe::cuda {
 
 inline constexpr std::chrono::milliseconds kMonitorPeriod(200);
 
-// The monitor calls `task` once in each period until it returns false, and then destroys it. Any
-// thread may call this. It throws if there is no memory, or at first no thread, to be had.
+// Any thread may call these. They throw if there is no memory, or at first no thread, to be had.
+
+// The monitor calls `task` once in each period until it returns false, and then destroys it.
 void Monitor(std::function<bool()> task);
+
+// Keeps `in_graph`, and so all that it owns, until it returns false.
+void KeepForGraphs(std::function<bool()> in_graph);
+
+// Frees at once what the graphs held that were destroyed before this call, so that a new model has
+// the room of the old one. The caller holds no lock of an engine.
+void FreeEndedGraphs();
 
 }  // namespace tbe::cuda

@@ -141,7 +141,7 @@ struct Mailbox {
   uint64_t bad_ids;
 };
 
-// How far the blocks of an update are that runs between the replays of graphs. See refresh.cu.
+// The progress of an update that runs between the replays of graphs. See refresh.cu.
 struct UpdateProgress {
   using Count = unsigned long long;  // NOLINT(google-runtime-int): CUDA's atomic type
 

@@ -211,7 +211,7 @@ absl::StatusOr<Gpu> Gpu::Open(int device, const std::shared_ptr<Allocator>& allo
   Capacity capacity = {};
   TBE_RETURN_IF_ERROR(ToStatus(FindCapacity(device, capacity), "query the GPU"));
   return Gpu{device, capacity, KernelsCanOverlap(),
-             std::make_shared<DeviceAllocator>(device, allocator), allocator != nullptr};
+             std::make_shared<DeviceAllocator>(device, allocator)};
 }
 
 absl::StatusOr<Buffer> Gpu::Allocate(int64_t bytes) const {

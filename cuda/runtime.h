@@ -79,7 +79,6 @@ struct Gpu {
   Capacity capacity;
   bool overlaps_launches;
   std::shared_ptr<Allocator> allocator;  // may be called with any device current
-  bool allocator_is_supplied;
 
   // Unavailable, with the reason, unless it can run the kernels. A null `allocator` is cudaMalloc.
   static absl::StatusOr<Gpu> Open(int device, const std::shared_ptr<Allocator>& allocator);

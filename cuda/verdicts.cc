@@ -1,5 +1,6 @@
 #include "cuda/verdicts.h"
 
+#include <algorithm>
 #include <utility>
 
 #include "cuda/monitor.h"
@@ -44,49 +45,52 @@ absl::Status Verdicts::Peek() const {
 absl::Status Verdicts::Collect() {
   const uint64_t failures = Failures();
   if (!HasFault() && failures <= accounted_failures_) return absl::OkStatus();
-  const std::lock_guard lock(mutex_);
+  std::unique_lock lock(mutex_);
   absl::Status verdict;
   if (HasFault()) {
     verdict = Peek();
     __atomic_store_n(&mailbox_->full, 0, __ATOMIC_RELEASE);
     ++accounted_failures_;
     periods_waited_ = 0;
-    logged_ = false;
+    is_logged_ = false;
   }
-  LogOthers(failures);
+  UnlockAndLog(lock, absl::OkStatus(), failures);
   return verdict;
 }
 
-void Verdicts::LogWaiting() {
-  if (logged_) return;
-  Log(log_, absl::StrCat("a fault was not collected by Wait or Poll: ", Peek().message()));
-  logged_ = true;
+absl::Status Verdicts::TakeForLog() {
+  return HasFault() && !std::exchange(is_logged_, true) ? Peek() : absl::OkStatus();
 }
 
+// The sink is called without the mutex, so that a slow one never blocks Poll on another thread.
 // `failures` leaves out the fault in the mailbox, unless that has been handed over.
-void Verdicts::LogOthers(uint64_t failures) {
-  if (failures <= accounted_failures_) return;
-  Log(log_, absl::StrCat("lookups that failed while an earlier fault waited to be collected: ",
-                         failures - accounted_failures_));
-  accounted_failures_ = failures;
+void Verdicts::UnlockAndLog(std::unique_lock<std::mutex>& lock, const absl::Status& uncollected,
+                            uint64_t failures) {
+  const uint64_t others = failures - std::min<uint64_t>(failures, accounted_failures_);
+  accounted_failures_ += others;
+  lock.unlock();
+  if (!uncollected.ok()) {
+    Log(log_, absl::StrCat("a fault was not collected by Wait or Poll: ", uncollected.message()));
+  }
+  if (others != 0) {
+    Log(log_, absl::StrCat("lookups that failed while an earlier fault waited to be collected: ",
+                           others));
+  }
 }
 
 // A fault is logged after 400 to 600 ms, and from then on the count of further ones every 600 ms.
 void Verdicts::LogIfOverdue() {
   constexpr int kPeriods = std::chrono::milliseconds(600) / kMonitorPeriod;
-  const std::lock_guard lock(mutex_);
+  std::unique_lock lock(mutex_);
   const uint64_t failures = Failures();
   if (!HasFault() || ++periods_waited_ < kPeriods) return;
   periods_waited_ = 0;
-  LogWaiting();
-  if (failures != 0) LogOthers(failures - 1);
+  UnlockAndLog(lock, TakeForLog(), failures != 0 ? failures - 1 : 0);
 }
 
 void Verdicts::LogUncollected() {
-  {
-    const std::lock_guard lock(mutex_);
-    if (HasFault()) LogWaiting();
-  }
+  std::unique_lock lock(mutex_);
+  UnlockAndLog(lock, TakeForLog(), 0);
   Collect().IgnoreError();
 }
 

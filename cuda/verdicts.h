@@ -34,9 +34,11 @@ class Verdicts {
   absl::Status Peek() const;
   void LogIfOverdue();
 
-  // The caller of these two holds the mutex.
-  void LogWaiting();
-  void LogOthers(uint64_t failures);
+  // The caller of these two holds the mutex. The first returns the fault in the mailbox, unless it
+  // has been logged already.
+  absl::Status TakeForLog();
+  void UnlockAndLog(std::unique_lock<std::mutex>& lock, const absl::Status& uncollected,
+                    uint64_t failures);
 
   const Buffer memory_;
   Mailbox* const mailbox_;
@@ -45,8 +47,10 @@ class Verdicts {
 
   std::mutex mutex_;                              // guards all writes to what follows
   std::atomic<uint64_t> accounted_failures_ = 0;  // handed over, or logged as a count
-  int periods_waited_ = 0;                        // by the fault in the mailbox
-  bool logged_ = false;                           // that fault
+
+  // These two describe the fault that waits in the mailbox.
+  int periods_waited_ = 0;
+  bool is_logged_ = false;
 };
 
 }  // namespace tbe::cuda

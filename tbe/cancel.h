@@ -5,7 +5,8 @@
 //   const tbe::ScopedCancellation scope(&check);
 //   absl::StatusOr<tbe::Model> model = tbe::Model::Load(path);  // may return Cancelled
 //
-// A cancelled call ends as any failed call does: files and engines stay as they were.
+// A cancelled call ends as any failed call does: files and engines stay as they were. A call that
+// has already switched to its new file or version finishes instead, and returns OK.
 #pragma once
 
 #include <functional>

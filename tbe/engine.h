@@ -80,10 +80,10 @@ struct ContextOptions {
 // allocates nor synchronizes, leaves the current device as it was, and can be captured in a graph.
 // Destroying a context waits for the lookups that it has queued.
 //
-// Each replay of a captured lookup serves the newest version, whole. The graph keeps alive all that
-// it reads of the library's, also once the context and the engine are gone, and lets go of that
-// when it is destroyed. Replays use the context's scratch, so the caller keeps them from
-// overlapping one another and the context's other lookups.
+// At each replay, a captured lookup serves the newest version, whole. The graph keeps alive all
+// that it reads of the library's, also once the context and the engine are gone, and lets go of
+// that when it is destroyed. Replays use the context's scratch. A later lookup waits for them, but
+// the caller must keep a replay without brackets from overlapping the context's earlier work.
 //
 // If a feature's rows are not on the engine's device, a lookup also waits for them, may allocate,
 // and cannot be captured. Rows that cannot be fetched are an error of the call.
@@ -170,7 +170,7 @@ class Engine {
   absl::StatusOr<int64_t> Swap(const Model& model);
 
   // Like Swap, for a model that takes time to open. The swap begins before it calls `open`, so it
-  // also keeps the updates that arrive meanwhile. `open` must not swap this engine.
+  // also keeps the updates that arrive meanwhile.
   absl::StatusOr<int64_t> SwapFrom(absl::FunctionRef<absl::StatusOr<Model>()> open);
 
   // Changes rows in place, and inserts and erases keys (tbe/update.h). The batch is checked whole,

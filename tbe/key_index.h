@@ -78,7 +78,9 @@ class KeyIndex {
     size_t inserts_ = 0;
     size_t next_freed_ = 0;  // the erasures before this position have no row left to hand on
     size_t taken_ = 0;       // from the end of the index's free rows
-    BatchVector<uint32_t> left_rows_;  // whose sharers have been counted down, until Commit
+
+    // The shared rows that a key of the batch leaves. Without a Commit, each gets its sharer back.
+    BatchVector<uint32_t> left_rows_;
   };
 
   // `table`'s remap is in host memory, and outlives the index. The rows that no key has are free.

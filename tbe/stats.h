@@ -42,7 +42,7 @@ struct EngineStats {
   int64_t version = 0;
   int64_t swaps = 0;
   int64_t updates = 0;
-  int64_t old_versions = 0;  // swapped out, but still held for a lookup or a captured graph
+  int64_t old_versions = 0;  // swapped out, but still held for a lookup or a replay's bracket
 
   int64_t requests = 0;  // Pooled, Sequence and GatherPacked that were not refused for their sizes
   int64_t ids = 0;

@@ -114,13 +114,24 @@ std::shared_ptr<const Snapshot> Store::current() const {
   return current_;
 }
 
+// The tables of the result say how many updates they have had, so that a swap can tell whether more
+// have followed. Without memory for that, they count as they did when they were swapped in.
 Model Store::ServedModel() const {
-  const Model model = current()->model;
-  std::vector<Table> tables(model.tables().begin(), model.tables().end());
-  for (Table& table : tables) {
-    if (table.write_lock != nullptr) table.updates_seen = table.write_lock->updates;
+  const std::lock_guard lock(mutex_);
+  Snapshot& now = *current_;
+  if (const int64_t version = now.version; version != now.served_version) {
+    const absl::StatusOr<Model> served = CatchExceptions([&] {
+      std::vector<Table> tables(now.model.tables().begin(), now.model.tables().end());
+      for (Table& table : tables) {
+        if (table.write_lock != nullptr) table.updates_seen = table.write_lock->updates;
+      }
+      return now.model.WithTables(std::move(tables));
+    });
+    if (!served.ok()) return now.model;
+    now.served = *served;
+    now.served_version = version;
   }
-  return *model.WithTables(std::move(tables));  // these tables have passed its checks before
+  return *now.served;
 }
 
 bool Store::IsLeftOut(const std::string& name) const {
@@ -181,9 +192,9 @@ absl::StatusOr<Store::Holdings> Store::Take(const Model& model) {
 absl::StatusOr<int64_t> Store::Swap(absl::FunctionRef<absl::StatusOr<Model>()> open) {
   return CatchExceptions([&]() -> absl::StatusOr<int64_t> {
     const UpdateLog::Recording updates(update_log_);
-    const std::lock_guard swapping(swap_mutex_);
     TBE_ASSIGN_OR_RETURN(const Model model, open());
-    return Replace(model, &updates);
+    const std::lock_guard swapping(swap_mutex_);
+    return Replace(model, &updates, nullptr);
   });
 }
 
@@ -202,13 +213,21 @@ absl::Status Store::Reapply(const UpdateLog::Recording& updates, const Holdings&
       "the swap would undo an update that arrived while it loaded: ", status.message()));
 }
 
-absl::StatusOr<int64_t> Store::Replace(const Model& model, const UpdateLog::Recording* updates) {
+// With `only_of`, it replaces only the tables that this source still has.
+absl::StatusOr<int64_t> Store::Replace(const Model& model, const UpdateLog::Recording* updates,
+                                       const RowSource* only_of) {
   upkeep_.FreeRetired();
   TBE_ASSIGN_OR_RETURN(Holdings taken, Take(model));
   TBE_RETURN_IF_ERROR(CheckCancelled());
-  std::shared_ptr<const Snapshot> old = current();  // freed last, when updates go on again
+  std::shared_ptr<const Snapshot> old;  // freed last, when updates go on again
 
   const std::lock_guard writing(write_mutex_);
+  old = current();
+  if (only_of != nullptr) {
+    for (size_t i = 0; i < taken.size(); ++i) {
+      if (holdings_[i]->table().source.get() != only_of) taken[i] = nullptr;
+    }
+  }
   std::vector<Table> tables;
   std::vector<uint32_t> serials;
   for (size_t i = 0; i < taken.size(); ++i) {
@@ -375,18 +394,21 @@ absl::StatusOr<EngineStats> Store::Stats() const {
   });
 }
 
+// It does not wait for a swap that is loading, as the source may delete its old rows long before
+// that ends.
 absl::Status Store::SwapInSuccessor(const RowSource& source, const Model& successor) {
-  const std::lock_guard swapping(swap_mutex_);
+  std::shared_ptr<const Snapshot> now = current();
   std::vector<Table> tables;  // those that are still this source's
-  for (const Table& table : current_->model.tables()) {
+  for (const Table& table : now->model.tables()) {
     if (table.source.get() != &source) continue;
     const std::optional<int> index = successor.Find(table.name);
     if (!index) return InvalidArgument("its new version has no table ", Quoted(table.name));
     tables.push_back(successor.tables()[*index]);
   }
+  now.reset();
   if (tables.empty()) return absl::OkStatus();
   TBE_ASSIGN_OR_RETURN(const Model model, Model::FromTables(std::move(tables)));
-  return Replace(model, nullptr).status();
+  return Replace(model, nullptr, &source).status();
 }
 
 absl::StatusOr<int64_t> Engine::Swap(const Model& model) {

@@ -9,6 +9,7 @@
 #include <cstdint>
 #include <memory>
 #include <mutex>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -33,6 +34,11 @@ struct Snapshot : std::enable_shared_from_this<Snapshot> {
   const std::vector<uint32_t> serials;  // by table: from 1, and new whenever it is replaced
   const int64_t born;                   // the version that it began with
   std::atomic<int64_t> version;         // rises while no lookup reads the tables that change
+
+  // Store::ServedModel keeps its result here, so that references into that stay valid as long as
+  // the tables do not change. The store's `mutex_` guards these two.
+  std::optional<Model> served;
+  int64_t served_version = 0;
 };
 
 // The patch of the table with this index.
@@ -135,7 +141,8 @@ class Store {
   absl::StatusOr<int> IndexOf(const std::string& name) const;
   absl::StatusOr<std::vector<Table>> Admit(const Model& model, const Snapshot* now) const;
   absl::StatusOr<Holdings> Take(const Model& model);
-  absl::StatusOr<int64_t> Replace(const Model& model, const UpdateLog::Recording* updates);
+  absl::StatusOr<int64_t> Replace(const Model& model, const UpdateLog::Recording* updates,
+                                  const RowSource* only_of);
   absl::Status Reapply(const UpdateLog::Recording& updates, const Holdings& taken, Snapshot& fresh);
   absl::Status WriteBatch(absl::Span<const RowChange> batch, const Holdings& holdings,
                           Snapshot& snapshot, bool is_published);
@@ -154,7 +161,7 @@ class Store {
   std::atomic<int64_t> published_born_ = 0;
 
   // In the order of their locking.
-  std::mutex swap_mutex_;     // for a whole swap, so that no more than one is in memory
+  std::mutex swap_mutex_;     // for a caller's swap, so that no more than one is in memory
   std::mutex write_mutex_;    // from an update's checks to its end, and for a swap's last step
   mutable std::mutex mutex_;  // never for long
 

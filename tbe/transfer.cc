@@ -32,7 +32,8 @@ absl::Status ForEachPieceOfRows(
   const int64_t step = RowsPerPiece(table.stride);
   const int64_t pieces = (table.rows + step - 1) / step;
   const auto wanted = static_cast<int>(std::min(pieces / 2, kMostThreads));
-  const int threads = wanted > 1 ? std::min(wanted, UsableCores()) : 1;  // which reads files
+  // UsableCores reads several files, which takes longer than a small table does.
+  const int threads = wanted > 1 ? std::min(wanted, UsableCores()) : 1;
   TBE_ASSIGN_OR_RETURN(const auto pool, NewThreadPool(threads));
   std::vector<std::vector<uint8_t>> scratch(threads);
   return ForEachPiece(*pool, pieces, [&](int64_t piece, int worker) {

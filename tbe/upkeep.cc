@@ -81,10 +81,11 @@ absl::StatusOr<bool> Upkeep::AwaitVersionAfter(int64_t born) {
   }
   const int64_t round = rounds_begun_ + 1;
   chore_.Wake();
-  while (std::chrono::steady_clock::now() - LookupStart() < limit) {
+  while (true) {
     const bool has_asked = rounds_ended_ >= round;
     if (store_.published_born() != born) return true;
     if (has_asked) return false;
+    if (std::chrono::steady_clock::now() - LookupStart() >= limit) break;
     std::this_thread::sleep_for(std::chrono::microseconds(200));
   }
   return absl::DeadlineExceededError(

@@ -247,6 +247,33 @@ TEST_P(Graphs, KeepAliveWhatTheyReadUntilTheyAreDestroyed) {
   EXPECT_TRUE(Eventually([&] { return LiveBytes() == 0; }));
 }
 
+TEST_P(Graphs, ThatAreDestroyedLastLeaveTheirRoomToTheNextEngine) {
+  const auto captured = Capture();
+  const uint8_t* rows = AddressOf("a");
+  captured->context.reset();
+  context.reset();
+  engine.reset();
+  captured->graph.reset();
+  Serve(NewModel(10));
+  EXPECT_FALSE(IsAllocated(rows));
+}
+
+TEST_P(Graphs, PrecedeALaterLookupOfTheirContextOnAnotherStream) {
+  const auto captured = Capture();
+  const Plan plan = ShadowPlan();
+  const StagedCall later({plan, EveryId(plan), {}}, *buffers);
+  std::future<void> finished;
+  {
+    const StreamHold hold(captured->stream.get());
+    captured->Launch();
+    ASSERT_OK(later.Start(*captured->context, stream.get()));
+    finished = std::async(std::launch::async, [&] { Synchronize(stream.get()); });
+    EXPECT_TRUE(IsStillRunning(finished));
+  }
+  finished.get();
+  later.ExpectAsReference();
+}
+
 TEST_P(Graphs, ThatAreDestroyedFirstLeaveNothingBehindTheirContext) {
   const int64_t bytes = LiveBytes();
   const auto captured = Capture();

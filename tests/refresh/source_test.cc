@@ -1,5 +1,6 @@
 // Tables behind a RowSource that fails, is slow, or has a successor.
 #include <atomic>
+#include <cstring>
 
 #include "tests/refresh/fixture.h"
 #include "tests/support/memory_source.h"
@@ -139,6 +140,28 @@ TEST_P(Sources, AreFollowedToTheirSuccessorsAndThenReleased) {
   version = 3;
   ExpectServed();
   EXPECT_EQ(Stats().swaps, 2);
+}
+
+TEST_P(Sources, AreFollowedWhileAnotherTableIsSwapped) {
+  NewSource(70);
+  const Model next = source->Remote();
+  const Model contents = shadow.model();
+  NewSource(20);
+  source->successor = [&, next] { return now ? MaybeModel(next) : std::nullopt; };
+  ServeSource();
+  const Table local = NewTable("a", 5);
+  Table slow = {"a", local.layout};
+  slow.layout.data = nullptr;
+  slow.read = [&](int64_t first, int64_t count, uint8_t* out) {
+    now = true;
+    EXPECT_TRUE(Eventually([&] { return engine->version() == 2; }));
+    std::memcpy(out, local.layout.row(first), count * local.layout.stride);
+    return absl::OkStatus();
+  };
+  shadow.Swap(contents);
+  version = 2;
+  Swap(ModelOf({slow}), ModelOf({local}));
+  ExpectServed();
 }
 
 TEST_P(Sources, WhoseVersionIsGoneSendTheLookupToTheirSuccessor) {

@@ -78,6 +78,15 @@ TEST_P(Updates, MayBeLargerThanThePinnedMemoryThatCarriesThem) {
   ExpectServed();
 }
 
+TEST_P(Updates, LeaveReferencesIntoTheEnginesModelValidUntilTheNext) {
+  Serve(NewModel(10));
+  Update(NewChanges().Put("a", {1}));
+  const Table* first = engine->model().tables().data();
+  const Model held = engine->model();
+  EXPECT_EQ(held.tables().data(), first);
+  EXPECT_EQ(engine->model().tables().data(), first);
+}
+
 TEST_P(Updates, OfNothingChangeNothingButTheVersion) {
   Serve(NewModel(10));
   Update(NewChanges());
