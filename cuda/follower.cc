@@ -151,8 +151,9 @@ absl::Status Follower::CloseBracket(cudaStream_t stream) {
   auto old =
       seat_->graph_tables.EndBracket(store_, stream, [&] { return seat_->timeline.End(stream); });
   seat_->Set(Presence::kIdle);
-  if (old.ok()) Retire(*std::move(old));
-  return old.ok() ? absl::OkStatus() : old.status();
+  TBE_RETURN_IF_ERROR(old.status());
+  Retire(*std::move(old));
+  return absl::OkStatus();
 }
 
 absl::Status Follower::EndReplay(cudaStream_t stream) {

@@ -170,6 +170,7 @@ ScopedDevice::ScopedDevice(int device) {
 }
 
 ScopedDevice::~ScopedDevice() {
+  // NOLINTNEXTLINE(clang-analyzer-core.CallAndMessage): the constructor has called it already.
   if (restore_) Driver::Get().set_current(*restore_);
 }
 

@@ -31,9 +31,7 @@ absl::Status CheckTableSurvives(RowFormat format, const RowCensus& census) {
 }
 
 absl::Status CheckBatchSurvives(RowFormat format, const RowCensus& census) {
-  RowCensus counted = census;
-  counted.counts[static_cast<int>(RowFate::kVanished)] = 0;
-  return CheckSurvives(format, counted, /*least_refused=*/64);
+  return CheckSurvives(format, census, /*least_refused=*/64);
 }
 
 }  // namespace tbe

@@ -23,14 +23,17 @@ struct RowCensus {
 absl::Status QuantizePiece(const FloatRows& floats, const RowEncoding& encoding, uint8_t* out,
                            int64_t first_row, QuantizationError* error, RowCensus& census);
 
+// Like QuantizeRows, for the rows of an update. Vanished rows do not count against them, since the
+// rest of their table may be healthy.
+absl::Status QuantizeUpdate(const FloatRows& floats, const RowEncoding& encoding, uint8_t* out);
+
 // Returns InvalidArgument, naming a format that fits, if `format` loses more rows than it keeps.
 // Rows of zeros count for neither side. Nor do vanished rows in a table that also has ordinary
 // ones, since weight decay leaves such rows in healthy tables.
 absl::Status CheckTableSurvives(RowFormat format, const RowCensus& census);
 
-// The same for a batch of rows, such as an update. A few lost rows say nothing of their table, so
-// a batch that loses fewer than 64 always passes. Vanished rows never count, as the rest of their
-// table may be healthy.
+// The same for a batch of rows. A few lost rows say nothing of their table, so
+// a batch that loses fewer than 64 always passes.
 absl::Status CheckBatchSurvives(RowFormat format, const RowCensus& census);
 
 }  // namespace tbe

@@ -89,6 +89,13 @@ absl::Status QuantizeRows(const FloatRows& floats, const RowEncoding& encoding, 
   return status.ok() ? CheckBatchSurvives(encoding.format, census) : status;
 }
 
+absl::Status QuantizeUpdate(const FloatRows& floats, const RowEncoding& encoding, uint8_t* out) {
+  RowCensus census;
+  const absl::Status status = QuantizePiece(floats, encoding, out, 0, nullptr, census);
+  census[RowFate::kVanished] = 0;
+  return status.ok() ? CheckBatchSurvives(encoding.format, census) : status;
+}
+
 absl::Status RefuseRow(RowFormat format, int64_t row, float lo, float hi) {
   if (std::isnan(lo) || std::isnan(hi)) return Refuse("row ", row, " has a NaN");
   if (!IsFinite(lo) || !IsFinite(hi)) return Refuse("row ", row, " has an infinity");

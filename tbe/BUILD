@@ -273,6 +273,7 @@ tbe_library(
         ":transfer",
         ":validate",
         ":work",
+        "//quant:quantize",
         "//quant:scalar",
         "//tbe/file:check_packed",
         "//tbe/file:model_file",

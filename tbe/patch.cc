@@ -5,6 +5,7 @@
 #include <optional>
 
 #include "tbe/file/check_packed.h"
+#include "tbe/quant/census.h"
 #include "tbe/quant/scalar.h"
 #include "tbe/status_macros.h"
 #include "tbe/validate.h"
@@ -69,7 +70,7 @@ bool IsFinite(const TableLayout& table, const uint8_t* row) {
 
 absl::Status Pack(const TableLayout& table, const RowChange& change, uint8_t* out) {
   if (change.kind == RowChange::Kind::kFloats) {
-    return QuantizeRows(change.floats, {table.format, change.method}, out);
+    return QuantizeUpdate(change.floats, {table.format, change.method}, out);
   }
   std::memcpy(out, change.packed.data, change.ids.size * table.row_bytes());
   for (int64_t i = 0; i < change.ids.size; ++i) {

@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "tbe/batch_vector.h"
+#include "tbe/quant/census.h"
 #include "tbe/status_macros.h"
 #include "tbe/work.h"
 
@@ -21,7 +22,7 @@ struct UpdateLog::Copy {
     change = RowChange::Packed(original.table, own_ids,
                                {rows.data(), original.ids.size, table.dim, table.format});
     if (original.kind == RowChange::Kind::kFloats) {
-      return QuantizeRows(original.floats, {table.format, original.method}, rows.data());
+      return QuantizeUpdate(original.floats, {table.format, original.method}, rows.data());
     }
     std::memcpy(rows.data(), original.packed.data, rows.size());
     return absl::OkStatus();

@@ -309,8 +309,6 @@ TEST_P(Quantizer, RefusesABatchThatLosesManyRows) {
   EXPECT_OK(QuantizeRows({values.data(), 63, 8}, {RowFormat::kFp8}, out.data()));
   EXPECT_TRUE(
       IsInvalid(QuantizeRows({values.data(), 64, 8}, {RowFormat::kFp8}, out.data()), "Use int8"));
-  const Row decayed = Uniform(1e-9F, 64 * 4);  // which a healthy table may well get in an update
-  EXPECT_OK(QuantizeRows({decayed.data(), 64, 4}, {RowFormat::kInt8}, out.data()));
 }
 
 // FateOfRow is what the GPU runs.

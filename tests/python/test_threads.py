@@ -215,7 +215,7 @@ def test_a_swap_keeps_the_updates_that_arrive_while_it_waits_for_a_copy() -> Non
     model, new = tbe.quantize({"a": A}), tbe.quantize({"a": 2 * A})
     with stalled("new_engine", new.to) as threads:
         swap = threads.submit(model.swap, new)
-        while not len(model._engine._swaps):
+        while not model._engine._swaps._callers:
             time.sleep(0.001)
         model.update(tbe.Rows("a", [0], 3 * A[:1]))
         assert not swap.done()
@@ -229,7 +229,7 @@ def test_updates_go_on_while_one_swap_waits_for_another(tmp_path: Path) -> None:
         swaps = [threads.submit(model.swap, gate)]
         assert gate.reached.wait(PATIENCE)
         swaps.append(threads.submit(model.swap, tmp_path / "m"))
-        while len(model._engine._swaps) < 2:
+        while len(model._engine._swaps._callers) < 2:
             time.sleep(0.001)
         assert threads.submit(model.update, tbe.Rows("a", [0], 3 * A[:1])).result(PATIENCE) == 2
         gate.opened.set()

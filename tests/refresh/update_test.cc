@@ -87,6 +87,17 @@ TEST_P(Updates, LeaveReferencesIntoTheEnginesModelValidUntilTheNext) {
   EXPECT_EQ(engine->model().tables().data(), first);
 }
 
+TEST_P(Updates, MayBringRowsThatHaveDecayedButNoneThatTheFormatAloneLoses) {
+  Serve(ModelOf({NewTable("a", 64, RowFormat::kFp8, 2)}));
+  const Ints ids = Range(0, 64);
+  const auto update_with = [&](float value) {
+    const std::vector<float> floats(ids.size() * 2, value);
+    return engine->Update({RowChange::Floats("a", ids, {floats.data(), 64, 2})}).status();
+  };
+  EXPECT_TRUE(IsInvalid(update_with(7e-4F), "too small for fp8"));
+  EXPECT_OK(update_with(1e-9F));
+}
+
 TEST_P(Updates, OfNothingChangeNothingButTheVersion) {
   Serve(NewModel(10));
   Update(NewChanges());
