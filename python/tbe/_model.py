@@ -143,9 +143,9 @@ class Model:
                 held.enter_context(excluding(SWAPS, self._engine, source._engine))
                 held.enter_context(excluding(UPDATES, source._engine))
                 return _only(tables, _native.stream_model(source._engine.handle))
-            opened = _only(tables, open_model(source, self._engine.settings, verify))
+            # The lock comes first, so that no swap replaces a newer file than the one it opened.
             held.enter_context(excluding(SWAPS, self._engine))
-            return opened
+            return _only(tables, open_model(source, self._engine.settings, verify))
 
         return self._engine.swap(open_source)
 

@@ -7,16 +7,17 @@ import sys
 import threading
 import time
 import weakref
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import nullcontext
 from functools import partial
 
 import pytest
+import tbe.torch
 import torch
 from tables import restamp, stamped
 
 import tbe
-import tbe.torch
 from tbe import _native
 
 POOLINGS = ("sum", "mean", "none")
@@ -173,7 +174,7 @@ def test_a_plain_replay_serves_the_newest_version() -> None:
         assert (out.unique().tolist(), model.stats().old_versions) == ([version], 0)
 
 
-def eventually(condition) -> bool:
+def eventually(condition: Callable[[], bool]) -> bool:
     limit = time.monotonic() + 60
     while not condition():
         if time.monotonic() > limit:
@@ -215,7 +216,9 @@ def test_captures_use_the_scratch_of_destroyed_graphs_again() -> None:
 
 
 @pytest.mark.gpu
-def test_a_compiled_graph_gives_nan_after_bad_offsets_and_its_faults_are_logged(capfd) -> None:
+def test_a_compiled_graph_gives_nan_after_bad_offsets_and_its_faults_are_logged(
+    capfd: pytest.CaptureFixture[str],
+) -> None:
     bag = tbe.torch.convert(torch.nn.Sequential(torch.nn.EmbeddingBag(50, 8)), "fp32")[0].cuda()
     fast = torch.compile(bag, mode="reduce-overhead", fullgraph=True)
     ids, offsets = torch.arange(6, device="cuda"), torch.tensor([0, 2, 4], device="cuda")

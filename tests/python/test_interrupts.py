@@ -10,6 +10,7 @@ from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from pathlib import Path
+from types import FrameType
 from unittest import mock
 
 import numpy as np
@@ -138,7 +139,7 @@ def test_a_signal_handler_may_save_at_any_point_of_an_update(tmp_path: Path) -> 
         saved.append(model.save(tmp_path / "m"))  # as a handler would, between any two of them
         return save_at_each_line
 
-    def trace(frame, *_: object) -> Callable | None:
+    def trace(frame: FrameType, *_: object) -> Callable | None:
         in_locking = frame.f_code.co_filename.endswith(("_engine.py", "_fork.py", "_swaps.py"))
         return save_at_each_line if in_locking else None
 
