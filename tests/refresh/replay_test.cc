@@ -2,6 +2,7 @@
 #include <algorithm>
 #include <atomic>
 #include <list>
+#include <mutex>
 #include <set>
 
 #include "tbe/status_macros.h"
@@ -41,6 +42,7 @@ class PlainReplays : public RefreshTest {
   // leave a writer only the shortest gaps. Returns how many versions it saw.
   int ReplayUntilDone(bool pools, int64_t count) {
     constexpr int64_t kLookupCount = 4;
+    std::unique_lock one_at_a_time(setup_mutex);  // CUDA forbids much while any thread captures
     const auto own = Must(engine->NewContext());
     const OwnStream on;
     std::vector<int32_t> ids(count);
@@ -61,6 +63,7 @@ class PlainReplays : public RefreshTest {
       return absl::OkStatus();
     });
     ++ready;
+    one_at_a_time.unlock();
 
     std::vector<float> out(kLookupCount * size);
     std::set<float> seen;
@@ -79,6 +82,7 @@ class PlainReplays : public RefreshTest {
   }
 
   std::atomic<int64_t> acknowledged = 1;
+  std::mutex setup_mutex;
   std::atomic<int> ready = 0;
   std::atomic<bool> done = false;
 };
