@@ -294,11 +294,14 @@ def export_ids_from_host(array: Array, name: str, *, copy: bool = False) -> DLPa
     return library.export(library.copy(ids) if copy else ids)
 
 
-def export_floats_from_host(array: Array, name: str, *, copy: bool = False) -> DLPack:
+def export_floats_from_host(
+    array: Array, name: str, *, copy: bool = False, is_table: bool = False
+) -> DLPack:
     library = library_of(array)
     given = library.to_host(array)
     floats = library.floats(given, name, narrow=True)
-    if getattr(given, "itemsize", 0) > floats.itemsize and not floats.any() and given.any():
+    is_narrowed = getattr(given, "itemsize", 0) > floats.itemsize
+    if is_table and is_narrowed and not floats.any() and given.any():
         raise ValueError(f"the values of `{name}` are too small for fp32, and so for every format")
     return library.export(library.copy(floats) if copy else floats)
 

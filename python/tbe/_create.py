@@ -71,7 +71,8 @@ def quantize(
     settings = Settings(threads=threads or 0, **options)
     handles, errors = {}, {}
     for name, array in tables.items():
-        floats = export_floats_from_host(array, name)  # here, to follow this thread's CUDA stream
+        # The export is made here, so that it follows this thread's CUDA stream.
+        floats = export_floats_from_host(array, name, is_table=True)
         handles[name], (relative, row, of_row) = interruptibly(
             partial(_native.quantize, name, floats, codes[name], how, settings.threads)
         )

@@ -16,17 +16,16 @@ from tbe._arrays import Array, is_array, library_of
 class Watched:
     """A base for the dataclasses of changes."""
 
-    # For each array or list, where it is and what its first row was when the change was made.
-    _first_rows: Sequence[tuple[int, Array]] = ()
+    # Each array or list, and its first row when the change was made.
+    _first_rows: Sequence[tuple[Array, Array]] = ()
 
     def __post_init__(self) -> None:
         first_rows = []
         for each in vars(self).values():
             if isinstance(each, list) and each:
-                first_rows.append((id(each), copy.deepcopy(each[:1])))
+                first_rows.append((each, copy.deepcopy(each[:1])))
             elif is_array(each) and each.ndim != 0 and len(each) != 0:
-                library = library_of(each)
-                first_rows.append((library.address(each), library.copy(each[:1])))
+                first_rows.append((each, library_of(each).copy(each[:1])))
         object.__setattr__(self, "_first_rows", first_rows)
 
 
@@ -36,10 +35,11 @@ def refuse_refills(changes: Sequence[Watched]) -> None:
         return
     by_place: dict[tuple[object, ...], list[Array]] = {}
     for change in changes:
-        for place, row in change._first_rows:
-            # Two views of one buffer that differ in type or shape cannot be compared.
-            view = (row.dtype, tuple(row.shape)) if is_array(row) else ()
-            by_place.setdefault((place, *view), []).append(row)
+        for buffer, row in change._first_rows:
+            place: tuple[object, ...] = (id(buffer),)
+            if is_array(buffer):  # Two views that differ in type or shape cannot be compared.
+                place = (library_of(buffer).address(buffer), row.dtype, tuple(row.shape))
+            by_place.setdefault(place, []).append(row)
     for rows in by_place.values():
         # The rows are compared as text, in which one NaN equals another.
         if (

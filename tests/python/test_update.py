@@ -1,5 +1,6 @@
 """Updates in place, and keyed tables."""
 
+import copy
 import weakref
 from collections.abc import Iterator
 from functools import partial
@@ -90,6 +91,15 @@ def test_other_kinds_of_refill_are_refused_too(refill: str) -> None:
         array[:] = 0
     with pytest.raises(ValueError, match="a buffer was refilled"):
         model.update(changes)
+
+
+def test_copies_of_changes_keep_their_values_through_a_refill() -> None:
+    model, ids, floats, changes = tbe.quantize({"a": A}), [0], NEW[:1].copy(), []
+    for row in range(3):
+        ids[0], floats[0] = row, NEW[row]
+        changes.append(copy.deepcopy(tbe.Rows("a", ids, floats)))
+    model.update(changes)
+    assert_array_equal(rows_of(model), NEW)
 
 
 def test_changes_may_share_buffers_that_are_refilled_between_updates() -> None:
