@@ -402,10 +402,10 @@ int64_t tbe_engine_version(const tbe_engine* engine);
 tbe_status tbe_engine_swap(tbe_engine* engine, const tbe_model* model, int64_t* version);
 
 // Like tbe_engine_swap, but the swap begins before the model is opened, so it also keeps the
-// updates that arrive during tbe_model_load. It calls `open` once, on this thread, when earlier
-// swaps have ended. `open` sets `*model`, which the caller frees after the swap has returned, and
-// must not swap this engine. If `open` fails, the swap returns its status, and tbe_last_error keeps
-// the message that it had then.
+// updates that arrive during tbe_model_load. It calls `open` once, on this thread, and only then
+// waits for other swaps. `open` sets `*model`, which the caller frees after the swap has returned.
+// If `open` fails, the swap returns its status, and tbe_last_error keeps the message that it had
+// then.
 tbe_status tbe_engine_swap_from(tbe_engine* engine,
                                 tbe_status (*open)(void* user, const tbe_model** model), void* user,
                                 int64_t* version);
