@@ -1,4 +1,5 @@
 load("//tools:cc.bzl", "tbe_library")
+load("//tools:cuda.bzl", "HAVE_CUDA")
 
 # cpu -> tbe -> quant, and cuda -> tbe -> quant. These groups keep it so.
 package_group(
@@ -8,7 +9,6 @@ package_group(
         "//benchmarks/...",
         "//capi/...",
         "//cli/...",
-        "//device/...",
         "//examples/...",
         "//tests/...",
         "//valkey/...",
@@ -25,44 +25,29 @@ package_group(
     ],
 )
 
-# All that needs neither the CUDA toolkit nor a driver.
+# The library with its CPU engine. It needs neither the CUDA Toolkit nor a driver. A program that
+# depends on it can include the public headers, and no others.
 tbe_library(
     name = "cpu",
+    implementation_deps = ["//tbe:select"],
     visibility = ["//visibility:public"],
-    deps = [
-        "//cpu:engine",
-        "//device:host_lookup",
-        "//quant:quantize",
-        "//quant:scalar",
-        "//tbe:cancel",
-        "//tbe:model",
-        "//tbe:reference",
-        "//tbe:remap",
-        "//tbe/file:convert",
-        "//tbe/file:model_file",
-        "//tbe/file:quantize_table",
-    ],
+    deps = ["//tbe:public_headers"],
 )
 
-# That, the GPU engine, and the choice between the two.
+# The library with both engines.
 tbe_library(
     name = "cuda",
+    implementation_deps = ["//cuda:engine"] if HAVE_CUDA else [],
     visibility = ["//visibility:public"],
-    deps = [
-        ":cpu",
-        "//cuda:engine",
-        "//device:select",
-    ],
+    deps = [":cpu"],
 )
 
-# The client of a Valkey or Redis cluster: with it, Model::Load takes an address. It needs hiredis.
+# The client of a Valkey or Redis cluster. With it, Model::Load takes an address. It needs hiredis.
 tbe_library(
     name = "valkey",
+    implementation_deps = ["//valkey"],
     visibility = ["//visibility:public"],
-    deps = [
-        "//valkey:publish",
-        "//valkey:source",
-    ],
+    deps = ["//tbe:public_headers"],
 )
 
 # Its C++ example is checked against the compiled one.

@@ -13,13 +13,13 @@ genrule(
 tbe_library(
     name = "workload",
     srcs = [
-        "workload.cc",
+        "support/workload.cc",
         "workloads.inc",
     ],
-    hdrs = ["workload.h"],
+    hdrs = ["support/workload.h"],
     copts = ["-O0"],  # parsed once; the JSON library is slow to optimize
     deps = [
-        "//quant:format",
+        "//tbe/quant:format",
         "@nlohmann_json//:json",
     ],
 )
@@ -27,8 +27,8 @@ tbe_library(
 tbe_library(
     name = "synthetic",
     hdrs = [
-        "segment.h",
-        "synthetic.h",
+        "support/segment.h",
+        "support/synthetic.h",
     ],
     deps = ["//tbe:descriptors"],
 )
@@ -36,22 +36,17 @@ tbe_library(
 tbe_library(
     name = "scenario",
     srcs = [
-        "device.cc",
-        "scenario.cc",
+        "support/device.cc",
+        "support/scenario.cc",
     ],
     hdrs = [
-        "device.h",
-        "scenario.h",
+        "support/device.h",
+        "support/scenario.h",
     ],
     deps = [
         ":synthetic",
         ":workload",
-        "//tbe:engine",
-        "//tbe:executor",
-        "//tbe:memory",
-        "//tbe:reference",
-        "//tbe:status_macros",
-        "//tbe:work",
+        "//tbe:core",
         "@abseil-cpp//absl/status",
         "@abseil-cpp//absl/status:statusor",
         "@abseil-cpp//absl/strings:str_format",
@@ -60,13 +55,13 @@ tbe_library(
 
 tbe_library(
     name = "timing",
-    hdrs = ["timing.h"],
+    hdrs = ["support/timing.h"],
 )
 
 tbe_library(
     name = "suite",
-    srcs = ["suite.cc"],
-    hdrs = ["suite.h"],
+    srcs = ["support/suite.cc"],
+    hdrs = ["support/suite.h"],
     deps = [
         ":scenario",
         ":timing",
@@ -77,19 +72,19 @@ tbe_library(
 
 cuda_library(
     name = "gpu_kernels",
-    srcs = ["gpu_kernels.cu"],
-    hdrs = ["gpu_kernels.h"],
+    srcs = ["support/gpu_kernels.cu"],
+    hdrs = ["support/gpu_kernels.h"],
     deps = [":synthetic"],
 )
 
 tbe_library(
     name = "gpu_harness",
-    srcs = ["gpu_harness.cc"],
-    hdrs = ["gpu_harness.h"],
+    srcs = ["support/gpu_harness.cc"],
+    hdrs = ["support/gpu_harness.h"],
     deps = [
         ":gpu_kernels",
         ":scenario",
-        "//tbe:status_macros",
+        "//tbe:core",
         "@abseil-cpp//absl/cleanup",
         "@abseil-cpp//absl/functional:function_ref",
         "@abseil-cpp//absl/status",
@@ -99,15 +94,14 @@ tbe_library(
 
 tbe_library(
     name = "client",
-    srcs = ["client.cc"],
-    hdrs = ["client.h"],
+    srcs = ["support/client.cc"],
+    hdrs = ["support/client.h"],
     linkopts = ["-pthread"],
     deps = [
         ":gpu_harness",
         ":scenario",
         ":timing",
-        "//tbe:engine",
-        "//tbe:status_macros",
+        "//tbe:core",
         "@abseil-cpp//absl/functional:function_ref",
         "@abseil-cpp//absl/status",
         "@abseil-cpp//absl/status:statusor",
@@ -121,8 +115,8 @@ tbe_binary(
     deps = [
         ":gpu_harness",
         ":suite",
-        "//cuda:engine",
-        "//tbe:status_macros",
+        "//:cuda",
+        "//tbe:core",
         "@abseil-cpp//absl/strings:str_format",
     ],
 )
@@ -135,8 +129,8 @@ tbe_binary(
         ":gpu_harness",
         ":gpu_kernels",
         ":suite",
-        "//cuda:engine",
-        "//tbe:status_macros",
+        "//:cuda",
+        "//tbe:core",
     ],
 )
 
@@ -148,10 +142,8 @@ tbe_binary(
         ":gpu_harness",
         ":suite",
         ":timing",
-        "//cpu:engine",
-        "//cuda:engine",
-        "//quant:quantize",
-        "//tbe:status_macros",
+        "//:cuda",
+        "//tbe:core",
         "@abseil-cpp//absl/flags:flag",
         "@abseil-cpp//absl/flags:parse",
     ],
@@ -164,10 +156,8 @@ tbe_binary(
         ":gpu_harness",
         ":suite",
         ":timing",
-        "//cpu:engine",
-        "//cuda:engine",
-        "//tbe:status_macros",
-        "//tbe/file:model_file",
+        "//:cuda",
+        "//tbe:core",
         "@abseil-cpp//absl/cleanup",
         "@abseil-cpp//absl/flags:flag",
         "@abseil-cpp//absl/flags:parse",
@@ -183,9 +173,8 @@ tbe_binary(
         ":gpu_kernels",
         ":suite",
         ":timing",
-        "//cpu:engine",
-        "//cuda:engine",
-        "//tbe:status_macros",
+        "//:cuda",
+        "//tbe:core",
         "@abseil-cpp//absl/flags:flag",
         "@abseil-cpp//absl/flags:parse",
     ],
@@ -193,32 +182,32 @@ tbe_binary(
 
 tbe_binary(
     name = "libtbe_floor.so",
-    srcs = ["floor_library.cc"],
+    srcs = ["support/floor_library.cc"],
     linkshared = True,
     deps = [":gpu_kernels"],
 )
 
 tbe_library(
     name = "cpu_floor",
-    srcs = ["cpu_floor.cc"],
-    hdrs = ["cpu_floor.h"],
+    srcs = ["support/cpu_floor.cc"],
+    hdrs = ["support/cpu_floor.h"],
     deps = [
         ":synthetic",
-        "//tbe:executor",
+        "//tbe:core",
         "@abseil-cpp//absl/types:span",
     ],
 )
 
 tbe_binary(
     name = "libtbe_cpu_floor.so",
-    srcs = ["cpu_floor_library.cc"],
+    srcs = ["support/cpu_floor_library.cc"],
     linkshared = True,
     deps = [":cpu_floor"],
 )
 
 tbe_binary(
     name = "libhide_avx512.so",
-    srcs = ["hide_avx512.cc"],
+    srcs = ["support/hide_avx512.cc"],
     linkshared = True,
 )
 
@@ -239,8 +228,8 @@ tbe_binary(
         ":cpu_floor",
         ":suite",
         ":timing",
-        "//cpu:engine",
-        "//tbe:status_macros",
+        "//:cpu",
+        "//tbe:core",
         "@abseil-cpp//absl/flags:flag",
         "@abseil-cpp//absl/flags:parse",
     ],
@@ -251,11 +240,8 @@ tbe_binary(
     srcs = ["overview.cc"],
     deps = [
         ":synthetic",
-        "//cpu:engine",
-        "//cuda:engine",
-        "//tbe:reference",
-        "//tbe:status_macros",
-        "//tbe/file:quantize_table",
+        "//:cuda",
+        "//tbe:core",
         "@abseil-cpp//absl/functional:function_ref",
         "@abseil-cpp//absl/strings:str_format",
     ],

@@ -8,9 +8,9 @@
 
 #include "absl/flags/flag.h"
 #include "absl/flags/parse.h"
-#include "benchmarks/cpu_floor.h"
-#include "benchmarks/suite.h"
-#include "benchmarks/timing.h"
+#include "benchmarks/support/cpu_floor.h"
+#include "benchmarks/support/suite.h"
+#include "benchmarks/support/timing.h"
 #include "tbe/cpu/engine.h"
 #include "tbe/status_macros.h"
 

@@ -4,8 +4,8 @@
 #include <chrono>
 
 #include "absl/strings/str_format.h"
-#include "benchmarks/gpu_harness.h"
-#include "benchmarks/suite.h"
+#include "benchmarks/support/gpu_harness.h"
+#include "benchmarks/support/suite.h"
 #include "tbe/cuda/engine.h"
 #include "tbe/cuda/quantize.h"
 #include "tbe/status_macros.h"

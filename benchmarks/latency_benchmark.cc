@@ -3,10 +3,10 @@
 // - host/...: the host time of a call, beside that of launching an empty kernel.
 // - latency/...: from the call to the return of Wait. Each stream has a thread and a context, and
 //   makes its next call at once. The time shown is p50.
-#include "benchmarks/client.h"
-#include "benchmarks/gpu_harness.h"
-#include "benchmarks/gpu_kernels.h"
-#include "benchmarks/suite.h"
+#include "benchmarks/support/client.h"
+#include "benchmarks/support/gpu_harness.h"
+#include "benchmarks/support/gpu_kernels.h"
+#include "benchmarks/support/suite.h"
 #include "tbe/cuda/engine.h"
 #include "tbe/status_macros.h"
 

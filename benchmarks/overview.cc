@@ -9,11 +9,11 @@
 
 #include "absl/functional/function_ref.h"
 #include "absl/strings/str_format.h"
-#include "benchmarks/synthetic.h"
+#include "benchmarks/support/synthetic.h"
 #include "tbe/cpu/engine.h"
 #include "tbe/cuda/engine.h"
 #include "tbe/file/quantize_table.h"
-#include "tbe/reference.h"
+#include "tbe/internal/lookup/reference.h"
 #include "tbe/status_macros.h"
 
 namespace tbe::bench {

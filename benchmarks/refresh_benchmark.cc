@@ -18,15 +18,15 @@
 
 #include "absl/flags/flag.h"
 #include "absl/flags/parse.h"
-#include "benchmarks/client.h"
-#include "benchmarks/gpu_harness.h"
-#include "benchmarks/suite.h"
-#include "benchmarks/timing.h"
+#include "benchmarks/support/client.h"
+#include "benchmarks/support/gpu_harness.h"
+#include "benchmarks/support/suite.h"
+#include "benchmarks/support/timing.h"
 #include "tbe/cpu/engine.h"
 #include "tbe/cuda/engine.h"
+#include "tbe/internal/rows/write_lock.h"
 #include "tbe/quant/quantize.h"
 #include "tbe/status_macros.h"
-#include "tbe/write_lock.h"
 
 ABSL_FLAG(int, streams, 8, "Request threads, each with a context.");
 ABSL_FLAG(int, rounds, 5, "Spells of a second with refresh, and as many without.");
@@ -53,7 +53,7 @@ absl::StatusOr<Server> NewServer(Device& device) {
 
   const absl::Span<const Table> borrowed = server.scenario->model().tables();
   std::vector<Table> tables(borrowed.begin(), borrowed.end());
-  for (Table& table : tables) table.write_lock = std::make_shared<WriteLock>();
+  for (Table& table : tables) table.internal.write_lock = std::make_shared<WriteLock>();
   TBE_ASSIGN_OR_RETURN(const Model model, Model::FromTables(std::move(tables)));
   if (device.gpu()) {
     TBE_ASSIGN_OR_RETURN(server.engine, CudaEngine::Create(model));

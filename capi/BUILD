@@ -1,64 +1,25 @@
 load("//tools:cc.bzl", "tbe_binary", "tbe_library")
 
-exports_files(
-    ["tbe.h"],
-    visibility = ["//:above_engines"],
-)
-
 tbe_library(
     name = "header",
-    hdrs = ["tbe.h"],
-    include_prefix = "tbe/capi",
     visibility = ["//visibility:public"],
+    deps = ["//tbe:c_header"],
 )
 
+# The C functions. They only convert their arguments, and call the C++ library.
 tbe_library(
     name = "functions",
-    srcs = [
-        "boundary.cc",
-        "cancel.cc",
-        "convert.cc",
-        "engine.cc",
-        "lookup.cc",
-        "model.cc",
-        "refresh.cc",
-        "stats.cc",
-    ],
-    hdrs = ["boundary.h"],
+    srcs = glob([
+        "*.cc",
+        "*.h",
+    ]),
     deps = [
         ":header",
-        "//cuda:engine",
-        "//device:host_lookup",
-        "//device:select",
-        "//quant:quantize",
-        "//tbe:cancel",
-        "//tbe:descriptors",
-        "//tbe:engine",
-        "//tbe:executor",
-        "//tbe:model",
-        "//tbe:remap",
-        "//tbe:status_macros",
-        "//tbe/file:check_packed",
-        "//tbe/file:convert",
-        "//tbe/file:model_file",
-        "//tbe/file:quantize_table",
-        "@abseil-cpp//absl/status",
-        "@abseil-cpp//absl/status:statusor",
-        "@abseil-cpp//absl/strings:string_view",
+        "//:cuda",
+        "//tbe:core",
     ],
     alwayslink = True,
 )
-
-# tbe_model_publish, with the client and without.
-[tbe_library(
-    name = name,
-    srcs = [name + ".cc"],
-    deps = [":functions"] + client,
-    alwayslink = True,
-) for name, client in {
-    "no_client": [],
-    "publish": ["//:valkey"],
-}.items()]
 
 # The CUDA runtime is linked in and hidden, so the library loads without a driver, and beside the
 # runtime of another version. The archive has the numbered name, whose number rises when a program
@@ -75,7 +36,7 @@ tbe_library(
     ],
     linkshared = True,
     visibility = ["//visibility:public"],
-    deps = [":publish" if "valkey" in soname else ":no_client"],
+    deps = [":functions"] + (["//:valkey"] if "valkey" in soname else []),
 ) for soname in [
     "libtbe.so",
     "libtbe.so.0",

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "tbe/status_macros.h"
+
 namespace tbe::capi {
 namespace {
 

@@ -4,6 +4,7 @@
 
 #include "capi/boundary.h"
 #include "tbe/device/select.h"
+#include "tbe/status_macros.h"
 
 struct tbe_buffer {
   tbe::Buffer buffer;

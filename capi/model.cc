@@ -8,6 +8,7 @@
 #include "tbe/file/check_packed.h"
 #include "tbe/file/quantize_table.h"
 #include "tbe/remap.h"
+#include "tbe/status_macros.h"
 
 struct tbe_table {
   tbe::Table table;

@@ -3,8 +3,8 @@
 #include <vector>
 
 #include "capi/boundary.h"
+#include "tbe/internal/rows/write_lock.h"
 #include "tbe/update.h"
-#include "tbe/write_lock.h"
 
 namespace tbe::capi {
 namespace {

@@ -9,7 +9,7 @@
 #include "absl/strings/str_join.h"
 #include "absl/strings/strip.h"
 #include "tbe/executor.h"
-#include "tbe/file/address.h"
+#include "tbe/internal/file/address.h"
 #include "tbe/model.h"
 #include "tbe/status_macros.h"
 
@@ -18,18 +18,6 @@ namespace tbe::cli {
 // The code only serves as a mark: neither the library nor any errno gives it.
 absl::Status WrongCall(absl::string_view message) { return absl::UnauthenticatedError(message); }
 bool IsWrongCall(const absl::Status& status) { return absl::IsUnauthenticated(status); }
-
-std::optional<RowFormat> ParseFormat(std::string_view text) {
-  constexpr std::pair<std::string_view, RowFormat> kOtherNames[] = {
-      {"f16", RowFormat::kFp16},      {"float16", RowFormat::kFp16}, {"half", RowFormat::kFp16},
-      {"bfloat16", RowFormat::kBf16}, {"f32", RowFormat::kFp32},     {"float32", RowFormat::kFp32},
-      {"float", RowFormat::kFp32}};
-  const std::string name = absl::AsciiStrToLower(std::string(text));
-  for (const auto& [other_name, format] : kOtherNames) {
-    if (name == other_name) return format;
-  }
-  return RowFormatNamed(name);
-}
 
 absl::StatusOr<Arguments> Arguments::Parse(const Command& command, int argc, char** argv) {
   constexpr int kOperand = 1;

@@ -23,10 +23,6 @@ namespace tbe::cli {
 absl::Status WrongCall(absl::string_view message);
 bool IsWrongCall(const absl::Status& status);
 
-// The format that a flag names. It takes either case, and the other usual names of the float types,
-// such as f16 and float16.
-std::optional<RowFormat> ParseFormat(std::string_view text);
-
 class Arguments;
 
 struct Command {

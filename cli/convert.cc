@@ -89,7 +89,7 @@ absl::Status ParseCommonFlags(const Arguments& arguments, ConvertOptions& option
     absl::StrAppend(&formats, format == kRowFormats[0] ? " " : ", ", TraitsOf(format).name);
   }
   if (!arguments.Has("format")) return WrongCall("--format must be " + formats);
-  TBE_ASSIGN_OR_RETURN(options.format, ParseByTable(arguments, "format", ParseFormat, formats));
+  TBE_ASSIGN_OR_RETURN(options.format, ParseByTable(arguments, "format", ParseRowFormat, formats));
   TBE_ASSIGN_OR_RETURN(options.remaps, arguments.Text("remaps", ""));
   TBE_ASSIGN_OR_RETURN(options.threads, arguments.Threads());
   options.force = arguments.Has("force");

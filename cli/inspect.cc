@@ -10,14 +10,14 @@
 #include "absl/strings/str_join.h"
 #include "cli/commands.h"
 #include "cli/terminal.h"
-#include "tbe/file/address.h"
-#include "tbe/file/json.h"
-#include "tbe/file/model_format.h"
+#include "tbe/internal/file/address.h"
+#include "tbe/internal/file/json.h"
+#include "tbe/internal/file/model_format.h"
+#include "tbe/internal/util/parallel.h"
 #include "tbe/model.h"
 #include "tbe/row_source.h"
 #include "tbe/status_macros.h"
-#include "tbe/valkey/manifest.h"
-#include "tbe/work.h"
+#include "valkey/manifest.h"
 
 namespace tbe::cli {
 namespace {

@@ -12,11 +12,11 @@
 #include "cli/terminal.h"
 #include "tbe/device/host_lookup.h"
 #include "tbe/device/select.h"
-#include "tbe/file/file_kind.h"
-#include "tbe/file/safetensors.h"
-#include "tbe/host_memory.h"
+#include "tbe/internal/file/file_kind.h"
+#include "tbe/internal/file/safetensors.h"
+#include "tbe/internal/lookup/validate.h"
+#include "tbe/internal/rows/host_allocation.h"
 #include "tbe/status_macros.h"
-#include "tbe/validate.h"
 
 namespace tbe::cli {
 namespace {
@@ -58,10 +58,7 @@ struct Settings {
 
 absl::StatusOr<FloatType> ParseOutputType(const Arguments& arguments) {
   TBE_ASSIGN_OR_RETURN(const std::string name, arguments.Text("dtype", "f32"));
-  const std::optional<RowFormat> format = ParseFormat(name);
-  if (format == RowFormat::kFp32) return FloatType::kF32;
-  if (format == RowFormat::kFp16) return FloatType::kF16;
-  if (format == RowFormat::kBf16) return FloatType::kBf16;
+  if (const std::optional<FloatType> type = ParseFloatType(name)) return *type;
   return WrongCall("--dtype must be one of f32, f16, bf16");
 }
 
@@ -146,13 +143,13 @@ std::vector<MemoryTensor> OutputTensors(const Plan& plan, const Request& request
                          {rows, columns},
                          rows * columns * SizeOf(settings.type)}};
   };
-  if (settings.pooling) return {matrix("output", shape.batch, plan.width())};
+  if (settings.pooling) return {matrix("output", shape.map.samples(), plan.width())};
   if (plan.min_dim() == plan.max_dim()) return {matrix("output", shape.ids, plan.max_dim())};
   std::vector<MemoryTensor> tensors;
   int64_t bag = 0;
   for (const PlannedFeature& feature : plan.features()) {
     int64_t ids = 0;
-    for (const int64_t end = bag + shape.batch; bag < end; ++bag) {
+    for (const int64_t end = bag + shape.map.samples(); bag < end; ++bag) {
       ids += request.offsets.size != 0 ? request.offsets[bag + 1] - request.offsets[bag]
                                        : request.lengths[bag];
     }

@@ -6,9 +6,9 @@
 #include "absl/strings/str_format.h"
 #include "cli/arguments.h"
 #include "cli/commands.h"
+#include "tbe/internal/util/exceptions.h"
 #include "tbe/model.h"
 #include "tbe/status_macros.h"
-#include "tbe/work.h"
 
 namespace tbe::cli {
 namespace {

@@ -6,10 +6,10 @@
 #include <optional>
 
 #include "absl/strings/match.h"
-#include "tbe/file/integers.h"
-#include "tbe/file/safetensors.h"
+#include "quant/scalar.h"
+#include "tbe/internal/file/integers.h"
+#include "tbe/internal/file/safetensors.h"
 #include "tbe/model.h"
-#include "tbe/quant/scalar.h"
 #include "tbe/status_macros.h"
 
 namespace tbe::cli {

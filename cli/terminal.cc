@@ -12,8 +12,9 @@
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_replace.h"
-#include "tbe/file/model_format.h"
+#include "tbe/internal/file/model_format.h"
 #include "tbe/model.h"
+#include "tbe/status_macros.h"
 
 namespace tbe::cli {
 namespace {

@@ -1,17 +1,10 @@
 load("//tools:cc.bzl", "tbe_library")
 
-# The inner loops, once for each instruction set.
+# The inner loops, which are compiled once for each instruction set.
 tbe_library(
     name = "kernels",
-    srcs = [
-        "scalar_kernels.cc",
-        "vector_kernels.cc",
-    ],
-    hdrs = [
-        "kernels.h",
-        "prefetch.h",
-    ] + glob(["*-inl.h"]),
-    include_prefix = "tbe/cpu",
+    srcs = glob(["kernels/*.cc"]),
+    hdrs = glob(["kernels/*.h"]),
     visibility = ["//tests/cpu:__pkg__"],
     deps = [
         "//quant:scalar",
@@ -20,7 +13,7 @@ tbe_library(
     ],
 )
 
-# From a checked request to calls of the kernels. Like them it links no Abseil.
+# The steps from a checked request to calls of the kernels. Like the kernels, they link no Abseil.
 tbe_library(
     name = "worker",
     srcs = [
@@ -34,7 +27,6 @@ tbe_library(
         "schedule.h",
         "worker.h",
     ],
-    include_prefix = "tbe/cpu",
     visibility = ["//tests/cpu:__pkg__"],
     deps = [
         ":kernels",
@@ -43,49 +35,19 @@ tbe_library(
 )
 
 tbe_library(
-    name = "context",
+    name = "engine",
     srcs = [
         "context.cc",
-        "staging.cc",
-    ],
-    hdrs = [
         "context.h",
-        "staging.h",
+        "engine.cc",
+        "remote_rows.cc",
+        "remote_rows.h",
     ],
-    include_prefix = "tbe/cpu",
+    visibility = ["//tbe:__pkg__"],
     deps = [
         ":kernels",
         ":worker",
-        "//quant:float_env",
-        "//tbe:engine",
-        "//tbe:executor",
-        "//tbe:key_index",
-        "//tbe:row_source",
-        "//tbe:status_macros",
-        "//tbe:store",
-        "//tbe:validate",
-        "//tbe:work",
-        "@abseil-cpp//absl/status",
-        "@abseil-cpp//absl/status:statusor",
+        "//tbe:core",
         "@highway//:hwy",
-    ],
-)
-
-tbe_library(
-    name = "engine",
-    srcs = ["engine.cc"],
-    hdrs = ["engine.h"],
-    include_prefix = "tbe/cpu",
-    visibility = ["//:above_engines"],
-    deps = [
-        ":context",
-        ":kernels",
-        "//tbe:engine",
-        "//tbe:executor",
-        "//tbe:status_macros",
-        "//tbe:transfer",
-        "//tbe:work",
-        "@abseil-cpp//absl/status:statusor",
-        "@abseil-cpp//absl/strings",
     ],
 )

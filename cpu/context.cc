@@ -1,4 +1,4 @@
-#include "tbe/cpu/context.h"
+#include "cpu/context.h"
 
 #include <algorithm>
 #include <atomic>
@@ -7,14 +7,14 @@
 #include <vector>
 
 #include "absl/functional/function_ref.h"
+#include "cpu/remote_rows.h"
+#include "cpu/schedule.h"
+#include "cpu/worker.h"
 #include "hwy/cache_control.h"
-#include "tbe/cpu/schedule.h"
-#include "tbe/cpu/staging.h"
-#include "tbe/cpu/worker.h"
-#include "tbe/quant/float_env.h"
+#include "quant/float_env.h"
+#include "tbe/internal/lookup/validate.h"
+#include "tbe/internal/util/exceptions.h"
 #include "tbe/status_macros.h"
-#include "tbe/validate.h"
-#include "tbe/work.h"
 
 namespace tbe::cpu {
 namespace {
@@ -190,15 +190,15 @@ class CpuContext final : public Context {
                       PrefetchingFor(table.layout, all_bytes),
                       !table.in_memory(),
                       &seat_->tables[feature.table].bad_ids};
-      has_staged_features_ |= features_[f].staged;
+      has_staged_features_ |= features_[f].is_remote;
     }
-    bound_ = snapshot.born;
+    bound_ = snapshot.first_version;
   }
 
   absl::Status Stage(Lookup& lookup, const Model& model) {
     return CatchExceptions([&] {
       TBE_RETURN_IF_ERROR(staging_.Fetch(lookup, plan(), model));
-      lookup.staged_rows = staging_.rows();
+      lookup.remote_rows = staging_.rows();
       for (size_t t = 0; t < model.tables().size(); ++t) {
         seat_->tables[t].fetched_rows.Add(staging_.fetched_rows(static_cast<int>(t)));
       }
@@ -219,7 +219,7 @@ class CpuContext final : public Context {
   absl::Status Attempt(Operation operation, const Request& request, const RequestShape& shape,
                        const Destination& out, int64_t room, RegionOf region) {
     const Store::Visit visit(*engine_->store, *seat_);
-    if (visit.snapshot().born != bound_) Bind(visit.snapshot());
+    if (visit.snapshot().first_version != bound_) Bind(visit.snapshot());
     version_ = visit.snapshot().version;
     const int32_t* offsets = ReadOffsets(request, shape);
     if (offsets == nullptr) {
@@ -233,7 +233,7 @@ class CpuContext final : public Context {
                      operation,
                      features_.data(),
                      plan().feature_count(),
-                     shape.batch,
+                     shape.map,
                      request.indices,
                      offsets,
                      request.weights,
@@ -279,7 +279,7 @@ class CpuContext final : public Context {
 
   int64_t OutputBytes(const Lookup& lookup) const {
     if (lookup.operation == Operation::kPooled) {
-      return lookup.batch * plan().width() * SizeOf(lookup.out.type);
+      return lookup.bags.samples() * plan().width() * SizeOf(lookup.out.type);
     }
     int64_t bytes = 0;
     for (int32_t f = 0; f < lookup.feature_count; ++f) {
@@ -331,8 +331,8 @@ class CpuContext final : public Context {
   std::vector<Write> tails_;         // they fill the TableTails
   std::vector<BadIdTally> tallies_;  // by worker
   std::shared_ptr<Seat> seat_;
-  Staging staging_;
-  int64_t bound_ = 0;  // Snapshot::born of the tables in `features_`
+  RemoteRows staging_;
+  int64_t bound_ = 0;  // Snapshot::first_version of the tables in `features_`
   int64_t version_;
   int64_t bad_id_count_ = 0;
   bool has_staged_features_ = false;

@@ -4,10 +4,10 @@
 #include <memory>
 
 #include "absl/status/statusor.h"
-#include "tbe/cpu/kernels.h"
+#include "cpu/kernels/kernels.h"
 #include "tbe/engine.h"
 #include "tbe/executor.h"
-#include "tbe/store.h"
+#include "tbe/internal/versions/table_versions.h"
 
 namespace tbe::cpu {
 

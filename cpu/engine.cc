@@ -6,11 +6,11 @@
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
-#include "tbe/cpu/context.h"
-#include "tbe/cpu/kernels.h"
+#include "cpu/context.h"
+#include "cpu/kernels/kernels.h"
+#include "tbe/internal/rows/copy_rows.h"
+#include "tbe/internal/util/exceptions.h"
 #include "tbe/status_macros.h"
-#include "tbe/transfer.h"
-#include "tbe/work.h"
 
 namespace tbe {
 namespace {

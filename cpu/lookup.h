@@ -5,7 +5,8 @@
 #include <atomic>
 #include <cstdint>
 
-#include "tbe/cpu/kernels.h"
+#include "cpu/kernels/kernels.h"
+#include "tbe/internal/lookup/bag_map.h"
 #include "tbe/layout.h"
 #include "tbe/request.h"
 
@@ -29,7 +30,7 @@ struct BoundFeature {
   bool mean;
   int32_t column;  // its first in a pooled output
   Prefetching prefetching;
-  bool staged = false;                      // its rows are Lookup::staged_rows
+  bool is_remote = false;                   // its rows are Lookup::remote_rows
   std::atomic<int64_t>* bad_ids = nullptr;  // the running count of its table
 };
 
@@ -49,15 +50,15 @@ struct Lookup {
   Operation operation;
   const BoundFeature* features;
   int32_t feature_count;
-  int32_t batch;  // at least 1
+  BagMap bags;  // It has at least one sample.
   IndexSpan indices;
   const int32_t* offsets;
   const float* weights;
   Destination out;                              // the stride is that of a pooled output
-  const uint8_t* const* staged_rows = nullptr;  // by position. Null for an id without a row
+  const uint8_t* const* remote_rows = nullptr;  // by position. Null for an id without a row
 
   // The position of a feature's first id. Past the last feature, the count of ids.
-  int32_t Start(int32_t feature) const { return offsets[int64_t{feature} * batch]; }
+  int32_t Start(int32_t feature) const { return offsets[bags.FirstBag(feature)]; }
 
   // The feature that has an id at `position`, which is `from` or a later one.
   int32_t FeatureAt(int32_t position, int32_t from = 0) const {

@@ -1,8 +1,8 @@
-#include "tbe/cpu/row_window.h"
+#include "cpu/row_window.h"
 
 #include <algorithm>
 
-#include "tbe/cpu/prefetch.h"
+#include "cpu/kernels/prefetch.h"
 
 namespace tbe::cpu {
 namespace {
@@ -67,9 +67,9 @@ void RowWindow::Find(const BoundFeature& feature, int32_t begin, int32_t end) {
   const uint8_t** rows = rows_ + (begin - base_);
   Misses misses = {true, false};
   const int64_t bad_ids_before = bad_ids_.count;
-  if (feature.staged) {
+  if (feature.is_remote) {
     for (int32_t i = 0; i < count; ++i) {
-      const uint8_t* row = lookup_.staged_rows[begin + i];
+      const uint8_t* row = lookup_.remote_rows[begin + i];
       rows[i] = row != nullptr ? row : Miss(feature, begin + i);
     }
   } else if (feature.table.remap.kind == Remap::Kind::kNone) {

@@ -4,8 +4,8 @@
 
 #include <cstdint>
 
-#include "tbe/cpu/lookup.h"
-#include "tbe/summation.h"
+#include "cpu/lookup.h"
+#include "tbe/internal/lookup/summation.h"
 
 namespace tbe::cpu {
 

@@ -1,8 +1,8 @@
-#include "tbe/cpu/schedule.h"
+#include "cpu/schedule.h"
 
 #include <algorithm>
 
-#include "tbe/summation.h"
+#include "tbe/internal/lookup/summation.h"
 
 namespace tbe::cpu {
 namespace {
@@ -36,7 +36,8 @@ int64_t CostOfBags(const Lookup& lookup, const FeatureCost& cost, int32_t first,
 int64_t TotalCost(const Lookup& lookup) {
   int64_t total = 0;
   for (int32_t f = 0; f < lookup.feature_count; ++f) {
-    total += CostOfBags(lookup, CostOf(lookup, f), f * lookup.batch, (f + 1) * lookup.batch);
+    total +=
+        CostOfBags(lookup, CostOf(lookup, f), lookup.bags.FirstBag(f), lookup.bags.FirstBag(f + 1));
   }
   return total;
 }
@@ -91,8 +92,8 @@ void Schedule::CutBags(const Lookup& lookup, int64_t budget) {
   int64_t room = budget;
   for (int32_t f = 0; f < lookup.feature_count; ++f) {
     const FeatureCost cost = CostOf(lookup, f);
-    const int32_t end = (f + 1) * lookup.batch;
-    int32_t from = f * lookup.batch;
+    const int32_t end = lookup.bags.FirstBag(f + 1);
+    int32_t from = lookup.bags.FirstBag(f);
     while (CostOfBags(lookup, cost, from, end) >= room) {
       const int32_t* last = std::partition_point(
           lookup.offsets + from, lookup.offsets + end, [&](const int32_t& offset) {
@@ -113,7 +114,7 @@ void Schedule::CutBags(const Lookup& lookup, int64_t budget) {
     }
     room -= CostOfBags(lookup, cost, from, end);
   }
-  AddBags(first_bag, lookup.feature_count * lookup.batch);
+  AddBags(first_bag, lookup.bags.FirstBag(lookup.feature_count));
 }
 
 void Schedule::CutRows(const Lookup& lookup, int64_t budget) {

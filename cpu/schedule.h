@@ -5,8 +5,8 @@
 #include <cstdint>
 #include <vector>
 
-#include "tbe/cpu/lookup.h"
-#include "tbe/cpu/worker.h"
+#include "cpu/lookup.h"
+#include "cpu/worker.h"
 
 namespace tbe::cpu {
 

@@ -1,9 +1,9 @@
-#include "tbe/cpu/worker.h"
+#include "cpu/worker.h"
 
 #include <algorithm>
 
-#include "tbe/cpu/row_window.h"
-#include "tbe/summation.h"
+#include "cpu/row_window.h"
+#include "tbe/internal/lookup/summation.h"
 
 namespace tbe::cpu {
 namespace {
@@ -58,10 +58,10 @@ int64_t Worker::ScratchFloats(int max_dim) { return kTreeLevels * SumFloats(max_
 
 void Worker::PoolBags(int32_t first_bag, int32_t end_bag) {
   const int32_t* offsets = lookup_.offsets;
-  RowWindow window(lookup_, first_bag / lookup_.batch, offsets[first_bag], offsets[end_bag],
+  RowWindow window(lookup_, lookup_.bags.FeatureOf(first_bag), offsets[first_bag], offsets[end_bag],
                    bad_ids_);
   for (int32_t bag = first_bag; bag < end_bag;) {
-    const int32_t number = bag / lookup_.batch;
+    const int32_t number = lookup_.bags.FeatureOf(bag);
     const BoundFeature& feature = lookup_.features[number];
     if (offsets[bag + 1] - offsets[bag] > kSegmentLength) {
       SumSegments(*lookup_.kernels, feature, window, offsets[bag], offsets[bag + 1], scratch_,
@@ -69,7 +69,7 @@ void Worker::PoolBags(int32_t first_bag, int32_t end_bag) {
       WriteSum(bag++, scratch_);
     } else {
       const RowList rows = window.Rows(feature, offsets[bag], offsets[bag + 1]);
-      const int32_t count = std::min(end_bag, (number + 1) * lookup_.batch) - bag;
+      const int32_t count = std::min(end_bag, lookup_.bags.FirstBag(number + 1)) - bag;
       bag += lookup_.kernels->pool(rows, {offsets + bag, count, window.limit(), feature.mean},
                                    PlaceOf(bag));
     }
@@ -77,13 +77,13 @@ void Worker::PoolBags(int32_t first_bag, int32_t end_bag) {
 }
 
 void Worker::SumSubtree(int32_t bag, int32_t begin, int32_t end, float* sum) {
-  const int32_t feature = bag / lookup_.batch;
+  const int32_t feature = lookup_.bags.FeatureOf(bag);
   RowWindow window(lookup_, feature, begin, end, bad_ids_);
   SumSegments(*lookup_.kernels, lookup_.features[feature], window, begin, end, sum, scratch_);
 }
 
 void Worker::JoinSubtrees(int32_t bag, int64_t subtree_ids, const float* sums, int64_t sum_stride) {
-  const int64_t floats = SumFloats(lookup_.features[bag / lookup_.batch].table.dim);
+  const int64_t floats = SumFloats(lookup_.features[lookup_.bags.FeatureOf(bag)].table.dim);
   const int32_t begin = lookup_.offsets[bag];
   const auto copy_sum = [&](int32_t first, int32_t /*last*/, float* to) {
     std::copy_n(sums + (first - begin) / subtree_ids * sum_stride, floats, to);
@@ -113,13 +113,14 @@ void Worker::WriteRows(const IdRange& range) {
 
 Destination Worker::PlaceOf(int32_t bag) const {
   Destination out = lookup_.out;
-  out.data += bag % lookup_.batch * out.stride +
-              int64_t{lookup_.features[bag / lookup_.batch].column} * SizeOf(out.type);
+  const int32_t feature = lookup_.bags.FeatureOf(bag);
+  out.data += lookup_.bags.OutputRow(bag, feature) * out.stride +
+              int64_t{lookup_.features[feature].column} * SizeOf(out.type);
   return out;
 }
 
 void Worker::WriteSum(int32_t bag, float* sum) const {
-  const BoundFeature& feature = lookup_.features[bag / lookup_.batch];
+  const BoundFeature& feature = lookup_.features[lookup_.bags.FeatureOf(bag)];
   const int dim = feature.table.dim;
   if (feature.mean) {
     const float factor = 1.0F / static_cast<float>(lookup_.offsets[bag + 1] - lookup_.offsets[bag]);

@@ -3,7 +3,7 @@
 
 #include <cstdint>
 
-#include "tbe/cpu/lookup.h"
+#include "cpu/lookup.h"
 
 namespace tbe::cpu {
 

@@ -5,15 +5,15 @@
 #include <thread>
 #include <utility>
 
-#include "cuda/follower.h"
-#include "cuda/kernels.h"
+#include "cuda/fault_reader.h"
+#include "cuda/kernels/kernels.h"
+#include "cuda/lookup_queue.h"
 #include "cuda/monitor.h"
+#include "cuda/offload/row_fetcher.h"
 #include "cuda/scratch.h"
-#include "cuda/staging.h"
-#include "cuda/verdicts.h"
+#include "tbe/internal/lookup/validate.h"
+#include "tbe/internal/util/exceptions.h"
 #include "tbe/status_macros.h"
-#include "tbe/validate.h"
-#include "tbe/work.h"
 
 namespace tbe::cuda {
 namespace {
@@ -33,9 +33,9 @@ struct Resources {
 
   std::shared_ptr<const EngineState> engine;
   Scratch scratch;
-  std::unique_ptr<Staging> staging;  // null if all the features' rows are on the GPU
-  std::unique_ptr<Follower> follower;
-  std::shared_ptr<Verdicts> verdicts;
+  std::unique_ptr<RowFetcher> staging;  // null if all the features' rows are on the GPU
+  std::unique_ptr<LookupQueue> follower;
+  std::shared_ptr<FaultReader> verdicts;
 };
 
 class GpuContext final : public Context {
@@ -68,29 +68,26 @@ class GpuContext final : public Context {
   absl::Status Pooled(const Request& request, const Output& out, Stream stream) override {
     const TraceRange range("tbe Pooled");
     TBE_ASSIGN_OR_RETURN(const RequestShape shape, CheckPooled(plan(), options_, request, out));
-    PooledCall call = {NewCall(request, shape, PooledRegion(plan(), shape, out)),
-                       request.weights,
-                       out,
-                       scratch_.long_bags,
-                       engine_->shapes.Pooled(shape, request.weights != nullptr),
-                       Divisor(shape.batch)};
+    PooledParams call = {NewCall(request, shape, PooledRegion(plan(), shape, out)), request.weights,
+                         out, scratch_.long_bags,
+                         engine_->shapes.Pooled(shape, request.weights != nullptr)};
     if (out.row_stride == 0) call.out.row_stride = plan().width();
     return Lookup(request, call, {"the output", out.data, out.size}, stream,
-                  [&](Queue queue) { return LaunchPooled(call, queue); });
+                  [&](LaunchTarget queue) { return LaunchPooled(call, queue); });
   }
 
   absl::Status Sequence(const Request& request, const Output& out, Stream stream) override {
     const TraceRange range("tbe Sequence");
     TBE_ASSIGN_OR_RETURN(const RequestShape shape, CheckSequence(plan(), options_, request, out));
-    SequenceCall call = {NewCall(request, shape, SequenceRegion(plan(), shape, out)),
-                         out.data,
-                         out.size,
-                         out.type,
-                         engine_->shapes.dims_are_octets(),
-                         CommonSize(plan().min_dim(), plan().max_dim()),
-                         RowsPerBlock(shape)};
+    SequenceParams call = {NewCall(request, shape, SequenceRegion(plan(), shape, out)),
+                           out.data,
+                           out.size,
+                           out.type,
+                           engine_->shapes.dims_are_octets(),
+                           CommonSize(plan().min_dim(), plan().max_dim()),
+                           RowsPerBlock(shape)};
     return Lookup(request, call, {"the output", out.data, out.size}, stream,
-                  [&](Queue queue) { return LaunchSequence(call, queue); });
+                  [&](LaunchTarget queue) { return LaunchSequence(call, queue); });
   }
 
   absl::Status GatherPacked(const Request& request, const PackedOutput& out,
@@ -98,15 +95,15 @@ class GpuContext final : public Context {
     const TraceRange range("tbe GatherPacked");
     TBE_ASSIGN_OR_RETURN(const RequestShape shape,
                          CheckGatherPacked(plan(), options_, request, out));
-    SequenceCall call = {NewCall(request, shape, PackedRegion(plan(), shape, out)),
-                         out.data,
-                         out.bytes,
-                         {},
-                         false,
-                         CommonSize(plan().min_row_bytes(), plan().max_row_bytes()),
-                         RowsPerBlock(shape)};
+    SequenceParams call = {NewCall(request, shape, PackedRegion(plan(), shape, out)),
+                           out.data,
+                           out.bytes,
+                           {},
+                           false,
+                           CommonSize(plan().min_row_bytes(), plan().max_row_bytes()),
+                           RowsPerBlock(shape)};
     return Lookup(request, call, {"the output", out.data, out.bytes}, stream,
-                  [&](Queue queue) { return LaunchGatherPacked(call, queue); });
+                  [&](LaunchTarget queue) { return LaunchGatherPacked(call, queue); });
   }
 
   absl::Status Dequantize(const PackedRows& rows, const Output& out, Stream stream) override {
@@ -115,8 +112,8 @@ class GpuContext final : public Context {
     if (rows.rows == 0) return absl::OkStatus();
     const TableLayout layout = {static_cast<const uint8_t*>(rows.data), rows.rows, rows.dim,
                                 RowBytes(rows.format, rows.dim), rows.format};
-    const DequantizeCall call = {scratch_.ledger, rows, RowShape::Of(layout), out,
-                                 engine_->shapes.RowsPerBlock(rows.rows, rows.dim)};
+    const DequantizeParams call = {scratch_.control, rows, RowShape::Of(layout), out,
+                                   engine_->shapes.RowsPerBlock(rows.rows, rows.dim)};
     const ScopedDevice current(gpu().device);
     TBE_RETURN_IF_ERROR(current.status());
     TBE_ASSIGN_OR_RETURN(const bool capturing, IsCapturing(stream));
@@ -157,7 +154,7 @@ class GpuContext final : public Context {
   }
 
  private:
-  using Launcher = absl::FunctionRef<cudaError_t(Queue)>;
+  using Launcher = absl::FunctionRef<cudaError_t(LaunchTarget)>;
 
   static int32_t CommonSize(int least, int most) { return least == most ? least : 0; }
 
@@ -165,7 +162,7 @@ class GpuContext final : public Context {
 
   const Plan& plan() const { return engine_->plan; }
   const Gpu& gpu() const { return engine_->gpu(); }
-  Queue QueueOn(Stream stream) const { return {stream, gpu().overlaps_launches}; }
+  LaunchTarget QueueOn(Stream stream) const { return {stream, gpu().overlaps_launches}; }
 
   int32_t RowsPerBlock(const RequestShape& shape) const {
     return engine_->shapes.RowsPerBlock(shape.ids, engine_->shapes.mean_dim());
@@ -181,12 +178,12 @@ class GpuContext final : public Context {
     }
   }
 
-  Call NewCall(const Request& request, const RequestShape& shape,
-               const OutputRegion& region) const {
+  LookupParams NewCall(const Request& request, const RequestShape& shape,
+                       const OutputRegion& region) const {
     const IndexSpan scanned(reinterpret_cast<const int32_t*>(scratch_.offsets), shape.bags + 1);
     return {scratch_.features,
-            scratch_.ledger,
-            scratch_.mailbox,
+            scratch_.control,
+            scratch_.report,
             scratch_.zero_row,
             plan().feature_count(),
             LaunchShapes::CheckBlocks(shape),
@@ -196,7 +193,7 @@ class GpuContext final : public Context {
             request.indices,
             request.lengths.size != 0 ? scanned : request.offsets,
             request.lengths,
-            scratch_.tallies,
+            scratch_.counters,
             region};
   }
 
@@ -209,14 +206,14 @@ class GpuContext final : public Context {
     return absl::OkStatus();
   }
 
-  absl::Status MakeOffsets(const Call& call, Stream stream) {
+  absl::Status MakeOffsets(const LookupParams& call, Stream stream) {
     if (call.lengths.size == 0) return absl::OkStatus();
     return Launched(
         ScanLengths(call.shape, call.lengths, scratch_.chunk_sums, scratch_.offsets, stream));
   }
 
   // `launch` launches `call`.
-  absl::Status Lookup(const Request& request, Call& call, NamedBuffer out, Stream stream,
+  absl::Status Lookup(const Request& request, LookupParams& call, NamedBuffer out, Stream stream,
                       Launcher launch) {
     // An empty batch with one offset still has that one to check.
     if (request.offsets.size == 0 && request.lengths.size == 0) return follower_->LookUpNothing();
@@ -241,7 +238,7 @@ class GpuContext final : public Context {
     return follower_->CaptureLookup(stream, queue);
   }
 
-  absl::Status LookUpStaged(Call& call, Stream stream, Launcher launch) {
+  absl::Status LookUpStaged(LookupParams& call, Stream stream, Launcher launch) {
     if (call.in_graph) {
       return absl::FailedPreconditionError(
           "a lookup in host or remote tables cannot be captured in a graph: the CPU takes part");
@@ -265,9 +262,9 @@ class GpuContext final : public Context {
   const EngineState* const engine_;
   const ContextOptions options_;
   const Scratch& scratch_;
-  Staging* const staging_;
-  Follower* const follower_;
-  Verdicts& verdicts_;
+  RowFetcher* const staging_;
+  LookupQueue* const follower_;
+  FaultReader& verdicts_;
 };
 
 }  // namespace
@@ -282,10 +279,10 @@ absl::StatusOr<std::unique_ptr<Context>> NewGpuContext(std::shared_ptr<const Eng
     auto own = std::make_shared<Resources>();
     own->engine = engine;
     TBE_ASSIGN_OR_RETURN(own->scratch, Scratch::Create(engine->gpu(), plan, options));
-    TBE_ASSIGN_OR_RETURN(own->staging, Staging::CreateIfNeeded(*engine->tables, plan));
+    TBE_ASSIGN_OR_RETURN(own->staging, RowFetcher::CreateIfNeeded(*engine->tables, plan));
     TBE_ASSIGN_OR_RETURN(own->follower,
-                         Follower::Create(*engine->store, *engine->tables, plan, own->scratch));
-    own->verdicts = Verdicts::Create(own->scratch.on_host, plan, engine->store->log());
+                         LookupQueue::Create(*engine->store, *engine->tables, plan, own->scratch));
+    own->verdicts = FaultReader::Create(own->scratch.on_host, plan, engine->store->log());
     return std::make_unique<GpuContext>(std::move(own), options);
   });
 }

@@ -3,11 +3,11 @@
 #include <memory>
 
 #include "absl/status/statusor.h"
-#include "cuda/gpu_tables.h"
-#include "cuda/launch_shape.h"
+#include "cuda/kernels/launch_shape.h"
 #include "cuda/runtime.h"
+#include "cuda/tables/gpu_tables.h"
 #include "tbe/engine.h"
-#include "tbe/store.h"
+#include "tbe/internal/versions/table_versions.h"
 
 namespace tbe::cuda {
 

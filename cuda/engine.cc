@@ -5,11 +5,11 @@
 
 #include "cuda/context.h"
 #include "cuda/monitor.h"
-#include "cuda/placement.h"
-#include "cuda/upload.h"
+#include "cuda/tables/placement.h"
+#include "cuda/tables/upload.h"
+#include "tbe/internal/rows/write_lock.h"
+#include "tbe/internal/util/exceptions.h"
 #include "tbe/status_macros.h"
-#include "tbe/work.h"
-#include "tbe/write_lock.h"
 
 namespace tbe {
 namespace {
@@ -20,7 +20,7 @@ class GpuEngine final : public CudaEngine {
                                                           std::shared_ptr<Store> store,
                                                           absl::Span<const Feature> features) {
     TBE_ASSIGN_OR_RETURN(Plan plan, store->NewPlan(features));
-    const cuda::LaunchShapes shapes(plan, tables->gpu().capacity);
+    const cuda::LaunchShapes shapes(plan, tables->gpu().occupancy);
     return std::make_unique<GpuEngine>(
         cuda::EngineState{std::move(tables), std::move(store), std::move(plan), shapes});
   }

@@ -10,8 +10,8 @@
 #include <utility>
 
 #include "absl/status/statusor.h"
-#include "tbe/chore.h"
-#include "tbe/work.h"
+#include "tbe/internal/util/exceptions.h"
+#include "tbe/internal/util/periodic_thread.h"
 
 namespace tbe::cuda {
 namespace {
@@ -74,7 +74,7 @@ struct MonitorState {
 
   Tasks watched;
   Tasks kept;
-  std::optional<Chore> thread;
+  std::optional<PeriodicThread> thread;
 };
 
 }  // namespace

@@ -10,7 +10,7 @@
 #include <cerrno>
 #include <utility>
 
-#include "cuda/staging_kernels.h"
+#include "cuda/offload/fetch_kernels.h"
 #include "nvtx3/nvToolsExt.h"
 #include "tbe/status_macros.h"
 
@@ -132,7 +132,7 @@ absl::Status CheckUsable(int device) {
   const ScopedSetup setup(device);
   TBE_RETURN_IF_ERROR(setup.status());
   for (const auto load : {LoadPooledKernels, LoadSequenceKernels, LoadRefreshKernels,
-                          LoadScanKernels, LoadStagingKernels}) {
+                          LoadScanKernels, LoadFetchKernels}) {
     if (const absl::Status loaded = ToStatus(load(), "load the kernels"); !loaded.ok()) {
       return Within(loaded, GpuName(device));
     }
@@ -209,9 +209,9 @@ absl::StatusOr<Gpu> Gpu::Open(int device, const std::shared_ptr<Allocator>& allo
         absl::StrCat("GPU ", device, " is not usable: ", usable.message()));
   }
   const ScopedDevice current(device);
-  Capacity capacity = {};
-  TBE_RETURN_IF_ERROR(ToStatus(FindCapacity(device, capacity), "query the GPU"));
-  return Gpu{device, capacity, KernelsCanOverlap(),
+  Occupancy occupancy = {};
+  TBE_RETURN_IF_ERROR(ToStatus(FindOccupancy(device, occupancy), "query the GPU"));
+  return Gpu{device, occupancy, KernelsCanOverlap(),
              std::make_shared<DeviceAllocator>(device, allocator)};
 }
 

@@ -9,7 +9,7 @@
 
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
-#include "cuda/kernels.h"
+#include "cuda/kernels/kernels.h"
 #include "tbe/memory.h"
 
 struct CUctx_st;
@@ -76,7 +76,7 @@ absl::StatusOr<OwnedStream> NewStream();
 
 struct Gpu {
   int device;
-  Capacity capacity;
+  Occupancy occupancy;
   bool overlaps_launches;
   std::shared_ptr<Allocator> allocator;  // may be called with any device current
 

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "absl/status/statusor.h"
-#include "cuda/kernels.h"
+#include "cuda/kernels/kernels.h"
 #include "cuda/runtime.h"
 #include "tbe/engine.h"
 
@@ -14,15 +14,15 @@ struct Scratch {
                                         const ContextOptions& options);
 
   Buffer on_host;
-  Mailbox* mailbox = nullptr;
+  FaultReport* report = nullptr;
 
   Buffer on_gpu;
-  Ledger* ledger = nullptr;
+  ControlBlock* control = nullptr;
   DeviceFeature* features = nullptr;
   DeviceFeature* graph_features = nullptr;  // see GraphTables for these two
   DeviceFeature* next_graph_features = nullptr;
   const uint8_t* zero_row = nullptr;
-  Tally* tallies = nullptr;
+  FeatureCounters* counters = nullptr;
   LongBagScratch long_bags = {};
   uint32_t* offsets = nullptr;     // made from a request's lengths
   uint32_t* chunk_sums = nullptr;  // for that scan

@@ -26,7 +26,7 @@ mv "$top/lib/tbe" "$top/bin"
 tools/isolate.sh "$top/lib/tbe-libs" "$top/bin/tbe" "$top"/lib/libtbe*.so.0
 cp -rL --no-preserve=mode "$licenses" "$top/share"
 
-install -Dm644 capi/tbe.h -t "$top/include/tbe/capi"
+install -Dm644 tbe/capi/tbe.h -t "$top/include/tbe/capi"
 for file in tbeConfig.cmake tbeConfigVersion.cmake; do
   sed "s/@VERSION@/$version/" "packaging/$file" >"$top/lib/cmake/tbe/$file"
 done

@@ -1,59 +1,47 @@
 load("//tools:cc.bzl", "tbe_library")
 
-# What a row is. Nothing here knows of tables.
+# This folder knows what a row is, and nothing of tables. Its public headers are in //tbe/quant.
 package(default_visibility = ["//:above_quant"])
 
+# The headers that the GPU's kernels include too.
 tbe_library(
-    name = "format",
-    hdrs = ["format.h"],
-    include_prefix = "tbe/quant",
-)
-
-tbe_library(
-    name = "float_env",
-    hdrs = ["float_env.h"],
-    include_prefix = "tbe/quant",
+    name = "recipe",
+    hdrs = [
+        "octets.h",
+        "recipe.h",
+        "row_fate.h",
+    ],
+    deps = ["//tbe/quant:format"],
 )
 
 tbe_library(
     name = "scalar",
     srcs = ["scalar.cc"],
-    hdrs = ["scalar.h"],
-    include_prefix = "tbe/quant",
+    hdrs = [
+        "float_env.h",
+        "scalar.h",
+    ],
     deps = [
-        ":format",
+        "//tbe/quant:format",
         "@abseil-cpp//absl/base",
     ],
 )
 
 tbe_library(
-    name = "recipe",
-    hdrs = [
-        "recipe.h",
-        "row_fate.h",
-    ],
-    include_prefix = "tbe/quant",
-    deps = [":format"],
-)
-
-tbe_library(
-    name = "quantize",
+    name = "quant",
     srcs = [
         "census.cc",
+        "format.cc",
         "quantize.cc",
         "quantize_kernel.cc",
         "quantize_kernel.h",
     ],
-    hdrs = [
-        "census.h",
-        "quantize.h",
-    ],
-    include_prefix = "tbe/quant",
+    hdrs = ["census.h"],
     deps = [
-        ":float_env",
-        ":format",
         ":recipe",
+        ":scalar",
         ":search",
+        "//tbe/quant:quantize",
         "@abseil-cpp//absl/status",
         "@abseil-cpp//absl/strings",
         "@highway//:hwy",

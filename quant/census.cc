@@ -1,4 +1,4 @@
-#include "tbe/quant/census.h"
+#include "quant/census.h"
 
 #include "absl/strings/str_cat.h"
 

@@ -6,8 +6,8 @@
 #include <cstdint>
 
 #include "absl/status/status.h"
+#include "quant/row_fate.h"
 #include "tbe/quant/quantize.h"
-#include "tbe/quant/row_fate.h"
 
 namespace tbe {
 
@@ -35,5 +35,8 @@ absl::Status CheckTableSurvives(RowFormat format, const RowCensus& census);
 // The same for a batch of rows. A few lost rows say nothing of their table, so
 // a batch that loses fewer than 64 always passes.
 absl::Status CheckBatchSurvives(RowFormat format, const RowCensus& census);
+
+// Why MinMaxScaling does not fit a row whose least and greatest elements are `lo` and `hi`.
+absl::Status RefuseRow(RowFormat format, int64_t row, float lo, float hi);
 
 }  // namespace tbe

@@ -4,10 +4,10 @@
 #include <string>
 
 #include "absl/strings/str_cat.h"
+#include "quant/census.h"
+#include "quant/float_env.h"
 #include "quant/quantize_kernel.h"
-#include "tbe/quant/census.h"
-#include "tbe/quant/float_env.h"
-#include "tbe/quant/recipe.h"
+#include "quant/recipe.h"
 
 namespace tbe {
 namespace {

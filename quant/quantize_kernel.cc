@@ -5,8 +5,8 @@
 #include <cmath>
 #include <cstring>
 
-#include "tbe/quant/recipe.h"
-#include "tbe/quant/row_fate.h"
+#include "quant/recipe.h"
+#include "quant/row_fate.h"
 
 // Newer instruction sets have nothing that this needs, and each costs seconds to compile.
 #ifndef HWY_DISABLED_TARGETS

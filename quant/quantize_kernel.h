@@ -4,7 +4,7 @@
 #include <cstdint>
 #include <optional>
 
-#include "tbe/quant/census.h"
+#include "quant/census.h"
 #include "tbe/quant/quantize.h"
 
 namespace tbe {

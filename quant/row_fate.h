@@ -5,8 +5,8 @@
 #include <cmath>
 #include <cstdint>
 
+#include "quant/recipe.h"
 #include "tbe/quant/format.h"
-#include "tbe/quant/recipe.h"
 
 namespace tbe {
 

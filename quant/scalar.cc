@@ -1,4 +1,4 @@
-#include "tbe/quant/scalar.h"
+#include "quant/scalar.h"
 
 #include <cmath>
 #include <cstring>

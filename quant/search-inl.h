@@ -12,7 +12,7 @@
 #endif
 
 #include "hwy/highway.h"
-#include "tbe/quant/recipe.h"
+#include "quant/recipe.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace tbe::HWY_NAMESPACE {

@@ -12,8 +12,8 @@
 #include <thread>
 #include <vector>
 
-#include "tbe/affinity.h"
-#include "tbe/process_limits.h"
+#include "tbe/internal/util/affinity.h"
+#include "tbe/internal/util/process_limits.h"
 #include "tbe/status_macros.h"
 
 namespace tbe {

@@ -35,8 +35,12 @@ struct Table {
   // The GPU whose memory `layout` points to, or none for the host's.
   std::optional<int> gpu = std::nullopt;
 
-  // Set by the library on rows that it allocated. Engine::Update refuses a table without one.
-  std::shared_ptr<WriteLock> write_lock = nullptr;
+  // Only the library reads and sets this. It records whether Engine::Update may write to the rows,
+  // which it may if the library allocated them.
+  struct Internal {
+    std::shared_ptr<WriteLock> write_lock = nullptr;
+    int64_t updates_seen = 0;  // The updates that the rows had taken when this Table was made.
+  } internal = {};
 
   // Rows that are in no memory have a null `layout.data`, and one of these. Their remap is in host
   // memory all the same.
@@ -48,9 +52,6 @@ struct Table {
   // The rows of a source stay there, and each lookup fetches those it needs (tbe/row_source.h).
   std::shared_ptr<const RowSource> source = nullptr;
   int number_in_source = 0;
-
-  // Set by the library: how many updates the rows had taken when this description of them was made.
-  int64_t updates_seen = 0;
 
   bool in_memory() const { return read == nullptr && source == nullptr; }
 };
@@ -132,12 +133,5 @@ class Model {
 
   std::shared_ptr<const Contents> contents_;
 };
-
-// Checks all of a layout but its pointers. The message does not name the table.
-absl::Status CheckShape(const TableLayout& layout);
-
-// `name` in double quotes for a message, with control characters and what is not UTF-8 escaped.
-// If it looks like an address, its credentials are masked.
-std::string Quoted(absl::string_view name);
 
 }  // namespace tbe

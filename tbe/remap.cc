@@ -3,11 +3,12 @@
 #include <algorithm>
 #include <utility>
 
-#include "tbe/key_index.h"
+#include "tbe/internal/lookup/validate.h"
+#include "tbe/internal/rows/copy_rows.h"
+#include "tbe/internal/util/exceptions.h"
+#include "tbe/internal/versions/key_index.h"
 #include "tbe/memory.h"
 #include "tbe/status_macros.h"
-#include "tbe/transfer.h"
-#include "tbe/work.h"
 
 namespace tbe {
 namespace {

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "absl/strings/str_cat.h"
+#include "tbe/internal/rows/remote_tables.h"
 #include "tbe/status_macros.h"
 
 namespace tbe {
@@ -23,7 +24,7 @@ ScopedLookupStart::ScopedLookupStart() : outer_(lookup_start) { lookup_start = L
 ScopedLookupStart::~ScopedLookupStart() { lookup_start = outer_; }
 
 // The ids of a keyed table would find wrong rows, or none, in another, and the other way round.
-std::string KindOf(const TableLayout& layout) {
+std::string SwapSignature(const TableLayout& layout) {
   return absl::StrCat(layout.remap.kind == Remap::Kind::kHash ? "keyed " : "",
                       TraitsOf(layout.format).name, " of dim ", layout.dim);
 }

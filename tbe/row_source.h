@@ -4,10 +4,7 @@
 
 #include <chrono>
 #include <cstdint>
-#include <memory>
 #include <optional>
-#include <set>
-#include <string>
 
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
@@ -51,26 +48,6 @@ inline constexpr int kFollowMilliseconds = 250;
 // When the lookup began for which this thread is fetching rows, or the present time if there is no
 // such lookup. A source counts its deadline from here, so that further tries do not extend it.
 std::chrono::steady_clock::time_point LookupStart();
-
-// An engine holds one of these during a lookup in remote tables. It fixes LookupStart().
-class ScopedLookupStart {
- public:
-  ScopedLookupStart();
-  ScopedLookupStart(const ScopedLookupStart&) = delete;
-  ScopedLookupStart& operator=(const ScopedLookupStart&) = delete;
-  ~ScopedLookupStart();
-
- private:
-  std::optional<std::chrono::steady_clock::time_point> outer_;
-};
-
-// All that a table must keep in a successor, as in any swap. For example "keyed int4 of dim 64".
-std::string KindOf(const TableLayout& layout);
-
-std::set<std::shared_ptr<const RowSource>> SourcesOf(const Model& model);
-
-// For tables with a source. Each source is called once.
-absl::Status FetchRows(absl::Span<const RowFetch> fetches);
 
 // Copies `count` rows from row `first` on to `out`, `table.layout.stride` bytes apart, from
 // wherever the table has them, except from a GPU. Any number of calls may run at once.

@@ -1,6 +1,8 @@
-// Shorthands for absl::Status. Not for public headers.
+// Shorthands for making an absl::Status and for passing one on. The library and its examples use
+// them. No other public header includes this one, so its macros reach only those who ask for them.
 #pragma once
 
+#include <string>
 #include <utility>
 
 #include "absl/status/status.h"
@@ -31,11 +33,15 @@ absl::Status InvalidArgument(const Pieces&... pieces) {
   return absl::InvalidArgumentError(absl::StrCat(pieces...));
 }
 
-// Puts where it happened before the message of an error.
+// Returns `status` with the place where it happened before its message. An OK status stays OK.
 template <typename... Pieces>
 absl::Status Within(const absl::Status& status, const Pieces&... where) {
   if (status.ok()) return status;
   return {status.code(), absl::StrCat(where..., ": ", status.message())};
 }
+
+// Returns `name` in double quotes, for use in a message. Control characters and bytes that are not
+// UTF-8 are escaped. If the name looks like an address, its credentials are masked.
+std::string Quoted(absl::string_view name);
 
 }  // namespace tbe

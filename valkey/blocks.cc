@@ -1,4 +1,4 @@
-#include "tbe/valkey/blocks.h"
+#include "valkey/blocks.h"
 
 #include <algorithm>
 #include <array>
@@ -6,6 +6,7 @@
 #include <cstring>
 
 #include "absl/strings/str_cat.h"
+#include "tbe/status_macros.h"
 
 namespace tbe::valkey {
 namespace {

@@ -7,8 +7,8 @@
 
 #include "absl/status/status.h"
 #include "absl/types/span.h"
-#include "tbe/valkey/cluster.h"
-#include "tbe/valkey/manifest.h"
+#include "valkey/client/cluster.h"
+#include "valkey/manifest.h"
 
 namespace tbe::valkey {
 

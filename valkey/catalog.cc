@@ -1,4 +1,4 @@
-#include "tbe/valkey/catalog.h"
+#include "valkey/catalog.h"
 
 #include <algorithm>
 #include <cmath>
@@ -9,8 +9,8 @@
 #include "absl/strings/str_cat.h"
 #include "tbe/cancel.h"
 #include "tbe/status_macros.h"
-#include "tbe/valkey/blocks.h"
-#include "tbe/valkey/primaries.h"
+#include "valkey/blocks.h"
+#include "valkey/primaries.h"
 
 namespace tbe::valkey {
 namespace {

@@ -11,8 +11,8 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
-#include "tbe/valkey/cluster.h"
-#include "tbe/valkey/manifest.h"
+#include "valkey/client/cluster.h"
+#include "valkey/manifest.h"
 
 namespace tbe::valkey {
 

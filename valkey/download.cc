@@ -1,10 +1,10 @@
-#include "tbe/valkey/download.h"
+#include "valkey/download.h"
 
 #include <algorithm>
 
 #include "tbe/status_macros.h"
-#include "tbe/valkey/blocks.h"
-#include "tbe/valkey/catalog.h"
+#include "valkey/blocks.h"
+#include "valkey/catalog.h"
 
 namespace tbe::valkey {
 

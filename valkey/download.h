@@ -6,9 +6,9 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
-#include "tbe/host_memory.h"
-#include "tbe/valkey/cluster.h"
-#include "tbe/valkey/manifest.h"
+#include "tbe/internal/rows/host_allocation.h"
+#include "valkey/client/cluster.h"
+#include "valkey/manifest.h"
 
 namespace tbe::valkey {
 

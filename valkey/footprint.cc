@@ -1,4 +1,4 @@
-#include "tbe/valkey/footprint.h"
+#include "valkey/footprint.h"
 
 #include <string>
 

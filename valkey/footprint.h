@@ -5,8 +5,8 @@
 #include <vector>
 
 #include "absl/types/span.h"
-#include "tbe/valkey/blocks.h"
-#include "tbe/valkey/manifest.h"
+#include "valkey/blocks.h"
+#include "valkey/manifest.h"
 
 namespace tbe::valkey {
 

@@ -1,4 +1,4 @@
-#include "tbe/valkey/manifest.h"
+#include "valkey/manifest.h"
 
 #include <utility>
 
@@ -8,9 +8,10 @@
 #include "absl/strings/str_split.h"
 #include "absl/strings/strip.h"
 #include "crc32c/crc32c.h"
-#include "tbe/file/model_format.h"
+#include "tbe/internal/file/model_format.h"
+#include "tbe/internal/lookup/validate.h"
 #include "tbe/status_macros.h"
-#include "tbe/valkey/address.h"
+#include "valkey/client/address.h"
 
 namespace tbe::valkey {
 namespace {

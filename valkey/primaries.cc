@@ -1,4 +1,4 @@
-#include "tbe/valkey/primaries.h"
+#include "valkey/primaries.h"
 
 #include <algorithm>
 #include <map>

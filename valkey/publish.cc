@@ -9,19 +9,19 @@
 #include <utility>
 
 #include "absl/strings/str_cat.h"
-#include "tbe/affinity.h"
 #include "tbe/cancel.h"
 #include "tbe/executor.h"
-#include "tbe/row_source.h"
+#include "tbe/internal/rows/remote_tables.h"
+#include "tbe/internal/util/affinity.h"
+#include "tbe/internal/util/exceptions.h"
 #include "tbe/status_macros.h"
-#include "tbe/valkey/address.h"
-#include "tbe/valkey/catalog.h"
-#include "tbe/valkey/cluster.h"
-#include "tbe/valkey/footprint.h"
-#include "tbe/valkey/manifest.h"
-#include "tbe/valkey/primaries.h"
-#include "tbe/valkey/upload.h"
-#include "tbe/work.h"
+#include "valkey/catalog.h"
+#include "valkey/client/address.h"
+#include "valkey/client/cluster.h"
+#include "valkey/footprint.h"
+#include "valkey/manifest.h"
+#include "valkey/primaries.h"
+#include "valkey/upload.h"
 
 namespace tbe {
 namespace valkey {
@@ -88,10 +88,11 @@ absl::Status CheckEnginesCanFollow(const Model& model, Catalog& catalog) {
   if (!served) return absl::OkStatus();
   for (const StoredTable& table : served->tables) {
     const std::optional<int> index = model.Find(table.name);
-    const std::string kind = index ? KindOf(model.tables()[*index].layout) : "missing";
-    if (kind == KindOf(table.layout)) continue;
+    const std::string kind = index ? SwapSignature(model.tables()[*index].layout) : "missing";
+    if (kind == SwapSignature(table.layout)) continue;
     return absl::FailedPreconditionError(absl::StrCat(
-        "table ", Quoted(table.name), " is served as ", KindOf(table.layout), ", but is ", kind,
+        "table ", Quoted(table.name), " is served as ", SwapSignature(table.layout), ", but is ",
+        kind,
         " in the new model, so running engines would fail. Publish under another name, or use the "
         "option `force`"));
   }

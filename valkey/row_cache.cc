@@ -1,4 +1,4 @@
-#include "tbe/valkey/row_cache.h"
+#include "valkey/row_cache.h"
 
 #include <algorithm>
 #include <array>

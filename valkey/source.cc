@@ -12,17 +12,17 @@
 
 #include "absl/cleanup/cleanup.h"
 #include "tbe/cancel.h"
-#include "tbe/file/address.h"
+#include "tbe/internal/file/address.h"
+#include "tbe/internal/util/exceptions.h"
+#include "tbe/internal/util/per_process.h"
 #include "tbe/row_source.h"
 #include "tbe/status_macros.h"
-#include "tbe/valkey/address.h"
-#include "tbe/valkey/blocks.h"
-#include "tbe/valkey/catalog.h"
-#include "tbe/valkey/cluster.h"
-#include "tbe/valkey/download.h"
-#include "tbe/valkey/per_process.h"
-#include "tbe/valkey/row_cache.h"
-#include "tbe/work.h"
+#include "valkey/blocks.h"
+#include "valkey/catalog.h"
+#include "valkey/client/address.h"
+#include "valkey/client/cluster.h"
+#include "valkey/download.h"
+#include "valkey/row_cache.h"
 
 namespace tbe {
 namespace valkey {

@@ -1,4 +1,4 @@
-#include "tbe/valkey/upload.h"
+#include "valkey/upload.h"
 
 #include <algorithm>
 #include <mutex>
@@ -7,12 +7,12 @@
 
 #include "absl/strings/str_cat.h"
 #include "tbe/executor.h"
+#include "tbe/internal/rows/write_lock.h"
+#include "tbe/internal/util/parallel.h"
 #include "tbe/row_source.h"
 #include "tbe/status_macros.h"
-#include "tbe/valkey/blocks.h"
-#include "tbe/valkey/primaries.h"
-#include "tbe/work.h"
-#include "tbe/write_lock.h"
+#include "valkey/blocks.h"
+#include "valkey/primaries.h"
 
 namespace tbe::valkey {
 namespace {

@@ -3,10 +3,10 @@
 
 #include "absl/functional/function_ref.h"
 #include "absl/status/status.h"
-#include "tbe/valkey/cluster.h"
-#include "tbe/valkey/footprint.h"
-#include "tbe/valkey/manifest.h"
 #include "tbe/valkey/publish.h"
+#include "valkey/client/cluster.h"
+#include "valkey/footprint.h"
+#include "valkey/manifest.h"
 
 namespace tbe::valkey {
 

@@ -1,4 +1,4 @@
-"""As much of capi/tbe.h as the comparisons need, over PyTorch tensors on either device."""
+"""As much of tbe/capi/tbe.h as the comparisons need, over PyTorch tensors on either device."""
 
 import ctypes
 from collections.abc import Callable

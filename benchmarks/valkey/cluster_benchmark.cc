@@ -14,12 +14,12 @@
 #include "absl/flags/flag.h"
 #include "absl/flags/parse.h"
 #include "absl/strings/str_format.h"
-#include "benchmarks/synthetic.h"
+#include "benchmarks/support/synthetic.h"
 #include "benchmarks/valkey/row_keys.h"
 #include "tbe/cpu/engine.h"
+#include "tbe/internal/util/exceptions.h"
 #include "tbe/status_macros.h"
 #include "tbe/valkey/publish.h"
-#include "tbe/work.h"
 #include "tests/valkey/servers.h"
 
 ABSL_FLAG(int64_t, rows, 2'000'000, "of the INT4 table");

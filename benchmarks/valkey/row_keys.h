@@ -7,7 +7,7 @@
 #include "absl/status/status.h"
 #include "absl/types/span.h"
 #include "tbe/layout.h"
-#include "tbe/valkey/cluster.h"
+#include "valkey/client/cluster.h"
 
 namespace tbe::bench {
 

@@ -27,6 +27,7 @@ tbe_test(
     data = [":recommend"],
     deps = [
         "//:cpu",
+        "//tbe:core",
         "@abseil-cpp//absl/strings",
         "@googletest//:gtest_main",
     ],

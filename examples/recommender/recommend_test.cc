@@ -11,7 +11,7 @@
 #include "absl/strings/str_cat.h"
 #include "gtest/gtest.h"
 #include "tbe/file/quantize_table.h"
-#include "tbe/file/safetensors.h"
+#include "tbe/internal/file/safetensors.h"
 
 namespace {
 

@@ -6,7 +6,7 @@
 #include <Python.h>
 #include <stdbool.h>
 
-#include "capi/tbe.h"
+#include "tbe/capi/tbe.h"
 
 // Handles travel in capsules of these names.
 #define TABLE "tbe.table"

@@ -4,8 +4,9 @@
 #include <cmath>
 #include <vector>
 
+#include "quant/scalar.h"
+#include "tbe/internal/lookup/validate.h"
 #include "tbe/model.h"
-#include "tbe/quant/scalar.h"
 #include "tbe/status_macros.h"
 
 namespace tbe {

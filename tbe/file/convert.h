@@ -16,11 +16,15 @@
 
 #include "absl/status/statusor.h"
 #include "absl/strings/string_view.h"
-#include "tbe/file/model_writer.h"
 #include "tbe/layout.h"
+#include "tbe/model.h"
 #include "tbe/quant/quantize.h"
 
 namespace tbe {
+
+// Takes the bytes of the model that are written, and their total. Calls come from any thread, but
+// never overlap.
+using Progress = std::function<void(int64_t done, int64_t total)>;
 
 // A setting that tables may differ in.
 template <typename T>

@@ -5,11 +5,13 @@
 #include <utility>
 #include <vector>
 
+#include "quant/census.h"
 #include "tbe/executor.h"
-#include "tbe/quant/census.h"
+#include "tbe/internal/lookup/validate.h"
+#include "tbe/internal/rows/write_lock.h"
+#include "tbe/internal/util/exceptions.h"
+#include "tbe/internal/util/parallel.h"
 #include "tbe/status_macros.h"
-#include "tbe/work.h"
-#include "tbe/write_lock.h"
 
 namespace tbe {
 namespace {
@@ -26,7 +28,7 @@ absl::Status Fill(Table& table, const FloatRows& floats, const QuantizeOptions& 
                        Buffer::Allocate(table.layout.bytes(), options.allocator));
   table.layout.data = rows.data();
   table.owner = rows.owner();
-  table.write_lock = std::make_shared<WriteLock>();
+  table.internal.write_lock = std::make_shared<WriteLock>();
 
   const int64_t piece_rows = kPieceElements / floats.dim;
   const int64_t pieces = (floats.rows + piece_rows - 1) / piece_rows;

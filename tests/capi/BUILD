@@ -31,10 +31,10 @@ sh_test(
     srcs = ["exports_test.sh"],
     args = [
         "$(rootpath //capi:libtbe.so)",
-        "$(rootpath //capi:tbe.h)",
+        "$(rootpath //tbe:capi/tbe.h)",
     ],
     data = [
         "//capi:libtbe.so",
-        "//capi:tbe.h",
+        "//tbe:capi/tbe.h",
     ],
 )

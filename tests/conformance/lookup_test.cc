@@ -4,7 +4,7 @@
 #include <vector>
 
 #include "absl/cleanup/cleanup.h"
-#include "tbe/quant/float_env.h"
+#include "quant/float_env.h"
 #include "tests/support/harness.h"
 #include "tests/support/status.h"
 

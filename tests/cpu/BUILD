@@ -14,8 +14,8 @@ tbe_test(
     srcs = ["digest_test.cc"],
     deps = [
         ":digests",
-        "//cpu:engine",
-        "//tbe:reference",
+        "//:cpu",
+        "//tbe:core",
         "//tests/support:status",
         "@googletest//:gtest_main",
     ],
@@ -29,7 +29,7 @@ tbe_test(
         ":digests",
         "//cpu:kernels",
         "//cpu:worker",
-        "//quant:float_env",
+        "//quant:scalar",
     ],
 )
 
@@ -37,9 +37,8 @@ tbe_test(
     name = "serving_test",
     srcs = ["serving_test.cc"],
     deps = [
-        "//cpu:engine",
-        "//tbe:descriptors",
-        "//tbe:reference",
+        "//:cpu",
+        "//tbe:core",
         "//tests/support:data",
         "//tests/support:operator_new",
         "//tests/support:status",
@@ -51,7 +50,7 @@ tbe_test(
     name = "executor_test",
     srcs = ["executor_test.cc"],
     deps = [
-        "//tbe:executor",
+        "//tbe:core",
         "//tests/support:status",
         "@googletest//:gtest_main",
     ],

@@ -14,13 +14,11 @@ tools/bazel --version >/dev/null # installs the headers of Highway and Abseil
 
 build=$(mktemp -d)
 trap 'rm -rf "$build"' EXIT
-mkdir "$build/tbe"
-ln -s "$PWD/cpu" "$PWD/quant" "$build/tbe/"
 ln -s "$PWD"/.deps/env/include/{absl,hwy} "$build/"
 
 aarch64-linux-gnu-g++ -std=c++17 -O2 -DNDEBUG -ffp-contract=off -Wall -Wextra -static \
   -I. -isystem "$build" -o "$build/digests" \
-  cpu/{row_window,scalar_kernels,vector_kernels,worker}.cc quant/scalar.cc \
+  cpu/{row_window,worker}.cc cpu/kernels/*.cc quant/scalar.cc \
   tests/cpu/{digest_main,digests}.cc
 qemu-aarch64 "$build/digests" | tee "$build/log"
 grep -q '^NEON: all digests match' "$build/log"

@@ -4,9 +4,9 @@
 #include <cstdio>
 #include <vector>
 
-#include "tbe/cpu/kernels.h"
-#include "tbe/cpu/worker.h"
-#include "tbe/quant/float_env.h"
+#include "cpu/kernels/kernels.h"
+#include "cpu/worker.h"
+#include "quant/float_env.h"
 #include "tests/cpu/digests.h"
 
 namespace tbe::test {
@@ -21,7 +21,7 @@ void LookUp(const cpu::Kernels& kernels, const DigestLookup& given, std::vector<
       given.pooled ? cpu::Operation::kPooled : cpu::Operation::kSequence,
       &feature,
       1,
-      bags,
+      BagMap(bags),
       given.ids,
       given.offsets.data(),
       given.weights,

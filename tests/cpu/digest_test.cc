@@ -4,7 +4,7 @@
 
 #include "gtest/gtest.h"
 #include "tbe/cpu/engine.h"
-#include "tbe/reference.h"
+#include "tbe/internal/lookup/reference.h"
 #include "tests/cpu/digests.h"
 #include "tests/support/status.h"
 

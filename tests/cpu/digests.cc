@@ -7,7 +7,8 @@ namespace {
 
 constexpr int kRows = 199;
 
-// Numbers, not the constants of tbe/summation.h, since these cases are to show a change in those.
+// Numbers, not the constants of tbe/internal/lookup/summation.h, since these cases are to show a
+// change in those.
 constexpr int32_t kShortBags[] = {0, 1, 2, 15, 16, 17, 31, 32, 33, 64, 65, 100, 511, 512, 513};
 
 class BitSource {

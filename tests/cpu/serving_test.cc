@@ -11,8 +11,8 @@
 
 #include "gtest/gtest.h"
 #include "tbe/cpu/engine.h"
-#include "tbe/reference.h"
-#include "tbe/summation.h"
+#include "tbe/internal/lookup/reference.h"
+#include "tbe/internal/lookup/summation.h"
 #include "tests/support/batch.h"
 #include "tests/support/operator_new.h"
 #include "tests/support/status.h"

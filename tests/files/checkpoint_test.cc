@@ -1,5 +1,5 @@
 // Which files make up a checkpoint, and that part of one is never taken for the whole.
-#include "tbe/file/checkpoint.h"
+#include "tbe/internal/convert/checkpoint.h"
 
 #include <filesystem>
 #include <string>

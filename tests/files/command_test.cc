@@ -9,7 +9,7 @@
 #include <vector>
 
 #include "absl/strings/str_cat.h"
-#include "tbe/file/json.h"
+#include "tbe/internal/file/json.h"
 #include "tests/files/files.h"
 #include "tests/support/status.h"
 

@@ -5,7 +5,7 @@
 #include <sstream>
 #include <utility>
 
-#include "tbe/quant/scalar.h"
+#include "quant/scalar.h"
 #include "tests/support/status.h"
 
 namespace tbe::test {

@@ -8,7 +8,7 @@
 #include <vector>
 
 #include "gtest/gtest.h"
-#include "tbe/file/safetensors.h"
+#include "tbe/internal/file/safetensors.h"
 #include "tbe/model.h"
 
 namespace tbe::test {

@@ -2,9 +2,10 @@
 #include <string>
 #include <vector>
 
-#include "tbe/file/model_format.h"
 #include "tbe/file/quantize_table.h"
+#include "tbe/internal/file/model_format.h"
 #include "tbe/remap.h"
+#include "tbe/status_macros.h"
 #include "tests/files/files.h"
 #include "tests/support/random.h"
 #include "tests/support/status.h"

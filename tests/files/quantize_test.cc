@@ -8,10 +8,10 @@
 
 #include "absl/strings/str_cat.h"
 #include "hwy/targets.h"
+#include "quant/census.h"
+#include "quant/recipe.h"
+#include "quant/scalar.h"
 #include "tbe/file/quantize_table.h"
-#include "tbe/quant/census.h"
-#include "tbe/quant/recipe.h"
-#include "tbe/quant/scalar.h"
 #include "tests/files/files.h"
 #include "tests/support/random.h"
 #include "tests/support/status.h"

@@ -25,9 +25,9 @@
 
 #include "tbe/cancel.h"
 #include "tbe/file/convert.h"
-#include "tbe/file/file_kind.h"
-#include "tbe/file/output_file.h"
 #include "tbe/file/quantize_table.h"
+#include "tbe/internal/file/file_kind.h"
+#include "tbe/internal/file/output_file.h"
 #include "tests/files/files.h"
 #include "tests/support/status.h"
 

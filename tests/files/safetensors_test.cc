@@ -6,7 +6,7 @@
 #include <utility>
 
 #include "absl/strings/str_cat.h"
-#include "tbe/file/json.h"
+#include "tbe/internal/file/json.h"
 #include "tests/files/files.h"
 #include "tests/support/status.h"
 

@@ -15,12 +15,7 @@ tbe_library(
     ],
     deps = [
         "//cli:request_file",
-        "//tbe:reference",
-        "//tbe:status_macros",
-        "//tbe:transfer",
-        "//tbe/file:convert",
-        "//tbe/file:model_file",
-        "//tbe/file:safetensors",
+        "//tbe:core",
         "@abseil-cpp//absl/status",
         "@abseil-cpp//absl/strings",
         "@abseil-cpp//absl/strings:string_view",
@@ -42,7 +37,7 @@ tbe_binary(
     srcs = ["write_seeds.cc"],
     deps = [
         ":readers",
-        "//quant:format",
+        "//tbe/quant:format",
         "@abseil-cpp//absl/strings",
     ],
 )

@@ -10,8 +10,8 @@
 #include "absl/strings/str_split.h"
 #include "absl/strings/strip.h"
 #include "crc32c/crc32c.h"
-#include "tbe/file/model_format.h"
-#include "tbe/file/safetensors.h"
+#include "tbe/internal/file/model_format.h"
+#include "tbe/internal/file/safetensors.h"
 
 namespace tbe::test {
 namespace {

@@ -13,9 +13,9 @@
 #include "absl/strings/str_split.h"
 #include "cli/request_file.h"
 #include "tbe/file/convert.h"
-#include "tbe/reference.h"
+#include "tbe/internal/lookup/reference.h"
+#include "tbe/internal/rows/copy_rows.h"
 #include "tbe/status_macros.h"
-#include "tbe/transfer.h"
 #include "tests/fuzz/described_file.h"
 
 namespace tbe::test {

@@ -15,16 +15,26 @@ tbe_test(
     linkopts = ["-ldl"],
     deps = [
         "//:cpu",
-        "//tbe:affinity",
-        "//tbe:executor",
-        "//tbe:process_limits",
-        "//tbe:remap",
-        "//tbe:store",
-        "//tbe:transfer",
+        "//tbe:core",
         "//tests/files",
         "//tests/support:data",
         "//tests/support:status",
         "@abseil-cpp//absl/strings",
+        "@googletest//:gtest_main",
+    ],
+)
+
+# Needs 5 GiB of host memory, and 11 GiB on a GPU.
+tbe_test(
+    name = "huge_test",
+    size = "medium",
+    srcs = ["huge_test.cc"],
+    tags = ["huge"],
+    deps = [
+        "//:cuda",
+        "//tbe:core",
+        "//tests/support:harness",
+        "//tests/support:status",
         "@googletest//:gtest_main",
     ],
 )

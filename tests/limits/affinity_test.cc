@@ -1,5 +1,5 @@
 // How many threads the library starts, and on which cores they may run.
-#include "tbe/affinity.h"
+#include "tbe/internal/util/affinity.h"
 
 #include <dlfcn.h>
 #include <sched.h>
@@ -12,9 +12,9 @@
 #include <cstdlib>
 #include <thread>
 
-#include "tbe/chore.h"
 #include "tbe/executor.h"
-#include "tbe/process_limits.h"
+#include "tbe/internal/util/periodic_thread.h"
+#include "tbe/internal/util/process_limits.h"
 #include "tests/support/status.h"
 
 namespace tbe::test {
@@ -49,7 +49,7 @@ void ExpectThreadsOn(int cores) {
   StartThread(look).join();
   EXPECT_EQ(seen.exchange(0), cores);
   {
-    Chore chore(std::chrono::milliseconds(1), look);
+    PeriodicThread chore(std::chrono::milliseconds(1), look);
     chore.Start();
     await_look();
   }

@@ -1,13 +1,13 @@
 // The patches of a keyed table whose remap is not in host memory. The host then edits a copy of the
 // remap, and lists the slots to be written. Here memcpy does those writes, so no GPU is needed.
-#include "tbe/patch.h"
+#include "tbe/internal/versions/patch.h"
 
 #include <cstring>
 #include <map>
 #include <memory>
 #include <vector>
 
-#include "tbe/holding.h"
+#include "tbe/internal/versions/served_table.h"
 #include "tbe/remap.h"
 #include "tests/support/random.h"
 #include "tests/support/status.h"
@@ -24,7 +24,7 @@ TEST(Patches, OfACopiedRemapFollowAMapAlsoWhenSomeAreDropped) {
   const Table empty = Must(WithKeys({"k", {nullptr, 0, 1, 4, RowFormat::kFp32}}, {}));
   Table table = Must(ReadIntoHost({Must(WithCapacity(empty, kCapacity, copy))}, nullptr))[0];
   table.gpu = 0;
-  const auto holding = Must(Holding::Create(table, kCapacity, copy));
+  const auto holding = Must(ServedTable::Create(table, kCapacity, copy));
 
   Random random(1);
   std::map<int64_t, float> expected;

@@ -1,5 +1,5 @@
 // Reading control groups, from files laid out as the kernel and container runtimes have them.
-#include "tbe/process_limits.h"
+#include "tbe/internal/util/process_limits.h"
 
 #include <filesystem>
 #include <string>

@@ -1,8 +1,7 @@
 // Linux grants memory that it lacks, so the library must look before it fills any.
-#include "tbe/host_memory.h"
-
 #include <filesystem>
 
+#include "tbe/internal/rows/host_allocation.h"
 #include "tests/refresh/fixture.h"
 
 namespace tbe::test {

@@ -4,6 +4,7 @@
 
 #include "tbe/remap.h"
 #include "tbe/row_source.h"
+#include "tbe/status_macros.h"
 #include "tests/refresh/fixture.h"
 
 namespace tbe::test {

@@ -7,9 +7,9 @@
 
 #include "absl/strings/str_format.h"
 #include "gtest/gtest.h"
-#include "tbe/quant/scalar.h"
-#include "tbe/reference.h"
-#include "tbe/validate.h"
+#include "quant/scalar.h"
+#include "tbe/internal/lookup/reference.h"
+#include "tbe/internal/lookup/validate.h"
 
 namespace tbe::test {
 namespace {

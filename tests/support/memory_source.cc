@@ -11,7 +11,7 @@ Model MemorySource::Remote(int step) const {
   std::vector<Table> tables(rows_.tables().begin(), rows_.tables().end());
   for (int i = 0; i < static_cast<int>(tables.size()); i += step) {
     tables[i].layout.data = nullptr;
-    tables[i].write_lock = nullptr;
+    tables[i].internal.write_lock = nullptr;
     tables[i].source = shared_from_this();
     tables[i].number_in_source = i;
   }

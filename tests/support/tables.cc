@@ -6,7 +6,7 @@
 
 #include "absl/base/casts.h"
 #include "absl/strings/str_cat.h"
-#include "tbe/quant/scalar.h"
+#include "quant/scalar.h"
 #include "tests/support/status.h"
 
 namespace tbe::test {

@@ -8,12 +8,12 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_replace.h"
 #include "absl/strings/str_split.h"
-#include "tbe/valkey/commands.h"
 #include "tests/files/files.h"
 #include "tests/support/status.h"
 #include "tests/valkey/published.h"
 #include "tests/valkey/servers.h"
 #include "tests/valkey/traffic.h"
+#include "valkey/client/commands.h"
 
 namespace tbe::test {
 namespace {

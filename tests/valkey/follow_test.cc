@@ -10,9 +10,9 @@
 #include <vector>
 
 #include "tbe/cpu/engine.h"
+#include "tbe/internal/rows/remote_tables.h"
+#include "tbe/internal/util/exceptions.h"
 #include "tbe/remap.h"
-#include "tbe/row_source.h"
-#include "tbe/work.h"
 #include "tests/support/status.h"
 #include "tests/valkey/published.h"
 #include "tests/valkey/servers.h"

@@ -9,7 +9,7 @@
 #include <string>
 
 #include "tbe/cpu/engine.h"
-#include "tbe/work.h"
+#include "tbe/internal/util/exceptions.h"
 #include "tests/support/memory_source.h"
 #include "tests/support/status.h"
 #include "tests/valkey/published.h"

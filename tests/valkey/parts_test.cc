@@ -3,13 +3,13 @@
 #include <string>
 #include <vector>
 
-#include "tbe/valkey/address.h"
-#include "tbe/valkey/commands.h"
-#include "tbe/valkey/manifest.h"
-#include "tbe/valkey/row_cache.h"
-#include "tbe/valkey/slot_map.h"
 #include "tests/support/status.h"
 #include "tests/support/tables.h"
+#include "valkey/client/address.h"
+#include "valkey/client/commands.h"
+#include "valkey/client/slot_map.h"
+#include "valkey/manifest.h"
+#include "valkey/row_cache.h"
 
 namespace tbe::test {
 namespace {

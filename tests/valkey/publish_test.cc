@@ -19,12 +19,12 @@
 #include "tbe/cpu/engine.h"
 #include "tbe/remap.h"
 #include "tbe/row_source.h"
-#include "tbe/valkey/address.h"
-#include "tbe/valkey/catalog.h"
 #include "tests/support/status.h"
 #include "tests/support/tables.h"
 #include "tests/valkey/published.h"
 #include "tests/valkey/servers.h"
+#include "valkey/catalog.h"
+#include "valkey/client/address.h"
 
 namespace tbe::test {
 namespace {

@@ -11,15 +11,15 @@
 
 #include "absl/cleanup/cleanup.h"
 #include "absl/strings/str_cat.h"
+#include "tbe/internal/rows/remote_tables.h"
 #include "tbe/remap.h"
-#include "tbe/row_source.h"
-#include "tbe/valkey/address.h"
-#include "tbe/valkey/blocks.h"
 #include "tests/files/files.h"
 #include "tests/support/status.h"
 #include "tests/support/tables.h"
 #include "tests/valkey/published.h"
 #include "tests/valkey/servers.h"
+#include "valkey/blocks.h"
+#include "valkey/client/address.h"
 
 namespace tbe::test {
 namespace {

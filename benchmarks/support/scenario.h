@@ -1,0 +1,124 @@
+// A workload set up on a device: its tables, several different requests, and their outputs.
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <vector>
+
+#include "absl/status/status.h"
+#include "absl/status/statusor.h"
+#include "benchmarks/support/device.h"
+#include "benchmarks/support/segment.h"
+#include "benchmarks/support/workload.h"
+#include "tbe/engine.h"
+
+namespace tbe::bench {
+
+class Scenario;
+
+struct ScenarioOptions {
+  int requests = 8;
+  FloatType output_type = FloatType::kF16;
+  bool share_output = false;  // one output for all requests, which saves memory
+
+  // A scenario of the same tables, on any device, whose rows this one shares.
+  const Scenario* tables_of = nullptr;
+};
+
+class Scenario {
+ public:
+  static absl::StatusOr<std::unique_ptr<Scenario>> Create(const Workload& workload, Device& device,
+                                                          const ScenarioOptions& options = {});
+
+  const Workload& workload() const { return workload_; }
+  int request_count() const { return static_cast<int>(calls_.size()); }
+
+  // Its default features are the workload's. The rows are on the device, unpadded.
+  const Model& model() const { return *model_; }
+  ContextOptions context_options() const;
+
+  const Request& request(int i) const { return calls_[i].request; }
+  const Output& output(int i) const { return calls_[i].output; }
+
+  // Gives the requests other ids. Different rounds, which are below 2^16, draw independently.
+  absl::Status Redraw(int round);
+
+  // Makes a row of a table again, as it was at first.
+  void StoreRow(size_t table, int64_t id, uint8_t* to) const;
+
+  // The workload's lookup of request `i`.
+  absl::Status Run(Context& context, int i, Stream stream = nullptr) const;
+
+  // Holds a sample of output `i`, its longest bag included, to the bits of the reference.
+  absl::Status Check(int i) const;
+
+  // Overwrites the outputs, so that Check cannot pass on what an earlier run left.
+  absl::Status SpoilOutputs() const;
+
+  // The rows that request `i` reads. The result points into `storage`.
+  absl::StatusOr<std::vector<Segment>> Segments(int i, Buffer& storage) const;
+
+  // Means over the requests.
+  double rows() const { return rows_; }
+  double row_bytes() const { return row_bytes_; }
+  double output_bytes() const { return output_bytes_; }
+
+ private:
+  // Neighbouring tables of one shape of row are slices of one array, so that a floor can gather
+  // from all of them with no descriptor to load.
+  struct Slab {
+    RandomRows source;
+    int64_t rows = 0;
+    Buffer buffer = {};
+  };
+
+  struct Placed {
+    TableGroup group;
+    int slab;
+    int64_t first_row;  // in the slab
+    int64_t column;
+  };
+
+  struct Call {
+    std::vector<int32_t> offsets;  // the host's copy
+    int32_t* ids;
+    Request request;
+    Output output;
+  };
+
+  Scenario(Workload workload, Device& device, const ScenarioOptions& options)
+      : workload_(std::move(workload)), device_(device), options_(options) {}
+
+  absl::Status MakeTables();
+  absl::Status MakeRequest(int i);
+  void FillIds(int i);
+  absl::Status MakeOutputs();
+  absl::StatusOr<uint8_t*> Allocate(int64_t bytes);
+
+  int FeatureStart(int i, size_t feature) const;
+  IdSource IdsOf(int i, size_t feature) const;
+  PackedRows PackedRowsOf(int i) const;
+
+  absl::Status CheckBag(int i, int bag) const;
+  absl::Status CheckPackedRow(int i, int64_t row) const;
+  absl::Status Compare(int i, int64_t first_element, const std::vector<uint8_t>& expected) const;
+
+  Workload workload_;
+  Device& device_;
+  ScenarioOptions options_;
+
+  std::vector<Slab> slabs_;
+  std::vector<Placed> features_;
+  std::optional<Model> model_;
+  int64_t width_ = 0;
+
+  uint64_t round_ = 0;
+  std::vector<Call> calls_;
+  std::vector<Buffer> buffers_;
+  double rows_ = 0;
+  double row_bytes_ = 0;
+  double output_bytes_ = 0;
+};
+
+}  // namespace tbe::bench

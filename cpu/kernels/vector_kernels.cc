@@ -1,0 +1,84 @@
+// Compiles the vector kernels for each instruction set, and finds those that the processor has.
+// This is where formats turn from values into template arguments.
+
+// Every target costs build time. Later ones than these add nothing that the kernels use, and
+// earlier ones have no fused multiply-add. Highway insists on a fallback, which stays empty.
+#define TBE_VECTOR_TARGETS (HWY_AVX3 | HWY_AVX2 | HWY_NEON_WITHOUT_AES)
+#undef HWY_DISABLED_TARGETS
+#define HWY_DISABLED_TARGETS (~(TBE_VECTOR_TARGETS | HWY_EMU128 | HWY_SCALAR))
+
+#include <iterator>
+#include <type_traits>
+#include <utility>
+#include <vector>
+
+#include "cpu/kernels/kernels.h"
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "cpu/kernels/vector_kernels.cc"
+#include "hwy/foreach_target.h"  // before highway.h
+#include "hwy/highway.h"
+#include "hwy/targets.h"
+
+#if HWY_TARGET & TBE_VECTOR_TARGETS
+
+#include "cpu/kernels/pool-inl.h"
+#include "cpu/kernels/request-inl.h"
+#include "cpu/kernels/sequence-inl.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace tbe::cpu::HWY_NAMESPACE {
+namespace {
+
+template <size_t kIndex = 0>
+int32_t Pool(const RowList& list, const BagList& bags, const Destination& out) {
+  if constexpr (kIndex + 1 < std::size(kRowFormats)) {
+    if (list.format != kRowFormats[kIndex]) return Pool<kIndex + 1>(list, bags, out);
+  }
+  return PoolFormat<kRowFormats[kIndex]>(list, bags, out,
+                                         std::make_integer_sequence<int, kMaxTileVectors>());
+}
+
+template <size_t kIndex = 0>
+void Expand(const RowList& list, int32_t count, const Destination& out) {
+  if constexpr (kIndex + 1 < std::size(kRowFormats)) {
+    if (list.format != kRowFormats[kIndex]) return Expand<kIndex + 1>(list, count, out);
+  }
+  ExpandFormat<kRowFormats[kIndex]>(list, count, out);
+}
+
+void Gather(const RowList& list, int32_t count, const Destination& out) {
+  GatherInChunks(list, count, out);
+}
+
+constexpr const char* kName = HWY_TARGET == HWY_AVX3   ? "AVX-512"
+                              : HWY_TARGET == HWY_AVX2 ? "AVX2"
+                                                       : "NEON";
+constexpr Kernels kKernels = {kName, kLanes, NeverFall, FindRows, Pool<>, Expand<>, Gather};
+
+}  // namespace
+}  // namespace tbe::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#endif
+
+#if HWY_ONCE
+namespace tbe::cpu {
+
+std::vector<const Kernels*> UsableKernels() {
+  std::vector<const Kernels*> usable;
+#if HWY_TARGETS & HWY_AVX3
+  if ((hwy::SupportedTargets() & HWY_AVX3) != 0) usable.push_back(&N_AVX3::kKernels);
+#endif
+#if HWY_TARGETS & HWY_AVX2
+  if ((hwy::SupportedTargets() & HWY_AVX2) != 0) usable.push_back(&N_AVX2::kKernels);
+#endif
+#if HWY_TARGETS & HWY_NEON_WITHOUT_AES
+  usable.push_back(&N_NEON_WITHOUT_AES::kKernels);  // every 64-bit Arm core has it
+#endif
+  usable.push_back(&ScalarKernels());
+  return usable;
+}
+
+}  // namespace tbe::cpu
+#endif

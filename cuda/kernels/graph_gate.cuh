@@ -1,0 +1,121 @@
+// The gate that keeps the replays of CUDA graphs apart from swaps and updates.
+//
+// The host orders a writer and an ordinary lookup by events. It never sees a replay, so a captured
+// lookup and a writer exclude each other on the GPU, through one word in the context's control:
+//
+//   bit 0       kClosed: a writer holds the gate.
+//   bit 1       kWritten: the L1 caches may have rows from before the latest writer.
+//   bit 2       kSeen: a captured lookup has begun since that writer.
+//   the rest    the blocks of the lookup under way that have not ended, or 0 if there is none.
+//
+// The first block of a lookup adds the count of all its blocks, and each block takes one off as it
+// ends. In a graph, no block reads a feature or a row until it has found the count above zero and
+// the gate open. A writer closes the gate only by a compare-and-swap on a count of zero, so all the
+// blocks of a lookup see the same tables. Only one thread of a block reads the word, because
+// accesses to it queue up: a read by each warp makes sequences up to 50% slower.
+//
+// The blocks of a grid start in order, so the first block is running when another waits for it.
+// Blocks that wait at a closed gate may fill the GPU. That cannot deadlock, since the writer closes
+// and opens the gate in one kernel, which is resident already and needs no further block.
+//
+// Lookups outside graphs do not wait, but they keep the same count. It lets a block that has found
+// a fault see when all the others have ended. Their count is negative if blocks end before the
+// first has added its number, so a count of 1 always means that only one block is left.
+#pragma once
+
+#include <cuda_runtime.h>
+
+#include "cuda/kernels/kernels.h"
+
+namespace tbe::cuda::gate {
+
+using Word = decltype(ControlBlock::gate);
+
+inline constexpr Word kClosed = 1;
+inline constexpr Word kWritten = 2;
+inline constexpr Word kSeen = 4;
+inline constexpr Word kBlock = 8;
+
+__device__ inline Word Read(const ControlBlock* control) {
+  return *static_cast<const volatile Word*>(&control->gate);
+}
+
+// ---- The lookup's side. One thread of a block calls each of these.
+
+__device__ inline bool IsFirstBlock() { return blockIdx.x == 0 && blockIdx.y == 0; }
+
+// The first block calls it, before it waits at the gate itself.
+__device__ inline void CountBlocks(const LookupParams& call) {
+  atomicAdd(&call.control->gate, kBlock * (gridDim.x * gridDim.y));
+}
+
+// The result goes to Pass. Loads that need no table can go between the two, to hide this one.
+__device__ inline Word Look(const LookupParams& call) {
+  return call.in_graph ? Read(call.control) : kBlock;
+}
+
+// The slow path of Pass.
+__device__ __noinline__ inline bool AwaitOpen(ControlBlock* control, Word word) {
+  while (word < kBlock || (word & kClosed) != 0) {
+    if ((word & kClosed) != 0) __nanosleep(500);
+    word = Read(control);
+  }
+  if ((word & kWritten) == 0) return false;
+  __threadfence();  // drops the old rows from the L1 cache, which is too costly to do each time
+  // Only the first lookup after a writer needs that fence, so the second one clears the bits.
+  if (IsFirstBlock() && (word & kSeen) == 0) atomicOr(&control->gate, kSeen);
+  if (IsFirstBlock() && (word & kSeen) != 0) atomicAnd(&control->gate, ~(kWritten | kSeen));
+  return true;
+}
+
+// The block may read the tables after its next barrier. Returns false only if no writer has come
+// since the lookup began, so that features which the block has read already are still good.
+__device__ inline bool Pass(const LookupParams& call, Word word) {
+  return (word < kBlock || (word & (kClosed | kWritten)) != 0) && AwaitOpen(call.control, word);
+}
+
+// At most one block of a lookup may call it, so that the others have room to run.
+__device__ inline void AwaitOtherBlocks(const LookupParams& call) {
+  while (Read(call.control) / kBlock != 1) __nanosleep(200);
+}
+
+// Each block calls it when all its threads are done with the tables and the output.
+__device__ inline void Leave(const LookupParams& call) { atomicAdd(&call.control->gate, -kBlock); }
+
+// ---- The writer's side. All the threads of one block call Close, and later Open.
+
+// Lookups may follow one another closely, so each try is a single atomic.
+__device__ inline bool TryClose(ControlBlock* control, int64_t tries) {
+  for (Word expected = 0; tries > 0; --tries) {
+    const Word found = atomicCAS(&control->gate, expected, kClosed | kWritten);
+    if (found == expected) return true;
+    expected = found & (kWritten | kSeen);
+  }
+  return false;
+}
+
+// Opens this thread's share of the first `count` gates.
+__device__ inline void OpenShare(ControlBlock* const* controls, int count) {
+  for (int i = threadIdx.x; i < count; i += blockDim.x) atomicAnd(&controls[i]->gate, ~kClosed);
+}
+
+// The blocks that wait at one closed gate may take the room that another context's lookup needs to
+// finish. So a writer that cannot close all its gates opens them again, and next time waits longer.
+__device__ inline void Close(ControlBlock* const* controls, int count) {
+  for (int64_t patience = 256;; patience *= 2) {
+    int next = threadIdx.x;
+    while (next < count && TryClose(controls[next], patience)) next += blockDim.x;
+    if (__syncthreads_and(next >= count)) break;
+    OpenShare(controls, min(next, count));
+  }
+  __threadfence();
+}
+
+// The block's writes, and those that it has seen, come before the lookups that follow.
+__device__ inline void Open(ControlBlock* const* controls, int count) {
+  __syncthreads();
+  __threadfence();
+  OpenShare(controls, count);
+}
+
+}  // namespace tbe::cuda::gate

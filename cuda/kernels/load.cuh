@@ -1,0 +1,97 @@
+// Loading a few bytes of a row into registers. Loading and reading are apart, so that a thread can
+// have many loads in flight before it needs the first: call Load, later Finish, then word.
+//
+// Keep branches out of a series of loads. The assembler often makes the loads after a branch wait
+// for those before it.
+#pragma once
+
+#include <cuda_runtime.h>
+
+#include "cuda/kernels/row_shape.h"
+
+namespace tbe::cuda {
+
+// Loads kBytes from an aligned address, or leaves `to` as it is. Written in PTX for two reasons.
+// The compiler turns a condition around several loads into a branch. And it reorders plain loads,
+// while these stay in order, and are still served by the L1 cache: when a row's codes are asked for
+// before its header, one request brings both, and narrow rows are bound by requests, not bytes.
+template <int kBytes>
+__device__ __forceinline__ void LoadIf(bool wanted, const uint8_t* from, uint32_t* to) {
+#define TBE_LOAD_IF(flag, rest) \
+  "{.reg .pred p; setp.ne.u32 p, " flag ", 0; @p ld.relaxed.cta.global" rest ";}"
+  const uint32_t flag = wanted;
+  if constexpr (kBytes == 16) {
+    asm volatile(TBE_LOAD_IF("%5", ".v4.u32 {%0, %1, %2, %3}, [%4]")
+                 : "+r"(to[0]), "+r"(to[1]), "+r"(to[2]), "+r"(to[3])
+                 : "l"(from), "r"(flag));
+  } else if constexpr (kBytes == 8) {
+    asm volatile(TBE_LOAD_IF("%3", ".v2.u32 {%0, %1}, [%2]")
+                 : "+r"(to[0]), "+r"(to[1])
+                 : "l"(from), "r"(flag));
+  } else if constexpr (kBytes == 4) {
+    asm volatile(TBE_LOAD_IF("%2", ".u32 %0, [%1]") : "+r"(to[0]) : "l"(from), "r"(flag));
+  } else {
+    asm volatile(TBE_LOAD_IF("%2", ".u16 %0, [%1]") : "+r"(to[0]) : "l"(from), "r"(flag));
+  }
+#undef TBE_LOAD_IF
+}
+
+// Bytes that are aligned to kAlignment and lie wholly in their table.
+template <int kBytes, int kAlignment>
+class AlignedBytes {
+ public:
+  __device__ void Load(const uint8_t* from, bool wanted) {
+    constexpr int kWidth = kBytes == 2 ? 2 : kAlignment;
+#pragma unroll
+    for (int at = 0; at < kBytes; at += kWidth) LoadIf<kWidth>(wanted, from + at, &words_[at / 4]);
+  }
+
+  __device__ void Finish(const uint8_t* /*from*/, bool /*loaded*/, const RowShape& /*shape*/) {}
+
+  __device__ uint32_t word(int i) const { return words_[i]; }
+
+ private:
+  uint32_t words_[kBytes > 4 ? kBytes / 4 : 1] = {};
+};
+
+// Bytes at any address: the aligned words around them. Near the ends of a table those may lie
+// outside it. Leave Load out there, and Finish fetches the bytes one by one.
+template <int kBytes>
+class UnalignedBytes {
+ public:
+  __device__ void Load(const uint8_t* from, bool wanted) {
+#pragma unroll
+    for (int i = 0; i < kWords; ++i) LoadIf<4>(wanted, FirstWord(from) + 4 * i, &words_[i]);
+  }
+
+  __device__ void Finish(const uint8_t* from, bool loaded, const RowShape& shape) {
+    if (loaded) {
+      const auto shift = static_cast<uint32_t>(from - FirstWord(from)) * 8;
+#pragma unroll
+      for (int i = 0; i + 1 < kWords; ++i)
+        words_[i] = __funnelshift_r(words_[i], words_[i + 1], shift);
+      return;
+    }
+    // Byte by byte, from the last. Those outside the table are not touched, and read as zero.
+#pragma unroll 1
+    for (int at = kBytes - 1; at >= 0; --at) {
+#pragma unroll
+      for (int i = kWords - 2; i > 0; --i) words_[i] = __funnelshift_l(words_[i - 1], words_[i], 8);
+      words_[0] <<= 8;
+      if (from + at >= shape.begin && from + at < shape.end) words_[0] |= __ldg(from + at);
+    }
+  }
+
+  __device__ uint32_t word(int i) const { return words_[i]; }
+
+ private:
+  static constexpr int kWords = (kBytes + 3) / 4 + 1;
+
+  __device__ static const uint8_t* FirstWord(const uint8_t* from) {
+    return reinterpret_cast<const uint8_t*>(reinterpret_cast<uintptr_t>(from) & ~uintptr_t{3});
+  }
+
+  uint32_t words_[kWords] = {};
+};
+
+}  // namespace tbe::cuda

@@ -1,0 +1,42 @@
+// Keeps work that shares memory, such as the lookups of one context, in order across streams.
+#pragma once
+
+#include <cuda_runtime_api.h>
+
+#include <optional>
+#include <utility>
+
+#include "absl/functional/function_ref.h"
+#include "absl/status/status.h"
+#include "absl/status/statusor.h"
+#include "cuda/runtime.h"
+
+namespace tbe::cuda {
+
+absl::StatusOr<bool> IsCapturing(cudaStream_t stream);
+
+// Call all of these with its GPU current, and with streams that are not capturing.
+class StreamOrder {
+ public:
+  explicit StreamOrder(OwnedEvent event) : latest_(std::move(event)) {}
+
+  // What is queued on `stream` between these two follows the work of earlier pairs.
+  absl::Status Begin(cudaStream_t stream);
+  absl::Status End(cudaStream_t stream);
+
+  absl::Status Append(cudaStream_t stream, absl::FunctionRef<absl::Status()> queue);
+
+  // Whether the latest Begin had this stream.
+  bool IsOn(cudaStream_t stream) const;
+
+  // Any thread may call these two at any time. Neither disturbs another thread's capture.
+  absl::Status Precede(cudaStream_t stream) const;
+  absl::Status Wait() const;
+
+ private:
+  // An event, and not the stream itself: the caller may have destroyed that by the time we wait.
+  OwnedEvent latest_;
+  std::optional<unsigned long long> stream_id_;  // NOLINT(google-runtime-int): CUDA's type
+};
+
+}  // namespace tbe::cuda

@@ -1,0 +1,63 @@
+#include "cuda/tables/placement.h"
+
+#include <algorithm>
+#include <set>
+#include <string>
+
+#include "absl/strings/str_join.h"
+#include "cuda/tables/upload.h"
+#include "tbe/internal/util/log.h"
+#include "tbe/status_macros.h"
+
+namespace tbe::cuda {
+
+absl::Status CheckPlacement(const Model& model, const PlacementOptions& options) {
+  for (const std::string& name : options.host_tables) {
+    if (model.Find(name)) continue;
+    return InvalidArgument("table ", Quoted(name),
+                           " is to stay on the host, but the model lacks it");
+  }
+  if (options.cache_bytes < 0) {
+    return InvalidArgument("a cache of ", options.cache_bytes, " bytes is negative");
+  }
+  if (options.gpu_budget_bytes && *options.gpu_budget_bytes < options.cache_bytes) {
+    return InvalidArgument("a GPU budget of ", *options.gpu_budget_bytes,
+                           " bytes is less than the cache's ", options.cache_bytes);
+  }
+  return absl::OkStatus();
+}
+
+std::vector<bool> ChooseGpuTables(absl::Span<const Table> tables, const PlacementOptions& options,
+                                  const LogSink& log) {
+  const std::set<std::string> named(options.host_tables.begin(), options.host_tables.end());
+  std::vector<bool> on_gpu(tables.size());
+  std::vector<size_t> by_size;
+  int64_t bytes = 0;
+  for (size_t i = 0; i < tables.size(); ++i) {
+    on_gpu[i] = tables[i].source == nullptr && named.count(tables[i].name) == 0;
+    if (!on_gpu[i]) continue;
+    by_size.push_back(i);
+    bytes += BytesOnGpu(tables[i]);
+  }
+  if (!options.gpu_budget_bytes) return on_gpu;
+
+  std::stable_sort(by_size.begin(), by_size.end(), [&](size_t a, size_t b) {
+    return BytesOnGpu(tables[a]) < BytesOnGpu(tables[b]);
+  });
+  const auto cache = [&] { return by_size.size() < tables.size() ? options.cache_bytes : 0; };
+  std::vector<std::string> moved;
+  while (bytes > *options.gpu_budget_bytes - cache()) {
+    const Table& largest = tables[by_size.back()];
+    on_gpu[by_size.back()] = false;
+    by_size.pop_back();
+    bytes -= BytesOnGpu(largest);
+    moved.push_back(Quoted(largest.name));
+  }
+  Log(log, absl::StrCat(
+               "a GPU budget of ", *options.gpu_budget_bytes, " bytes holds ", by_size.size(),
+               " of ", tables.size(), " tables in ", bytes, " bytes and a cache of ", cache(),
+               ", and leaves on the host: ", moved.empty() ? "none" : absl::StrJoin(moved, ", ")));
+  return on_gpu;
+}
+
+}  // namespace tbe::cuda

@@ -1,0 +1,300 @@
+// ImportCheckpoint.
+#include <algorithm>
+#include <cstring>
+#include <map>
+#include <numeric>
+#include <set>
+#include <utility>
+#include <vector>
+
+#include "absl/strings/str_cat.h"
+#include "absl/strings/strip.h"
+#include "tbe/file/check_packed.h"
+#include "tbe/file/convert.h"
+#include "tbe/internal/convert/conversion.h"
+#include "tbe/internal/util/exceptions.h"
+#include "tbe/status_macros.h"
+
+namespace tbe {
+namespace {
+
+// TorchRec pads rows with zeros to a multiple of this, unless it is given another `row_alignment`.
+constexpr int kTorchRecAlignment = 16;
+
+constexpr int64_t kRowsToRead = 64;  // to tell how rows are padded
+
+// The tensors of one table.
+struct PackedTable {
+  std::string name;
+  const FileTensor* weight;
+  const FileTensor* scales = nullptr;  // in TorchRec's split form
+  const FileTensor* biases = nullptr;
+};
+
+// Bytes that each row takes from the same row of a tensor.
+struct Field {
+  const FileTensor* tensor;
+  int64_t from;
+  int to;
+  int bytes;
+};
+
+bool IsByteMatrix(const FileTensor& tensor) {
+  return tensor.dtype == "U8" && tensor.shape.size() == 2;
+}
+
+std::vector<PackedTable> FindPyTorchTables(const Safetensors& file, Conversion& conversion) {
+  std::vector<PackedTable> tables;
+  for (const FileTensor& tensor : file.tensors) {
+    if (!IsByteMatrix(tensor) || tensor.shape[1] <= TraitsOf(RowFormat::kInt4).header_bytes) {
+      conversion.LeaveOut(tensor, "not packed rows");
+    } else if (conversion.Selects(tensor)) {
+      tables.push_back({tensor.name, &tensor});
+    }
+  }
+  return tables;
+}
+
+// NAME, if `key` is `[MODULE.]embedding_bags.NAME.weight` or `[MODULE.]embeddings.NAME.weight`.
+std::optional<std::string> TorchRecName(absl::string_view key) {
+  if (!absl::ConsumeSuffix(&key, ".weight")) return std::nullopt;
+  const std::string path = absl::StrCat(".", key);
+  size_t start = 0;
+  for (const absl::string_view collection : {".embedding_bags.", ".embeddings."}) {
+    const size_t found = absl::string_view(path).rfind(collection);
+    if (found != std::string::npos) start = std::max(start, found + collection.size());
+  }
+  if (start == 0) return std::nullopt;
+  return path.substr(start);
+}
+
+std::vector<PackedTable> FindTorchRecTables(const Safetensors& file, const ImportOptions& options,
+                                            Conversion& conversion) {
+  // Counted over the whole file, so that a table's name does not depend on what is selected.
+  std::map<std::string, int> uses;
+  for (const FileTensor& tensor : file.tensors) {
+    const std::optional<std::string> name = TorchRecName(tensor.name);
+    if (name && IsByteMatrix(tensor)) ++uses[*name];
+  }
+  std::vector<PackedTable> tables;
+  std::set<const FileTensor*> taken;
+  for (const FileTensor& tensor : file.tensors) {
+    if (taken.count(&tensor) != 0) continue;  // a weight's key sorts before its scales' and biases'
+    const std::optional<std::string> name = TorchRecName(tensor.name);
+    if (!name) {
+      conversion.LeaveOut(tensor, "not the weight of an embedding table");
+    } else if (tensor.shape.size() == 2 && tensor.shape[1] == 0) {
+      conversion.LeaveOut(tensor, "no columns");
+    } else if (!IsByteMatrix(tensor) && (tensor.shape.size() != 2 || !options.select)) {
+      conversion.LeaveOut(tensor, "not packed rows");
+    } else if (conversion.Selects(tensor)) {
+      tables.push_back(
+          {uses[*name] <= 1 ? *name : std::string(absl::StripSuffix(tensor.name, ".weight")),
+           &tensor, file.Find(tensor.name + "_qscale"), file.Find(tensor.name + "_qbias")});
+      taken.insert({tables.back().scales, tables.back().biases});
+    }
+  }
+  return tables;
+}
+
+// Read as PyTorch's, TorchRec's padded rows would pass every other check and give zeros.
+absl::Status CheckNotFromTorchRec(const Safetensors& file, const FileTensor& weight,
+                                  RowFormat format) {
+  if (!TorchRecName(weight.name)) return absl::OkStatus();
+  bool is_padded = false;
+  if (const int64_t width = weight.shape[1];
+      weight.shape[0] != 0 && width % kTorchRecAlignment == 0 && width <= kMaxDim) {
+    std::string row(width, '\0');
+    TBE_RETURN_IF_ERROR(weight.Read(0, width, row.data()));
+    // PyTorch's rows end in their header, which is zero only if the codes are.
+    const size_t last = row.find_last_not_of('\0');
+    const int header = TraitsOf(format).header_bytes;
+    is_padded = last != std::string::npos && static_cast<int64_t>(last) < width - header;
+  }
+  if (!is_padded && file.Find(weight.name + "_qscale") == nullptr) return absl::OkStatus();
+  return InvalidArgument("its rows are TorchRec's: import them with --from=torchrec");
+}
+
+absl::Status CheckSplitForm(const PackedTable& table, RowFormat format) {
+  if (!IsInteger(format)) {
+    return InvalidArgument("it has scales or biases, which ", TraitsOf(format).name, " rows lack");
+  }
+  const int64_t rows = table.weight->shape[0];
+  for (const auto& [tensor, suffix] :
+       {std::pair(table.scales, "_qscale"), std::pair(table.biases, "_qbias")}) {
+    if (tensor == nullptr) {
+      return InvalidArgument("there is no ", Quoted(table.weight->name + suffix));
+    }
+    const bool is_bytes = tensor->dtype == "U8";
+    if ((!is_bytes && tensor->dtype != "F16") ||
+        tensor->shape != std::vector<int64_t>{rows, is_bytes ? 2 : 1}) {
+      return InvalidArgument(Quoted(tensor->name), " is ", tensor->Describe(), ", not F16 [", rows,
+                             ", 1] or U8 [", rows, ", 2]");
+    }
+  }
+  return absl::OkStatus();
+}
+
+// The greatest alignment to which TorchRec's fused rows may have been padded. The default is always
+// possible. A smaller one is suspected if the first rows all end in a zero byte.
+absl::StatusOr<int> PossibleAlignment(const FileTensor& weight) {
+  constexpr int kRowsForProof = 16;  // a few rows may end in zero by chance
+  const int64_t width = weight.shape[1];
+  const int alignment = static_cast<int>(std::gcd(width, kTorchRecAlignment));
+  if (alignment == kTorchRecAlignment || width > RowBytes(RowFormat::kFp32, kMaxDim)) {
+    return alignment;
+  }
+  std::string row(width, '\0');
+  int suspects = 0;
+  for (int64_t i = 0; i < std::min(weight.shape[0], kRowsToRead); ++i) {
+    TBE_RETURN_IF_ERROR(weight.Read(i * width, width, row.data()));
+    if (row.back() != 0) return 1;
+    // A constant row has only zeros after its header, with or without padding.
+    if (row.find_first_not_of('\0', TraitsOf(RowFormat::kInt8).header_bytes) != std::string::npos) {
+      ++suspects;
+    }
+  }
+  return suspects >= kRowsForProof ? alignment : 1;
+}
+
+// Whether the first rows have values up to `row_bytes`, and only zeros after that. That bears out a
+// given dim, whatever the alignment was.
+absl::StatusOr<bool> IsPaddedAfter(const FileTensor& weight, int header_bytes, int64_t row_bytes) {
+  const int64_t width = weight.shape[1];
+  if (width > 2 * RowBytes(RowFormat::kFp32, kMaxDim)) return false;
+  std::string row(width, '\0');
+  int64_t longest = 0;
+  for (int64_t i = 0; i < std::min(weight.shape[0], kRowsToRead); ++i) {
+    TBE_RETURN_IF_ERROR(weight.Read(i * width, width, row.data()));
+    longest = std::max<int64_t>(longest, row.find_last_not_of('\0') + 1);
+  }
+  return longest > header_bytes && longest == row_bytes;
+}
+
+// The dim of rows that are `width` bytes apart, may be padded to `alignment`, and have
+// `other_bytes` besides their elements. Both producers fill whole bytes with elements.
+absl::StatusOr<int64_t> FindDim(RowFormat format, int64_t width, int other_bytes, int alignment,
+                                std::optional<int> given) {
+  const FormatTraits traits = TraitsOf(format);
+  const std::string rows = absl::StrCat(traits.name, " rows of ", width, " bytes");
+  const int64_t bits = (std::min<int64_t>(width, INT32_MAX) - other_bytes) * 8;
+  const int64_t most = bits / traits.bits;
+  if (most < 1 || bits % traits.bits != 0) return InvalidArgument("there are no ", rows);
+  const int64_t step = std::max(8 / traits.bits, 1);
+  const int64_t least = std::clamp(most - alignment * 8 / traits.bits + step, step, most);
+  const std::string dims =
+      least == most ? absl::StrCat("dim ", most) : absl::StrCat("a dim from ", least, " to ", most);
+  if (!given) {
+    if (least == most) return most;
+    return InvalidArgument("its dim is ambiguous: ", rows, " may be padded, and have ", dims,
+                           ". Give it with --dim");
+  }
+  // An odd dim leaves spare bits, which only padded rows can have.
+  const int64_t least_given = least == most ? most : least - step + 1;
+  if (*given >= least_given && *given <= most) return *given;
+  return InvalidArgument("its dim is given as ", *given, ", but ", rows, " have ", dims);
+}
+
+absl::Status Assemble(const TableLayout& layout, const std::vector<Field>& fields, int64_t first,
+                      int64_t count, uint8_t* out) {
+  for (const Field& field : fields) {
+    const int64_t width = field.tensor->bytes / layout.rows;
+    TBE_RETURN_IF_ERROR(
+        ReadRows(*field.tensor, first, count, [&](int64_t row, int64_t rows, const uint8_t* from) {
+          for (int64_t i = 0; i < rows; ++i) {
+            std::memcpy(out + (row - first + i) * layout.stride + field.to,
+                        from + i * width + field.from, field.bytes);
+          }
+          return absl::OkStatus();
+        }));
+  }
+  return CheckPackedRows({out, count, layout.dim, layout.stride, layout.format}, first);
+}
+
+// The format in which a table is stored that its producer has in `format`, in rows of `width`
+// bytes.
+absl::StatusOr<RowFormat> StoredFormat(Producer from, RowFormat format, int64_t width,
+                                       std::optional<int> dim) {
+  if (from == Producer::kPyTorch) {
+    // PyTorch's 8-bit rows end in two floats. Some exporters write two halves there instead.
+    const bool ends_in_halves = dim && width - TraitsOf(RowFormat::kInt8).header_bytes == *dim;
+    if (format == RowFormat::kInt8 && !ends_in_halves) return RowFormat::kInt8F32;
+    if (IsInteger(format)) return format;
+    return InvalidArgument("PyTorch packs int8, int4 and int2 rows, not ", TraitsOf(format).name);
+  }
+  if (format != RowFormat::kInt8F32) return format;
+  return InvalidArgument("TorchRec has no int8_f32 rows: its 8-bit rows are int8");
+}
+
+absl::Status AddTable(const Safetensors& file, const PackedTable& table,
+                      const ImportOptions& options, Conversion& conversion) {
+  if (!IsByteMatrix(*table.weight)) {
+    return InvalidArgument("it is ", table.weight->Describe(),
+                           ", not packed rows. Quantize it, or leave it out with --tables");
+  }
+  const int64_t width = table.weight->shape[1];
+  const std::optional<int> given_dim = options.dim.For(table.name);
+  TBE_ASSIGN_OR_RETURN(RowFormat format, conversion.FormatOf(table.name));
+  TBE_ASSIGN_OR_RETURN(format, StoredFormat(options.from, format, width, given_dim));
+  if (options.from == Producer::kPyTorch) {
+    TBE_RETURN_IF_ERROR(CheckNotFromTorchRec(file, *table.weight, format));
+  }
+  const bool is_split = table.scales != nullptr || table.biases != nullptr;
+  if (is_split) TBE_RETURN_IF_ERROR(CheckSplitForm(table, format));
+  const int header = TraitsOf(format).header_bytes;
+  int alignment = 1;
+  if (options.from == Producer::kTorchRec && !is_split) {
+    TBE_ASSIGN_OR_RETURN(alignment, PossibleAlignment(*table.weight));
+    if (given_dim && *given_dim >= 1 && *given_dim <= kMaxDim) {
+      TBE_ASSIGN_OR_RETURN(const bool is_padded,
+                           IsPaddedAfter(*table.weight, header, RowBytes(format, *given_dim)));
+      if (is_padded) alignment = static_cast<int>(width);
+    }
+  }
+  TBE_ASSIGN_OR_RETURN(const int64_t dim,
+                       FindDim(format, width, is_split ? 0 : header, alignment, given_dim));
+  TBE_ASSIGN_OR_RETURN(const TableLayout layout, Conversion::LayoutOf(*table.weight, format, dim));
+
+  const int codes = layout.row_bytes() - header;
+  int64_t input_bytes = table.weight->bytes;
+  std::vector<Field> fields = {{table.weight, 0, 0, layout.row_bytes()}};
+  if (options.from == Producer::kPyTorch) {
+    fields = {{table.weight, codes, 0, header}, {table.weight, 0, header, codes}};
+  } else if (is_split) {
+    fields = {{table.scales, 0, 0, 2}, {table.biases, 0, 2, 2}, {table.weight, 0, header, codes}};
+    input_bytes = layout.bytes();
+  }
+  const auto fill = [layout, fields](int64_t first, int64_t count, uint8_t* out) {
+    return Assemble(layout, fields, first, count, out);
+  };
+  conversion.Add({{table.name, layout}, fill}, input_bytes);
+  return absl::OkStatus();
+}
+
+absl::StatusOr<ConvertReport> Import(const std::string& input, const std::string& output,
+                                     const ImportOptions& options) {
+  TBE_ASSIGN_OR_RETURN(const Checkpoint checkpoint, Checkpoint::Open(input));
+  Conversion conversion(options);
+  const std::vector<PackedTable> tables =
+      options.from == Producer::kPyTorch
+          ? FindPyTorchTables(checkpoint.contents, conversion)
+          : FindTorchRecTables(checkpoint.contents, options, conversion);
+  std::set<std::string> names;
+  for (const PackedTable& table : tables) names.insert(table.name);
+  TBE_RETURN_IF_ERROR(Conversion::CheckNames(options.format, "format", names));
+  TBE_RETURN_IF_ERROR(Conversion::CheckNames(options.dim, "dim", names));
+  for (const PackedTable& table : tables) {
+    TBE_RETURN_IF_ERROR(Within(AddTable(checkpoint.contents, table, options, conversion), "table ",
+                               Quoted(table.name)));
+  }
+  return std::move(conversion).Write(checkpoint, output);
+}
+
+}  // namespace
+
+absl::StatusOr<ConvertReport> ImportCheckpoint(const std::string& input, const std::string& output,
+                                               const ImportOptions& options) {
+  return CatchExceptions([&] { return Import(input, output, options); });
+}
+
+}  // namespace tbe

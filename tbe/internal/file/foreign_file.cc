@@ -1,0 +1,116 @@
+#include "tbe/internal/file/foreign_file.h"
+
+#include <cstdint>
+#include <cstring>
+#include <filesystem>
+
+#include "absl/strings/match.h"
+#include "absl/strings/str_cat.h"
+#include "tbe/model.h"
+#include "tbe/status_macros.h"
+
+namespace tbe {
+namespace {
+
+namespace fs = std::filesystem;
+
+constexpr absl::string_view kZipMagic = "PK\x03\x04";
+
+// TorchRec, if it is installed, wraps its int4 and int2 tables in classes that must be allowed and
+// unwrapped. safetensors takes no tensor that is strided or shares its storage.
+std::string PickleConverter(const std::string& path) {
+  return absl::StrCat(
+      "import pydoc, torch, safetensors.torch; "
+      "torch.serialization.add_safe_globals([c for n in '24' if "
+      "(c := pydoc.locate(f'torchrec.tensor_types.UInt{n}Tensor'))]); "
+      "d = torch.load(",
+      Quoted(path),
+      ", map_location='cpu', weights_only=True); d = {'weight': d} if torch.is_tensor(d) else d; "
+      "safetensors.torch.save_file({k: getattr(v, 'elem', v).contiguous().clone() for k, v in "
+      "d.get('state_dict', d.get('model_state_dict', d.get('model', d))).items() "
+      "if torch.is_tensor(v)}, ",
+      Quoted(path + ".safetensors"), ")");
+}
+
+// safetensors would save the bytes of a column-major array as they are, so each is made row-major.
+// An array of objects is a pickle, which NumPy refuses to read, so it is passed over by its header.
+std::string NumPyConverter(const std::string& path, bool is_archive) {
+  const std::string load = absl::StrCat("numpy.load(", Quoted(path), ")");
+  const std::string arrays = is_archive
+                                 ? absl::StrCat("z = ", load,
+                                                "; d = {k: z[k] for k in z if b\"'|O'\" not in "
+                                                "z.zip.open(k + '.npy').read(128)}")
+                                 : absl::StrCat("d = {'weight': ", load, "}");
+  return absl::StrCat("import numpy, safetensors.numpy; ", arrays,
+                      "; safetensors.numpy.save_file({k: numpy.ascontiguousarray(v) for k, v in "
+                      "d.items() if v.dtype.kind in 'fiu'}, ",
+                      Quoted(path + ".safetensors"), ")");
+}
+
+// Floats start as NaN, so that a gap between the parts cannot pass for rows. The safetensors layout
+// does not record a table's whole shape, so there no reader can tell that the last parts are
+// missing.
+std::string DistributedConverter(const std::string& directory, bool is_safetensors) {
+  return absl::StrCat(
+      "import torch, safetensors.torch, torch.distributed.checkpoint as dcp; r = dcp.",
+      is_safetensors ? "HuggingFaceStorageReader(" : "FileSystemReader(", Quoted(directory),
+      "); d = {k: torch.tensor(torch.nan).to(m.properties.dtype).expand(m.size).clone() for k, m "
+      "in r.read_metadata().state_dict_metadata.items() if hasattr(m, 'size')}; "
+      "dcp.load(d, storage_reader=r); safetensors.torch.save_file(d, ",
+      Quoted(directory + ".safetensors"), ")");
+}
+
+// Whether the first member of a zip archive is a NumPy array, as in what numpy.savez writes.
+bool IsNumPyArchive(absl::string_view start) {
+  constexpr size_t kNameLengthAt = 26;
+  constexpr size_t kNameAt = 30;
+  if (!absl::StartsWith(start, kZipMagic) || start.size() < kNameAt) return false;
+  uint16_t length = 0;
+  std::memcpy(&length, start.data() + kNameLengthAt, sizeof(length));
+  return absl::EndsWith(start.substr(kNameAt, length), ".npy");
+}
+
+bool IsInDistributedFormat(const fs::path& path) {
+  return path.extension() == ".distcp" || path.filename() == ".metadata";
+}
+
+}  // namespace
+
+absl::Status ExplainForeignFile(const std::string& path, absl::string_view start) {
+  if (IsInDistributedFormat(path)) {
+    return ExplainDistributedCheckpoint(path, "it is not a safetensors file");
+  }
+  if (const bool is_archive = IsNumPyArchive(start);
+      is_archive || absl::StartsWith(start, "\x93NUMPY")) {
+    return InvalidArgument("it is a NumPy file. Convert it in Python:\n  ",
+                           NumPyConverter(path, is_archive));
+  }
+  if (absl::StartsWith(start, kZipMagic) ||
+      (start.size() > 1 && start[0] == '\x80' && start[1] >= 2 && start[1] <= 5)) {
+    return InvalidArgument(
+        "it is a pickle or a zip archive, as torch.save writes, and tbe never runs one. For "
+        "torch.ao's quantized modules, see docs/migrating.md. Convert any other in Python:\n  ",
+        PickleConverter(path));
+  }
+  if (absl::StartsWith(start, "version https://git-lfs")) {
+    return InvalidArgument("it is a Git LFS pointer: get the file itself with `git lfs pull`");
+  }
+  if (absl::StartsWith(start, "\x1F\x8B")) return InvalidArgument("it is compressed with gzip");
+  return InvalidArgument("it is not a safetensors file");
+}
+
+absl::Status ExplainDistributedCheckpoint(const std::string& path, absl::string_view finding) {
+  const bool is_safetensors = !IsInDistributedFormat(path);
+  const fs::path directory = fs::absolute(path).lexically_normal().parent_path();
+  return InvalidArgument(
+      finding,
+      ". It is a PyTorch distributed checkpoint, whose files may each hold only part of a table. "
+      "With the files of all ranks in their directory, join them in Python",
+      is_safetensors
+          ? ". Count the files first, because without those of the last ranks the tables "
+            "come out too small, and nothing in the others shows it"
+          : ", if you trust the pickle that is named .metadata",
+      ":\n  ", DistributedConverter(directory, is_safetensors));
+}
+
+}  // namespace tbe

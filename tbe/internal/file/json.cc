@@ -1,0 +1,129 @@
+#include "tbe/internal/file/json.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "absl/strings/escaping.h"
+#include "nlohmann/json.hpp"
+#include "tbe/model.h"
+#include "tbe/status_macros.h"
+
+namespace tbe {
+namespace {
+
+// Ten times as fast as the parser, so that what is past a limit is refused quickly.
+absl::Status CheckLimits(absl::string_view text) {
+  // The parser would take it for the end, and pass over what follows.
+  if (text.find('\0') != absl::string_view::npos) {
+    return InvalidArgument("it has a zero byte, so it is not JSON in UTF-8");
+  }
+  int64_t nesting = 0;
+  int values = 0;
+  bool in_string = false;
+  for (size_t i = 0; i < text.size(); ++i) {
+    const char c = text[i];
+    if (c == '"') in_string = !in_string;
+    if (c == '\\') ++i;
+    if (in_string) continue;
+    const bool opens = c == '{' || c == '[';
+    if (c == '}' || c == ']') --nesting;
+    if (opens && ++nesting > kMaxJsonNesting) {
+      return InvalidArgument("it is nested deeper than the limit of ", kMaxJsonNesting);
+    }
+    if ((opens || c == ',') && ++values > kMaxJsonValues) {
+      return InvalidArgument("it has more values than the limit of ", kMaxJsonValues);
+    }
+  }
+  return absl::OkStatus();
+}
+
+// The library's own tree would keep the last of two equal keys without a word.
+class TreeBuilder final : public nlohmann::json::json_sax_t {
+ public:
+  absl::StatusOr<Json> Finish() && {
+    TBE_RETURN_IF_ERROR(status_);
+    return std::move(open_.front().children.front());
+  }
+
+  bool null() override { return Add({Json::Kind::kNull}); }
+  bool boolean(bool) override { return Add({}); }
+  bool number_integer(int64_t) override { return Add({}); }
+  bool number_float(double, const std::string&) override { return Add({}); }
+  bool binary(binary_t&) override { return Add({}); }
+  bool number_unsigned(uint64_t value) override {
+    return Add(value <= INT64_MAX ? Json{Json::Kind::kCount, static_cast<int64_t>(value)} : Json{});
+  }
+  bool string(std::string& text) override { return Add({Json::Kind::kString, 0, std::move(text)}); }
+  bool key(std::string& text) override {
+    key_ = std::move(text);
+    return true;
+  }
+  bool start_array(size_t) override { return Open(Json::Kind::kArray); }
+  bool start_object(size_t) override { return Open(Json::Kind::kObject); }
+  bool end_array() override { return Close(); }
+  bool end_object() override {
+    std::vector<Json>& members = open_.back().children;
+    std::sort(members.begin(), members.end(),
+              [](const Json& a, const Json& b) { return a.key < b.key; });
+    const auto twice =
+        std::adjacent_find(members.begin(), members.end(),
+                           [](const Json& a, const Json& b) { return a.key == b.key; });
+    if (twice == members.end()) return Close();
+    status_ = InvalidArgument("the key ", Quoted(twice->key), " occurs twice");
+    return false;
+  }
+  bool parse_error(size_t position, const std::string&, const nlohmann::json::exception&) override {
+    // The library's message would quote the bytes, which may be anything.
+    status_ = InvalidArgument("it is not valid JSON in UTF-8, near its byte ", position);
+    return false;
+  }
+
+ private:
+  bool Add(Json value) {
+    value.key = std::exchange(key_, {});
+    open_.back().children.push_back(std::move(value));
+    return true;
+  }
+
+  bool Open(Json::Kind kind) {
+    open_.push_back({kind, 0, {}, std::exchange(key_, {})});
+    return true;
+  }
+
+  bool Close() {
+    open_[open_.size() - 2].children.push_back(std::move(open_.back()));
+    open_.pop_back();
+    return true;
+  }
+
+  std::vector<Json> open_ = std::vector<Json>(1);  // the first holds the root
+  std::string key_;
+  absl::Status status_;
+};
+
+}  // namespace
+
+const Json* Json::Find(absl::string_view member_key, Kind member_kind) const {
+  if (kind != Kind::kObject) return nullptr;
+  const auto found = std::find_if(children.begin(), children.end(), [&](const Json& member) {
+    return member.key == member_key && member.kind == member_kind;
+  });
+  return found == children.end() ? nullptr : &*found;
+}
+
+absl::StatusOr<Json> ParseJson(absl::string_view text) {
+  TBE_RETURN_IF_ERROR(CheckLimits(text));
+  TreeBuilder builder;
+  nlohmann::json::sax_parse(text.begin(), text.end(), &builder);
+  return std::move(builder).Finish();
+}
+
+absl::StatusOr<std::string> JsonString(absl::string_view text, bool ascii) {
+  try {
+    return nlohmann::json(std::string(text)).dump(-1, ' ', /*ensure_ascii=*/ascii);
+  } catch (const nlohmann::json::type_error&) {
+    return InvalidArgument("the name \"", absl::CHexEscape(text), "\" is not valid UTF-8");
+  }
+}
+
+}  // namespace tbe

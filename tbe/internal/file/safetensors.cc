@@ -1,0 +1,243 @@
+#include "tbe/internal/file/safetensors.h"
+
+#include <algorithm>
+#include <cstring>
+#include <tuple>
+#include <utility>
+
+#include "absl/strings/escaping.h"
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_join.h"
+#include "tbe/internal/file/foreign_file.h"
+#include "tbe/internal/file/json.h"
+#include "tbe/internal/file/output_file.h"
+#include "tbe/internal/util/exceptions.h"
+#include "tbe/model.h"
+#include "tbe/status_macros.h"
+
+namespace tbe {
+namespace {
+
+constexpr int64_t kLengthBytes = sizeof(uint64_t);
+constexpr absl::string_view kMetadataKey = "__metadata__";
+
+// None for a type that is newer than this list: such a tensor can still be passed over.
+std::optional<int> BytesOf(absl::string_view dtype) {
+  constexpr std::pair<absl::string_view, int> kSizes[] = {
+      {"BOOL", 1}, {"U8", 1},  {"I8", 1},  {"F8_E4M3", 1}, {"F8_E5M2", 1},
+      {"U16", 2},  {"I16", 2}, {"F16", 2}, {"BF16", 2},    {"U32", 4},
+      {"I32", 4},  {"F32", 4}, {"U64", 8}, {"I64", 8},     {"F64", 8}};
+  for (const auto& [name, bytes] : kSizes) {
+    if (name == dtype) return bytes;
+  }
+  return std::nullopt;
+}
+
+absl::StatusOr<std::string> ReadHeader(const std::string& path, const InputFile& file) {
+  std::string start(std::min<int64_t>(file.size(), kForeignStartBytes), '\0');
+  TBE_RETURN_IF_ERROR(file.Read(0, static_cast<int64_t>(start.size()), start.data()));
+  if (file.size() <= kLengthBytes) {
+    return InvalidArgument("it has ", file.size(), " bytes, too few for a safetensors file");
+  }
+  uint64_t length = 0;
+  std::memcpy(&length, start.data(), kLengthBytes);
+  const bool opens_object = start[kLengthBytes] == '{';
+  const bool fits = length <= static_cast<uint64_t>(file.size() - kLengthBytes);
+  if (!opens_object && (!fits || length > kMaxJsonBytes)) return ExplainForeignFile(path, start);
+  if (length > kMaxJsonBytes) {
+    return InvalidArgument("its header of ", length, " bytes is past the limit of ", kMaxJsonBytes);
+  }
+  if (!fits) return absl::DataLossError("it is cut short, within its header");
+  std::string header(length, '\0');
+  TBE_RETURN_IF_ERROR(file.Read(kLengthBytes, static_cast<int64_t>(length), header.data()));
+  return header;
+}
+
+absl::StatusOr<std::vector<int64_t>> CountsOf(const Json& entry, absl::string_view key) {
+  const Json* array = entry.Find(key, Json::Kind::kArray);
+  if (array == nullptr) return InvalidArgument("it has no ", key);
+  std::vector<int64_t> counts;
+  for (const Json& value : array->children) {
+    if (value.kind != Json::Kind::kCount) {
+      return InvalidArgument("its ", key, " must be integers from 0 to ", INT64_MAX);
+    }
+    counts.push_back(value.count);
+  }
+  return counts;
+}
+
+// The offset is still that from the start of the data.
+absl::StatusOr<FileTensor> ParseTensor(const Json& entry) {
+  FileTensor tensor;
+  tensor.name = entry.key;
+  const Json* dtype = entry.Find("dtype", Json::Kind::kString);
+  if (dtype == nullptr) return InvalidArgument("it has no dtype");
+  tensor.dtype = dtype->text;
+  TBE_ASSIGN_OR_RETURN(tensor.shape, CountsOf(entry, "shape"));
+  TBE_ASSIGN_OR_RETURN(const std::vector<int64_t> span, CountsOf(entry, "data_offsets"));
+  if (span.size() != 2 || span[0] > span[1]) {
+    return InvalidArgument("its data_offsets are not a begin and an end");
+  }
+  tensor.offset = span[0];
+  tensor.bytes = span[1] - span[0];
+  if (const std::optional<int> element_bytes = BytesOf(tensor.dtype)) {
+    int64_t needed = *element_bytes;
+    bool overflows = false;
+    for (const int64_t size : tensor.shape)
+      overflows |= __builtin_mul_overflow(needed, size, &needed);
+    if (overflows || needed != tensor.bytes) {
+      return InvalidArgument("its ", tensor.bytes, " bytes do not make ", tensor.Describe());
+    }
+  }
+  return tensor;
+}
+
+absl::StatusOr<Metadata> ParseMetadata(const Json& entry) {
+  Metadata metadata;
+  bool valid = entry.kind == Json::Kind::kObject || entry.kind == Json::Kind::kNull;
+  for (const Json& member : entry.children) {
+    valid = valid && member.kind == Json::Kind::kString;
+    metadata[member.key] = member.text;
+  }
+  if (!valid) return InvalidArgument("its ", kMetadataKey, " is not a map of strings");
+  return metadata;
+}
+
+absl::Status CheckTiling(const std::vector<FileTensor>& tensors, int64_t data_bytes) {
+  std::vector<const FileTensor*> in_order;
+  in_order.reserve(tensors.size());
+  for (const FileTensor& tensor : tensors) in_order.push_back(&tensor);
+  std::sort(in_order.begin(), in_order.end(), [](const FileTensor* a, const FileTensor* b) {
+    return std::tie(a->offset, a->bytes) < std::tie(b->offset, b->bytes);
+  });
+  int64_t end = 0;
+  for (const FileTensor* tensor : in_order) {
+    if (tensor->offset != end) {
+      return InvalidArgument("tensor ", Quoted(tensor->name),
+                             tensor->offset < end ? " overlaps another" : " follows a gap");
+    }
+    end += tensor->bytes;
+  }
+  if (end > data_bytes) {
+    return absl::DataLossError(absl::StrCat("it is cut short: its tensors need ", end,
+                                            " bytes, but there are ", data_bytes));
+  }
+  if (end < data_bytes) return InvalidArgument(data_bytes - end, " bytes follow its last tensor");
+  return absl::OkStatus();
+}
+
+absl::StatusOr<Safetensors> Parse(const std::string& path) {
+  TBE_ASSIGN_OR_RETURN(const auto file, InputFile::Open(path));
+  TBE_ASSIGN_OR_RETURN(const std::string header, ReadHeader(path, *file));
+  const absl::StatusOr<Json> root = ParseJson(header);
+  TBE_RETURN_IF_ERROR(Within(root.status(), "its header"));
+  if (root->kind != Json::Kind::kObject) return InvalidArgument("its header is no JSON object");
+  Safetensors contents;
+  for (const Json& entry : root->children) {
+    if (entry.key == kMetadataKey) {
+      TBE_ASSIGN_OR_RETURN(contents.metadata, ParseMetadata(entry));
+      continue;
+    }
+    absl::StatusOr<FileTensor> tensor = ParseTensor(entry);
+    if (!tensor.ok()) return Within(tensor.status(), "tensor ", Quoted(entry.key));
+    contents.tensors.push_back(*std::move(tensor));
+  }
+  const int64_t data_offset = kLengthBytes + static_cast<int64_t>(header.size());
+  TBE_RETURN_IF_ERROR(CheckTiling(contents.tensors, file->size() - data_offset));
+  for (FileTensor& tensor : contents.tensors) {
+    tensor.file = file;
+    tensor.offset += data_offset;
+  }
+  return contents;
+}
+
+absl::Status Write(const std::string& path, absl::Span<const MemoryTensor> tensors,
+                   const Metadata& metadata) {
+  const std::vector<TensorInfo> infos(tensors.begin(), tensors.end());
+  TBE_ASSIGN_OR_RETURN(const std::string header, EncodeHeader(infos, metadata));
+  TBE_ASSIGN_OR_RETURN(const auto file, OutputFile::Create(path));
+  auto offset = static_cast<int64_t>(header.size());
+  TBE_RETURN_IF_ERROR(file->Write(0, offset, header.data()));
+  for (const MemoryTensor& tensor : tensors) {
+    TBE_RETURN_IF_ERROR(file->Write(offset, tensor.bytes, tensor.data));
+    offset += tensor.bytes;
+  }
+  return file->Commit();
+}
+
+}  // namespace
+
+std::string TensorInfo::Describe() const {
+  return absl::StrCat(absl::CEscape(dtype), " [", absl::StrJoin(shape, ", "), "]");
+}
+
+absl::StatusOr<Buffer> FileTensor::ReadAll() const {
+  TBE_ASSIGN_OR_RETURN(Buffer buffer, Buffer::Allocate(bytes));
+  TBE_RETURN_IF_ERROR(Read(0, bytes, buffer.data()));
+  TBE_RETURN_IF_ERROR(file->CheckUnchanged());
+  return buffer;
+}
+
+absl::StatusOr<Safetensors> Safetensors::Open(const std::string& path) {
+  absl::StatusOr<Safetensors> contents = CatchExceptions([&] { return Parse(path); });
+  if (!contents.ok()) return Within(contents.status(), Quoted(path));
+  return contents;
+}
+
+const FileTensor* Safetensors::Find(absl::string_view name) const {
+  const auto found = std::lower_bound(
+      tensors.begin(), tensors.end(), name,
+      [](const FileTensor& tensor, absl::string_view key) { return tensor.name < key; });
+  return found != tensors.end() && found->name == name ? &*found : nullptr;
+}
+
+absl::StatusOr<std::string> EncodeHeader(absl::Span<const TensorInfo> tensors,
+                                         const Metadata& metadata) {
+  std::vector<std::string> entries;
+  for (const auto& [key, value] : metadata) {
+    TBE_ASSIGN_OR_RETURN(const std::string json_key, JsonString(key));
+    TBE_ASSIGN_OR_RETURN(const std::string json_value, JsonString(value));
+    entries.push_back(absl::StrCat(json_key, ":", json_value));
+  }
+  if (!entries.empty()) {
+    entries = {absl::StrCat("\"", kMetadataKey, "\":{", absl::StrJoin(entries, ","), "}")};
+  }
+  int64_t offset = 0;
+  for (const TensorInfo& tensor : tensors) {
+    if (tensor.name == kMetadataKey)
+      return InvalidArgument("no tensor may be named ", kMetadataKey);
+    TBE_ASSIGN_OR_RETURN(const std::string name, JsonString(tensor.name));
+    TBE_ASSIGN_OR_RETURN(const std::string dtype, JsonString(tensor.dtype));
+    entries.push_back(absl::StrCat(name, R"(:{"dtype":)", dtype, R"(,"shape":[)",
+                                   absl::StrJoin(tensor.shape, ","), R"(],"data_offsets":[)",
+                                   offset, ",", offset + tensor.bytes, "]}"));
+    offset += tensor.bytes;
+  }
+  std::string header =
+      absl::StrCat(std::string(kLengthBytes, '\0'), "{", absl::StrJoin(entries, ","), "}");
+  header.append(-header.size() % kFileAlignment, ' ');
+  const uint64_t length = header.size() - kLengthBytes;
+  if (length > kMaxJsonBytes) {
+    return InvalidArgument("a header of ", length, " bytes is past the limit of ", kMaxJsonBytes);
+  }
+  std::memcpy(header.data(), &length, kLengthBytes);
+  return header;
+}
+
+absl::Status WriteSafetensors(const std::string& path, absl::Span<const MemoryTensor> tensors,
+                              const Metadata& metadata) {
+  return Within(CatchExceptions([&] { return Write(path, tensors, metadata); }), Quoted(path));
+}
+
+const char* DtypeOf(FloatType type) {
+  return type == FloatType::kF32 ? "F32" : type == FloatType::kF16 ? "F16" : "BF16";
+}
+
+std::optional<FloatType> FloatTypeOf(absl::string_view dtype) {
+  for (const FloatType type : {FloatType::kF32, FloatType::kF16, FloatType::kBf16}) {
+    if (dtype == DtypeOf(type)) return type;
+  }
+  return std::nullopt;
+}
+
+}  // namespace tbe

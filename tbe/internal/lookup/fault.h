@@ -1,0 +1,89 @@
+// What can be wrong with the contents of a request, as plain data that a kernel can record. Both
+// engines use these tests, so they find the same fault.
+#pragma once
+
+#include <cstdint>
+
+#include "tbe/internal/lookup/bag_map.h"
+#include "tbe/layout.h"
+#include "tbe/request.h"
+
+namespace tbe {
+
+// Of two faults the one of the lower kind is reported, and then the one at the lower position.
+enum class FaultKind : uint8_t {
+  kOffset,       // `value` is offsets[position]
+  kLength,       // `value` is lengths[position]
+  kLengthSum,    // `value` is the sum of the lengths, or kLengthSumCap if that is less
+  kShortOutput,  // `value` is the size needed, in the output's own unit
+  kId,           // `value` is indices[position], an id of `feature`
+};
+
+inline constexpr int64_t kLengthSumCap = UINT32_MAX;
+
+struct Fault {
+  FaultKind kind;
+  int32_t feature;
+  int64_t position;
+  int64_t value;
+
+  // For kId: those of the table in the version that the lookup saw.
+  Remap::Kind remap = Remap::Kind::kNone;
+  uint64_t id_limit = 0;
+
+  TBE_HOST_DEVICE static Fault OfId(int32_t feature, const TableLayout& table, int64_t position,
+                                    int64_t id) {
+    return {FaultKind::kId, feature, position, id, table.remap.kind, table.id_limit()};
+  }
+};
+
+// The sizes of a request whose shape is in order.
+struct RequestShape {
+  BagMap map;
+  int32_t bags;
+  int32_t ids;  // indices.size
+  bool ids_are_capacity;
+};
+
+// The part of an output that a lookup might write. After any fault but a bad id the lookup fills it
+// with NaN, so that a caller who misses the error cannot take an earlier result for this one.
+struct OutputRegion {
+  // One of `threads` threads calls it with each `thread` from 0 on.
+  TBE_HOST_DEVICE void FillWithNan(int thread = 0, int threads = 1) const {
+    if (element_bytes == 4) return Fill<uint32_t>(0x7FFFFFFF, thread, threads);
+    if (element_bytes == 2) return Fill<uint16_t>(0x7FFF, thread, threads);  // in FP16 and BF16
+    Fill<uint8_t>(0xFF, thread, threads);  // packed rows then have a scale or values that are NaN
+  }
+
+  template <typename Element>
+  TBE_HOST_DEVICE void Fill(Element value, int thread, int threads) const {
+    for (int64_t row = 0; row < rows; ++row) {
+      Element* first = static_cast<Element*>(data) + row * stride;
+      for (int64_t column = thread; column < columns; column += threads) first[column] = value;
+    }
+  }
+
+  void* data;
+  int64_t columns;
+  int32_t rows;
+  int32_t stride;  // in elements
+  int32_t element_bytes;
+};
+
+// Whether the last offset, or the sum of the lengths, can be `count`.
+TBE_HOST_DEVICE constexpr bool IsIdCount(const RequestShape& shape, int64_t count) {
+  return shape.ids_are_capacity ? count <= shape.ids : count == shape.ids;
+}
+
+// `previous` is the offset before it, or 0 at position 0.
+TBE_HOST_DEVICE constexpr bool IsBadOffset(const RequestShape& shape, int64_t position,
+                                           int64_t previous, int64_t offset) {
+  return offset < previous || offset > shape.ids || (position == 0 && offset != 0) ||
+         (position == shape.bags && !IsIdCount(shape, offset));
+}
+
+TBE_HOST_DEVICE constexpr bool IsBadLength(const RequestShape& shape, int64_t length) {
+  return length < 0 || length > shape.ids;
+}
+
+}  // namespace tbe

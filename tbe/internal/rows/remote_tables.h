@@ -1,0 +1,35 @@
+// These functions are the engines' side of remote tables, whose rows a RowSource supplies.
+#pragma once
+
+#include <chrono>
+#include <memory>
+#include <optional>
+#include <set>
+#include <string>
+
+#include "tbe/row_source.h"
+
+namespace tbe {
+
+// An engine holds one of these during a lookup in remote tables. It fixes LookupStart().
+class ScopedLookupStart {
+ public:
+  ScopedLookupStart();
+  ScopedLookupStart(const ScopedLookupStart&) = delete;
+  ScopedLookupStart& operator=(const ScopedLookupStart&) = delete;
+  ~ScopedLookupStart();
+
+ private:
+  std::optional<std::chrono::steady_clock::time_point> outer_;
+};
+
+// Describes what a table must have in common with the one that it replaces, in a swap or in a
+// publish. An example is "keyed int4 of dim 64".
+std::string SwapSignature(const TableLayout& layout);
+
+std::set<std::shared_ptr<const RowSource>> SourcesOf(const Model& model);
+
+// Fetches rows of remote tables, with one call of each source.
+absl::Status FetchRows(absl::Span<const RowFetch> fetches);
+
+}  // namespace tbe

@@ -1,0 +1,27 @@
+load("//tools:cc.bzl", "tbe_library", "tbe_test")
+
+package(default_testonly = True)
+
+# Every backend against the scalar reference. Its tests end in /cpu or /gpu.
+tbe_library(
+    name = "conformance",
+    srcs = glob(["*.cc"]),
+    visibility = ["//tests/valkey:__pkg__"],
+    deps = [
+        "//quant:scalar",
+        "//tests/support:harness",
+        "//tests/support:status",
+        "@abseil-cpp//absl/cleanup",
+        "@googletest//:gtest",
+    ],
+    alwayslink = True,
+)
+
+tbe_test(
+    name = "conformance_test",
+    size = "medium",
+    deps = [
+        ":conformance",
+        "@googletest//:gtest_main",
+    ],
+)

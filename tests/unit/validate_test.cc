@@ -1,0 +1,116 @@
+// What is refused, and in which words.
+#include "tbe/internal/lookup/validate.h"
+
+#include <vector>
+
+#include "tests/support/status.h"
+#include "tests/support/tables.h"
+
+namespace tbe::test {
+namespace {
+
+using Ints = std::vector<int32_t>;
+
+class Validate : public testing::Test {
+ protected:
+  absl::Status Pooled(const Request& request, const Output& output) const {
+    return CheckPooled(plan, {}, request, output).status();
+  }
+
+  // The message for the offsets or lengths of a request with three ids.
+  std::string Explain(const Ints& values, bool as_lengths = false, bool capacity = false) {
+    Request request = {ids};
+    (as_lengths ? request.lengths : request.offsets) = values;
+    request.indices_are_capacity = capacity;
+    const RequestShape shape = Must(CheckPooled(plan, {}, request, out));
+    const std::optional<Fault> fault = FindOffsetFault(shape, request);
+    return fault ? std::string(FaultStatus(plan, shape, *fault).message()) : "";
+  }
+
+  Plan plan = Must(Plan::Create(Must(Model::FromTables({SmallTable("a"), SmallTable("b")}))));
+  Ints ids = {0, 1, 2};
+  Ints offsets = {0, 1, 1, 2, 3};
+  std::vector<float> out = std::vector<float>(20);
+};
+
+TEST_F(Validate, GivesTheShape) {
+  const RequestShape shape = Must(CheckPooled(plan, {3, 4}, {ids, offsets}, out));
+  EXPECT_EQ(shape.map.samples(), 2);
+  EXPECT_EQ(shape.bags, 4);
+  EXPECT_EQ(shape.ids, 3);
+}
+
+TEST_F(Validate, RefusesImpossibleInputs) {
+  IndexSpan span = ids;
+  span.size = -1;
+  EXPECT_TRUE(IsInvalid(Pooled({span, offsets}, out), "indices has an impossible size"));
+  span.size = INT64_MAX;
+  EXPECT_TRUE(IsInvalid(Pooled({ids, span}, out), "offsets has an impossible size"));
+  span.size = 2;
+  span.data = nullptr;
+  EXPECT_TRUE(IsInvalid(Pooled({ids, {}, span}, out), "lengths is null"));
+  span.data = reinterpret_cast<const char*>(ids.data()) + 2;
+  EXPECT_TRUE(IsInvalid(Pooled({span, offsets}, out), "indices is not aligned"));
+  EXPECT_TRUE(IsInvalid(Pooled({ids, offsets, offsets}, out), "not both"));
+  EXPECT_TRUE(IsInvalid(Pooled({ids}, out), "no offsets or lengths"));
+  EXPECT_TRUE(IsInvalid(Pooled({ids, {}, ids}, out), "lengths has 3 values"));
+}
+
+TEST_F(Validate, RefusesImpossibleOutputs) {
+  const Request request = {ids, offsets};
+  constexpr FloatType kF32 = FloatType::kF32;
+  EXPECT_TRUE(IsInvalid(Pooled(request, {nullptr, 16, kF32}), "output is null"));
+  EXPECT_TRUE(IsInvalid(Pooled(request, {out.data(), 16, static_cast<FloatType>(3)}), "type 3"));
+  EXPECT_TRUE(IsInvalid(Pooled(request, {reinterpret_cast<char*>(out.data()) + 2, 16, kF32}),
+                        "not aligned"));
+  for (const int64_t stride : {int64_t{-8}, int64_t{7}, INT64_MAX}) {
+    EXPECT_TRUE(IsInvalid(Pooled(request, {out.data(), 20, kF32, stride}), "row stride"));
+  }
+}
+
+TEST_F(Validate, TheLastRowNeedsNoGapAfterIt) {
+  EXPECT_OK(Pooled({ids, offsets}, {out.data(), 20, FloatType::kF32, 12}));
+  EXPECT_TRUE(IsInvalid(Pooled({ids, offsets}, {out.data(), 19, FloatType::kF32, 12}), "needs 20"));
+}
+
+TEST_F(Validate, RefusesAnOutputOverAnInput) {
+  const Output front = {out.data(), 16, FloatType::kF32};
+  EXPECT_OK(Pooled({ids, offsets, {}, &out[16]}, front));
+  EXPECT_TRUE(IsInvalid(Pooled({ids, offsets, {}, &out[15]}, front), "overlaps weights"));
+  EXPECT_TRUE(IsInvalid(CheckGatherPacked(plan, {}, {ids, offsets}, {offsets.data(), 18}).status(),
+                        "overlaps offsets"));
+  EXPECT_TRUE(IsInvalid(CheckDequantize({out.data(), 1, 4}, out), "overlaps the packed rows"));
+}
+
+TEST_F(Validate, RefusesImpossiblePackedRows) {
+  EXPECT_TRUE(IsInvalid(CheckDequantize({ids.data(), -1, 4}, out), "row count of -1"));
+  EXPECT_TRUE(IsInvalid(CheckDequantize({ids.data(), INT64_MAX, 4}, out), "limit"));
+  EXPECT_TRUE(IsInvalid(CheckDequantize({ids.data(), 1, INT32_MAX}, out), "dim 2147483647"));
+}
+
+TEST_F(Validate, ExplainsOffsets) {
+  EXPECT_EQ(Explain({0, 1, 1, 2, 3}), "");
+  EXPECT_EQ(Explain({1, 1, 1, 2, 3}),
+            R"(feature 0 (table "a"): offsets[0] is 1, but offsets must start at 0)");
+  EXPECT_EQ(Explain({0, 1, 2, 1, 3}),
+            R"(feature 1 (table "b"): offsets[3] is 1, which is less than the offset before it)");
+  EXPECT_EQ(Explain({0, 4, 1, 2, 3}),
+            R"(feature 0 (table "a"): offsets[1] is 4, but there are only 3 ids)");
+  EXPECT_EQ(
+      Explain({0, 1, 1, 2, 2}),
+      R"(feature 1 (table "b"): offsets[4] is 2, but the last offset must be the count of ids, 3)");
+  EXPECT_EQ(Explain({0, 1, 1, 2, 2}, false, true), "");
+}
+
+TEST_F(Validate, ExplainsLengths) {
+  EXPECT_EQ(Explain({1, 0, 1, 1}, true), "");
+  EXPECT_EQ(
+      Explain({3, 1, -1, 0}, true),
+      R"(feature 1 (table "b"): lengths[2] is -1, which is outside 0 to the count of ids, 3)");
+  EXPECT_EQ(Explain({1, 0, 1, 0}, true), "the lengths add up to 2, but there are 3 ids");
+  EXPECT_EQ(Explain({1, 0, 1, 0}, true, true), "");
+  EXPECT_EQ(Explain({1, 2, 1, 0}, true, true), "the lengths add up to 4, but there are 3 ids");
+}
+
+}  // namespace
+}  // namespace tbe::test

@@ -1,0 +1,57 @@
+// A server, and the connections to it that are not in use.
+#pragma once
+
+#include <atomic>
+#include <mutex>
+#include <optional>
+#include <utility>
+#include <vector>
+
+#include "valkey/client/address.h"
+#include "valkey/client/connection.h"
+
+namespace tbe::valkey {
+
+// Any number of threads may use it.
+class Node {
+ public:
+  explicit Node(Endpoint endpoint) : endpoint_(std::move(endpoint)) {}
+
+  const Endpoint& endpoint() const { return endpoint_; }
+
+  // Whether the last exchange with it broke off.
+  bool is_suspect() const { return is_suspect_; }
+  unsigned failures() const { return failures_; }
+
+  // A connection that is authenticated, and on which no reply is due.
+  std::optional<Connection> TakeIdle() {
+    const std::lock_guard lock(mutex_);
+    if (idle_.empty()) return std::nullopt;
+    Connection connection = std::move(idle_.back());
+    idle_.pop_back();
+    return connection;
+  }
+
+  void Succeeded(Connection connection) {
+    is_suspect_ = false;
+    const std::lock_guard lock(mutex_);
+    idle_.push_back(std::move(connection));
+  }
+
+  // What broke one connection has probably broken the others too.
+  void Failed() {
+    is_suspect_ = true;
+    ++failures_;
+    const std::lock_guard lock(mutex_);
+    idle_.clear();
+  }
+
+ private:
+  const Endpoint endpoint_;
+  std::atomic<bool> is_suspect_ = false;
+  std::atomic<unsigned> failures_ = 0;
+  std::mutex mutex_;
+  std::vector<Connection> idle_;
+};
+
+}  // namespace tbe::valkey
