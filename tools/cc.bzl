@@ -9,7 +9,8 @@ load("@rules_cc//cc:cc_test.bzl", "cc_test")
 def _copts():
     exact = ["-fno-fast-math", "-ffp-contract=off"]
     if native.repository_name() == "@":
-        return exact + ["-Wall", "-Wextra"]
+        # A switch that misses an enumerator, such as a new format, must not compile.
+        return exact + ["-Wall", "-Wextra", "-Werror=switch"]
     return exact + ["-std=c++17", "-fexceptions"]
 
 def tbe_library(name, copts = [], **kwargs):
