@@ -1,7 +1,10 @@
-// Every workload on the CPU, with FP32 output. A figure is the median of nine rounds over
-// different requests, in which lookup and floor take turns. The floor is the same threads touching
-// each cache line of the same rows (prefetched into L1 or L2, whichever is faster), plus filling
-// the output with memset.
+// This program times each workload of workloads.json on the CPU, with FP32 output. It needs no
+// other library, so it is the quick way to measure a machine or a change.
+//
+// Beside each lookup it times the floor, which is a loop that only moves the same bytes. In that
+// loop the same threads touch each cache line of the same rows, prefetching into L1 or L2,
+// whichever is faster, and fill the output with memset. A figure is the median of nine rounds over
+// different requests, in which the lookup and the floor take turns.
 #include <algorithm>
 #include <string>
 #include <vector>
@@ -53,7 +56,8 @@ absl::Status Measure(const Workload& full, benchmark::State& state) {
   std::vector<double> into_l2(kRounds);
   Executor& pool = *options.executor;
   for (int i = 0; i < kRounds; ++i) {
-    // A third of a cycle apart, so that none finds rows that another has just fetched.
+    // The three timings use different requests, so that none finds its rows already cached by
+    // another.
     TBE_ASSIGN_OR_RETURN(into_l1[i], FloorSeconds(*scenario, (i + 3) % kRounds, pool, 0));
     TBE_ASSIGN_OR_RETURN(into_l2[i], FloorSeconds(*scenario, (i + 6) % kRounds, pool, 1));
     absl::Status status;

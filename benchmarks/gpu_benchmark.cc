@@ -1,4 +1,6 @@
-// Every workload on GPU 0, with FP16 output, by the method of gpu_harness.h; and the quantizer.
+// This program times each workload of workloads.json on GPU 0, with FP16 output, and then the GPU's
+// quantizer. It needs no other library, so it is the quick way to measure a GPU or a change.
+// support/gpu_harness.h describes how the lookups are timed.
 #include <algorithm>
 #include <array>
 #include <chrono>
@@ -23,7 +25,8 @@ absl::Status Measure(GpuHarness& gpu, const Workload& workload, benchmark::State
   return absl::OkStatus();
 }
 
-// Whole calls on 8 GiB of floats. Bytes read and bytes written both count.
+// Times whole calls of the quantizer on 8 GiB of floats. The bandwidth that it reports counts both
+// the bytes read and the bytes written.
 absl::Status MeasureQuantizer(GpuHarness& gpu, RowFormat from, FloatType type, int dim,
                               RowFormat format, benchmark::State& state) {
   const int64_t rows = (int64_t{8} << 30) / RowBytes(from, dim);

@@ -1,12 +1,16 @@
-// One INT4 table of dim 128 in host memory, behind GPU 0. A request has 2^20 ids in bags of 20, in
-// GPU memory, and FP16 output. Times are by the wall clock, and no request is ever made twice.
+// This program measures how fast GPU 0 serves a table that stays in host memory. The table is INT4
+// of dim 128. A request has 2^20 ids in bags of 20, in GPU memory, and an FP16 output. Times are by
+// the wall clock, and no request is ever made twice.
 //
-// - uniform/..., zipf/...: the table is placed on the host. A small request has 128 bags.
-// - zipf-cached/...: the same with a warm cache of 10% of the rows. `hit_rate` is over the distinct
-//   ids of each request, and `fetched/id` over all.
-// - pinned/...: kernels read the same memory directly. The figure is the better of our engine and
-//   of the fastest kernel that only gathers. `x_host` is how much faster host placement was.
-// - cpu-gather, bulk-copy: the two stages of host placement, each alone.
+// - uniform/... and zipf/... fetch the rows from the host, with no cache. The request of .../small
+//   has only 128 bags.
+// - zipf-cached/... adds a warm cache of 10% of the rows. `hit_rate` is the share of each request's
+//   distinct ids that the cache had, and `fetched/id` divides the fetched rows by all the ids.
+// - pinned/... is the alternative, in which kernels read the host's memory directly. Its figure is
+//   the better of tbe's engine and the fastest kernel that only reads the rows. `x_host` tells how
+//   many times faster it was to fetch the rows.
+// - cpu-gather and bulk-copy each time one step of fetching on its own: gathering the rows on the
+//   CPU, and copying them to the GPU.
 #include <algorithm>
 #include <cmath>
 #include <iostream>
@@ -39,7 +43,8 @@ constexpr int kCacheEntryBytes = kRowBytes + 16;
 constexpr int kIds = 1 << 20;
 constexpr int kIdsPerBag = 20;
 constexpr int kBags = kIds / kIdsPerBag;
-constexpr int kRequests = 16;  // of a round, after which all get new ids
+// A round has this many requests. After each round, they all get new ids.
+constexpr int kRequests = 16;
 constexpr int kRounds = 6;
 constexpr ContextOptions kLimits = {kIds, kBags};
 
@@ -73,7 +78,7 @@ void ReportRate(benchmark::State& state, const Scenario& scenario, double second
   state.counters["rows/s"] = scenario.rows() / seconds;
 }
 
-// The table, and all that is measured on it.
+// HostTable owns the table, and has a method for each measurement that is made on it.
 class HostTable {
  public:
   explicit HostTable(GpuHarness* gpu) : gpu_(gpu) {}
@@ -129,7 +134,7 @@ class HostTable {
   }
 
   absl::Status MeasurePinned(const Traffic& traffic, benchmark::State& state) {
-    constexpr int kFewRequests = 2;  // they are slow
+    constexpr int kFewRequests = 2;  // Reading pinned memory is slow.
     TBE_RETURN_IF_ERROR(Pin());
     TBE_ASSIGN_OR_RETURN(const auto scenario, NewScenario(traffic, *gpu_, kBags, kFewRequests));
     double gathering = std::numeric_limits<double>::infinity();
@@ -158,7 +163,7 @@ class HostTable {
     return scenario->Check(kFewRequests - 1);
   }
 
-  // The time is that of a request's rows.
+  // Times the copy of one request's rows from pinned memory to the GPU.
   absl::Status MeasureCopy(benchmark::State& state) {
     constexpr int64_t kBytes = int64_t{kIds} * kRowBytes;
     TBE_RETURN_IF_ERROR(Pin());
@@ -244,7 +249,8 @@ class HostTable {
     return &*server;
   }
 
-  // Until twice the cache's rows have been fetched, and the hit rate has stopped moving.
+  // Serves requests until twice as many rows as the cache holds have been fetched, and the hit rate
+  // has stopped moving.
   absl::Status WarmCache(const Server& server) {
     constexpr double kMaxSeconds = 12;
     constexpr int kWindow = 4;  // rounds
@@ -266,7 +272,8 @@ class HostTable {
     return absl::OkStatus();
   }
 
-  // Seconds a request. Each context queues its share of a round, and then waits.
+  // Returns the mean seconds that a request takes. In each round, every context queues its share of
+  // the requests and then waits for them.
   absl::StatusOr<double> Serve(const Server& server, Scenario& scenario, int contexts, int rounds) {
     double seconds = 0;
     for (int round = 0; round < rounds; ++round) {
@@ -292,7 +299,8 @@ class HostTable {
     return CudaStatus(cudaHostGetDevicePointer(reinterpret_cast<void**>(&pinned_), memory(), 0));
   }
 
-  // Seconds of the fastest request, as the first also loads the kernel.
+  // Times a kernel that only reads the rows from pinned memory. Returns the seconds of the fastest
+  // request, because the first one also pays for loading the kernel.
   absl::StatusOr<double> GatherPinned(Scenario& scenario, int variant) {
     TBE_RETURN_IF_ERROR(Redraw(scenario));
     double best = std::numeric_limits<double>::infinity();
@@ -317,7 +325,8 @@ class HostTable {
   std::optional<Server> uncached_;
   std::optional<Server> cached_;
   std::string warmth_;
-  std::map<std::string, double> seconds_;  // of a request, by the benchmark's name
+  // The seconds that a request took, by the name of the benchmark.
+  std::map<std::string, double> seconds_;
 };
 
 void RegisterOnGpu(HostTable& table) {
@@ -334,7 +343,8 @@ void RegisterOnGpu(HostTable& table) {
       }
     }
   }
-  // These come last, as they pin the table, which host placement has no need of.
+  // These benchmarks come last because they pin the table, and those above are meant to run on
+  // ordinary memory.
   Register("bulk-copy", [&table](benchmark::State& state) { return table.MeasureCopy(state); });
   for (const bool zipf : {false, true}) {
     for (const Op op : {Op::kSum, Op::kSequence}) {

@@ -1,8 +1,10 @@
-// What a server that makes small calls outside a graph sees on GPU 0:
+// This program measures the latency of small requests on GPU 0, as a server sees it when it makes
+// its calls outside a CUDA graph.
 //
-// - host/...: the host time of a call, beside that of launching an empty kernel.
-// - latency/...: from the call to the return of Wait. Each stream has a thread and a context, and
-//   makes its next call at once. The time shown is p50.
+// - host/... gives the time that a call takes on the host, beside the time to launch an empty
+//   kernel.
+// - latency/... gives the time from a call until Wait returns. Each stream has its own thread and
+//   context, and makes its next call at once. The time shown is the median.
 #include "benchmarks/support/client.h"
 #include "benchmarks/support/gpu_harness.h"
 #include "benchmarks/support/gpu_kernels.h"
@@ -13,13 +15,14 @@
 namespace tbe::bench {
 namespace {
 
-// A multiple of every count of streams, so that none shares an output.
+// This is a multiple of every count of streams, so that no two streams write to the same output.
 constexpr int kRequests = 64;
 
 absl::Status MeasureHostTime(const Scenario& scenario, const Engine& engine,
                              benchmark::State& state) {
   constexpr int kRounds = 101;
-  constexpr int kBurst = 32;  // far too few to fill the launch queue
+  // These are too few calls to fill the launch queue, so none of them blocks.
+  constexpr int kBurst = 32;
   TBE_ASSIGN_OR_RETURN(const auto client, Client::Create(engine));
   Samples calls;
   Samples launches;
@@ -53,7 +56,7 @@ absl::Status MeasureLatency(const Scenario& scenario, const Engine& engine, int 
   return scenario.Check(kRequests - 1);
 }
 
-// No streams means the host time.
+// Measures the latency on that many streams, or the time on the host if `streams` is 0.
 absl::Status Measure(GpuHarness& gpu, const char* workload, int streams, benchmark::State& state) {
   TBE_ASSIGN_OR_RETURN(const auto scenario,
                        Scenario::Create(*FindWorkload(workload), gpu, {kRequests}));

@@ -1,12 +1,13 @@
-// How fast a model file starts to serve, from the page cache and verified. The file is written to
-// $TMPDIR, and has the 32 tables of pool-int4.
+// This program measures how long it takes to load and verify a model file that is in the page
+// cache. It writes the file to $TMPDIR, with the 32 tables of the workload pool-int4.
 //
-// - load: Model::Load.
-// - stream/...: a load with LoadOptions::stream, and the creation of an engine.
-// - swap/...: such a load, and Engine::Swap, which also frees the old tables.
+// - load times Model::Load.
+// - stream/... times a load with LoadOptions::stream, and the creation of an engine from it.
+// - swap/... times such a load and Engine::Swap, which also frees the old tables.
 //
-// A figure is the median of five rounds. The first is shown too, as a virtual machine may be slow
-// to touch memory for the first time, and so is the most that resident host memory grew in any.
+// A figure is the median of five rounds. The first round is also shown on its own, because a
+// virtual machine may be slow to touch memory for the first time. `host_growth_MiB` is the most
+// that the resident host memory grew in any round.
 #include <unistd.h>
 
 #include <algorithm>
@@ -41,7 +42,8 @@ int64_t ResidentBytes() {
   return resident * sysconf(_SC_PAGESIZE);
 }
 
-// Samples resident memory every 2 ms until `done`. The kernel's own peak would include the setup.
+// Samples the resident memory every 2 ms until `done` is ready, and returns the peak. The peak that
+// Linux records would include the memory of the setup.
 int64_t PeakResidentBytes(const std::future<absl::Status>& done) {
   int64_t peak = 0;
   while (done.wait_for(std::chrono::milliseconds(2)) != std::future_status::ready) {
@@ -72,7 +74,8 @@ absl::StatusOr<std::unique_ptr<Engine>> NewEngine(const Model& model, const Devi
   return CpuEngine::Create(model, options);
 }
 
-// `release` comes before each round, and is not timed.
+// Times several rounds of `load`, and reports them. `release` runs before each round, and is not
+// timed.
 absl::Status TimeRounds(absl::FunctionRef<void()> release, absl::FunctionRef<absl::Status()> load,
                         benchmark::State& state) {
   constexpr int kRounds = 5;
@@ -103,7 +106,8 @@ class ModelFile {
   static absl::StatusOr<ModelFile> Write(std::string path) {
     TBE_ASSIGN_OR_RETURN(auto saved, Scenario::Create(FileWorkload(), HostDevice(), {1}));
     TBE_RETURN_IF_ERROR(saved->model().Save(path));
-    TBE_RETURN_IF_ERROR(Load(path, false).status());  // which leaves it in the page cache
+    // Loading the file once puts it in the page cache.
+    TBE_RETURN_IF_ERROR(Load(path, false).status());
     return ModelFile(std::move(path), std::move(saved));
   }
 

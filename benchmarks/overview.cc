@@ -1,5 +1,6 @@
-// A first look, in seconds: quantizes tables, looks them up on each usable device, holds every
-// output to the bits of the reference, and prints the speeds.
+// This program is a first look at tbe, which `bazel run //benchmarks` runs in a few seconds. It
+// quantizes tables, looks them up on each usable device, checks that every output has the same bits
+// as the reference, and prints the speeds.
 #include <algorithm>
 #include <chrono>
 #include <cstdio>
@@ -52,7 +53,8 @@ absl::StatusOr<std::vector<Model>> Quantize() {
     const FloatRows rows = {floats.data(), kRows, kDim};
     const auto quantize = [&] { return QuantizeTable("items", rows, {format}).status(); };
     TBE_ASSIGN_OR_RETURN(const double seconds, SecondsOf(quantize));
-    QuantizationError error;  // apart, as measuring it takes time too
+    // The error comes from a second call, because measuring it would slow down the timed one.
+    QuantizationError error;
     TBE_ASSIGN_OR_RETURN(const Table table, QuantizeTable("items", rows, {format}, &error));
     absl::PrintF("  %-6s %7.0f %10.1f %16.4f\n", TraitsOf(format).name, table.layout.bytes() / 1e6,
                  kRows / seconds / 1e6, error.relative());
@@ -89,7 +91,7 @@ absl::StatusOr<Buffer> CopyTo(const Engine& engine, const std::vector<T>& values
   return buffer;
 }
 
-// Seconds a call, if the output has the reference's bits.
+// Returns the seconds that a call takes, or an error if its output differs from the reference's.
 absl::StatusOr<double> Time(const Engine& engine, const Lookup& lookup) {
   constexpr int kRounds = 5;
   const int calls = engine.gpu().has_value() ? 200 : 3;

@@ -1,12 +1,14 @@
-// The latency of dlrm-v2-small while its model is refreshed, beside that while it is not:
+// This program measures how much updates and swaps delay the lookups of the workload dlrm-v2-small.
 //
-// - updates/...: 100 batches a second of 1,000 distinct rows, from floats, drawn as the ids of
-//   requests are.
-// - swaps/...: one table, read from host memory, is swapped without a pause.
+// - updates/... applies 100 batches a second. Each has 1,000 distinct rows of floats, whose ids are
+//   drawn like those of the requests.
+// - swaps/... swaps one table again and again without a pause, reading it from host memory.
 //
-// Quiet spells and those with refresh take turns, so that drift cancels. Each stream makes its next
-// call at once, so a stall delays few calls: p99.9 and the rate of calls show it where p99 does
-// not. On the CPU a stream is one thread, and the tables are cut to 2 GiB.
+// Time is divided into spells of one second. Spells with and without refreshing alternate, so that
+// a drift in the machine's speed affects both alike. Each stream makes its next call as soon as the
+// last has ended, so a stall delays only a few calls. It may therefore show in p99.9 and in the
+// rate of calls, but not in p99. On the CPU a stream is one thread, and the tables are cut to 2
+// GiB.
 #include <algorithm>
 #include <atomic>
 #include <functional>
@@ -29,7 +31,7 @@
 #include "tbe/status_macros.h"
 
 ABSL_FLAG(int, streams, 8, "Request threads, each with a context.");
-ABSL_FLAG(int, rounds, 5, "Spells of a second with refresh, and as many without.");
+ABSL_FLAG(int, rounds, 5, "How many seconds to serve with refreshing, and as many without.");
 
 namespace tbe::bench {
 namespace {
@@ -66,16 +68,17 @@ absl::StatusOr<Server> NewServer(Device& device) {
   return server;
 }
 
-// The spells of one kind.
+// Spells holds the measurements of all the spells with refreshing, or of all those without.
 struct Spells {
   Samples latencies;
-  Samples refreshes;  // the seconds of each
+  Samples refreshes;  // The seconds that each refresh took.
   double seconds = 0;
 };
 
 using Refresh = std::function<absl::Status()>;
 
-// Serves for one spell, in which `refresh`, if there is one, is due once a `period`.
+// Serves lookups for one spell, and adds the measurements to `spells`. Unless `refresh` is null, it
+// is called once in each `period`.
 absl::Status AddSpell(const Server& server, const Refresh& refresh, Clock::duration period,
                       Spells& spells) {
   constexpr int kWarmUp = 20;
@@ -103,7 +106,7 @@ absl::Status AddSpell(const Server& server, const Refresh& refresh, Clock::durat
 
 absl::Status Compare(const Server& server, const Refresh& refresh, Clock::duration period,
                      benchmark::State& state) {
-  TBE_RETURN_IF_ERROR(refresh());  // the first may allocate
+  TBE_RETURN_IF_ERROR(refresh());  // The first refresh may allocate, so it is not timed.
   Spells quiet;
   Spells busy;
   for (int round = 0; round < absl::GetFlag(FLAGS_rounds); ++round) {
@@ -127,7 +130,7 @@ absl::Status Compare(const Server& server, const Refresh& refresh, Clock::durati
   return absl::OkStatus();
 }
 
-// The tables must have their first rows.
+// Checks a lookup of each client against the reference. The tables must hold their original rows.
 absl::Status CheckLookups(const Server& server) {
   TBE_RETURN_IF_ERROR(server.scenario->SpoilOutputs());
   for (int i = 0; i < static_cast<int>(server.clients.size()); ++i) {
@@ -138,7 +141,8 @@ absl::Status CheckLookups(const Server& server) {
   return absl::OkStatus();
 }
 
-// Batches of updates, made ahead and applied in a cycle. The tables have one dim and format.
+// Updater prepares batches of updates in advance, and applies them one after another in a cycle.
+// All the tables must have the same dim and format.
 class Updater {
  public:
   explicit Updater(const Server& server)
@@ -167,7 +171,8 @@ class Updater {
     return engine_.Update(changes).status();
   }
 
-  // Holds the rows of the latest batch, as they are served, to the quantizer's bytes.
+  // Checks that the rows of the latest batch, as the engine now serves them, have the bytes that
+  // the quantizer gives.
   absl::Status CheckLatest() const {
     const int row_bytes = shape_.row_bytes();
     std::vector<uint8_t> expected(int64_t{kBatchRows} * row_bytes);
@@ -186,7 +191,7 @@ class Updater {
     return absl::InternalError("updated rows differ from the quantizer's");
   }
 
-  // Gives the tables their first rows back.
+  // Restores the original rows of the tables.
   absl::Status Undo() {
     for (size_t t = 0; t < tables_.size(); ++t) {
       std::vector<int32_t> ids;
@@ -211,7 +216,8 @@ class Updater {
 
   Batch Draw(uint64_t seed) const {
     const Workload& workload = scenario_.workload();
-    std::vector<size_t> table_of_id;  // of one sample. Each group is one table
+    // This has the table of each id of one sample. In this workload, each TableGroup is one table.
+    std::vector<size_t> table_of_id;
     for (size_t t = 0; t < tables_.size(); ++t) {
       table_of_id.insert(table_of_id.end(), workload.tables[t].ids_per_bag, t);
     }
@@ -247,7 +253,7 @@ absl::Status MeasureUpdates(Device& device, benchmark::State& state) {
 }
 
 absl::Status MeasureSwaps(Device& device, benchmark::State& state) {
-  constexpr int kTable = 10;  // the largest after the five of 40 million rows
+  constexpr int kTable = 10;  // This is the largest table after the five of 40 million rows.
   TBE_ASSIGN_OR_RETURN(const Server server, NewServer(device));
   const Table& old = server.scenario->model().tables()[kTable];
   const int64_t stride = old.layout.stride;

@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Draws the workloads.json that gpu.py writes: speeds over that of the best peer."""
+"""Draws the manual's chart of tbe's speed-up on a GPU, from the JSON that gpu.py writes."""
 
 import argparse
 import json
@@ -45,7 +45,7 @@ def main() -> None:
     groups = {title: group for title, group in groups.items() if group}
     limit = 1.05 * max((r.best_peer or 0) / min(r.tbe or 1e9, r.floor or 1e9) for r in results)
 
-    # Text stays text, and the same figures give the same file.
+    # These settings keep text as text in the SVG, and make the same figures give the same file.
     matplotlib.rcParams.update({"svg.fonttype": "none", "svg.hashsalt": "tbe", "font.size": 9})
     figure = Figure(figsize=(8.5, 1.5 + 0.27 * len(results)), layout="constrained")
     heights = [len(group) for group in groups.values()]

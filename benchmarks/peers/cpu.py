@@ -1,9 +1,9 @@
 #!/usr/bin/env python3
-"""Times tbe on one thread beside FBGEMM's table-batched lookup and PyTorch's embedding_bag.
+"""Times tbe on one CPU thread beside its peers, FBGEMM's lookup and PyTorch's embedding_bag.
 
-Build //benchmarks:cpu_peers first. All take turns in one process, after their outputs have been
-checked against one another. A figure is a median, in nanoseconds of CPU time for an id (for the
-quantizer, an element). The peer is the faster of the two.
+Build //benchmarks:cpu_peers first. The libraries take turns in one process, after their outputs
+have been checked against one another. A figure is a median, in nanoseconds of CPU time for an id,
+or for an element in the case of the quantizer. tbe is compared with the faster of the two peers.
 """
 
 import argparse
@@ -63,7 +63,7 @@ class Bench:
     def compare(self, name: str, workload: Workload) -> Result:
         suite = _SUITES[name]
         in_cache = workload.table_bytes < 1 << 20
-        # With a large table, enough requests that their rows do not all stay in the cache.
+        # A large table gets enough requests that their rows do not all stay in the cache.
         count = 8 if in_cache else min(256, max(8, (1 << 21) // mean_ids(workload)))
         scenario = HostScenario(workload, count, self._our_memory)
         outs = _outputs(scenario, suite.gather)
@@ -103,7 +103,7 @@ class Bench:
 
 
 def _outputs(scenario: Scenario, gather: bool) -> list[torch.Tensor]:
-    """For each request, the first rows of one buffer."""
+    """Returns an output for each request. They are all views of the first rows of one buffer."""
     heights = [scenario.output_shape(i)[0] for i in range(scenario.count)]
     if gather:
         buffer = torch.zeros(max(heights), scenario.slab_groups[0].row_bytes, dtype=torch.uint8)
@@ -121,7 +121,7 @@ def _check(parts: list[torch.Tensor], ours: torch.Tensor, workload: Workload) ->
 
 
 def _run_held_to_avx2(library: Path) -> list[Result]:
-    """The peers choose their instruction set once, so this takes a process of its own."""
+    """Runs the AVX2 suite in a new process, as the peers choose their instruction set only once."""
     limits = {
         "LD_PRELOAD": _HIDE_AVX512,
         "FBGEMM_ENABLE_INSTRUCTIONS": "AVX2",

@@ -1,4 +1,7 @@
-"""The CPU's floor: a loop that only moves the same bytes. See ../cpu_floor.h."""
+"""Gives the CPU comparisons their floor, which is a loop that only moves a lookup's bytes.
+
+The loop itself is in ../support/cpu_floor.h.
+"""
 
 import ctypes
 from collections.abc import Callable
@@ -20,7 +23,7 @@ class Floor:
     def prepare(
         self, scenario: Scenario, threads: int, variant: int, i: int, out: torch.Tensor
     ) -> Callable[[], object]:
-        """Touches the rows of request `i`, and fills `out`, which may be empty."""
+        """Returns a call that touches the rows of request `i` and fills `out` (maybe empty)."""
         segments = segments_of(scenario, scenario.requests[i])
         output = (ctypes.c_void_p(out.data_ptr()), ctypes.c_int64(out.nbytes))
         return partial(

@@ -1,4 +1,4 @@
-"""What the CPU comparisons need of their machine: memory of two page sizes, and a timer."""
+"""Provides the CPU comparisons with memory in small or huge pages, and with a timer."""
 
 import ctypes
 import mmap
@@ -15,9 +15,10 @@ _SLAB_ALIGNMENT = 128  # FBGEMM's, for tables
 
 
 class Arena:
-    """Memory that one scenario after another reuses, so that it is faulted in only once.
+    """An Arena is memory that successive scenarios reuse, so that it is faulted in only once.
 
-    With `huge` it is made as tbe makes a table's, and otherwise as PyTorch and FBGEMM do.
+    With `huge` it is in huge pages, as tbe's tables are. Otherwise it is allocated as PyTorch and
+    FBGEMM allocate theirs.
     """
 
     def __init__(self, size: int, huge: bool) -> None:
@@ -43,7 +44,10 @@ class Arena:
 
 
 class HostScenario(Scenario):
-    """Repeats a block of random rows, since drawing gigabytes would take most of the run."""
+    """A scenario on the CPU whose tables repeat one block of random rows.
+
+    Drawing gigabytes of random rows would take most of the run.
+    """
 
     def __init__(self, workload: Workload, count: int, arena: Arena) -> None:
         super().__init__(workload, "cpu", count, arena.cleared().allocate)
@@ -58,7 +62,7 @@ class HostScenario(Scenario):
 
 
 def keep_freed_memory() -> None:
-    """The peers allocate each output. This spares them the page faults of a fresh one."""
+    """Makes malloc keep freed memory, so that the outputs of the peers take no page faults."""
     trim_threshold, mmap_max = -1, -4  # see mallopt(3)
     ctypes.CDLL(None).mallopt(trim_threshold, -1)
     ctypes.CDLL(None).mallopt(mmap_max, 0)
@@ -72,7 +76,7 @@ def processor() -> str:
 
 
 def huge_page_bytes() -> int:
-    """What the kernel has granted this process."""
+    """Returns how many bytes of huge pages Linux has granted this process."""
     text = Path("/proc/self/smaps_rollup").read_text()
     return 1024 * int(re.findall(r"AnonHugePages:\s*(\d+)", text)[0])
 
@@ -83,10 +87,11 @@ def take_turns(
     rounds: int,
     clock: Callable[[], float],
 ) -> dict[str, float]:
-    """Each contender's median, in nanoseconds for one unit of a request's size.
+    """Times the contenders in turns, and returns the median of each, in nanoseconds for an id.
 
-    A contender has a call for each request. Within a round they serve requests far apart, so that
-    none finds rows that another has just fetched.
+    A contender has a call for each request, and `sizes` has the ids or elements of each request.
+    Within a round the contenders serve different requests, so that none finds its rows already
+    cached by another.
     """
     times: dict[str, list[float]] = {name: [] for name in calls}
     for turn in range(rounds):

@@ -1,4 +1,7 @@
-"""The CPU's peers at their best: FBGEMM without its bounds check, and PyTorch without a concat."""
+"""Sets up FBGEMM and PyTorch to serve a scenario on the CPU, for cpu.py to time.
+
+Each runs at its best: FBGEMM skips its bounds check, and PyTorch's outputs are not concatenated.
+"""
 
 import itertools
 from collections.abc import Callable, Iterator
@@ -19,11 +22,15 @@ _FBGEMM_PACKED_OUTPUT = {"int8": 2, "int4": 3}
 @dataclass(frozen=True)
 class Peer:
     name: str
-    prepare: Callable[[int], Call]  # does for a request what is left out of the timing
+    # This does the untimed work for a request, and returns the call to time.
+    prepare: Callable[[int], Call]
 
 
 def peers(scenario: Scenario, gather: bool, arena: Arena) -> Iterator[Peer]:
-    """Each with a copy of the tables in `arena`. `gather` asks a sequence for its packed rows."""
+    """Yields the peers that can serve the scenario, each with a copy of the tables in `arena`.
+
+    With `gather`, a sequence lookup returns its rows still packed.
+    """
     groups = scenario.slab_groups
     if fbgemm.can_serve(scenario) and (not gather or groups[0].format in _FBGEMM_PACKED_OUTPUT):
         yield _fbgemm(scenario, gather, arena)
@@ -50,7 +57,7 @@ def _fbgemm(scenario: Scenario, gather: bool, arena: Arena) -> Peer:
         )
         if not gather:
             return lambda: [call()]
-        # Its INT4 output has a type of its own, which counts nibbles.
+        # FBGEMM's INT4 output has a dtype that counts nibbles, so it is viewed as bytes here.
         as_bytes = partial(torch.Tensor.set_, torch.empty(0, dtype=torch.uint8))
         shape = (len(given.indices), scenario.slab_groups[0].row_bytes)
         return lambda: [as_bytes(call().untyped_storage(), 0, shape)]
@@ -80,7 +87,7 @@ def _pytorch(scenario: Scenario, gather: bool, arena: Arena) -> Peer:
                 continue
             if scenario.workload.op == "sum":
                 offsets = given.offsets[feature * batch : (feature + 1) * batch + 1] - begin
-            else:  # as its own quantized Embedding does
+            else:  # Each id is a bag, as in PyTorch's own quantized Embedding.
                 offsets = torch.arange(end - begin + 1, dtype=ids.dtype)
             weights = None if given.weights is None else given.weights[begin:end]
             calls.append(_embedding_bag(table.group.format, rows, ids, offsets, weights))
@@ -92,7 +99,7 @@ def _pytorch(scenario: Scenario, gather: bool, arena: Arena) -> Peer:
 
 
 def _as_pytorch_rows(slab: torch.Tensor, group: TableGroup, arena: Arena) -> torch.Tensor:
-    """Its integer rows end with their header, which for INT8 is in FP32."""
+    """Converts rows to PyTorch's layout, where the header comes last, and is FP32 for INT8."""
     header_bytes = FORMATS[group.format][1]
     header, codes = slab[:, :header_bytes], slab[:, header_bytes:]
     if group.format == "int8":
@@ -110,7 +117,7 @@ def _embedding_bag(
     offsets: torch.Tensor,
     weights: torch.Tensor | None,
 ) -> Callable[[], torch.Tensor]:
-    """Float rows give an output of their own type."""
+    """Returns a call of PyTorch's operator. Float rows give an output of their own type."""
     options = {"per_sample_weights": weights, "include_last_offset": True}
     if row_format in _FLOAT_ROWS:
         call = partial(torch.embedding_bag, rows, ids, offsets, **options)

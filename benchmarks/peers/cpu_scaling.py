@@ -51,11 +51,17 @@ def main() -> None:
     pooled = {name: workload for name, workload in load_workloads().items() if workload.op == "sum"}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--workload", choices=pooled, default="dlrm-v2")
-    parser.add_argument("--threads", type=int, default=len(os.sched_getaffinity(0)), help="most")
-    parser.add_argument("--max-table-gib", type=float, default=16, help="more get fewer rows")
+    parser.add_argument(
+        "--threads", type=int, default=len(os.sched_getaffinity(0)), help="the most threads to time"
+    )
+    parser.add_argument(
+        "--max-table-gib", type=float, default=16, help="larger tables get fewer rows"
+    )
     parser.add_argument("--library", type=Path, default=libtbe.DEFAULT_PATH)
     parser.add_argument("--floor", type=Path, default=cpu_floor.DEFAULT_PATH)
-    parser.add_argument("--json", type=Path, help="for cpu_scaling_chart.py")
+    parser.add_argument(
+        "--json", type=Path, help="where to write the input of cpu_scaling_chart.py"
+    )
     arguments = parser.parse_args()
 
     workload = replace(pooled[arguments.workload], output_type=torch.float32)
@@ -64,7 +70,7 @@ def main() -> None:
     scenario = HostScenario(workload, count, Arena(workload.table_bytes + (64 << 20), huge=True))
     batch, width = scenario.output_shape(0)
     out = Arena(batch * width * 4, huge=True).memory.view(torch.float32).view(batch, width)
-    torch.set_num_threads(1)  # its idle threads would spin beside ours
+    torch.set_num_threads(1)  # PyTorch's idle threads would spin beside tbe's.
     library, floor = libtbe.Library(arguments.library), cpu_floor.Floor(arguments.floor)
 
     run = {

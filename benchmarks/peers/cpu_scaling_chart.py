@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Draws the JSON that cpu_scaling.py writes: ids a second, by threads."""
+"""Draws the manual's chart of ids a second by threads, from cpu_scaling.py's JSON."""
 
 import argparse
 import json
@@ -8,7 +8,7 @@ from pathlib import Path
 import matplotlib
 from matplotlib.figure import Figure
 
-# A key of the results, its label, colour and line.
+# Each curve has its key in the results, its label, its colour and its style of line.
 _CURVES = (
     ("touch", "only touching the rows", "#999999", ":"),
     ("move", "touching the rows and filling the output", "#333333", "--"),

@@ -1,4 +1,4 @@
-"""The shapes that cpu.py measures, by suite."""
+"""Lists the shapes of table and request that cpu.py measures, grouped into suites."""
 
 from dataclasses import dataclass, replace
 
@@ -12,7 +12,7 @@ _MAX_OUTPUT_BYTES = 32 << 20
 
 _DIMS = (16, 32, 64, 128, 256, 512)
 
-# Ids a bag, how lengths are drawn, and how ids are.
+# Each entry has the ids in a bag, how the bags' lengths are drawn, and how the ids are drawn.
 _BAGS = ((1, "fixed", "uniform"), (8, "lognormal", "zipf"), (20, "fixed", "uniform"))
 _BAGS_TO_200 = (*_BAGS, (200, "fixed", "zipf"))
 

@@ -1,14 +1,14 @@
-"""NVIDIA's cuEmbed, for workloads of FP16 tables of one dim.
+"""Runs NVIDIA's cuEmbed as a peer for gpu.py, on workloads of FP16 tables of one dim.
 
-It is a header library, so it is reached through a shared library of the user's that passes this
-function's arguments on to cuembed::EmbeddingForward, and returns cudaGetLastError():
+cuEmbed is a header library, so you must build a shared library around it. That library exports this
+function, which passes its arguments to cuembed::EmbeddingForward and returns cudaGetLastError():
 
     extern "C" int cuembed_forward(const __half* table, int dim, const int* ids, const int* offsets,
                                    int bags, int hot, int concat, int fp16_math, __half* out,
                                    cudaStream_t stream);
 
-It serves one table a launch, so it is given all of them as one, with the ids shifted beforehand.
-Its pooled output stays feature-major.
+cuEmbed serves one table in each launch, so it is given all the tables as one, with the ids shifted
+beforehand. Its pooled output is ordered by feature, and is not transposed during the timing.
 """
 
 import ctypes
@@ -57,7 +57,10 @@ class CuEmbed:
                 yield Variant(name, prepare, by_sample, adds_in_output_type=fp16_math)
 
     def _prepare(self, scenario: Scenario, hot: int, fp16_math: bool, i: int) -> Call:
-        """Bags have `hot` ids each, or those that the offsets give if it is 0."""
+        """Returns the call for request `i`.
+
+        Each bag has `hot` ids. If `hot` is 0, the request's offsets give the bags.
+        """
         request, dim = scenario.requests[i], scenario.tables[0].group.dim
         concat = scenario.workload.op == "sequence"
         ids, offsets = request.slab_rows, request.offsets.int()

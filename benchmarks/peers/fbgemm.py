@@ -1,4 +1,8 @@
-"""FBGEMM's inference lookup at its best: no bounds check, and long bags cut up beforehand."""
+"""Runs FBGEMM's inference lookup as a peer, in each of the ways that may be its fastest.
+
+FBGEMM runs without its bounds check. It is slow on long bags, so some variants cut the bags into
+pieces beforehand. For a pooled lookup, they then add up the pieces in PyTorch.
+"""
 
 import importlib.util
 import itertools
@@ -13,7 +17,7 @@ from workloads import FORMATS, Scenario, TableGroup
 
 AS_CALLED = "fbgemm"
 
-_ROW_ALIGNMENT = 16  # its default on a GPU
+_ROW_ALIGNMENT = 16  # This is FBGEMM's default on a GPU.
 _TABLE_ALIGNMENT = 128
 _ROW_TYPES = {"fp32": 0, "fp16": 1, "int8": 2, "int4": 3, "int2": 4, "fp8": 6}
 _OUTPUT_TYPES = {torch.float32: 0, torch.float16: 1, torch.bfloat16: 5}
@@ -43,7 +47,7 @@ def can_serve(scenario: Scenario) -> bool:
 
 
 def table_bytes(scenario: Scenario) -> int:
-    """What its module allocates for the tables."""
+    """Returns the bytes that FBGEMM's module would allocate for the tables."""
     groups = scenario.workload.tables
     return sum(g.count * _round_up(g.rows * _stride(g), _TABLE_ALIGNMENT) for g in groups)
 
@@ -51,7 +55,7 @@ def table_bytes(scenario: Scenario) -> int:
 def variants(
     scenario: Scenario, sequence_pieces: Sequence[int], pooled_pieces: Sequence[int]
 ) -> Iterator[Variant]:
-    """First as called, then with the bags cut into pieces of each size."""
+    """Yields the plain call first, and then the variants that cut the bags into pieces."""
     if scenario.workload.op == "dequantize":
         yield Variant(AS_CALLED, partial(_dequantize, scenario))
         return
@@ -64,7 +68,7 @@ def variants(
 
     lengths = scenario.requests[0].offsets.diff().view(len(scenario.tables), -1)
     longest = int(lengths.max())
-    # Bags that a warp reads in a turn or two gain nothing.
+    # Cutting gains nothing if the bags are short enough for a warp to read in a turn or two.
     for piece in (piece for piece in pooled_pieces if longest > max(piece, 32)):
         height = int(((lengths + piece - 1) // piece).sum(1).max())
         if height * scenario.width > _MAX_PIECE_OUTPUT:
@@ -101,9 +105,9 @@ def _dequantize(scenario: Scenario, i: int) -> Call:
 def lookup_operator(
     scenario: Scenario, weights: torch.Tensor, offsets: list[int], row_alignment: int
 ) -> "partial[torch.Tensor]":
-    """The operator with all but a request, as FBGEMM's module calls it.
+    """Returns the operator with all its arguments but the request, as FBGEMM's module sets them.
 
-    `offsets` has the first byte of each table in `weights`.
+    `offsets` has the position of each table's first byte in `weights`.
     """
     tensor = partial(torch.tensor, device=scenario.device)
     zeros = partial(torch.zeros, device=scenario.device)
@@ -140,7 +144,7 @@ def lookup_operator(
 
 
 class _Lookup:
-    """A padded copy of the tables, and the operator's arguments as FBGEMM's module passes them."""
+    """Holds a padded copy of the tables, and prepares FBGEMM's calls on it."""
 
     def __init__(self, scenario: Scenario) -> None:
         self._scenario = scenario
@@ -171,7 +175,7 @@ class _Lookup:
         )
 
     def cut_sequence(self, piece: int, i: int) -> Call:
-        """A sequence's output does not depend on where its bags end."""
+        """Cuts the ids into bags of `piece`, which does not change a sequence's output."""
         starts = self._scenario.requests[i].starts
         longest = max(end - begin for begin, end in itertools.pairwise(starts))
         edges = torch.tensor(starts, device=self._scenario.device)
@@ -180,7 +184,7 @@ class _Lookup:
         return self.prepare(i, torch.cat([offsets.flatten(), edges[-1:]]))
 
     def cut_and_scatter(self, piece: int, i: int) -> Call:
-        """The first piece of each bag lands in place. Only the others are added to it."""
+        """Pools the pieces, and adds the later pieces of each bag to its first with index_add."""
         lookup, samples = self._cut_bags(piece, i, firsts_first=True)
         batch, units = self._scenario.workload.batch, len(self._feature_of_unit)
         columns = torch.arange(units, device=samples.device)
@@ -207,10 +211,10 @@ class _Lookup:
     def _cut_bags(
         self, piece: int, i: int, firsts_first: bool = False
     ) -> tuple[Call, torch.Tensor]:
-        """The lookup of the pieces, and the sample of each, by feature.
+        """Returns the lookup of the pieces and, for each feature, the sample of each piece.
 
-        Features with fewer pieces than the most are filled up with empty ones. With `firsts_first`,
-        piece b is the first of sample b, and the ids are put in that order.
+        A feature with fewer pieces than another is filled up with empty ones. With `firsts_first`,
+        piece b is the first piece of sample b, and the ids are reordered to match.
         """
         batch = self._scenario.workload.batch
         request = self._scenario.requests[i]
@@ -219,11 +223,12 @@ class _Lookup:
         rests = torch.minimum(begins + piece, ends) if firsts_first else begins
         counts = (ends - rests + piece - 1) // piece
         totals = counts.cumsum(1)
-        height = _round_up(int(totals.max()), 8)  # which cuBLAS's fastest kernels need
+        height = _round_up(int(totals.max()), 8)  # cuBLAS's fastest kernels need a multiple of 8.
         numbers = torch.arange(height, device=offsets.device).repeat(len(totals), 1)
         samples = torch.searchsorted(totals, numbers, right=True)
         is_filler = samples == batch
-        samples = torch.where(is_filler, numbers % batch, samples)  # no sample is a hot spot
+        # The empty pieces are spread over the samples, so that no sample gets all of them.
+        samples = torch.where(is_filler, numbers % batch, samples)
         cuts = rests.gather(1, samples) + (numbers - (totals - counts).gather(1, samples)) * piece
         sizes = torch.where(is_filler, 0, (ends.gather(1, samples) - cuts).clamp(max=piece))
         if firsts_first:
@@ -243,7 +248,11 @@ class _Lookup:
         return lookup, samples
 
     def _multiply(self, lookup: Call, blocks: list[tuple[int, torch.Tensor]]) -> Call:
-        """Adds the pieces with 0/1 matrices. A block is a dim, and the samples of such columns."""
+        """Returns a call that adds up the pieces by multiplying them with matrices of 0 and 1.
+
+        Each block covers adjacent columns of the output. It has a width, and for each slice of that
+        width, the sample that each piece belongs to.
+        """
         workload = self._scenario.workload
         batch = torch.arange(workload.batch, device=self._scenario.device)[:, None]
         selectors = [(samples[:, None] == batch).to(workload.output_type) for _, samples in blocks]

@@ -1,4 +1,8 @@
-"""The floor: only gathering the same rows, plus the output's bytes at copy bandwidth."""
+"""Measures the floor of a GPU lookup, which gpu.py shows beside the lookup's time.
+
+The floor is the time of a kernel that only reads the same rows, plus the time to write the output
+at copy bandwidth.
+"""
 
 import ctypes
 import math

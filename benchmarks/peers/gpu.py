@@ -5,8 +5,8 @@
     benchmarks/peers/gpu.py [workloads] [sweep] [formats] --out results
 
 Each suite is written to OUT/SUITE.json and printed as a table, in microseconds a call. A peer is
-timed only once its output agrees with tbe's. A failure costs only its own figure, and makes the
-exit status 1.
+timed only if its output agrees with tbe's. If a measurement fails, the others still run, and the
+exit status is 1.
 """
 
 import argparse
@@ -98,7 +98,7 @@ class Comparison:
         return result
 
     def _time_builds(self, scenario: Scenario, result: Result) -> torch.Tensor | None:
-        """Returns the first build's output for request 0, as the timed graph left it."""
+        """Times each build of tbe, and returns the first build's output for request 0."""
         first = None
         for number, (name, library) in enumerate(self._builds.items()):
             with noting_failure(result.errors, name), libtbe.Server(library, scenario) as server:
@@ -157,7 +157,7 @@ def run_suite(comparison: Comparison, name: str, arguments: argparse.Namespace) 
         print(table.line(result.cells()), flush=True)
         for error in result.errors + result.left_out:
             print(f"{workload.name}: {error}", file=sys.stderr)
-        # Written each time: after a fault on the GPU, the process can do no more.
+        # The file is rewritten after each workload, because a fault on the GPU would end the run.
         report = {**run, "results": [asdict(each) for each in results]}
         (arguments.out / f"{name}.json").write_text(json.dumps(report, indent=1) + "\n")
         torch.cuda.empty_cache()

@@ -1,4 +1,4 @@
-"""What a comparison on the GPU finds, and how it is judged and shown. Times are microseconds."""
+"""Holds the results of gpu.py, and formats them as a table. All times are in microseconds."""
 
 from dataclasses import dataclass, field
 
@@ -21,7 +21,8 @@ class Result:
     fbgemm_table_bytes: int = 0
     flags: list[str] = field(default_factory=list)
     errors: list[str] = field(default_factory=list)
-    left_out: list[str] = field(default_factory=list)  # re-cut variants, each with the reason
+    # These are the variants that add up pieces and could not be timed, each with the reason.
+    left_out: list[str] = field(default_factory=list)
 
     @property
     def best_peer(self) -> float | None:
@@ -48,7 +49,7 @@ class Result:
         return "MISSED"
 
     def cells(self) -> dict[str, str]:
-        """The text of every column that a table may have."""
+        """Returns the text of every column that a table may have."""
         winner = min(self.peers, key=lambda name: self.peers[name], default="")
         return {
             "Workload": self.name,
@@ -69,7 +70,7 @@ class Result:
 
 
 class MarkdownTable:
-    """Gives a line at a time, so that a run shows its progress."""
+    """Formats a table one line at a time, so that a run can show its progress."""
 
     def __init__(self, columns: list[str]) -> None:
         wide = {"Workload": 24, "Verdict": 11, "Which peer": 23}

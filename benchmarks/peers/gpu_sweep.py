@@ -1,4 +1,7 @@
-"""Shapes beyond the listed workloads: one axis at a time around a base point, and other formats."""
+"""Defines the `sweep` and `formats` suites of gpu.py, which look for shapes that are slow.
+
+The sweep varies one property at a time around a base shape. The other suite tries each row format.
+"""
 
 from collections.abc import Iterator
 from dataclasses import replace
@@ -7,11 +10,12 @@ import torch
 from gpu_results import Result
 from workloads import TableGroup, Workload
 
-_TABLE_BYTES = 1 << 30  # in all, at every point: far more than any cache
+# Every shape has this many bytes of tables in all, which is far more than any cache holds.
+_TABLE_BYTES = 1 << 30
 
 
 def sweep() -> Iterator[Workload]:
-    """A point is named OP/AXIS/VALUE."""
+    """Yields the points of the sweep, each named OP/AXIS/VALUE."""
     for op in ("sum", "sequence"):
         for dim in (4, 6, 7, 8, 16, 32, 64, 96, 127, 128, 130, 256, 512, 1024, 2048):
             yield _point(op, "dim", dim, dim=dim)
@@ -29,7 +33,7 @@ def sweep() -> Iterator[Workload]:
 
 
 def formats() -> Iterator[Workload]:
-    """About a million ids a request, as in pool-int4 and seq-int4."""
+    """Yields a pooled and a sequence workload for each format, each of about a million ids."""
     for op, count, batch, length in (("sum", 32, 2048, 20), ("sequence", 8, 512, 256)):
         for name in ("int2", "int4", "int8", "int8_f32", "fp8", "fp16", "bf16", "fp32"):
             yield _point(op, "format", name, count, batch, length, row_format=name)

@@ -1,4 +1,4 @@
-"""Timing on the GPU, by the method of ../gpu_harness.h."""
+"""Times calls on the GPU for gpu.py, by the same method as ../support/gpu_harness.h."""
 
 import statistics
 from collections.abc import Callable, Sequence
@@ -9,14 +9,17 @@ _REPLAYS = 9
 
 
 class GpuTimer:
-    """Makes a stream of its own the current one, as the default stream cannot be captured."""
+    """Times calls by replaying them in a CUDA graph.
+
+    It makes a new stream the current one, because the default stream cannot be captured.
+    """
 
     def __init__(self) -> None:
         torch.cuda.set_stream(torch.cuda.Stream())
-        # Many times any L2 cache. Writing it also lasts long enough to hide the next launch.
+        # Writing this buffer flushes any L2 cache, and takes long enough to hide the next launch.
         self._flush = torch.empty(128 << 20, dtype=torch.int32, device="cuda")
         to, source = torch.empty(2, 2 << 30, dtype=torch.uint8, device="cuda")
-        # An idle GPU raises its clocks meanwhile.
+        # The copy is timed five times, which gives an idle GPU time to raise its clocks.
         copy_us = min(self._median_us(lambda: to.copy_(source)) for _ in range(5))
         self._quiet_us = self._median_us(self._flush.zero_)
         self.copy_bytes_per_us = 2 * len(source) / copy_us
@@ -31,9 +34,9 @@ class GpuTimer:
                 return
 
     def microseconds(self, calls: Sequence[Callable[[], object]]) -> float:
-        """The time of one call, from the median replay of a graph of them all.
+        """Returns the time of one call, from the median replay of a graph of all the calls.
 
-        What the calls return stays alive meanwhile, so each has an output of its own.
+        What the calls return is kept alive meanwhile, so each call has an output of its own.
         """
         for call in calls:  # loads kernels and workspaces, which a capture may not do
             call()

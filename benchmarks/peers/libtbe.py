@@ -1,4 +1,7 @@
-"""As much of tbe/capi/tbe.h as the comparisons need, over PyTorch tensors on either device."""
+"""Binds the part of tbe/capi/tbe.h that the comparisons need, for PyTorch tensors.
+
+It uses ctypes, so that several builds of the library can be compared in one process.
+"""
 
 import ctypes
 from collections.abc import Callable
@@ -141,7 +144,7 @@ class Server:
         return int(self._library.c.tbe_context_scratch_bytes(self._context))
 
     def prepare(self, i: int, out: torch.Tensor) -> Callable[[], None]:
-        """The workload's lookup of request `i`, as a call with little of Python left in it."""
+        """Returns a call that looks up request `i`, with its arguments converted beforehand."""
         scenario = self._scenario
         output = _Output(
             ctypes.sizeof(_Output), out.data_ptr(), out.numel(), _FLOAT_TYPES[out.dtype]
@@ -158,7 +161,7 @@ class Server:
         return partial(self._library.call, f"tbe_{function}", *arguments)
 
     def prepare_gather(self, i: int, out: torch.Tensor) -> Callable[[], None]:
-        """The packed rows of request `i`, into a tensor of bytes."""
+        """Returns a call that gathers the packed rows of request `i` into a tensor of bytes."""
         room = (c_void_p(out.data_ptr()), c_int64(out.numel()))
         arguments = (self._context, byref(self._request(i)), *room, self._stream)
         return partial(self._library.call, "tbe_gather_packed", *arguments)

@@ -60,7 +60,7 @@ def prepack(table: torch.Tensor, method: str) -> torch.Tensor:
 
 
 def packed_by_command(table: torch.Tensor, method: str) -> torch.Tensor:
-    """tbe's rows, with their headers last as PyTorch has them."""
+    """Quantizes with the command, and returns the rows with their headers last, as in PyTorch."""
     with tempfile.TemporaryDirectory() as directory:
         floats, model = Path(directory, "floats"), Path(directory, "model")
         save_file({"t": table}, floats)

@@ -1,4 +1,4 @@
-"""The rows that a request reads, in the form in which the floors take them."""
+"""Describes the rows that a request reads, in the form that the floors' C functions take."""
 
 import ctypes
 
@@ -6,7 +6,7 @@ from workloads import Request, Scenario
 
 
 class Segment(ctypes.Structure):
-    """See ../segment.h."""
+    """Mirrors the struct of ../support/segment.h."""
 
     _fields_ = (
         ("table", ctypes.c_void_p),
@@ -17,7 +17,7 @@ class Segment(ctypes.Structure):
 
 
 def segments_of(scenario: Scenario, request: Request) -> "ctypes.Array[Segment]":
-    """One for each slab."""
+    """Returns one segment for each slab of the scenario."""
     segments = (Segment * len(scenario.slabs))()
     for feature, table in enumerate(scenario.tables):
         begin, end = request.starts[feature : feature + 2]

@@ -1,4 +1,4 @@
-"""One way in which a peer can serve a scenario."""
+"""Defines a Variant, which is one way for a peer to serve a scenario, and checks its output."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -13,8 +13,10 @@ Call = Callable[[], torch.Tensor]
 @dataclass(frozen=True)
 class Variant:
     name: str
-    prepare: Callable[[int], Call]  # does for a request what is left out of the timing
-    as_ours: Callable[[torch.Tensor], torch.Tensor] = lambda out: out  # rearranges its output
+    # This does the untimed work for a request, and returns the call to time.
+    prepare: Callable[[int], Call]
+    # This rearranges the peer's output into tbe's layout.
+    as_ours: Callable[[torch.Tensor], torch.Tensor] = lambda out: out
     adds_in_output_type: bool = False
 
 
@@ -24,7 +26,7 @@ def check_agreement(
     if theirs.shape != ours.shape:
         raise ValueError(f"its output is {tuple(theirs.shape)}, ours {tuple(ours.shape)}")
     size = ours.float().abs()
-    if adds_in_output_type:  # its error then follows the partial sums, not the total
+    if adds_in_output_type:  # The error then depends on the partial sums, not on the total.
         size = size.amax(dim=1, keepdim=True)
     close = (theirs.float() - ours).abs() <= TOLERANCE + TOLERANCE * size
     if not close.all():

@@ -1,4 +1,4 @@
-"""The workloads of ../workloads.json as PyTorch tensors, made on the device that serves them."""
+"""Reads ../workloads.json, and makes each workload's tables and requests as PyTorch tensors."""
 
 import json
 import math
@@ -8,7 +8,7 @@ from pathlib import Path
 
 import torch
 
-# Bits of an element, and bytes of a row's header.
+# Each format has the bits of an element, and the bytes of a row's header.
 FORMATS = {
     "int2": (2, 4),
     "int4": (4, 4),
@@ -20,7 +20,8 @@ FORMATS = {
     "fp32": (32, 0),
 }
 
-# Which random bits to keep, and which to set, so that floats are finite and of moderate size.
+# These masks tell which random bits to keep and which to set, so that the floats are finite and of
+# moderate size.
 _FLOAT_MASKS = {
     "fp8": (0xB7B7B7B7, 0),
     "fp16": (0x87FF87FF, 0x30003000),
@@ -101,7 +102,7 @@ class Request:
 
 
 class Scenario:
-    """A workload's tables, and `count` different requests.
+    """A Scenario holds a workload's tables, and `count` different requests.
 
     Neighbouring tables of one shape of row are slices of one slab, a uint8 matrix of unpadded
     rows. `allocate` may supply the slabs' memory, as a flat uint8 tensor of so many bytes.
@@ -148,7 +149,7 @@ class Scenario:
         return self.slabs[table.slab][table.first_row : table.first_row + table.group.rows]
 
     def packed_rows(self, i: int) -> torch.Tensor:
-        """The input of request `i` of a workload that dequantizes."""
+        """Returns the input of request `i` of a workload that dequantizes."""
         rows = self.tables[0].group.rows
         return self.slabs[0][i * rows : (i + 1) * rows]
 
@@ -160,7 +161,7 @@ class Scenario:
         return rows, first.dim
 
     def new_output(self, i: int) -> torch.Tensor:
-        """Full of NaN, so that it agrees with nothing until it is written."""
+        """Returns an output full of NaN, so that it agrees with nothing until it is written."""
         dtype = self.workload.output_type
         return torch.full(self.output_shape(i), math.nan, dtype=dtype, device=self.device)
 
@@ -200,7 +201,7 @@ class Scenario:
         return requests
 
     def _draw_ids(self, rows: torch.Tensor) -> torch.Tensor:
-        """An id below each of `rows`, by the method of ../synthetic.h."""
+        """Draws an id below each of `rows`, by the method of ../support/synthetic.h."""
         uniform = torch.rand(
             len(rows), dtype=torch.float64, device=self.device, generator=self._random
         )
@@ -214,7 +215,7 @@ class Scenario:
 
 
 def _headers(row_format: str) -> torch.Tensor:
-    """Scales and biases for rows of values within 0.25 of zero, as bytes.
+    """Returns scales and biases, as bytes, that keep the rows' values within 0.25 of zero.
 
     They are whole multiples of one small unit, which makes each value exact in FP16. FBGEMM's GPU
     kernels round values to FP16, and would otherwise miss their own tolerance on long bags.

@@ -1,3 +1,4 @@
+// This file implements the request threads that client.h declares for the benchmarks.
 #include "benchmarks/support/client.h"
 
 #include <future>

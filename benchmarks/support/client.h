@@ -1,4 +1,5 @@
-// The request threads of a server, on either device.
+// These helpers imitate the request threads of a server, on either device, so that a benchmark can
+// measure throughput and latency under concurrent lookups.
 #pragma once
 
 #include <memory>
@@ -14,7 +15,7 @@
 
 namespace tbe::bench {
 
-// A context, which on a GPU has a stream of its own.
+// A Client is what one request thread owns: a context and, on a GPU, a stream.
 class Client {
  public:
   static absl::StatusOr<std::unique_ptr<Client>> Create(const Engine& engine,
@@ -40,9 +41,10 @@ absl::StatusOr<Clients> NewClients(const Engine& engine, int count,
 // Runs `work` on `count` new threads at once, and returns the first failure.
 absl::Status OnThreads(int count, absl::FunctionRef<absl::Status(int thread)> work);
 
-// Seconds from each call to the return of Wait. Each client has a thread and its share of the
-// requests, whose count must be a multiple of the clients'. It makes `warm_up` calls, and then
-// timed ones without a pause, at least one, for as long as `more` says.
+// Measures the seconds from each call until Wait returns. Each client runs on its own thread and
+// takes its share of the requests, whose count must be a multiple of the count of clients. It first
+// makes `warm_up` calls that are not timed. It then makes at least one timed call, and goes on
+// without a pause for as long as `more` returns true.
 absl::StatusOr<Samples> Latencies(const Scenario& scenario,
                                   absl::Span<const std::unique_ptr<Client>> clients, int warm_up,
                                   absl::FunctionRef<bool(int timed)> more);

@@ -1,3 +1,4 @@
+// This file implements the loop that gives the floor of a CPU lookup. See cpu_floor.h.
 #include "benchmarks/support/cpu_floor.h"
 
 #include <algorithm>

@@ -1,4 +1,5 @@
-// The floor of a CPU lookup: a loop that only moves the same bytes.
+// The floor of a CPU lookup is the time of a loop that reads the same rows and fills the same
+// output, but computes nothing. It shows how close the lookup is to the speed of the memory.
 #pragma once
 
 #include <cstdint>
@@ -9,7 +10,8 @@
 
 namespace tbe::bench {
 
-// They differ in the cache that they prefetch into. The floor is the fastest of them.
+// MoveBytes has this many variants, which prefetch into different levels of the cache. The floor is
+// the time of the fastest.
 inline constexpr int kMoveVariants = 2;
 
 // Touches each cache line of the rows, and fills `out` with memset at the same pace.

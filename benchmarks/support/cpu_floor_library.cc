@@ -1,4 +1,5 @@
-// The CPU's floor for peers/cpu_floor.py.
+// This file exports the CPU's floor (cpu_floor.h) as C functions, so that peers/cpu_floor.py can
+// call it through ctypes.
 #include <map>
 #include <memory>
 
@@ -6,7 +7,7 @@
 
 extern "C" int tbe_cpu_floor_variants() { return tbe::bench::kMoveVariants; }
 
-// For one caller at a time.
+// Only one thread at a time may call this.
 extern "C" void tbe_cpu_floor(int threads, const tbe::bench::Segment* segments, int count,
                               void* out, int64_t out_bytes, int variant) {
   static std::map<int, std::shared_ptr<tbe::Executor>> pools;

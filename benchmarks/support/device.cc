@@ -1,3 +1,4 @@
+// This file implements the Device that sets up a workload in host memory.
 #include "benchmarks/support/device.h"
 
 #include <algorithm>
@@ -18,7 +19,8 @@ class Host final : public Device {
     constexpr int64_t kPieceBytes = 16 << 20;  // so that two threads seldom touch one huge page
     const int64_t step = kPieceBytes / source.row_bytes;
     const auto fill = [&](int64_t piece, int /*worker*/) {
-      const RandomRows local = source;  // which the stores cannot alias
+      // The compiler knows that the stores below cannot change this copy.
+      const RandomRows local = source;
       const int64_t end = std::min(rows, (piece + 1) * step);
       for (int64_t row = piece * step; row < end; ++row) {
         local.StoreRow(row, to + row * local.row_bytes);

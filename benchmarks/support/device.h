@@ -1,4 +1,5 @@
-// What setting up a workload needs of a device.
+// A Device allocates memory and fills it with random rows and ids, on the host or on a GPU. It lets
+// the same code set up a workload for either engine.
 #pragma once
 
 #include <cstdint>
@@ -18,7 +19,8 @@ class Device {
   virtual std::optional<int> gpu() const = 0;
   virtual absl::StatusOr<Buffer> Allocate(int64_t bytes) = 0;
 
-  // These two may be queued. Copy and Finish wait for them, and Finish reports their failures.
+  // These two may return before their work is done. Copy and Finish wait for that work, and Finish
+  // reports its failures.
   virtual void FillRows(const RandomRows& source, int64_t rows, uint8_t* to) = 0;
   virtual void FillIds(const IdSource& source, int64_t count, int32_t* to) = 0;
 

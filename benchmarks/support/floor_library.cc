@@ -1,4 +1,5 @@
-// The floor's gather kernel for peers/floor.py.
+// This file exports the kernel of the GPU's floor (gpu_kernels.h) as C functions, so that
+// peers/floor.py can call it through ctypes.
 #include "benchmarks/support/gpu_kernels.h"
 
 extern "C" int tbe_floor_variants() { return tbe::bench::kGatherVariants; }

@@ -1,3 +1,4 @@
+// This file implements GpuHarness, which times work on GPU 0 by replaying CUDA graphs.
 #include "benchmarks/support/gpu_harness.h"
 
 #include <algorithm>
@@ -13,7 +14,8 @@
 namespace tbe::bench {
 namespace {
 
-// Many times any L2 cache. Writing it also lasts long enough to hide the launch that follows.
+// Writing this many bytes flushes any L2 cache. It also takes long enough to hide the launch that
+// follows.
 constexpr int64_t kFlushBytes = int64_t{512} << 20;
 
 class GpuAllocator final : public Allocator {

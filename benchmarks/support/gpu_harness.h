@@ -1,4 +1,5 @@
-// Timing on GPU 0. Set a workload up once, then time any number of engines or kernels on it:
+// GpuHarness times lookups and kernels on GPU 0, all by the same method. Set a workload up once,
+// and then time any number of engines or kernels on it:
 //
 //   auto gpu = GpuHarness::Create();
 //   auto scenario = Scenario::Create(*FindWorkload("pool-int4"), **gpu);
@@ -29,24 +30,25 @@ class GpuHarness final : public Device {
 
   static absl::StatusOr<std::unique_ptr<GpuHarness>> Create();
 
-  // Null if there is no usable GPU, with the reason on standard error.
+  // Returns null if there is no usable GPU, after printing the reason to standard error.
   static std::unique_ptr<GpuHarness> CreateOrSayWhyNot();
 
   ~GpuHarness() override;
 
-  // Seconds a call. Calls 0 to `calls - 1` are captured in one graph, and the figure comes from
-  // the median of nine replays, with the L2 cache flushed before each.
+  // Returns the seconds that one call takes. Calls 0 to `calls - 1` are captured in one graph, and
+  // the figure comes from the median of nine replays, with the L2 cache flushed before each.
   absl::StatusOr<double> Time(int calls, Enqueue enqueue);
 
   // Times the scenario's lookups. Fails if they report a fault, or write other bits than the
   // reference.
   absl::StatusOr<double> TimeAndCheck(const Scenario& scenario, Context& context);
 
-  // Seconds to only gather the same rows, plus the output's bytes at copy bandwidth. Rows to
-  // dequantize count at copy bandwidth too.
+  // Returns the floor of the scenario's lookups, in seconds. That is the time of a kernel that only
+  // reads the same rows, plus the time to write the output at copy bandwidth. Rows to dequantize
+  // are consecutive, so they count at copy bandwidth too.
   absl::StatusOr<double> Floor(const Scenario& scenario);
 
-  // Bytes read plus bytes written, a second.
+  // Returns the bytes a second that a copy within the GPU moves, counting both reads and writes.
   double copy_bandwidth() const { return copy_bandwidth_; }
 
   std::optional<int> gpu() const override { return 0; }

@@ -1,3 +1,5 @@
+// This file has the kernels that fill the benchmarks' tables and requests with random data, and the
+// kernel that gives the floor of a GPU lookup by only reading its rows.
 #include <algorithm>
 
 #include "benchmarks/support/gpu_kernels.h"
@@ -45,8 +47,9 @@ struct GatherWork {
 
 __device__ uint32_t gather_sink;
 
-// A block owns `kDepth * groups` rows of one segment, a group of lanes has kDepth of them in
-// flight, and a lane owns one aligned 16-byte chunk of each.
+// Reads rows and discards them. Each block reads `kDepth * groups` rows of one segment. A group of
+// lanes loads kDepth of those rows at once, and each lane loads one aligned 16-byte chunk of each
+// row.
 template <int kDepth>
 __global__ void __launch_bounds__(kThreads) Gather(const __grid_constant__ GatherWork work) {
   int index = 0;
@@ -65,7 +68,7 @@ __global__ void __launch_bounds__(kThreads) Gather(const __grid_constant__ Gathe
     rows[k] = __ldg(segment.rows + min(first + k * part.groups, segment.count - 1));
   }
   uint32_t digest = 0;
-  // Only rows of more chunks than a block has threads take a second turn.
+  // This loop repeats only if a row has more chunks than a block has threads.
 #pragma unroll 1
   for (int at = lane * kChunk; at < segment.row_bytes + kChunk - 1; at += kThreads * kChunk) {
     uint4 chunks[kDepth];
@@ -81,10 +84,11 @@ __global__ void __launch_bounds__(kThreads) Gather(const __grid_constant__ Gathe
     for (int k = 0; k < kDepth; ++k)
       digest ^= chunks[k].x ^ chunks[k].y ^ chunks[k].z ^ chunks[k].w;
   }
-  if (digest == 0x9E3779B9) gather_sink = digest;  // keeps the loads
+  // Using the digest keeps the compiler from removing the loads.
+  if (digest == 0x9E3779B9) gather_sink = digest;
 }
 
-// The most aligned chunks that a row can touch.
+// Returns the greatest number of aligned 16-byte chunks that one row of `segment` can overlap.
 int ChunksOf(const Segment& segment) {
   const uintptr_t bits = reinterpret_cast<uintptr_t>(segment.table) | segment.row_bytes | kChunk;
   const auto alignment = static_cast<int>(bits & -bits);

@@ -1,5 +1,5 @@
-// The benchmarks' own kernels. Each function queues one launch, and leaves a failure for
-// cudaGetLastError.
+// These are the benchmarks' own kernels, which make random data and measure the floor of a lookup.
+// Each function queues a launch, and leaves any failure for cudaGetLastError to report.
 #pragma once
 
 #include <cuda_runtime_api.h>
@@ -15,8 +15,9 @@ void LaunchFillRows(const RandomRows& source, int64_t rows, uint8_t* to);
 void LaunchFillIds(const IdSource& source, int64_t count, int32_t* to);
 void LaunchEmpty(cudaStream_t stream);
 
-// Reads every byte of the rows and does nothing with them. The variants differ in how they spread
-// the rows over threads; the floor is the fastest. Past 16 segments it takes more launches.
+// LaunchGather reads every byte of the rows and does nothing with them. Its variants differ in how
+// they spread the rows over threads, and the floor is the time of the fastest. It takes one launch
+// for each 16 segments.
 inline constexpr int kGatherVariants = 8;
 void LaunchGather(const Segment* segments, int count, int variant, cudaStream_t stream);
 

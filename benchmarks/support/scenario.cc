@@ -1,3 +1,5 @@
+// This file implements Scenario, which makes a workload's tables and requests on a device and
+// checks the outputs of its lookups.
 #include "benchmarks/support/scenario.h"
 
 #include <algorithm>
@@ -233,7 +235,8 @@ absl::Status Scenario::Check(int i) const {
   return absl::OkStatus();
 }
 
-// Makes the bag's rows again as a small table on the host, and has the reference look them up.
+// Checks one bag. It regenerates the bag's rows as a small table on the host, and has the reference
+// look them up.
 absl::Status Scenario::CheckBag(int i, int bag) const {
   const auto& [group, slab, first_row, column] = features_[bag / workload_.batch];
   const RandomRows& source = slabs_[slab].source;

@@ -1,4 +1,5 @@
-// A workload set up on a device: its tables, several different requests, and their outputs.
+// A Scenario is a workload that has been set up on a device. It holds the tables, several different
+// requests and their outputs, and it can run a request and check the result.
 #pragma once
 
 #include <cstdint>
@@ -22,7 +23,8 @@ struct ScenarioOptions {
   FloatType output_type = FloatType::kF16;
   bool share_output = false;  // one output for all requests, which saves memory
 
-  // A scenario of the same tables, on any device, whose rows this one shares.
+  // If this is set, the new scenario shares the rows of that one instead of making its own. That
+  // one must have the same tables, and may be on any device.
   const Scenario* tables_of = nullptr;
 };
 
@@ -34,39 +36,42 @@ class Scenario {
   const Workload& workload() const { return workload_; }
   int request_count() const { return static_cast<int>(calls_.size()); }
 
-  // Its default features are the workload's. The rows are on the device, unpadded.
+  // Returns the model, whose default features are those of the workload. Its rows are on the
+  // device, without padding.
   const Model& model() const { return *model_; }
   ContextOptions context_options() const;
 
   const Request& request(int i) const { return calls_[i].request; }
   const Output& output(int i) const { return calls_[i].output; }
 
-  // Gives the requests other ids. Different rounds, which are below 2^16, draw independently.
+  // Draws new ids for all the requests. `round` must be below 2^16, and different rounds give
+  // independent ids.
   absl::Status Redraw(int round);
 
-  // Makes a row of a table again, as it was at first.
+  // Writes the original bytes of a row of a table to `to`.
   void StoreRow(size_t table, int64_t id, uint8_t* to) const;
 
-  // The workload's lookup of request `i`.
+  // Runs the workload's kind of lookup on request `i`.
   absl::Status Run(Context& context, int i, Stream stream = nullptr) const;
 
-  // Holds a sample of output `i`, its longest bag included, to the bits of the reference.
+  // Checks that a sample of output `i`, which includes its longest bag, has the same bits as the
+  // reference.
   absl::Status Check(int i) const;
 
   // Overwrites the outputs, so that Check cannot pass on what an earlier run left.
   absl::Status SpoilOutputs() const;
 
-  // The rows that request `i` reads. The result points into `storage`.
+  // Returns the rows that request `i` reads. The result points into `storage`.
   absl::StatusOr<std::vector<Segment>> Segments(int i, Buffer& storage) const;
 
-  // Means over the requests.
+  // These are the rows read, their bytes, and the bytes of output, as means over the requests.
   double rows() const { return rows_; }
   double row_bytes() const { return row_bytes_; }
   double output_bytes() const { return output_bytes_; }
 
  private:
-  // Neighbouring tables of one shape of row are slices of one array, so that a floor can gather
-  // from all of them with no descriptor to load.
+  // A Slab is one array that holds neighbouring tables of the same format and dim. The kernel of a
+  // floor can then read from all of them without loading a descriptor for each table.
   struct Slab {
     RandomRows source;
     int64_t rows = 0;

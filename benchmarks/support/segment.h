@@ -1,14 +1,17 @@
+// This header describes the rows that a lookup reads to the code that measures its floor, on either
+// device.
 #pragma once
 
 #include <cstdint>
 
 namespace tbe::bench {
 
-// Rows of one size that a lookup reads, in the form in which a floor gathers them.
-// peers/segments.py mirrors this struct.
+// A Segment lists rows of one size that a lookup reads. peers/segments.py mirrors this struct.
 struct Segment {
-  const uint8_t* table;  // unpadded rows, readable to the 16-byte boundaries around them
-  const int32_t* rows;   // null for rows to dequantize, which follow one another
+  // The rows have no padding. The memory around them must be readable out to 16-byte boundaries.
+  const uint8_t* table;
+  // These are the numbers of the rows. Null means consecutive rows, as in a call of Dequantize.
+  const int32_t* rows;
   int32_t count;
   int32_t row_bytes;
 };

@@ -1,3 +1,4 @@
+// This file implements the reporting through Google Benchmark that suite.h declares.
 #include "benchmarks/support/suite.h"
 
 #include <utility>

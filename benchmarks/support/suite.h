@@ -1,4 +1,5 @@
-// What the Google Benchmark programs share.
+// These functions register benchmarks with Google Benchmark and report their results. The programs
+// take their own timings, and use that library to filter and print them.
 #pragma once
 
 #include <functional>
@@ -17,7 +18,7 @@ void Register(const std::string& name, std::function<absl::Status(benchmark::Sta
 
 void ReportSeconds(benchmark::State& state, double seconds);
 
-// The time shown is p50.
+// Reports p50 and p99 of the latencies. The time shown is p50.
 void ReportLatency(benchmark::State& state, const Samples& latencies);
 
 // Reports the time of a call with its rows a second, its bytes a second (rows read and output

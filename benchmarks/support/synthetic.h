@@ -1,5 +1,6 @@
-// Random rows and ids as pure functions of their position, so that either device can make them in
-// parallel, and a check can make a row again instead of fetching it.
+// This header makes the benchmarks' random rows and ids. Each value is a pure function of its
+// position, so either device can make them in parallel, and a check can regenerate a row instead of
+// fetching it.
 #pragma once
 
 #include <cmath>
@@ -13,7 +14,8 @@ TBE_HOST_DEVICE constexpr uint64_t RandomBits(uint64_t seed, uint64_t position) 
   return HashOfId(static_cast<int64_t>((seed + 1) * 0x9E3779B97F4A7C15 + position));
 }
 
-// Unpadded rows of one shape. Codes are random; scales, biases and floats are finite and moderate.
+// RandomRows generates unpadded rows of one format and size. Their codes are random, and their
+// scales, biases and floats are finite and of moderate size.
 struct RandomRows {
   RowFormat format;
   int row_bytes;
@@ -60,7 +62,7 @@ struct RandomRows {
   }
 };
 
-// Ids from `first` up to `first + rows`.
+// IdSource generates ids from `first` up to `first + rows`, either uniformly or by Zipf's law.
 struct IdSource {
   int64_t rows;
   bool zipf;
@@ -74,8 +76,9 @@ struct IdSource {
     return static_cast<int32_t>(first + draw % rows);
   }
 
-  // From 0 up, by inverting the integral of x^-1.05. Rank k gets the area from k + 0.5 to k + 1.5,
-  // and rank 0 an area of 1, which puts every probability within 2% of Zipf's law.
+  // Turns a uniform number into a rank, counted from 0, by inverting the integral of x^-1.05. Rank
+  // k gets the area from k + 0.5 to k + 1.5, and rank 0 an area of 1, which puts every probability
+  // within 2% of Zipf's law.
   TBE_HOST_DEVICE uint64_t ZipfRank(double uniform) const {
     constexpr double kPower = 1 - 1.05;
     const double top = pow(1.5, kPower) - kPower;

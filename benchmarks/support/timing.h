@@ -1,4 +1,4 @@
-// The wall clock, and what is made of its readings.
+// These helpers read the wall clock and take percentiles of the times.
 #pragma once
 
 #include <algorithm>

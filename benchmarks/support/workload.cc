@@ -1,3 +1,4 @@
+// This file parses workloads.json into the list of workloads that the C++ benchmarks share.
 #include "benchmarks/support/workload.h"
 
 #include <algorithm>

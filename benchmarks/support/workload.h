@@ -1,4 +1,5 @@
-// The shapes that the benchmarks measure. workloads.json, which is compiled in, lists them.
+// A Workload describes the tables and the shape of the requests that a benchmark measures.
+// workloads.json, which is compiled in, lists the workloads.
 #pragma once
 
 #include <cstdint>
@@ -11,14 +12,15 @@ namespace tbe::bench {
 
 enum class Op : uint8_t { kSequence, kSum, kDequantize };
 
-// `count` tables of one shape, each of them one feature.
+// A TableGroup is `count` tables of the same shape, each of which is one feature.
 struct TableGroup {
   int count = 1;
   int64_t rows = 0;
   int dim = 0;
   RowFormat format = RowFormat::kInt4;
   int ids_per_bag = 1;
-  bool lognormal = false;  // whether `ids_per_bag` is the bags' mean length, or the length of each
+  // If this is set, the bags' lengths vary and `ids_per_bag` is their mean.
+  bool lognormal = false;
 };
 
 struct Workload {
@@ -27,12 +29,12 @@ struct Workload {
   int batch = 0;
   bool zipf = false;
   bool weighted = false;
-  std::vector<TableGroup> tables = {};  // of one dim in a sequence lookup
+  std::vector<TableGroup> tables = {};  // In a sequence lookup, they all have the same dim.
 };
 
 const std::vector<Workload>& Workloads();
 
-// Null if there is none of that name.
+// Returns null if no workload has that name.
 const Workload* FindWorkload(const std::string& name);
 
 int64_t TableBytes(const Workload& workload);

@@ -1,5 +1,7 @@
-// Packed rows out of Valkey: a CPU engine on a published model, beside MGET with a key for each
-// row. It starts its own servers on loopback, from TBE_VALKEY_SERVER or PATH. Every row is checked.
+// This program measures how fast packed rows can be fetched from Valkey. It compares a CPU engine
+// on a published model with the plain alternative, which is a key for each row, read with MGET. It
+// starts its own servers on loopback, taking valkey-server from TBE_VALKEY_SERVER or PATH, and it
+// checks every row that it fetches.
 #include <algorithm>
 #include <chrono>
 #include <cstring>
@@ -22,13 +24,13 @@
 #include "tbe/valkey/publish.h"
 #include "tests/valkey/servers.h"
 
-ABSL_FLAG(int64_t, rows, 2'000'000, "of the INT4 table");
-ABSL_FLAG(int, dim, 128, "of the table");
-ABSL_FLAG(int, ids, 4096, "in a request");
-ABSL_FLAG(int, threads, 1, "that each make one request after another");
-ABSL_FLAG(int, primaries, 3, "of the cluster");
-ABSL_FLAG(double, cache, 0.1, "the local cache's share of the table's bytes");
-ABSL_FLAG(double, seconds, 2, "timed for each line, after half as long a warm-up");
+ABSL_FLAG(int64_t, rows, 2'000'000, "The rows of the INT4 table.");
+ABSL_FLAG(int, dim, 128, "The dim of the table.");
+ABSL_FLAG(int, ids, 4096, "The ids in a request.");
+ABSL_FLAG(int, threads, 1, "Client threads, each of which makes one request after another.");
+ABSL_FLAG(int, primaries, 3, "The primaries of the cluster.");
+ABSL_FLAG(double, cache, 0.1, "The size of the client's cache, as a share of the table's bytes.");
+ABSL_FLAG(double, seconds, 2, "How long each line is timed. A warm-up of half that comes first.");
 
 namespace tbe::bench {
 namespace {
@@ -41,7 +43,8 @@ double SecondsSince(Clock::time_point start) {
   return std::chrono::duration<double>(Clock::now() - start).count();
 }
 
-// The seconds that each request took. Making its ids and checking its rows are not timed.
+// Makes requests for `seconds`, and returns the seconds that each took. Drawing the ids and
+// checking the rows are not timed.
 absl::StatusOr<std::vector<double>> Serve(const Gather& gather, const TableLayout& table,
                                           IdSource source, double seconds) {
   const size_t bytes = table.row_bytes();
@@ -125,7 +128,7 @@ class Benchmark {
     return Measure(way, clients, zipf);
   }
 
-  // Each thread's times.
+  // Runs each client on a thread of its own, and returns the times of each one's requests.
   absl::StatusOr<std::vector<std::vector<double>>> ServeAll(const std::vector<Gather>& clients,
                                                             bool zipf, double seconds) {
     std::vector<std::future<absl::StatusOr<std::vector<double>>>> running;

@@ -1,3 +1,4 @@
+// This file implements RowKeys, the baseline that stores each row under a key of its own.
 #include "benchmarks/valkey/row_keys.h"
 
 #include <algorithm>
@@ -14,7 +15,8 @@
 namespace tbe::bench {
 namespace {
 
-// Enough to hide a command's own cost. The client parses one reply while the server makes the next.
+// This many keys make the fixed cost of a command negligible. A request is still several commands,
+// so the client can parse one reply while the server makes the next.
 constexpr size_t kKeysPerMget = 256;
 
 valkey::Deadline Soon() { return valkey::Clock::now() + std::chrono::seconds(30); }
@@ -63,7 +65,7 @@ absl::Status RowKeys::Gather(absl::Span<const int32_t> ids, uint8_t* out) {
          ++next) {
       words.emplace_back(keys[wanted[next].second]);
     }
-    if (words.size() == 2) words[0] = "GET";  // a little cheaper
+    if (words.size() == 2) words[0] = "GET";  // GET is a little cheaper for one key.
     commands.AddFor(slot, words);
   }
   const auto take = [&](size_t command, const valkey::Node&, valkey::Reply reply) {

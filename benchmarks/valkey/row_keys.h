@@ -1,5 +1,6 @@
-// The plain way to keep a table in Valkey: a key for each row, read with MGET. It shares the
-// client's connections and rounds, so that only the layout and the commands differ.
+// RowKeys keeps a table in Valkey in the plain way, with a key for each row, and reads it with
+// MGET. It is the baseline of cluster_benchmark.cc. It uses tbe's own connections and pipelining,
+// so that only the layout and the commands differ from tbe's.
 #pragma once
 
 #include <cstdint>
@@ -18,8 +19,9 @@ class RowKeys {
 
   absl::Status Store();
 
-  // Asks for each distinct id once, in one pipelined round to all nodes. A cluster takes an MGET
-  // only within one slot. Any number of threads may call it.
+  // Copies the rows of `ids` to `out`. It asks for each distinct id once, in one pipelined round to
+  // all nodes. The keys are grouped by slot, because a cluster refuses an MGET that spans slots.
+  // Any number of threads may call it.
   absl::Status Gather(absl::Span<const int32_t> ids, uint8_t* out);
 
  private:
