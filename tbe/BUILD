@@ -11,6 +11,7 @@ exports_files(
 tbe_library(
     name = "c_header",
     hdrs = ["capi/tbe.h"],
+    include_prefix = "tbe",  # This lets C programs write the include in angle brackets too.
 )
 
 # Plain data that the kernels include. It needs no Abseil, which keeps nvcc quick.

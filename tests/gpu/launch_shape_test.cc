@@ -45,7 +45,7 @@ TEST(LaunchShapes, TilesCoverTheLineAndFitTheirSharedMemory) {
     const int64_t equal = int64_t{bags} * random.Between(0, 40);
     const int ids = random.OneIn(2) && equal <= kMaxIds ? static_cast<int>(equal) : up_to(kMaxIds);
     const bool weighted = random.OneIn(2);
-    const PooledShape shape = shapes.Pooled({batch, bags, ids, false}, weighted);
+    const PooledShape shape = shapes.Pooled({BagMap(batch), bags, ids, false}, weighted);
 
     SCOPED_TRACE(trial);
     const int64_t window = 2 * int64_t{shape.half_window};
