@@ -24,7 +24,6 @@ tbe_binary(
         "convert.cc",
         "inspect.cc",
         "key_filter.cc",
-        "key_filter.h",
         "lookup.cc",
         "main.cc",
         "publish.cc",

@@ -10,12 +10,11 @@
 #include "absl/strings/strip.h"
 #include "tbe/executor.h"
 #include "tbe/internal/file/address.h"
-#include "tbe/model.h"
 #include "tbe/status_macros.h"
 
 namespace tbe::cli {
 
-// The code only serves as a mark: neither the library nor any errno gives it.
+// The status code serves only as a mark, because neither the library nor any errno returns it.
 absl::Status WrongCall(absl::string_view message) { return absl::UnauthenticatedError(message); }
 bool IsWrongCall(const absl::Status& status) { return absl::IsUnauthenticated(status); }
 
@@ -35,11 +34,12 @@ absl::StatusOr<Arguments> Arguments::Parse(const Command& command, int argc, cha
   arguments.operand_names_ = command.operands;
   while (true) {
     const int position = optind;
-    // "-" keeps the operands in place, and ":" leaves the messages to us.
+    // "-" keeps the operands in place, and ":" stops getopt from printing messages of its own.
     const int found = getopt_long(argc, argv, "-:h", flags.data(), nullptr);
     if (found == -1) break;
     if (found == '?') {
-      const absl::string_view flag = argv[position];  // its value may be a password
+      // The message leaves out the flag's value, which may be a password.
+      const absl::string_view flag = argv[position];
       const size_t end = flag[1] == '-' ? flag.find('=') : 2;
       return WrongCall(absl::StrCat("unknown flag ", Quoted(flag.substr(0, end))));
     }
@@ -75,7 +75,7 @@ absl::StatusOr<std::string> Arguments::Text(const std::string& flag, const char*
     return WrongCall(absl::StrCat("--", flag, " is missing"));
   }
   if (found->second.size() > 1) return WrongCall(absl::StrCat("--", flag, " is given twice"));
-  // As from an unset variable of a script.
+  // An empty value usually comes from an unset variable in a script.
   if (found->second.front().empty()) return WrongCall(absl::StrCat("--", flag, " is empty"));
   return found->second.front();
 }

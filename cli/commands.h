@@ -1,3 +1,4 @@
+// This file declares the subcommands of `tbe`.
 #pragma once
 
 #include "cli/arguments.h"

@@ -1,8 +1,7 @@
-// `tbe quantize` and `tbe import`.
+// This file implements `tbe quantize` and `tbe import`.
 #include "tbe/file/convert.h"
 
 #include <iostream>
-#include <iterator>
 #include <map>
 #include <optional>
 #include <string>
@@ -11,8 +10,8 @@
 
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_format.h"
+#include "absl/strings/str_join.h"
 #include "cli/commands.h"
-#include "cli/key_filter.h"
 #include "cli/terminal.h"
 #include "tbe/status_macros.h"
 
@@ -24,15 +23,10 @@ constexpr char kQuantizeHelp[] = R"(usage: tbe quantize IN MODEL --format=FORMAT
 Quantizes each 2-D F64, F32, F16 or BF16 tensor of IN into a table of MODEL, named by its key.
 IN is a safetensors file, the .json index of several, or a directory that holds either.
 
-  --format=FORMAT   int2, int4, int8, int8_f32, fp8, fp16, bf16 or fp32.
+  --format=FORMAT   %s.
                     By table: --format=int4,users=int8
-  --tables=REGEX    take only the keys that contain a match
   --method=METHOD   minmax (default): the bytes of FBGEMM and PyTorch
                     search: less error in int2, int4 and int8, and slower
-  --remaps=FILE     for pruned tables, a safetensors file with an integer tensor named as each:
-                    [ids] gives each id's row or -1, and [pairs, 2] gives an id and its row
-  --threads=N       default: one for each usable core
-  --force           replace MODEL even if it is another kind of file, such as a checkpoint
 )";
 
 constexpr char kImportHelp[] =
@@ -47,14 +41,22 @@ IN is a safetensors file, the .json index of several, or a directory that holds 
                     By table: --format=int4,users=int8
   --dim=N           needed where padding leaves the dim open. By table: --dim=64,users=128
                     From pytorch, int8 rows of N + 4 bytes end in an fp16 scale and bias
-  --tables=REGEX    take only the keys that contain a match
+)";
+
+constexpr char kCommonFlagsHelp[] = R"(  --tables=REGEX    take only the keys that contain a match
   --remaps=FILE     for pruned tables, a safetensors file with an integer tensor named as each:
                     [ids] gives each id's row or -1, and [pairs, 2] gives an id and its row
   --threads=N       default: one for each usable core
   --force           replace MODEL even if it is another kind of file, such as a checkpoint
 )";
 
-// A list of VALUE and TABLE=VALUE.
+// Returns "one of int2, int4, ...", with every format that the library has.
+std::string FormatChoices() {
+  const auto name = [](std::string* out, RowFormat format) { *out += TraitsOf(format).name; };
+  return "one of " + absl::StrJoin(kRowFormats, ", ", name);
+}
+
+// Parses a flag whose items are each VALUE or TABLE=VALUE.
 template <typename T>
 absl::StatusOr<ByTable<T>> ParseByTable(const Arguments& arguments, const std::string& flag,
                                         std::optional<T> (*parse)(std::string_view),
@@ -84,23 +86,18 @@ std::optional<int> ParseDim(std::string_view text) {
 
 absl::Status ParseCommonFlags(const Arguments& arguments, ConvertOptions& options) {
   TBE_RETURN_IF_ERROR(arguments.CheckFiles());
-  std::string formats = "one of";
-  for (const RowFormat format : kRowFormats) {
-    absl::StrAppend(&formats, format == kRowFormats[0] ? " " : ", ", TraitsOf(format).name);
-  }
+  const std::string formats = FormatChoices();
   if (!arguments.Has("format")) return WrongCall("--format must be " + formats);
   TBE_ASSIGN_OR_RETURN(options.format, ParseByTable(arguments, "format", ParseRowFormat, formats));
   TBE_ASSIGN_OR_RETURN(options.remaps, arguments.Text("remaps", ""));
   TBE_ASSIGN_OR_RETURN(options.threads, arguments.Threads());
   options.force = arguments.Has("force");
-  if (arguments.Has("tables")) {
-    TBE_ASSIGN_OR_RETURN(const std::string pattern, arguments.Text("tables"));
-    TBE_ASSIGN_OR_RETURN(options.select, KeyFilter(pattern));
-  }
+  TBE_ASSIGN_OR_RETURN(options.select, arguments.KeyFilter());
   return absl::OkStatus();
 }
 
-// A language model has hundreds of other tensors, so only the first few of each cause are named.
+// Lists the tensors that were left out. A language model has hundreds, so only the first few are
+// named for each cause.
 void PrintLeftOut(const std::vector<LeftOutTensor>& tensors) {
   constexpr int kNamed = 3;
   std::map<std::string, int> counts;
@@ -115,9 +112,7 @@ void PrintLeftOut(const std::vector<LeftOutTensor>& tensors) {
 
 void PrintReport(const ConvertReport& report, bool with_errors) {
   PrintLeftOut(report.left_out);
-  std::vector<std::vector<std::string>> lines = {
-      {std::begin(kTableHeadings), std::end(kTableHeadings)}};
-  lines[0].insert(lines[0].end(), {"before", "after"});
+  std::vector<Cells> lines = {TableHeadings({"before", "after"})};
   if (with_errors) lines[0].insert(lines[0].end(), {"relative error", "worst row", "its error"});
   int64_t before = 0;
   int64_t after = 0;
@@ -125,8 +120,8 @@ void PrintReport(const ConvertReport& report, bool with_errors) {
     const int64_t bytes = table.layout.bytes() + table.layout.remap.bytes();
     before += table.input_bytes;
     after += bytes;
-    std::vector<std::string>& cells = lines.emplace_back(TableCells(table.name, table.layout));
-    cells.insert(cells.end(), {FormatBytes(table.input_bytes), FormatBytes(bytes)});
+    Cells& cells = lines.emplace_back(
+        TableCells(table.name, table.layout, {FormatBytes(table.input_bytes), FormatBytes(bytes)}));
     if (!with_errors) continue;
     const QuantizationError& error = table.error;
     cells.insert(cells.end(), {absl::StrFormat("%.4g", error.relative()),
@@ -139,14 +134,16 @@ void PrintReport(const ConvertReport& report, bool with_errors) {
   std::cout << FormatColumns(lines);
 }
 
-template <typename Options>
-absl::StatusOr<ConvertReport> WithProgressBar(
-    absl::StatusOr<ConvertReport> (*convert)(const std::string&, const std::string&,
-                                             const Options&),
-    const Arguments& arguments, Options options) {
-  ProgressBar bar;
-  options.progress = [&bar](int64_t done, int64_t total) { bar.Show(done, total); };
-  return convert(arguments.operand(0), arguments.operand(1), options);
+// Calls `convert`, which is QuantizeCheckpoint or ImportCheckpoint, and prints its report.
+template <typename Function, typename Options>
+absl::Status Convert(Function convert, const Arguments& arguments, Options options,
+                     bool with_errors) {
+  options.progress = NewProgressBar();
+  TBE_ASSIGN_OR_RETURN(const ConvertReport report,
+                       convert(arguments.operand(0), arguments.operand(1), options));
+  options.progress = nullptr;  // This erases the bar.
+  PrintReport(report, with_errors);
+  return absl::OkStatus();
 }
 
 absl::Status Quantize(const Arguments& arguments) {
@@ -157,10 +154,7 @@ absl::Status Quantize(const Arguments& arguments) {
       arguments.Choice<QuantizeMethod>(
           "method", {{"minmax", QuantizeMethod::kMinMax}, {"search", QuantizeMethod::kSearch}},
           "minmax"));
-  TBE_ASSIGN_OR_RETURN(const ConvertReport report,
-                       WithProgressBar(QuantizeCheckpoint, arguments, options));
-  PrintReport(report, /*with_errors=*/true);
-  return absl::OkStatus();
+  return Convert(QuantizeCheckpoint, arguments, options, /*with_errors=*/true);
 }
 
 absl::Status Import(const Arguments& arguments) {
@@ -171,10 +165,7 @@ absl::Status Import(const Arguments& arguments) {
   TBE_RETURN_IF_ERROR(ParseCommonFlags(arguments, options));
   TBE_ASSIGN_OR_RETURN(
       options.dim, ParseByTable(arguments, "dim", ParseDim, absl::StrCat("from 1 to ", kMaxDim)));
-  TBE_ASSIGN_OR_RETURN(const ConvertReport report,
-                       WithProgressBar(ImportCheckpoint, arguments, options));
-  PrintReport(report, /*with_errors=*/false);
-  return absl::OkStatus();
+  return Convert(ImportCheckpoint, arguments, options, /*with_errors=*/false);
 }
 
 }  // namespace
@@ -182,7 +173,7 @@ absl::Status Import(const Arguments& arguments) {
 Command QuantizeCommand() {
   return {"quantize",
           "make a model of a float checkpoint",
-          kQuantizeHelp,
+          absl::StrFormat(kQuantizeHelp, FormatChoices()) + kCommonFlagsHelp,
           {"IN", "MODEL"},
           {"format", "tables", "method", "remaps", "threads"},
           {"force"},
@@ -190,10 +181,13 @@ Command QuantizeCommand() {
 }
 
 Command ImportCommand() {
-  return {
-      "import",        "make a model of rows that PyTorch or TorchRec has quantized", kImportHelp,
-      {"IN", "MODEL"}, {"from", "format", "dim", "tables", "remaps", "threads"},      {"force"},
-      Import};
+  return {"import",
+          "make a model of rows that PyTorch or TorchRec has quantized",
+          absl::StrCat(kImportHelp, kCommonFlagsHelp),
+          {"IN", "MODEL"},
+          {"from", "format", "dim", "tables", "remaps", "threads"},
+          {"force"},
+          Import};
 }
 
 }  // namespace tbe::cli

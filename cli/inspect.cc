@@ -1,8 +1,6 @@
-// `tbe inspect`.
-#include <algorithm>
-#include <atomic>
+// This file implements `tbe inspect`.
 #include <iostream>
-#include <iterator>
+#include <mutex>
 #include <string>
 #include <vector>
 
@@ -13,7 +11,7 @@
 #include "tbe/internal/file/address.h"
 #include "tbe/internal/file/json.h"
 #include "tbe/internal/file/model_format.h"
-#include "tbe/internal/util/parallel.h"
+#include "tbe/internal/rows/copy_rows.h"
 #include "tbe/model.h"
 #include "tbe/row_source.h"
 #include "tbe/status_macros.h"
@@ -30,39 +28,34 @@ MODEL is a file, or an address that `tbe publish` has filled: all its rows are t
   --json   print JSON instead
 )";
 
-// Fetching a row verifies it.
+// Verifies a published model, by fetching every row. A fetch checks the rows' checksums.
 absl::Status FetchAllRows(const Model& model) {
-  constexpr int kThreads = 4;
-  TBE_ASSIGN_OR_RETURN(const auto pool, NewThreadPool(kThreads));
   int64_t total = 0;
   for (const Table& table : model.tables()) total += table.layout.bytes();
-  std::atomic<int64_t> done = 0;
-  ProgressBar bar;
+  const Progress progress = NewProgressBar();
+  std::mutex mutex;
+  int64_t done = 0;  // Guarded by mutex.
   for (const Table& table : model.tables()) {
-    const TableLayout& layout = table.layout;
-    const int64_t step = std::min<int64_t>(RowsPerPiece(layout.stride), 1 << 16);
-    const auto fetch = [&](int64_t piece, int worker) {
-      const int64_t count = std::min(step, layout.rows - piece * step);
-      std::vector<uint8_t> rows(count * layout.stride);
-      done += count * layout.stride;
-      if (worker == 0) bar.Show(done, total);
-      return ReadRows(table, piece * step, count, rows.data());
+    const auto fetch = [&](int64_t first, int64_t count, std::vector<uint8_t>& rows) {
+      rows.resize(count * table.layout.stride);
+      TBE_RETURN_IF_ERROR(ReadRows(table, first, count, rows.data()));
+      const std::lock_guard lock(mutex);
+      if (progress) progress(done += count * table.layout.stride, total);
+      return absl::OkStatus();
     };
-    TBE_RETURN_IF_ERROR(ForEachPiece(*pool, (layout.rows + step - 1) / step, fetch));
+    TBE_RETURN_IF_ERROR(ForEachPieceOfRows(table.layout, fetch));
   }
   return absl::OkStatus();
 }
 
 std::string AsText(const Model& model, absl::string_view version) {
-  std::vector<std::vector<std::string>> lines = {
-      {std::begin(kTableHeadings), std::end(kTableHeadings)}};
-  lines[0].insert(lines[0].end(), {"stride", "size"});
+  std::vector<Cells> lines = {TableHeadings({"stride", "size"})};
   int64_t total = 0;
   for (const Table& table : model.tables()) {
     const int64_t bytes = table.layout.bytes() + table.layout.remap.bytes();
     total += bytes;
-    std::vector<std::string>& cells = lines.emplace_back(TableCells(table.name, table.layout));
-    cells.insert(cells.end(), {absl::StrCat(table.layout.stride), FormatBytes(bytes)});
+    lines.push_back(TableCells(table.name, table.layout,
+                               {absl::StrCat(table.layout.stride), FormatBytes(bytes)}));
   }
   std::string text = absl::StrCat(FormatColumns(lines), FormatBytes(total),
                                   " in all; format version ", version, "; the checksums match\n");
@@ -89,7 +82,7 @@ absl::StatusOr<std::string> AsJson(const Model& model, absl::string_view version
 
 absl::Status Inspect(const Arguments& arguments) {
   LoadOptions options;
-  options.map = true;  // so that a model larger than memory can be verified
+  options.map = true;  // This lets it verify a model that is larger than memory.
   options.remote_cache_bytes = 0;
   TBE_ASSIGN_OR_RETURN(const Model model, Model::Load(arguments.operand(0), options));
   const bool is_address = IsAddress(arguments.operand(0));

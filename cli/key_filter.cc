@@ -1,4 +1,5 @@
-#include "cli/key_filter.h"
+// This file implements the flag --tables. It is a file of its own because <regex> is slow to
+// compile.
 
 // The matcher recurses through a pattern's states, and libstdc++'s own limit overflows the stack.
 #define _GLIBCXX_REGEX_STATE_LIMIT 20000  // NOLINT(bugprone-reserved-identifier)
@@ -6,11 +7,14 @@
 
 #include "absl/strings/str_cat.h"
 #include "cli/arguments.h"
+#include "tbe/status_macros.h"
 
 namespace tbe::cli {
 
-absl::StatusOr<std::function<bool(absl::string_view key)>> KeyFilter(const std::string& pattern) {
-  constexpr size_t kMaxPatternBytes = 8192;  // the pattern's parser recurses
+absl::StatusOr<std::function<bool(absl::string_view key)>> Arguments::KeyFilter() const {
+  if (!Has("tables")) return nullptr;
+  TBE_ASSIGN_OR_RETURN(const std::string pattern, Text("tables"));
+  constexpr size_t kMaxPatternBytes = 8192;  // The pattern's parser recurses.
   if (pattern.size() > kMaxPatternBytes) {
     return WrongCall(absl::StrCat("--tables is longer than ", kMaxPatternBytes, " bytes"));
   }
@@ -18,8 +22,9 @@ absl::StatusOr<std::function<bool(absl::string_view key)>> KeyFilter(const std::
     // libstdc++'s default matcher backtracks, and recurses for each byte of the key.
     constexpr auto kSyntax =
         std::regex::ECMAScript | std::regex::nosubs | std::regex_constants::__polynomial;
-    std::regex regex(pattern, kSyntax);  // alone first, as the next line would balance "a)(b"
-    // One pass over the key, where a search would make one from each of its bytes.
+    // The pattern is compiled alone first, because the parentheses below would balance "a)(b".
+    std::regex regex(pattern, kSyntax);
+    // This prefix finds a match in one pass over the key. A search would start a pass at each byte.
     regex.assign(absl::StrCat("[^]*(?:", pattern, ")"), kSyntax);
     return [regex](absl::string_view key) {
       return std::regex_search(key.begin(), key.end(), regex,

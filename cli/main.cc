@@ -1,13 +1,12 @@
+// This is the `tbe` command. It picks the subcommand, and turns its result into an exit status.
 #include <csignal>
 #include <iostream>
 #include <string>
 #include <vector>
 
 #include "absl/strings/str_format.h"
-#include "cli/arguments.h"
 #include "cli/commands.h"
 #include "tbe/internal/util/exceptions.h"
-#include "tbe/model.h"
 #include "tbe/status_macros.h"
 
 namespace tbe::cli {
@@ -26,11 +25,9 @@ std::string Overview(const std::vector<Command>& commands) {
 
 absl::Status Run(const Command& command, int argc, char** argv) {
   TBE_ASSIGN_OR_RETURN(const Arguments arguments, Arguments::Parse(command, argc, argv));
-  if (arguments.Has("help")) {
-    std::cout << command.help;
-    return absl::OkStatus();
-  }
-  return command.run(arguments);
+  if (!arguments.Has("help")) return command.run(arguments);
+  std::cout << command.help;
+  return absl::OkStatus();
 }
 
 int Main(int argc, char** argv) {
@@ -60,6 +57,7 @@ int Main(int argc, char** argv) {
 }  // namespace tbe::cli
 
 int main(int argc, char** argv) {
-  std::signal(SIGXFSZ, SIG_IGN);  // so that a limit on file sizes is an error like a full disk
+  // Ignoring this signal makes a limit on file sizes an ordinary error, like a full disk.
+  std::signal(SIGXFSZ, SIG_IGN);
   return tbe::cli::Main(argc, argv);
 }

@@ -1,11 +1,10 @@
-// `tbe publish`.
+// This file implements `tbe publish`.
 #include "tbe/valkey/publish.h"
 
 #include <atomic>
 #include <chrono>
 #include <csignal>
 #include <iostream>
-#include <string>
 
 #include "cli/commands.h"
 #include "cli/terminal.h"
@@ -34,8 +33,9 @@ The password is TBE_REDIS_PASSWORD in the environment. In USER and NAME, %XX sta
 
 std::atomic<int> caught_signal = 0;
 
-// While it lives, the first SIGINT or SIGTERM cancels the library's calls, so that they can clean
-// up. Its destructor then ends the process with that signal. The same signal again ends it at once.
+// While a CancelOnSignal lives, the first SIGINT or SIGTERM cancels the library's calls, so that
+// they can clean up. Its destructor then ends the process with that signal. If the same signal
+// comes again, the process ends at once.
 class CancelOnSignal {
  public:
   CancelOnSignal() {
@@ -43,8 +43,6 @@ class CancelOnSignal {
       if (std::signal(number, Catch) == SIG_IGN) std::signal(number, SIG_IGN);
     }
   }
-  CancelOnSignal(const CancelOnSignal&) = delete;
-  CancelOnSignal& operator=(const CancelOnSignal&) = delete;
 
   ~CancelOnSignal() {
     std::cout.flush();
@@ -61,13 +59,6 @@ class CancelOnSignal {
   const ScopedCancellation scope_{&check_};
 };
 
-absl::StatusOr<PublishReport> WithProgressBar(const Model& model, const std::string& address,
-                                              PublishOptions options) {
-  ProgressBar bar;
-  options.progress = [&bar](int64_t done, int64_t total) { bar.Show(done, total); };
-  return Publish(model, address, options);
-}
-
 absl::Status Run(const Arguments& arguments) {
   PublishOptions options;
   TBE_ASSIGN_OR_RETURN(options.grace,
@@ -83,8 +74,9 @@ absl::Status Run(const Arguments& arguments) {
   load_options.remote_cache_bytes = 0;
   TBE_ASSIGN_OR_RETURN(const Model model, Model::Load(arguments.operand(0), load_options));
   const CancelOnSignal cancel_on_signal;
-  TBE_ASSIGN_OR_RETURN(const PublishReport report,
-                       WithProgressBar(model, arguments.operand(1), options));
+  options.progress = NewProgressBar();
+  TBE_ASSIGN_OR_RETURN(const PublishReport report, Publish(model, arguments.operand(1), options));
+  options.progress = nullptr;  // This erases the bar.
   std::cout << "published " << FormatBytes(report.bytes) << " as version " << report.version
             << "\n";
   if (!report.cleanup.ok()) {

@@ -2,14 +2,13 @@
 
 #include <algorithm>
 #include <cmath>
+#include <functional>
 #include <iterator>
 #include <optional>
 
 #include "absl/strings/match.h"
 #include "quant/scalar.h"
-#include "tbe/internal/file/integers.h"
 #include "tbe/internal/file/safetensors.h"
-#include "tbe/model.h"
 #include "tbe/status_macros.h"
 
 namespace tbe::cli {
@@ -20,44 +19,35 @@ constexpr absl::string_view kKeys[] = {"indices", "offsets", "lengths", "weights
 absl::StatusOr<IndexSpan> ReadList(const FileTensor* tensor, RequestFile& file,
                                    std::optional<int64_t> too_large = std::nullopt) {
   if (tensor == nullptr) return IndexSpan();
-  if (!HoldsIntegers(*tensor) || tensor->shape.size() != 1) {
+  if (!tensor->HoldsIntegers() || tensor->shape.size() != 1) {
     return InvalidArgument(tensor->name, " is ", tensor->Describe(),
                            ", not 1-D I32 or I64, or another type of integer");
   }
   if (tensor->shape[0] > kMaxIds) {
     return InvalidArgument(tensor->name, " has more values than the limit of ", kMaxIds);
   }
-  TBE_ASSIGN_OR_RETURN(const Integers list, ReadIntegers(*tensor, too_large));
+  TBE_ASSIGN_OR_RETURN(const Integers list, tensor->ReadIntegers(too_large));
   file.buffers.push_back(list.buffer);
   return list.values;
 }
 
-using LoadWeight = float (*)(const uint8_t* array, int64_t index);
-
-// Null for a type that is no float.
-LoadWeight WeightLoader(absl::string_view dtype) {
-  constexpr std::pair<absl::string_view, LoadWeight> kLoaders[] = {
-      {"F64",
-       [](const uint8_t* array, int64_t i) {
-         return static_cast<float>(reinterpret_cast<const double*>(array)[i]);
-       }},
-      {"F32", [](const uint8_t* array, int64_t i) { return LoadFloat(FloatType::kF32, array, i); }},
-      {"F16", [](const uint8_t* array, int64_t i) { return LoadFloat(FloatType::kF16, array, i); }},
-      {"BF16",
-       [](const uint8_t* array, int64_t i) { return LoadFloat(FloatType::kBf16, array, i); }},
-      {"F8_E5M2", [](const uint8_t* array, int64_t i) { return HalfToFloat(array[i] << 8); }},
-      {"F8_E4M3", [](const uint8_t* array,
-                     int64_t i) { return (array[i] & 0x7F) == 0x7F ? NAN : Fp8ToFloat(array[i]); }},
-  };
-  for (const auto& [name, loader] : kLoaders) {
-    if (name == dtype) return loader;
+// Returns a function that reads element `i` of an array of `dtype`, or null if that is no float.
+std::function<float(const uint8_t* array, int64_t i)> WeightLoader(absl::string_view dtype) {
+  if (const std::optional<FloatType> type = FloatTypeOf(dtype)) {
+    return [type](auto* array, int64_t i) { return LoadFloat(*type, array, i); };
   }
-  return nullptr;
+  if (dtype == "F64") {
+    return [](auto* array, int64_t i) { return reinterpret_cast<const double*>(array)[i]; };
+  }
+  if (dtype == "F8_E5M2") return [](auto* array, int64_t i) { return HalfToFloat(array[i] << 8); };
+  if (dtype != "F8_E4M3") return nullptr;
+  return
+      [](auto* array, int64_t i) { return (array[i] & 0x7F) == 0x7F ? NAN : Fp8ToFloat(array[i]); };
 }
 
 absl::StatusOr<const float*> ReadWeights(const FileTensor& tensor, RequestFile& file) {
   const int64_t ids = file.request.indices.size;
-  const LoadWeight load = WeightLoader(tensor.dtype);
+  const auto load = WeightLoader(tensor.dtype);
   if (load == nullptr || tensor.shape != std::vector<int64_t>{ids}) {
     return InvalidArgument("weights is ", tensor.Describe(), ", not a float for each of the ", ids,
                            " ids");
@@ -93,7 +83,7 @@ absl::Status Fill(const Safetensors& tensors, BadIds bad_ids, RequestFile& file)
   }
   for (const FileTensor& tensor : tensors.tensors) {
     if (std::find(std::begin(kKeys), std::end(kKeys), tensor.name) != std::end(kKeys)) continue;
-    // Passing over these would give a plausible, wrong result.
+    // Ignoring weights that have another name would give a plausible but wrong result.
     if (weights == nullptr && absl::StrContainsIgnoreCase(tensor.name, "weight")) {
       return InvalidArgument("it has ", Quoted(tensor.name), ", but weights must be named weights");
     }
@@ -101,7 +91,7 @@ absl::Status Fill(const Safetensors& tensors, BadIds bad_ids, RequestFile& file)
   }
   Request& request = file.request;
   std::optional<int64_t> too_large;
-  if (bad_ids == BadIds::kSkip) too_large = INT64_MIN;  // which is a bad id in every table
+  if (bad_ids == BadIds::kSkip) too_large = INT64_MIN;  // This is a bad id in every table.
   TBE_ASSIGN_OR_RETURN(request.indices, ReadList(tensors.Find("indices"), file, too_large));
   TBE_ASSIGN_OR_RETURN(request.offsets, ReadList(offsets, file));
   TBE_ASSIGN_OR_RETURN(request.lengths, ReadList(lengths, file));

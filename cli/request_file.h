@@ -1,4 +1,4 @@
-// A request in a safetensors file.
+// This file declares the reader of the requests that `tbe lookup` takes.
 #pragma once
 
 #include <string>
@@ -11,18 +11,20 @@
 
 namespace tbe::cli {
 
+// A RequestFile is a lookup's request that was read from a safetensors file. It owns the memory
+// that `request` points to.
 struct RequestFile {
-  // Reads `indices`, `offsets` or `lengths`, and `weights` if they are there. Where the file has
-  // both offsets and lengths, they must agree, and the request has the offsets.
+  // Reads the tensor `indices`, one of `offsets` and `lengths`, and `weights` if it is there. If
+  // the file has both offsets and lengths, they must agree, and the request gets the offsets.
   //
   // The integers may be of any type. An unsigned id of 2^63 or more is in no table, so it is
   // refused, unless `bad_ids` says to skip it.
   static absl::StatusOr<RequestFile> Read(const std::string& path, BadIds bad_ids = BadIds::kError);
 
   Request request;
-  std::vector<Buffer> buffers;       // what it points to
-  bool has_weights = false;          // even if there are no ids
-  std::vector<std::string> ignored;  // the file's other tensors
+  std::vector<Buffer> buffers;
+  bool has_weights = false;          // This is set even if there are no ids, and so no weights.
+  std::vector<std::string> ignored;  // These are the names of the file's other tensors.
 };
 
 }  // namespace tbe::cli

@@ -4,7 +4,9 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <chrono>
 #include <iostream>
+#include <memory>
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/match.h"
@@ -13,7 +15,6 @@
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_replace.h"
 #include "tbe/internal/file/model_format.h"
-#include "tbe/model.h"
 #include "tbe/status_macros.h"
 
 namespace tbe::cli {
@@ -25,6 +26,36 @@ size_t CodePoints(absl::string_view text) {
   return std::count_if(text.begin(), text.end(), [](char c) { return (c & 0xC0) != 0x80; });
 }
 
+// Returns `name` with its control characters escaped.
+std::string Printable(absl::string_view name) {
+  const std::string quoted = Quoted(name);
+  return name.empty() ? quoted : quoted.substr(1, quoted.size() - 2);
+}
+
+// A ProgressBar draws on standard error at most ten times a second, and erases itself at the end.
+class ProgressBar {
+ public:
+  ~ProgressBar() { std::cerr << kEraseLine; }
+
+  void Show(int64_t done, int64_t total) {
+    const auto now = std::chrono::steady_clock::now();
+    if (now < next_drawing_ && done != total) return;
+    next_drawing_ = now + std::chrono::milliseconds(100);
+    // The line is cut to the terminal's width, because one that wraps could not be erased.
+    winsize window = {};
+    ioctl(STDERR_FILENO, TIOCGWINSZ, &window);
+    const int room = (window.ws_col != 0 ? window.ws_col : 80) - 1;
+    const int width = std::clamp(room - static_cast<int>(sizeof("[] 100% of 1000.0 MiB")), 0, 40);
+    const std::string line =
+        absl::StrFormat("[%-*s] %3d%% of %s", width, std::string(done * width / total, '#'),
+                        done * 100 / total, FormatBytes(total));
+    std::cerr << kEraseLine + line.substr(0, room);
+  }
+
+ private:
+  std::chrono::steady_clock::time_point next_drawing_;
+};
+
 }  // namespace
 
 std::string FormatBytes(int64_t bytes) {
@@ -33,11 +64,6 @@ std::string FormatBytes(int64_t bytes) {
   const char* unit = "KMGTPE";
   for (; amount >= 1024; amount /= 1024) ++unit;
   return absl::StrFormat("%.1f %ciB", amount, *unit);
-}
-
-std::string Printable(absl::string_view name) {
-  const std::string quoted = Quoted(name);
-  return name.empty() ? quoted : quoted.substr(1, quoted.size() - 2);
 }
 
 std::string FeaturesFlag(const std::vector<std::string>& tables) {
@@ -53,21 +79,28 @@ std::string FeaturesFlag(const std::vector<std::string>& tables) {
   return absl::StrCat("--features=$'", Printable(list), "'");
 }
 
-std::vector<std::string> TableCells(absl::string_view name, const TableLayout& layout) {
-  return {Printable(name), TraitsOf(layout.format).name, absl::StrCat(layout.rows),
-          absl::StrCat(layout.dim), NameOf(layout.remap.kind)};
+Cells TableHeadings(Cells more) {
+  more.insert(more.begin(), {"table", "format", "rows", "dim", "remap"});
+  return more;
 }
 
-std::string FormatColumns(const std::vector<std::vector<std::string>>& lines) {
-  constexpr size_t kMaxWidth = 80;  // one very long name must not widen every line
+Cells TableCells(absl::string_view name, const TableLayout& layout, Cells more) {
+  more.insert(more.begin(),
+              {Printable(name), TraitsOf(layout.format).name, absl::StrCat(layout.rows),
+               absl::StrCat(layout.dim), NameOf(layout.remap.kind)});
+  return more;
+}
+
+std::string FormatColumns(const std::vector<Cells>& lines) {
+  constexpr size_t kMaxWidth = 80;  // One very long name must not widen every line.
   std::vector<size_t> widths(lines.front().size());
-  for (const std::vector<std::string>& cells : lines) {
+  for (const Cells& cells : lines) {
     for (size_t i = 0; i < cells.size(); ++i) {
       widths[i] = std::max(widths[i], std::min(CodePoints(cells[i]), kMaxWidth));
     }
   }
   std::string text;
-  for (const std::vector<std::string>& cells : lines) {
+  for (const Cells& cells : lines) {
     for (size_t i = 0; i < cells.size(); ++i) {
       const std::string gap(widths[i] - std::min(CodePoints(cells[i]), widths[i]), ' ');
       text += i == 0 ? cells[i] + gap : absl::StrCat("  ", gap, cells[i]);
@@ -78,25 +111,10 @@ std::string FormatColumns(const std::vector<std::vector<std::string>>& lines) {
   return text;
 }
 
-ProgressBar::ProgressBar() : is_terminal_(isatty(STDERR_FILENO) != 0) {}
-
-ProgressBar::~ProgressBar() {
-  if (is_terminal_) std::cerr << kEraseLine;
-}
-
-void ProgressBar::Show(int64_t done, int64_t total) {
-  const auto now = std::chrono::steady_clock::now();
-  if (!is_terminal_ || (now < next_drawing_ && done != total)) return;
-  next_drawing_ = now + std::chrono::milliseconds(100);
-  // A line that wraps could not be erased.
-  winsize window = {};
-  ioctl(STDERR_FILENO, TIOCGWINSZ, &window);
-  const int room = (window.ws_col != 0 ? window.ws_col : 80) - 1;
-  const int width = std::clamp(room - static_cast<int>(sizeof("[] 100% of 1000.0 MiB")), 0, 40);
-  const std::string line =
-      absl::StrFormat("[%-*s] %3d%% of %s", width, std::string(done * width / total, '#'),
-                      done * 100 / total, FormatBytes(total));
-  std::cerr << kEraseLine + line.substr(0, room);
+Progress NewProgressBar() {
+  if (isatty(STDERR_FILENO) == 0) return nullptr;
+  const auto bar = std::make_shared<ProgressBar>();
+  return [bar](int64_t done, int64_t total) { bar->Show(done, total); };
 }
 
 }  // namespace tbe::cli

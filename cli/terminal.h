@@ -1,45 +1,32 @@
-// What the commands show to people.
+// This file declares how the subcommands format their output for people.
 #pragma once
 
-#include <chrono>
 #include <cstdint>
 #include <string>
 #include <vector>
 
 #include "absl/strings/string_view.h"
-#include "tbe/layout.h"
+#include "tbe/file/convert.h"
 
 namespace tbe::cli {
 
-// "512 B", "2.6 MiB".
+// Returns a size such as "512 B" or "2.6 MiB".
 std::string FormatBytes(int64_t bytes);
 
-// `name` with its control characters escaped.
-std::string Printable(absl::string_view name);
-
-// The flag "--features=a,b" for these tables, as it must be typed into a shell.
+// Returns the flag "--features=a,b" for these tables, as it must be typed into a shell.
 std::string FeaturesFlag(const std::vector<std::string>& tables);
 
-// The first cells of a table's line, under kTableHeadings.
-std::vector<std::string> TableCells(absl::string_view name, const TableLayout& layout);
-inline constexpr const char* kTableHeadings[] = {"table", "format", "rows", "dim", "remap"};
+// These two make the lines of a listing of tables, for FormatColumns. A line gives a table's name,
+// format, rows, dim and remap, and then the cells of `more`.
+using Cells = std::vector<std::string>;
+Cells TableHeadings(Cells more);
+Cells TableCells(absl::string_view name, const TableLayout& layout, Cells more);
 
-// Lines of cells in columns: the first to the left, the others to the right.
-std::string FormatColumns(const std::vector<std::vector<std::string>>& lines);
+// Sets the lines' cells in columns. The first column is aligned left, and the others right.
+std::string FormatColumns(const std::vector<Cells>& lines);
 
-// Draws on standard error if that is a terminal, and erases itself at the end.
-class ProgressBar {
- public:
-  ProgressBar();
-  ProgressBar(const ProgressBar&) = delete;
-  ProgressBar& operator=(const ProgressBar&) = delete;
-  ~ProgressBar();
-
-  void Show(int64_t done, int64_t total);
-
- private:
-  bool is_terminal_;
-  std::chrono::steady_clock::time_point next_drawing_;
-};
+// Returns a callback that draws a progress bar on standard error, or null if that is no terminal.
+// The bar is erased when the last copy of the callback is destroyed.
+Progress NewProgressBar();
 
 }  // namespace tbe::cli

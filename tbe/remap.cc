@@ -1,3 +1,4 @@
+// This file builds the array or the hash table of a remap from the caller's ids and rows.
 #include "tbe/remap.h"
 
 #include <algorithm>
@@ -19,37 +20,26 @@ absl::Status CheckRow(const Table& table, int64_t id, int64_t row) {
                          table.layout.rows, " rows");
 }
 
-absl::Status CheckOnHost(const Table& table) {
-  if (table.gpu) return InvalidArgument("a remap can be added in host memory only");
-  return absl::OkStatus();
-}
-
-absl::Status CheckInput(const Table& table, IndexSpan values) {
-  TBE_RETURN_IF_ERROR(CheckOnHost(table));
-  if (values.size <= 0 || values.data == nullptr) return InvalidArgument("the remap is empty");
-  return absl::OkStatus();
-}
-
-// Gives `table` an uninitialized remap, and returns where it is.
+// Gives `table` an uninitialized remap of `size` entries, and returns its memory.
 absl::StatusOr<void*> Attach(Table& table, Remap::Kind kind, int64_t size) {
   table.layout.remap = {kind, size};
   TBE_RETURN_IF_ERROR(CheckShape(table.layout));
   TBE_ASSIGN_OR_RETURN(const Buffer buffer, Buffer::Allocate(table.layout.remap.bytes()));
-  table = WithRemapIn(std::move(table), buffer);
+  table = WithRemapIn(table, buffer);
   return buffer.data();
 }
 
 absl::Status AddArray(Table& table, IndexSpan rows) {
-  TBE_RETURN_IF_ERROR(CheckInput(table, rows));
+  if (rows.size <= 0 || rows.data == nullptr) return InvalidArgument("the remap is empty");
   TBE_ASSIGN_OR_RETURN(void* array, Attach(table, Remap::Kind::kArray, rows.size));
   for (int64_t id = 0; id < rows.size; ++id) {
     TBE_RETURN_IF_ERROR(CheckRow(table, id, rows[id]));
-    static_cast<uint32_t*>(array)[id] = static_cast<uint32_t>(rows[id]);  // -1 becomes kNoRow
+    static_cast<uint32_t*>(array)[id] = static_cast<uint32_t>(rows[id]);  // -1 becomes kNoRow.
   }
   return absl::OkStatus();
 }
 
-// `pair_at(i)` gives a RemapSlot for each i below `count`.
+// Gives `table` a hash remap of the pairs that `pair_at(i)` returns for each i below `count`.
 template <typename PairAt>
 absl::Status AddHash(Table& table, int64_t count, const PairAt& pair_at) {
   int64_t ids = 0;
@@ -75,14 +65,13 @@ absl::Status AddHash(Table& table, int64_t count, const PairAt& pair_at) {
 }
 
 absl::Status AddPairs(Table& table, IndexSpan pairs) {
-  TBE_RETURN_IF_ERROR(CheckInput(table, pairs));
+  if (pairs.size <= 0 || pairs.data == nullptr) return InvalidArgument("the remap is empty");
   if (pairs.size % 2 != 0) return InvalidArgument("the remap's last id has no row");
   return AddHash(table, pairs.size / 2,
                  [&](int64_t i) { return RemapSlot{pairs[2 * i], pairs[2 * i + 1]}; });
 }
 
 absl::Status AddKeys(Table& table, IndexSpan keys) {
-  TBE_RETURN_IF_ERROR(CheckOnHost(table));
   for (int64_t row = 0; row < keys.size; ++row) {
     if (keys[row] < 0) {
       return InvalidArgument("the key of row ", row, ", ", keys[row], ", is negative");
@@ -91,16 +80,24 @@ absl::Status AddKeys(Table& table, IndexSpan keys) {
   return AddHash(table, keys.size, [&](int64_t row) { return RemapSlot{keys[row], row}; });
 }
 
-}  // namespace
-
-absl::StatusOr<Table> WithArrayRemap(Table table, IndexSpan rows) {
-  TBE_RETURN_IF_ERROR(Within(AddArray(table, rows), "table ", Quoted(table.name)));
+// Has `add` give the table a remap made from `values`, and names the table in any error.
+absl::StatusOr<Table> WithRemap(absl::Status (*add)(Table&, IndexSpan), Table table,
+                                IndexSpan values) {
+  const absl::Status status = table.gpu
+                                  ? InvalidArgument("a remap can be added in host memory only")
+                                  : CatchExceptions([&] { return add(table, values); });
+  if (!status.ok()) return Within(status, "table ", Quoted(table.name));
   return table;
 }
 
+}  // namespace
+
+absl::StatusOr<Table> WithArrayRemap(Table table, IndexSpan rows) {
+  return WithRemap(AddArray, std::move(table), rows);
+}
+
 absl::StatusOr<Table> WithHashRemap(Table table, IndexSpan pairs) {
-  TBE_RETURN_IF_ERROR(Within(AddPairs(table, pairs), "table ", Quoted(table.name)));
-  return table;
+  return WithRemap(AddPairs, std::move(table), pairs);
 }
 
 absl::StatusOr<Table> WithKeys(Table table, IndexSpan keys) {
@@ -108,10 +105,7 @@ absl::StatusOr<Table> WithKeys(Table table, IndexSpan keys) {
     return InvalidArgument("table ", Quoted(table.name), " has ", table.layout.rows, " rows, but ",
                            keys.data == nullptr ? 0 : keys.size, " keys");
   }
-  return CatchExceptions([&]() -> absl::StatusOr<Table> {
-    TBE_RETURN_IF_ERROR(Within(AddKeys(table, keys), "table ", Quoted(table.name)));
-    return std::move(table);
-  });
+  return WithRemap(AddKeys, std::move(table), keys);
 }
 
 }  // namespace tbe

@@ -1,7 +1,11 @@
-// Pruned tables: gives a table a remap from ids to its rows, in either of FBGEMM's forms.
+// This file declares the functions that give a table a remap. Without one, an id is a row number.
+// With one, each id is first translated to a row number. That serves pruned tables, from which
+// rarely used rows have been removed, and keyed tables, whose ids may be any 63-bit numbers. The
+// first two functions take the two forms of remap that FBGEMM uses.
 //
-// The calls copy their input, which is in host memory as the table is, and replace any remap that
-// the table had. The first two refuse an empty remap, and a row that the table lacks.
+// Each function returns the table with its new remap, which replaces any that it had. The table and
+// the input must be in host memory. The input is copied, so the caller may free it afterwards. Any
+// number of calls may run at once. Bad input gets InvalidArgument, with the name of the table.
 #pragma once
 
 #include "absl/status/statusor.h"
@@ -10,16 +14,22 @@
 
 namespace tbe {
 
-// `rows[id]` is the row of `id`, or -1 if it was pruned. An id past the array is a bad id.
+// `rows[id]` is the row of `id`, or -1 if that id was pruned. A lookup treats an id past the end of
+// the array as a bad id. An empty array is refused, and so is a row that the table does not have.
 absl::StatusOr<Table> WithArrayRemap(Table table, IndexSpan rows);
 
-// `pairs` holds an id, its row, an id, its row and so on, in any order. Pairs whose id is -1 are
-// passed over, so FBGEMM's hash table serves as it is. Any id from 0 up may then be looked up, and
-// one that has no pair, or the row -1, acts as pruned. An id with two different rows is refused.
+// `pairs` holds an id, its row, the next id, its row and so on, with the ids in any order. Pairs
+// whose id is -1 are ignored, so FBGEMM's hash table can be passed as it is. Every id from 0 up may
+// then be looked up. One that has no pair, or whose row is -1, acts as a pruned id.
+//
+// It refuses an empty list, any other negative id, an id with two different rows, and a row that
+// the table does not have.
 absl::StatusOr<Table> WithHashRemap(Table table, IndexSpan pairs);
 
-// The same with `keys[i]` as the id of row i, for every row. The table may have none yet:
-// EngineOptions::capacities makes room, and Engine::Update inserts and erases keys.
+// Makes a keyed table in which `keys[i]` is the id of row i. There must be one key for each row,
+// and a key that is negative or repeated is refused. The table may start with no rows at all:
+// EngineOptions::capacities reserves room for more keys, and Engine::Update inserts and erases
+// them.
 absl::StatusOr<Table> WithKeys(Table table, IndexSpan keys);
 
 }  // namespace tbe

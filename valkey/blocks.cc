@@ -11,9 +11,8 @@
 namespace tbe::valkey {
 namespace {
 
-constexpr int kMaxDigits = 20;
-
-// A server sends so many more bytes in less time than it takes for another command.
+// Two ranges with at most this many bytes between them are fetched as one, because a server sends
+// those bytes in less time than it takes to run another command.
 constexpr int64_t kLargestGap = 512;
 
 }  // namespace

@@ -1,4 +1,5 @@
-// Making the blocks of a version, and reading items out of them.
+// This file declares how the blocks of a version are named, encoded and read. manifest.h defines
+// blocks, groups and items.
 #pragma once
 
 #include <cstdint>
@@ -6,13 +7,13 @@
 #include <vector>
 
 #include "absl/status/status.h"
-#include "absl/types/span.h"
 #include "valkey/client/cluster.h"
 #include "valkey/manifest.h"
 
 namespace tbe::valkey {
 
-// Names the blocks of one version. For one thread.
+// BlockKeys makes the keys and the hash slots of one version's blocks, without allocating. One
+// thread at a time may use it.
 class BlockKeys {
  public:
   BlockKeys(const Keys& keys, VersionId version);
@@ -34,24 +35,26 @@ class BlockKeys {
   uint16_t prefix_crc_;
 };
 
-// The value of block `block` of the part. Its items are at `items`, `stride` bytes apart.
+// Sets `value` to block number `block` of the part. The block's items are read from `items`, where
+// they are `stride` bytes apart.
 void EncodeBlock(VersionId version, const Part& part, int64_t block, const uint8_t* items,
                  int64_t stride, std::string& value);
 
-// Items that are read in one round. Those that lie close together share a command.
+// A Reading is a set of items that are fetched from the cluster together. Items that lie close
+// together share one GETRANGE command.
 class Reading {
  public:
   Reading(const Keys& keys, VersionId version) : version_(version), keys_(keys, version) {}
 
-  // Asks for `count` items from `first` on, to be put side by side at `out`. Rising order makes the
-  // fewest commands. `part` is one of `table`'s.
+  // Asks for `count` items from `first` on, which Run puts at `out` without padding. Adding items
+  // in rising order makes the fewest commands. `part` is the rows or the remap of `table`.
   void Add(const StoredTable& table, const Part& part, int64_t first, int64_t count, uint8_t* out);
 
-  // An item that is missing or does not match its checksum is DataLoss.
+  // Fetches the items. It returns DataLoss if one is missing or does not match its checksum.
   absl::Status Run(Cluster& cluster, Deadline deadline);
 
  private:
-  // Within one group.
+  // A Copy is a run of wanted items within one group.
   struct Copy {
     int32_t group;
     int32_t first_item;
@@ -59,12 +62,13 @@ class Reading {
     uint8_t* out;
   };
 
-  // Whole groups of one block.
+  // A Range is what one command fetches: bytes `begin` to `end` of a block, which are whole groups.
+  // Its copies follow those of the range before it, and end at index `copies_end`.
   struct Range {
     const StoredTable* table;
     const Part* part;
     int64_t block;
-    int64_t begin;  // bytes
+    int64_t begin;
     int64_t end;
     size_t copies_end;
   };

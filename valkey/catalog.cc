@@ -56,7 +56,7 @@ absl::StatusOr<std::optional<Manifest>> Catalog::ServedManifest() {
     TBE_RETURN_IF_ERROR(served.status());
     absl::StatusOr<Manifest> manifest = ReadManifest(cluster_, keys_, *served, deadline());
     if (!absl::IsDataLoss(manifest.status())) return manifest;
-    lost = *served;  // or it has just been replaced
+    lost = *served;  // The version may just have been replaced, so the loop asks again.
   }
 }
 
@@ -97,7 +97,8 @@ absl::Status Catalog::RecordBlocks(const Manifest& manifest) {
   return Do({"HSET", keys_.stored(), VersionText(manifest.version), absl::StrCat(manifest.blocks)});
 }
 
-// In this order: a sweep unlists what has no lease, and deletes what is recorded but not listed.
+// The order of these steps matters. A concurrent sweep unlists an upload that has no lease, and
+// deletes one whose blocks are recorded but which is not listed.
 absl::Status Catalog::Begin(const Manifest& manifest, milliseconds lease) {
   const VersionId version = manifest.version;
   TBE_RETURN_IF_ERROR(Do({"SET", keys_.lease(version), "", "PX", absl::StrCat(lease.count())}));
@@ -109,19 +110,22 @@ absl::Status Catalog::Begin(const Manifest& manifest, milliseconds lease) {
 absl::Status Catalog::Renew(const Manifest& manifest, milliseconds lease) {
   TBE_RETURN_IF_ERROR(
       Do({"SET", keys_.lease(manifest.version), "", "PX", absl::StrCat(lease.count())}));
-  // Again, for blocks that were written after a sweep had deleted the others.
+  // A sweep may have deleted the record. It is made again, so that the blocks that were written
+  // since then get deleted too.
   TBE_RETURN_IF_ERROR(RecordBlocks(manifest));
   return CheckListed(manifest.version);
 }
 
-// Publishers that take the same score are in the order of their ids, for every reader alike.
+// Gives `version` the highest score. If two publishers pick the same score, the server orders them
+// by their ids, so all readers agree on the winner.
 absl::Status Catalog::MakeHighest(VersionId version) {
   TBE_ASSIGN_OR_RETURN(const Listing listing, List());
   TBE_ASSIGN_OR_RETURN(const Reply changed,
                        cluster_.Call({"ZADD", keys_.versions(), "XX", "CH",
                                       absl::StrCat(listing.top_score + 1), VersionText(version)},
                                      deadline()));
-  return changed->integer == 1 ? absl::OkStatus() : CheckListed(version);  // it may have run twice
+  // If nothing changed, either the version is no longer listed, or the command was sent twice.
+  return changed->integer == 1 ? absl::OkStatus() : CheckListed(version);
 }
 
 absl::Status Catalog::Switch(VersionId version) {
@@ -134,18 +138,18 @@ absl::Status Catalog::Switch(VersionId version) {
   TBE_RETURN_IF_ERROR(Within(AwaitReplicas(cluster_, keys_, deadline()), "version ",
                              VersionText(version),
                              " is served, but a failover could bring back the old one"));
-  // Those may have been the replicas of a primary that took over without the switch.
+  // The confirmation may have come from a new primary that took over without having the switch.
   const absl::StatusOr<Listing> listing = List();
   TBE_RETURN_IF_ERROR(in_doubt(listing.status()));
   if (Contains(listing->uploads, version)) {
     return absl::AbortedError("a failover has undone the switch: publish again");
   }
-  Do({"UNLINK", keys_.lease(version)}).IgnoreError();  // it expires anyway
+  Do({"UNLINK", keys_.lease(version)}).IgnoreError();  // The lease expires anyway.
   return absl::OkStatus();
 }
 
-// By its score, which it no longer has once it is published. A full server still takes this
-// command.
+// Removes an upload from the set. It does so by score, so that a version that has been published
+// meanwhile stays. A server that is out of memory still accepts this command.
 absl::Status Catalog::Unlist(VersionId upload) {
   const std::string score = absl::StrCat(-upload);
   return Do({"ZREMRANGEBYSCORE", keys_.versions(), score, score});
@@ -153,7 +157,8 @@ absl::Status Catalog::Unlist(VersionId upload) {
 
 absl::Status Catalog::Abandon(const Manifest& manifest) {
   TBE_RETURN_IF_ERROR(Unlist(manifest.version));
-  RecordBlocks(manifest).IgnoreError();  // a full server refuses, but has the record of Begin
+  // A server that is out of memory refuses this, but it still has the record that Begin made.
+  RecordBlocks(manifest).IgnoreError();
   return DeleteUnlisted();
 }
 
@@ -177,7 +182,7 @@ absl::Status Catalog::Sweep(milliseconds grace) {
   }
   if (before.published.size() > 1) {
     TBE_RETURN_IF_ERROR(SleepUntil(end_of_grace));
-    TBE_ASSIGN_OR_RETURN(const Listing now, List());  // a failover may have undone a switch
+    TBE_ASSIGN_OR_RETURN(const Listing now, List());  // A failover may have undone a switch.
     for (const VersionId version : before.published) {
       if (!before.IsReplaced(version) || !now.IsReplaced(version)) continue;
       TBE_RETURN_IF_ERROR(Do({"ZREM", keys_.versions(), VersionText(version)}));
@@ -187,7 +192,8 @@ absl::Status Catalog::Sweep(milliseconds grace) {
 }
 
 absl::Status Catalog::DeleteUnlisted() {
-  // The records first: the other order would take an upload that begins in between for unlisted.
+  // The records are read before the set. In the other order, an upload that began in between would
+  // seem to be recorded but not listed, and would be deleted.
   TBE_ASSIGN_OR_RETURN(const Reply records, cluster_.Call({"HGETALL", keys_.stored()}, deadline()));
   TBE_ASSIGN_OR_RETURN(const Listing listing, List());
   for (size_t i = 0; i + 1 < records->elements; i += 2) {
@@ -197,7 +203,8 @@ absl::Status Catalog::DeleteUnlisted() {
       return Damaged(keys_.stored());
     }
     if (listing.Has(*version)) continue;
-    // No failover may list it again. A full server cannot confirm that, and must get room.
+    // The replicas must know that the version is unlisted, or a failover could list it again. A
+    // server that is out of memory cannot confirm that, but it needs the deletion to get room.
     const absl::Status replicated = AwaitReplicas(cluster_, keys_, deadline());
     if (!absl::IsResourceExhausted(replicated)) TBE_RETURN_IF_ERROR(replicated);
     TBE_RETURN_IF_ERROR(Delete(*version, blocks));
@@ -206,7 +213,7 @@ absl::Status Catalog::DeleteUnlisted() {
 }
 
 absl::Status Catalog::Delete(VersionId version, int64_t blocks) {
-  constexpr int64_t kBlocksPerRound = 4096;  // lookups wait for no more than this
+  constexpr int64_t kBlocksPerRound = 4096;  // A lookup queues behind no more deletions.
   TBE_RETURN_IF_ERROR(Do({"UNLINK", keys_.manifest(version)}));
   TBE_RETURN_IF_ERROR(Do({"UNLINK", keys_.lease(version)}));
   BlockKeys block_keys(keys_, version);

@@ -1,8 +1,13 @@
-// Which versions a name has, and which of them is served.
+// This file declares the catalog, which records in the cluster which versions a name has, and which
+// of them is served.
 //
-// One sorted set decides. An upload is a member with the score -id, a published version has a
-// positive score, and the highest is served. Each change is one command, so it is atomic, and may
-// be repeated. A member that is gone never returns: only then are its blocks deleted.
+// One sorted set decides that. An upload in progress is a member whose score is minus its id. A
+// published version has a positive score, and the one with the highest score is served. Each change
+// is one command, so it is atomic, and it is safe to repeat. A member that has been removed never
+// returns, and a version's blocks are deleted only after its member is removed.
+//
+// A hash beside the set records how many blocks each version has, so that they can be deleted. An
+// upload also has a lease, which is a key that expires unless its publisher renews it.
 #pragma once
 
 #include <chrono>
@@ -16,14 +21,15 @@
 
 namespace tbe::valkey {
 
-// NotFound if the name has none.
+// Returns the version that is served, or NotFound if the name has none.
 absl::StatusOr<VersionId> ServedVersion(Cluster& cluster, const Keys& keys, Deadline deadline);
 
-// DataLoss if it is missing or damaged.
+// Returns the manifest of `version`, or DataLoss if it is missing or damaged.
 absl::StatusOr<Manifest> ReadManifest(Cluster& cluster, const Keys& keys, VersionId version,
                                       Deadline deadline);
 
-// The publishers' side. Any number of threads and of processes may use it at once.
+// A Catalog makes the changes that a publisher needs. Any number of threads and processes may use
+// the same name at once.
 class Catalog {
  public:
   // `step` is the time that each exchange with the cluster may take.
@@ -33,27 +39,30 @@ class Catalog {
   // Lists an upload, which counts as alive for `lease`, and as long again after each Renew.
   absl::Status Begin(const Manifest& manifest, std::chrono::milliseconds lease);
 
-  // Aborted if another publisher has taken the upload for dead.
+  // Renews the lease. It returns Aborted if another publisher has taken the upload for dead.
   absl::Status Renew(const Manifest& manifest, std::chrono::milliseconds lease);
 
-  // Returns once the replicas have the switch too. Aborted as above, or if a failover undid it.
+  // Makes `version` the served one, and returns once the replicas know that too. It returns Aborted
+  // if the upload was taken for dead, or if a failover has undone the switch.
   absl::Status Switch(VersionId version);
 
-  // None if the name has no version, or its manifest is lost.
+  // Returns the served version's manifest, or nothing if there is no version or its manifest is
+  // lost.
   absl::StatusOr<std::optional<Manifest>> ServedManifest();
 
   // Deletes the upload, unless a Switch has taken effect.
   absl::Status Abandon(const Manifest& manifest);
 
-  // Deletes dead uploads, and after `grace` the versions that are replaced by now. It waits until
-  // each upload has renewed its lease or let it run out. If it is cancelled, the next sweep does
-  // the rest.
+  // Deletes the uploads whose publishers have died. It also deletes the versions that have been
+  // replaced, after waiting for `grace`. To tell whether an upload is alive, it waits until the
+  // lease is renewed or expires. If it is cancelled, the next sweep does the rest.
   absl::Status Sweep(std::chrono::milliseconds grace);
 
  private:
+  // A Listing is the content of the sorted set at one moment.
   struct Listing {
     std::vector<VersionId> uploads;
-    std::vector<VersionId> published;  // the last is served
+    std::vector<VersionId> published;  // The last of these is served.
     int64_t top_score = 0;
 
     bool IsReplaced(VersionId version) const;

@@ -31,8 +31,9 @@ int64_t SizeClassOf(int64_t bytes) {
 
 int64_t EntryBytes(Remap::Kind kind) { return Remap{kind, 1}.bytes(); }
 
-// Three things are added to the items, and each is held to about 1/16 of them: the checksums, the
-// key with the server's record of it, and what its allocator rounds up.
+// Picks the sizes of a part's groups and blocks. Storing the items has three overheads, and each is
+// held to about 1/16 of their size: the checksums, the key with the server's record of it, and what
+// the server's allocator rounds up.
 Part PlanPart(int64_t items, int64_t item_bytes, int64_t key_bytes) {
   constexpr int64_t kLeastGroupBytes = int64_t{16} * kChecksumBytes;
   Part part = {items, item_bytes, (kLeastGroupBytes + item_bytes - 1) / item_bytes};
@@ -50,6 +51,8 @@ void Append(StoredTable table, Manifest& manifest) {
     part->first_block = manifest.blocks;
     manifest.blocks += part->blocks();
   }
+  manifest.row_bytes += table.layout.bytes();
+  manifest.remap_bytes += table.layout.remap.bytes();
   manifest.tables.push_back(std::move(table));
 }
 
@@ -159,18 +162,6 @@ absl::StatusOr<Manifest> Manifest::Decode(absl::string_view text, VersionId vers
     Append(*std::move(table), manifest);
   }
   return manifest;
-}
-
-int64_t Manifest::row_bytes() const {
-  int64_t bytes = 0;
-  for (const StoredTable& table : tables) bytes += table.layout.bytes();
-  return bytes;
-}
-
-int64_t Manifest::remap_bytes() const {
-  int64_t bytes = 0;
-  for (const StoredTable& table : tables) bytes += table.layout.remap.bytes();
-  return bytes;
 }
 
 }  // namespace tbe::valkey

@@ -5,7 +5,6 @@
 #include <random>
 #include <set>
 #include <string>
-#include <utility>
 #include <vector>
 
 #include "absl/strings/match.h"
@@ -17,6 +16,11 @@
 namespace tbe::valkey {
 namespace {
 
+// Each key costs this much besides its strings. That covers the server's record of the key, and the
+// hash table that a node of a cluster allocates for the first key of a slot.
+constexpr int64_t kRecordBytes = 256;
+
+// A Primary is one primary node, with the slots that it serves and the fields of its reply to INFO.
 struct Primary {
   std::string name;
   std::vector<int> slots;
@@ -28,7 +32,8 @@ struct Primary {
     return found != info.end() && absl::SimpleAtoi(found->second, &number) ? number : 0;
   }
 
-  // One that is still to get its snapshot will find the writes in it, or right after it.
+  // Counts the replicas that are online. One that is still waiting for its snapshot does not count,
+  // because it will get the writes in that snapshot or right after it.
   int64_t OnlineReplicas() const {
     return std::count_if(info.begin(), info.end(), [](const auto& field) {
       return absl::StartsWith(field.first, "slave") &&
@@ -36,7 +41,7 @@ struct Primary {
     });
   }
 
-  // The memory that the server compares with `maxmemory`.
+  // Returns the memory that the server compares with `maxmemory`.
   int64_t UsedBytes() const { return Number("used_memory") - Number("mem_not_counted_for_evict"); }
 
   // Since Redis 7 the replication backlog takes its memory as the writes arrive, up to its size.
@@ -66,7 +71,8 @@ absl::StatusOr<std::vector<Primary>> AskPrimaries(Cluster& cluster, Deadline dea
   return primaries;
 }
 
-// A random one, so that a slot which is on the move does not hold up every try.
+// Returns a key that lives on `primary`. The key is random, so that one slot that is migrating does
+// not hold up every attempt.
 std::string MarkerOn(const Primary& primary, const Keys& keys) {
   const std::string prefix = keys.marker();
   for (uint64_t number = std::random_device()();; ++number) {
@@ -93,8 +99,9 @@ absl::Status AwaitReplicas(Cluster& cluster, const Keys& keys, Deadline deadline
       if (primary.OnlineReplicas() == 0 && primary.info["role"] == "master")
         confirmed.insert(primary.name);
       if (confirmed.count(primary.name) != 0) continue;
-      // WAIT covers what came before the last write of its own connection.
       const std::string marker = MarkerOn(primary, keys);
+      // WAIT covers only the writes up to the last one of its own connection, so a write precedes
+      // it.
       waits.Add({"SET", marker, "", "PX", "10000"});
       waits.Chain({"WAIT", absl::StrCat(primary.OnlineReplicas()), timeout});
       removals.Add({"UNLINK", marker});
@@ -107,7 +114,7 @@ absl::Status AwaitReplicas(Cluster& cluster, const Keys& keys, Deadline deadline
       }
       return absl::OkStatus();
     }));
-    cluster.Run(removals, deadline).IgnoreError();  // they expire anyway
+    cluster.Run(removals, deadline).IgnoreError();  // The markers expire anyway.
     const auto late = std::find_if(asked.begin(), asked.end(), [&](const Primary* primary) {
       return confirmed.count(primary->name) == 0;
     });
@@ -120,9 +127,26 @@ absl::Status AwaitReplicas(Cluster& cluster, const Keys& keys, Deadline deadline
   }
 }
 
-absl::StatusOr<int64_t> CheckRoom(Cluster& cluster, absl::Span<const int64_t> bytes_by_slot,
-                                  Deadline deadline) {
-  constexpr int64_t kBufferBytes = 1 << 20;  // for the publisher's connections
+Footprint::Footprint(const Manifest& manifest, const Keys& keys)
+    : block_keys_(keys, manifest.version), bytes_by_slot_(kSlots) {
+  const std::string key = keys.manifest(manifest.version);
+  bytes_per_key_ = kRecordBytes + AllocatedBytes(static_cast<int64_t>(key.size()));
+  bytes_by_slot_[SlotOf(key)] =
+      bytes_per_key_ + AllocatedBytes(static_cast<int64_t>(manifest.Encode().size()));
+  for (const StoredTable& table : manifest.tables) {
+    for (const Part* part : {&table.rows, &table.remap}) Add(*part, 0, part->blocks(), 1);
+  }
+}
+
+void Footprint::Add(const Part& part, int64_t first, int64_t end, int sign) {
+  for (int64_t block = first; block < end; ++block) {
+    bytes_by_slot_[block_keys_.SlotOfBlock(part.first_block + block)] +=
+        sign * (bytes_per_key_ + AllocatedBytes(part.bytes_of(block)));
+  }
+}
+
+absl::StatusOr<int64_t> Footprint::CheckRoom(Cluster& cluster, Deadline deadline) const {
+  constexpr int64_t kBufferBytes = 1 << 20;  // The publisher's connections take this much.
   TBE_ASSIGN_OR_RETURN(std::vector<Primary> primaries, AskPrimaries(cluster, deadline));
   int64_t spare = INT64_MAX;
   for (Primary& primary : primaries) {
@@ -130,7 +154,7 @@ absl::StatusOr<int64_t> CheckRoom(Cluster& cluster, absl::Span<const int64_t> by
     if (limit == 0) continue;
     const int64_t room = std::max<int64_t>(limit - primary.UsedBytes(), 0);
     int64_t bytes = 0;
-    for (const int slot : primary.slots) bytes += bytes_by_slot[slot];
+    for (const int slot : primary.slots) bytes += bytes_by_slot_[slot];
     const int64_t needed = bytes + std::min(bytes, primary.UnfilledBacklogBytes()) + kBufferBytes;
     spare = std::min(spare, room - needed);
     if (needed <= room) continue;

@@ -1,27 +1,26 @@
+// This file implements Publish. It uploads a model's blocks and its manifest, verifies that the
+// cluster has kept them, and has the catalog switch to the new version.
 #include "tbe/valkey/publish.h"
 
 #include <algorithm>
-#include <condition_variable>
 #include <mutex>
 #include <optional>
 #include <random>
-#include <thread>
-#include <utility>
+#include <string>
+#include <vector>
 
 #include "absl/strings/str_cat.h"
 #include "tbe/cancel.h"
 #include "tbe/executor.h"
 #include "tbe/internal/rows/remote_tables.h"
-#include "tbe/internal/util/affinity.h"
+#include "tbe/internal/rows/write_lock.h"
 #include "tbe/internal/util/exceptions.h"
+#include "tbe/internal/util/parallel.h"
+#include "tbe/internal/util/periodic_thread.h"
 #include "tbe/status_macros.h"
+#include "valkey/blocks.h"
 #include "valkey/catalog.h"
-#include "valkey/client/address.h"
-#include "valkey/client/cluster.h"
-#include "valkey/footprint.h"
-#include "valkey/manifest.h"
 #include "valkey/primaries.h"
-#include "valkey/upload.h"
 
 namespace tbe {
 namespace valkey {
@@ -29,45 +28,45 @@ namespace {
 
 using std::chrono::milliseconds;
 
-// Renews an upload's lease while it lives, on a thread, so that a slow disk does not lose it.
-class Heartbeat {
- public:
-  Heartbeat(Catalog& catalog, const Manifest& manifest, milliseconds lease)
-      : thread_(
-            StartThread([this, &catalog, &manifest, lease, cancel = ScopedCancellation::current()] {
-              const ScopedCancellation scope(cancel);
-              const auto period = std::clamp(lease / 10, milliseconds(1), milliseconds(500));
-              std::unique_lock lock(mutex_);
-              while (!wake_.wait_for(lock, period, [this] { return stop_; })) {
-                lock.unlock();
-                const absl::Status status =
-                    CatchExceptions([&] { return catalog.Renew(manifest, lease); });
-                lock.lock();
-                if (absl::IsAborted(status)) status_ = status;  // other errors may pass
-              }
-            })) {}
+constexpr int64_t kPieceBytes = 4 << 20;
 
-  ~Heartbeat() {
-    {
-      const std::lock_guard lock(mutex_);
-      stop_ = true;
-    }
-    wake_.notify_one();
-    thread_.join();
-  }
+// After this many pieces the upload waits for the replicas, because a primary disconnects a replica
+// that falls far behind.
+constexpr int64_t kPiecesPerWait = 16;
 
-  absl::Status status() {
-    const std::lock_guard lock(mutex_);
-    return status_;
-  }
-
- private:
-  std::mutex mutex_;
-  std::condition_variable wake_;
-  bool stop_ = false;
-  absl::Status status_;
-  std::thread thread_;
+// A BlockRange is the blocks of one part from `first` up to `end`.
+struct BlockRange {
+  const Table* table;
+  const Part* part;
+  bool is_remap;
+  int64_t first;
+  int64_t end;
 };
+
+// A Piece is what one thread sends at a time, which is about kPieceBytes.
+using Piece = std::vector<BlockRange>;
+
+std::vector<Piece> CutIntoPieces(const Model& model, const Manifest& manifest) {
+  std::vector<Piece> pieces;
+  int64_t room = 0;
+  for (const StoredTable& stored : manifest.tables) {
+    const Table& table = model.tables()[*model.Find(stored.name)];
+    for (const Part* part : {&stored.rows, &stored.remap}) {
+      for (int64_t block = 0; block < part->blocks();) {
+        if (room <= 0) {
+          pieces.emplace_back();
+          room = kPieceBytes;
+        }
+        const int64_t bytes = part->bytes_of(block);
+        const int64_t end = std::min(block + (room + bytes - 1) / bytes, part->blocks());
+        pieces.back().push_back({&table, part, part == &stored.remap, block, end});
+        room -= (end - block) * bytes;
+        block = end;
+      }
+    }
+  }
+  return pieces;
+}
 
 absl::Status CheckInput(const Model& model, const PublishOptions& options) {
   TBE_RETURN_IF_ERROR(CheckTimeLimit("a deadline", options.deadline));
@@ -83,77 +82,216 @@ absl::Status CheckInput(const Model& model, const PublishOptions& options) {
   return absl::OkStatus();
 }
 
-absl::Status CheckEnginesCanFollow(const Model& model, Catalog& catalog) {
-  TBE_ASSIGN_OR_RETURN(const std::optional<Manifest> served, catalog.ServedManifest());
-  if (!served) return absl::OkStatus();
-  for (const StoredTable& table : served->tables) {
-    const std::optional<int> index = model.Find(table.name);
-    const std::string kind = index ? SwapSignature(model.tables()[*index].layout) : "missing";
-    if (kind == SwapSignature(table.layout)) continue;
-    return absl::FailedPreconditionError(absl::StrCat(
-        "table ", Quoted(table.name), " is served as ", SwapSignature(table.layout), ", but is ",
-        kind,
-        " in the new model, so running engines would fail. Publish under another name, or use the "
-        "option `force`"));
-  }
-  return absl::OkStatus();
-}
-
-// From the system each time: forked publishers would share the state of a generator.
+// Returns a random id. It asks the system each time, because forked publishers would share the
+// state of a generator.
 VersionId NewVersion() {
   std::random_device random;
   return std::uniform_int_distribution<VersionId>(1, kMaxVersionId)(random);
 }
 
-// Deletes an upload that has failed. The next publisher sweeps up whatever this leaves.
-void Abandon(const Manifest& manifest, Cluster& cluster, const Keys& keys, milliseconds deadline) {
-  // A caller who has cancelled still gets the upload deleted, but waits less for a silent node.
-  if (!CheckCancelled().ok()) deadline /= 5;
-  const ScopedCancellation shield(nullptr);
-  Catalog(cluster, keys, deadline).Abandon(manifest).IgnoreError();
-}
+// A Publisher carries out one call of Publish.
+class Publisher {
+ public:
+  Publisher(const Model& model, const Address& address, const PublishOptions& options)
+      : model_(model), options_(options), keys_(address.name), cluster_(address) {}
 
-absl::StatusOr<PublishReport> PublishTo(const Model& model, const Address& address,
-                                        const PublishOptions& options) {
-  constexpr int64_t kRemapBytesPerMillisecond = 50'000;
-  const Keys keys(address.name);
-  const Manifest manifest = Manifest::Of(model, keys, NewVersion());
-  const milliseconds grace =
-      options.grace + milliseconds(manifest.remap_bytes() / kRemapBytesPerMillisecond);
-  PublishReport report = {VersionText(manifest.version),
-                          manifest.row_bytes() + manifest.remap_bytes()};
-  Cluster cluster(address);
-  Catalog catalog(cluster, keys, options.deadline);
+  absl::StatusOr<PublishReport> Run() {
+    constexpr int64_t kRemapBytesPerMillisecond = 50'000;
+    const milliseconds grace =
+        options_.grace + milliseconds(manifest_.remap_bytes / kRemapBytesPerMillisecond);
+    PublishReport report = {VersionText(manifest_.version), total_bytes()};
+    TBE_RETURN_IF_ERROR(CheckEnginesCanFollow());
+    // The sweep comes first, because what earlier publishers left may take up the room.
+    TBE_RETURN_IF_ERROR(catalog_.Sweep(grace));
+    TBE_RETURN_IF_ERROR(footprint_.CheckRoom(cluster_, deadline()).status());
+    if (absl::Status status = CatchExceptions([&] { return UploadAndSwitch(); }); !status.ok()) {
+      Abandon();
+      return status;
+    }
+    report.cleanup = CatchExceptions([&] {
+      if (options_.switched) options_.switched();
+      return catalog_.Sweep(grace);
+    });
+    return report;
+  }
 
-  if (!options.force) TBE_RETURN_IF_ERROR(CheckEnginesCanFollow(model, catalog));
-  TBE_RETURN_IF_ERROR(catalog.Sweep(grace));  // first, as remains may take the room
-  Footprint footprint(manifest, keys);
-  TBE_RETURN_IF_ERROR(
-      CheckRoom(cluster, footprint.bytes_by_slot(), Clock::now() + options.deadline).status());
-  absl::Status switched = CatchExceptions([&] {
-    TBE_RETURN_IF_ERROR(catalog.Begin(manifest, options.lease));
+ private:
+  Deadline deadline() const { return Clock::now() + options_.deadline; }
+  int64_t total_bytes() const { return manifest_.row_bytes + manifest_.remap_bytes; }
+
+  // Refuses a model that running engines could not swap in for the served version.
+  absl::Status CheckEnginesCanFollow() {
+    if (options_.force) return absl::OkStatus();
+    TBE_ASSIGN_OR_RETURN(const std::optional<Manifest> served, catalog_.ServedManifest());
+    if (!served) return absl::OkStatus();
+    for (const StoredTable& table : served->tables) {
+      const std::optional<int> index = model_.Find(table.name);
+      const std::string kind = index ? SwapSignature(model_.tables()[*index].layout) : "missing";
+      if (kind == SwapSignature(table.layout)) continue;
+      return absl::FailedPreconditionError(
+          absl::StrCat("table ", Quoted(table.name), " is served as ", SwapSignature(table.layout),
+                       ", but is ", kind,
+                       " in the new model, so running engines would fail. Publish under another "
+                       "name, or use the "
+                       "option `force`"));
+    }
+    return absl::OkStatus();
+  }
+
+  absl::Status UploadAndSwitch() {
+    TBE_RETURN_IF_ERROR(catalog_.Begin(manifest_, options_.lease));
     {
-      Heartbeat heartbeat(catalog, manifest, options.lease);
-      TBE_RETURN_IF_ERROR(Upload(model, manifest, std::move(footprint), cluster, keys, options,
-                                 [&] { return heartbeat.status(); }));
-      // Again, as a rival may have switched meanwhile.
-      if (!options.force) TBE_RETURN_IF_ERROR(CheckEnginesCanFollow(model, catalog));
+      // The lease is renewed on a thread of its own, so that a slow disk does not let it expire.
+      const auto period = std::clamp(options_.lease / 10, milliseconds(1), milliseconds(500));
+      PeriodicThread heartbeat(period, [this] { RenewLease(); });
+      heartbeat.Start();
+      TBE_RETURN_IF_ERROR(Upload());
+      TBE_RETURN_IF_ERROR(CheckEnginesCanFollow());  // Another publisher may have switched by now.
     }
     TBE_RETURN_IF_ERROR(CheckCancelled());
     // A switch runs to its end, so that Cancelled always means that the old version is served.
     const ScopedCancellation shield(nullptr);
-    return catalog.Switch(manifest.version);
-  });
-  if (!switched.ok()) {
-    Abandon(manifest, cluster, keys, options.deadline);
-    return switched;
+    return catalog_.Switch(manifest_.version);
   }
-  report.cleanup = CatchExceptions([&] {
-    if (options.switched) options.switched();
-    return catalog.Sweep(grace);
-  });
-  return report;
-}
+
+  // Deletes an upload that has failed. The next publisher deletes whatever this leaves.
+  void Abandon() {
+    // A caller who has cancelled still gets the upload deleted, but waits less for a silent node.
+    const milliseconds limit = options_.deadline / (CheckCancelled().ok() ? 1 : 5);
+    const ScopedCancellation shield(nullptr);
+    Catalog(cluster_, keys_, limit).Abandon(manifest_).IgnoreError();
+  }
+
+  void RenewLease() {
+    const ScopedCancellation scope(cancel_);
+    const auto status = CatchExceptions([&] { return catalog_.Renew(manifest_, options_.lease); });
+    const std::lock_guard lock(lease_mutex_);
+    if (absl::IsAborted(status)) lease_status_ = status;  // Other errors may be temporary.
+  }
+
+  absl::Status CheckLease() {
+    const std::lock_guard lock(lease_mutex_);
+    return lease_status_;
+  }
+
+  // When this succeeds, the primaries and their replicas hold the manifest and every block. It
+  // stops early if the lease is lost, or if other clients have taken the room for the rest.
+  absl::Status Upload() {
+    const std::vector<Piece> pieces = CutIntoPieces(model_, manifest_);
+    const auto count = static_cast<int64_t>(pieces.size());
+    TBE_ASSIGN_OR_RETURN(const auto pool, NewThreadPool(options_.threads));
+    {
+      const ReadLocks locks(model_.tables());
+      for (int64_t first = 0; first < count;) {
+        // Other clients may write meanwhile. The less room there is, the sooner it is checked
+        // again.
+        TBE_ASSIGN_OR_RETURN(const int64_t spare, footprint_.CheckRoom(cluster_, deadline()));
+        const int64_t end = std::min(
+            first + std::clamp<int64_t>(spare / (2 * kPieceBytes), 1, kPiecesPerWait), count);
+        TBE_RETURN_IF_ERROR(ForEachPiece(*pool, end - first, [&](int64_t i, int) {
+          TBE_RETURN_IF_ERROR(CheckLease());
+          return Send(pieces[first + i]);
+        }));
+        for (; first < end; ++first) {
+          for (const BlockRange& sent : pieces[first])
+            footprint_.Remove(*sent.part, sent.first, sent.end);
+        }
+        if (first < count) TBE_RETURN_IF_ERROR(AwaitReplicas(cluster_, keys_, deadline()));
+      }
+    }
+    const std::string key = keys_.manifest(manifest_.version);
+    const std::string text = manifest_.Encode();
+    TBE_RETURN_IF_ERROR(cluster_.Call({"SET", key, text}, deadline()).status());
+    TBE_RETURN_IF_ERROR(AwaitReplicas(cluster_, keys_, deadline()));
+
+    // The replicas now have all that the primaries have. This finds what was lost before that.
+    TBE_RETURN_IF_ERROR(
+        ForEachPiece(*pool, count, [&](int64_t i, int) { return CheckStored(pieces[i]); }));
+    Commands commands;
+    commands.Add({"STRLEN", key});
+    return CheckSizes(commands, {static_cast<int64_t>(text.size())});
+  }
+
+  absl::Status Send(const Piece& piece) {
+    Commands commands;
+    int64_t bytes = 0;
+    for (const BlockRange& range : piece) {
+      TBE_ASSIGN_OR_RETURN(const int64_t items, AddSets(range, commands));
+      bytes += items * range.part->item_bytes;
+    }
+    TBE_RETURN_IF_ERROR(cluster_.Run(commands, deadline()));
+    const std::lock_guard lock(progress_mutex_);
+    bytes_sent_ += bytes;
+    if (options_.progress) options_.progress(bytes_sent_, total_bytes());
+    return absl::OkStatus();
+  }
+
+  // Checks that the cluster still has every block of the piece.
+  absl::Status CheckStored(const Piece& piece) {
+    BlockKeys block_keys(keys_, manifest_.version);
+    Commands commands;
+    std::vector<int64_t> sizes;
+    for (const BlockRange& range : piece) {
+      for (int64_t block = range.first; block < range.end; ++block) {
+        block_keys.AddCommand("STRLEN", range.part->first_block + block, {}, commands);
+        sizes.push_back(range.part->bytes_of(block));
+      }
+    }
+    return CheckSizes(commands, sizes);
+  }
+
+  // Runs STRLEN commands, and checks that their replies are `sizes`.
+  absl::Status CheckSizes(const Commands& commands, const std::vector<int64_t>& sizes) {
+    return cluster_.Run(commands, deadline(), [&](size_t i, const Node& from, Reply reply) {
+      if (reply->integer == sizes[i]) return absl::OkStatus();
+      return absl::DataLossError(absl::StrCat("node ", from.endpoint().ToString(),
+                                              " has lost a part of the upload, as by an eviction "
+                                              "or a failover"));
+    });
+  }
+
+  // Adds a SET command for each block of the range, and returns the count of items in them.
+  absl::StatusOr<int64_t> AddSets(const BlockRange& range, Commands& commands) const {
+    const Part& part = *range.part;
+    const TableLayout& layout = range.table->layout;
+    const int64_t first = range.first * part.block_items();
+    const int64_t count = std::min(range.end * part.block_items(), part.items) - first;
+    const int64_t stride = range.is_remap ? part.item_bytes : layout.stride;
+    const uint8_t* items = nullptr;
+    std::vector<uint8_t> buffer;
+    if (range.is_remap || range.table->in_memory()) {
+      items = (range.is_remap ? static_cast<const uint8_t*>(layout.remap.data) : layout.data) +
+              first * stride;
+    } else {
+      buffer.resize(count * stride);
+      TBE_RETURN_IF_ERROR(ReadRows(*range.table, first, count, buffer.data()));
+      items = buffer.data();
+    }
+    BlockKeys block_keys(keys_, manifest_.version);
+    std::string value;
+    for (int64_t block = range.first; block < range.end; ++block) {
+      EncodeBlock(manifest_.version, part, block,
+                  items + (block - range.first) * part.block_items() * stride, stride, value);
+      block_keys.AddCommand("SET", part.first_block + block, {value}, commands);
+    }
+    return count;
+  }
+
+  const Model& model_;
+  const PublishOptions& options_;
+  const CancelCheck* const cancel_ = ScopedCancellation::current();
+  const Keys keys_;
+  const Manifest manifest_ = Manifest::Of(model_, keys_, NewVersion());
+  Cluster cluster_;
+  Catalog catalog_{cluster_, keys_, options_.deadline};
+  Footprint footprint_{manifest_, keys_};  // Only the calling thread uses this.
+
+  std::mutex lease_mutex_;
+  absl::Status lease_status_;  // Guarded by lease_mutex_.
+
+  std::mutex progress_mutex_;
+  int64_t bytes_sent_ = 0;  // Guarded by progress_mutex_.
+};
 
 }  // namespace
 }  // namespace valkey
@@ -163,7 +301,7 @@ absl::StatusOr<PublishReport> Publish(const Model& model, const std::string& add
   return CatchExceptions([&]() -> absl::StatusOr<PublishReport> {
     TBE_ASSIGN_OR_RETURN(const valkey::Address parsed, valkey::ParseAddress(address));
     TBE_RETURN_IF_ERROR(valkey::CheckInput(model, options));
-    absl::StatusOr<PublishReport> report = valkey::PublishTo(model, parsed, options);
+    absl::StatusOr<PublishReport> report = valkey::Publisher(model, parsed, options).Run();
     TBE_RETURN_IF_ERROR(Within(report.status(), parsed.ToString()));
     return report;
   });

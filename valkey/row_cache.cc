@@ -17,7 +17,8 @@ constexpr int kMaxShards = 32;
 constexpr int64_t kLeastShardBytes = 256 << 10;
 constexpr int kKeyBytes = sizeof(uint64_t);
 
-// A slot is some bits of a key's hash above the position of its entry. Positions only ever rise.
+// A slot of the index holds the top bits of a key's hash, and below them the position of its entry.
+// A position counts all the bytes that the ring has ever taken, so it also tells the entry's age.
 constexpr int kPositionBits = 54;
 constexpr uint64_t kPositionMask = (uint64_t{1} << kPositionBits) - 1;
 struct alignas(64) Bucket {
@@ -31,18 +32,20 @@ struct HashedRow {
 
 }  // namespace
 
-// An entry of its ring is a key and then a row.
+// A Shard is an independent part of the cache, with its own lock, index and ring. Each entry of the
+// ring is a key followed by a row. Callers hold mutex() for every method but PrefetchBucket.
 class alignas(64) RowCache::Shard {
  public:
   Shard(uint8_t* memory, int64_t bytes, int64_t typical_row_bytes) {
-    constexpr int kEntriesPerBucket = 5;  // so that few overflow
+    constexpr int kEntriesPerBucket = 5;  // With so few, a bucket seldom overflows.
     const int64_t per_bucket = sizeof(Bucket) + kEntriesPerBucket * (kKeyBytes + typical_row_bytes);
     bucket_count_ = std::clamp<int64_t>(bytes / per_bucket, 1, UINT32_MAX);
     buckets_ = reinterpret_cast<Bucket*>(memory);
     std::fill_n(buckets_, bucket_count_, Bucket{});
     ring_ = memory + bucket_count_ * sizeof(Bucket);
     ring_bytes_ = bytes - bucket_count_ * sizeof(Bucket);
-    lap_start_ = head_ = 2 * ring_bytes_;  // so that an unused slot points to an overwritten entry
+    // Positions start at two laps, so that an unused slot seems to point to an overwritten entry.
+    lap_start_ = head_ = 2 * ring_bytes_;
   }
 
   std::mutex& mutex() { return mutex_; }
@@ -108,29 +111,26 @@ class alignas(64) RowCache::Shard {
   }
 
   std::mutex mutex_;
-  Bucket* buckets_;
+  Bucket* buckets_;  // The buckets are guarded by mutex_.
   uint64_t bucket_count_;
-  uint8_t* ring_;
+  uint8_t* ring_;  // The ring's bytes are guarded by mutex_.
   uint64_t ring_bytes_;
-  uint64_t head_;       // the position of the next entry
-  uint64_t lap_start_;  // that of the ring's first byte
+  uint64_t head_;       // This is the position of the next entry. Guarded by mutex_.
+  uint64_t lap_start_;  // This is the position of the ring's first byte. Guarded by mutex_.
 };
 
 absl::StatusOr<std::unique_ptr<RowCache>> RowCache::Create(int64_t bytes, int64_t typical_row_bytes,
                                                            std::shared_ptr<Allocator> allocator) {
   if (bytes < 256) return nullptr;
-  TBE_ASSIGN_OR_RETURN(Buffer memory, Buffer::Allocate(bytes, std::move(allocator)));
+  std::unique_ptr<RowCache> cache(new RowCache);
+  TBE_ASSIGN_OR_RETURN(cache->memory_, Buffer::Allocate(bytes, std::move(allocator)));
   const int shards = std::clamp<int64_t>(bytes / kLeastShardBytes, 1, kMaxShards);
-  return std::unique_ptr<RowCache>(new RowCache(std::move(memory), shards, typical_row_bytes));
-}
-
-RowCache::RowCache(Buffer memory, int shards, int64_t typical_row_bytes)
-    : memory_(std::move(memory)) {
-  const int64_t bytes = memory_.size() / shards / sizeof(Bucket) * sizeof(Bucket);
+  const int64_t each = bytes / shards / sizeof(Bucket) * sizeof(Bucket);
   for (int i = 0; i < shards; ++i) {
-    shards_.push_back(
-        std::make_shared<Shard>(memory_.data() + i * bytes, bytes, typical_row_bytes));
+    cache->shards_.push_back(
+        std::make_shared<Shard>(cache->memory_.data() + i * each, each, typical_row_bytes));
   }
+  return cache;
 }
 
 template <typename Visit>

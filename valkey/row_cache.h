@@ -1,4 +1,4 @@
-// Hot rows of any size, in a fixed amount of memory.
+// This file declares the cache that keeps a published model's most used rows in host memory.
 #pragma once
 
 #include <cstdint>
@@ -11,19 +11,22 @@
 
 namespace tbe::valkey {
 
-// Rows are appended to a ring, which overwrites the oldest. One that is found in the last part of
-// its life is appended again, so rows in use stay. Any number of threads may use it.
+// A RowCache holds rows of any size in a fixed amount of memory. Rows are appended to a ring
+// buffer, in which they overwrite the oldest. A row that is found in the oldest quarter of the ring
+// is appended again, so rows that are in use stay. Any number of threads may use the cache at once.
 class RowCache {
  public:
+  // A Row is a row to be found or inserted. The caller owns `data`. A key must stand for the same
+  // bytes for ever, because nothing is ever invalidated.
   struct Row {
-    uint64_t key;  // stands for the same bytes for ever
+    uint64_t key;
     uint8_t* data;
     int32_t bytes;
     bool found = false;
   };
 
-  // Takes at most `bytes`, with an index that suits rows of `typical_row_bytes`. Null if that is
-  // too little to be of use.
+  // Returns a cache of at most `bytes` bytes, with an index that suits rows of `typical_row_bytes`.
+  // It returns null if `bytes` is too little to be of use.
   static absl::StatusOr<std::unique_ptr<RowCache>> Create(int64_t bytes, int64_t typical_row_bytes,
                                                           std::shared_ptr<Allocator> allocator);
 
@@ -38,9 +41,10 @@ class RowCache {
  private:
   class Shard;
 
-  RowCache(Buffer memory, int shards, int64_t typical_row_bytes);
+  RowCache() = default;
 
-  // Shard by shard, so that one lock serves many rows.
+  // Calls `visit` for each row that is not marked found, with the row's shard locked. It goes shard
+  // by shard, so that one lock serves many rows.
   template <typename Visit>
   void ForEachNotFound(absl::Span<Row> rows, const Visit& visit);
 

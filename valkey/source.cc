@@ -1,4 +1,5 @@
-// Model::Load of an address: tables whose rows stay in the cluster.
+// This file implements Model::Load for the address of a cluster. The model's tables have a
+// RowSource, so their rows stay in the cluster, and each lookup fetches those that it needs.
 #include <algorithm>
 #include <atomic>
 #include <chrono>
@@ -13,6 +14,7 @@
 #include "absl/cleanup/cleanup.h"
 #include "tbe/cancel.h"
 #include "tbe/internal/file/address.h"
+#include "tbe/internal/rows/host_allocation.h"
 #include "tbe/internal/util/exceptions.h"
 #include "tbe/internal/util/per_process.h"
 #include "tbe/row_source.h"
@@ -21,16 +23,63 @@
 #include "valkey/catalog.h"
 #include "valkey/client/address.h"
 #include "valkey/client/cluster.h"
-#include "valkey/download.h"
 #include "valkey/row_cache.h"
 
 namespace tbe {
 namespace valkey {
 namespace {
 
+// A Download is what a reader keeps of a version in its own memory: the manifest and the remaps.
+// The remaps may take longer to arrive than any one deadline allows, so they are fetched in steps.
+// Copies of a Download share them.
+struct Download {
+  // Fetches the manifest and allocates the remaps. It is ResourceExhausted if they do not fit.
+  static absl::StatusOr<Download> Begin(Cluster& cluster, const Keys& keys, VersionId version,
+                                        const std::shared_ptr<Allocator>& allocator,
+                                        Deadline deadline) {
+    TBE_ASSIGN_OR_RETURN(Manifest manifest, ReadManifest(cluster, keys, version, deadline));
+    std::vector<int64_t> sizes;
+    sizes.reserve(manifest.tables.size());
+    for (const StoredTable& table : manifest.tables) sizes.push_back(table.layout.remap.bytes());
+    TBE_ASSIGN_OR_RETURN(std::vector<Allocation> remaps, AllocateToFill(sizes, allocator));
+    return Download{std::move(manifest), std::move(remaps)};
+  }
+
+  // Fetches and verifies about 2 MiB more. After an error it may be called again.
+  absl::Status Step(Cluster& cluster, const Keys& keys, Deadline deadline) {
+    Reading reading(keys, manifest.version);
+    Position next = position;
+    for (int64_t room = 2 << 20; room > 0 && next.table < manifest.tables.size();) {
+      const StoredTable& table = manifest.tables[next.table];
+      const Part& remap = table.remap;
+      const int64_t count = std::min(remap.items - next.entry, room / remap.item_bytes + 1);
+      reading.Add(table, remap, next.entry, count,
+                  remaps[next.table].data + next.entry * remap.item_bytes);
+      room -= count * remap.item_bytes;
+      next.entry += count;
+      if (next.entry == remap.items) next = {next.table + 1, 0};
+    }
+    TBE_RETURN_IF_ERROR(reading.Run(cluster, deadline));
+    position = next;
+    return absl::OkStatus();
+  }
+
+  bool is_done() const { return position.table == manifest.tables.size(); }
+
+  struct Position {
+    size_t table;
+    int64_t entry;
+  };
+
+  Manifest manifest;
+  std::vector<Allocation> remaps;  // There is one for each table.
+  Position position = {0, 0};      // This is the first remap entry that has not arrived.
+};
+
 class Source;
 
-// What the versions of one Model::Load share.
+// A Client holds what all the versions of one loaded address share: the connections, the cache of
+// rows, and the download of the newest version. Any number of threads may use it.
 class Client : public std::enable_shared_from_this<Client> {
  public:
   Client(Address address, LoadOptions options)
@@ -42,20 +91,21 @@ class Client : public std::enable_shared_from_this<Client> {
   Deadline deadline() const { return LookupStart() + time_limit(); }
   Cluster& cluster() { return state().cluster; }
 
-  // It is made when first needed, and may be null.
+  // Returns the cache of rows, which is made when it is first needed, or null if there is to be
+  // none.
   absl::StatusOr<RowCache*> Cache(int64_t typical_row_bytes);
   int64_t cache_bytes() { return state().cache_bytes; }
 
-  // Numbers that no other row has had, so that the cache cannot take one version for another.
+  // Reserves `count` cache keys and returns the first. No key is ever reused, so the cache cannot
+  // mistake a row of one version for that of another.
   uint64_t NewCacheKeys(int64_t count) { return next_cache_key_.fetch_add(count); }
 
-  absl::StatusOr<Model> Open();
-
-  // Returns the version that is served, unless it is `known`. It also returns none if the deadline
-  // comes while the remaps are arriving, and the next call then goes on with them.
-  absl::StatusOr<std::optional<Model>> Follow(VersionId known);
+  // Returns the version that is served, or nothing if that is `known`. It also returns nothing if
+  // the deadline comes while the remaps are arriving, and the next call then continues with them.
+  absl::StatusOr<std::optional<Model>> Poll(VersionId known);
 
  private:
+  // A State is the part of a Client that a forked child must not share with its parent.
   struct State {
     State(const Address& address, const State* inherited)
         : cluster(address, inherited != nullptr ? &inherited->cluster : nullptr) {}
@@ -63,22 +113,25 @@ class Client : public std::enable_shared_from_this<Client> {
     Cluster cluster;
 
     std::mutex cache_mutex;
+    // Guarded by cache_mutex. It never changes once `cache_bytes` is set, and may then be read
+    // without the lock.
     std::unique_ptr<RowCache> cache;
     std::atomic<int64_t> cache_bytes = 0;
 
     // The engines of a model share one download, and its result. One thread at a time downloads,
     // and the others wait for it until their own deadlines.
-    std::mutex follow_mutex;
+    std::mutex download_mutex;
     std::condition_variable download_ended;
-    bool is_downloading = false;
-    std::weak_ptr<const Source> latest;
+    bool is_downloading = false;         // Guarded by download_mutex.
+    std::weak_ptr<const Source> latest;  // Guarded by download_mutex.
 
-    // Only the thread that has set `is_downloading` uses this. It stays when it is done, as an
-    // engine that refuses the version asks for it again and again.
+    // Only the thread that has set `is_downloading` uses this. A finished download is kept, because
+    // an engine that refuses the version asks for it again at every poll.
     std::optional<Download> download;
   };
 
-  // Gets the served version into `state.download`, and tells whether it is whole by the deadline.
+  // Downloads the served version into `state.download`, and returns whether it was complete by the
+  // deadline.
   absl::StatusOr<bool> DownloadServed(State& state, Deadline deadline);
 
   State& state() {
@@ -93,6 +146,7 @@ class Client : public std::enable_shared_from_this<Client> {
   PerProcess<State> state_;
 };
 
+// A Source supplies the rows of one version, from the cache or else from the cluster.
 class Source : public RowSource, public std::enable_shared_from_this<Source> {
  public:
   Source(std::shared_ptr<Client> client, Download download)
@@ -102,10 +156,10 @@ class Source : public RowSource, public std::enable_shared_from_this<Source> {
       first_cache_keys_.push_back(client_->NewCacheKeys(table.layout.rows));
       rows += table.layout.rows;
     }
-    typical_row_bytes_ = download_.manifest().row_bytes() / std::max<int64_t>(rows, 1);
+    typical_row_bytes_ = download_.manifest.row_bytes / std::max<int64_t>(rows, 1);
   }
 
-  VersionId version() const { return download_.manifest().version; }
+  VersionId version() const { return download_.manifest.version; }
 
   absl::StatusOr<Model> ToModel() const {
     std::vector<Table> result;
@@ -113,8 +167,8 @@ class Source : public RowSource, public std::enable_shared_from_this<Source> {
       const int number = static_cast<int>(result.size());
       Table& table = result.emplace_back(Table{stored.name, stored.layout});
       if (stored.remap.items != 0) {
-        table.layout.remap.data = download_.remap(number).data;
-        table.owner = download_.remap(number).owner;
+        table.layout.remap.data = download_.remaps[number].data;
+        table.owner = download_.remaps[number].owner;
       }
       table.source = shared_from_this();
       table.number_in_source = number;
@@ -128,7 +182,7 @@ class Source : public RowSource, public std::enable_shared_from_this<Source> {
   }
 
   absl::StatusOr<std::optional<Model>> Successor() const override {
-    auto model = CatchExceptions([this] { return client_->Follow(version()); });
+    auto model = CatchExceptions([this] { return client_->Poll(version()); });
     if (!model.ok()) return Within(model.status(), client_->address().ToString());
     return model;
   }
@@ -139,8 +193,9 @@ class Source : public RowSource, public std::enable_shared_from_this<Source> {
   int64_t cache_bytes() const override { return client_->cache_bytes(); }
 
  private:
-  const std::vector<StoredTable>& tables() const { return download_.manifest().tables; }
+  const std::vector<StoredTable>& tables() const { return download_.manifest.tables; }
 
+  // Checks the fetches, and lists each wanted row with its cache key and its destination.
   absl::StatusOr<std::vector<RowCache::Row>> RowsOf(absl::Span<const RowFetch> fetches) const {
     size_t count = 0;
     for (const RowFetch& fetch : fetches) count += fetch.rows.size();
@@ -210,19 +265,11 @@ absl::StatusOr<RowCache*> Client::Cache(int64_t typical_row_bytes) {
   return state.cache.get();
 }
 
-absl::StatusOr<Model> Client::Open() {
-  while (true) {
-    TBE_ASSIGN_OR_RETURN(std::optional<Model> model, Follow(/*known=*/0));
-    if (model) return *std::move(model);
-    TBE_RETURN_IF_ERROR(CheckCancelled());
-  }
-}
-
 absl::StatusOr<bool> Client::DownloadServed(State& state, Deadline deadline) {
   std::optional<Download>& download = state.download;
   bool has_advanced = false;
   const auto fetch = [&](VersionId version) {
-    if (!download || download->manifest().version != version) {
+    if (!download || download->manifest.version != version) {
       download.reset();
       TBE_ASSIGN_OR_RETURN(
           download, Download::Begin(state.cluster, keys_, version, options_.allocator, deadline));
@@ -248,13 +295,13 @@ absl::StatusOr<bool> Client::DownloadServed(State& state, Deadline deadline) {
   return true;
 }
 
-absl::StatusOr<std::optional<Model>> Client::Follow(VersionId known) {
+absl::StatusOr<std::optional<Model>> Client::Poll(VersionId known) {
   const Deadline deadline = this->deadline();
   State& state = this->state();
   TBE_ASSIGN_OR_RETURN(const VersionId served, ServedVersion(state.cluster, keys_, deadline));
   if (served == known) return std::nullopt;
 
-  std::unique_lock lock(state.follow_mutex);
+  std::unique_lock lock(state.download_mutex);
   if (!state.download_ended.wait_until(lock, deadline, [&] { return !state.is_downloading; })) {
     return std::nullopt;
   }
@@ -270,12 +317,12 @@ absl::StatusOr<std::optional<Model>> Client::Follow(VersionId known) {
     };
     TBE_ASSIGN_OR_RETURN(const bool is_whole, DownloadServed(state, deadline));
     if (!is_whole) return std::nullopt;
-    if (source == nullptr || source->version() != state.download->manifest().version) {
+    if (source == nullptr || source->version() != state.download->manifest.version) {
       source = std::make_shared<Source>(shared_from_this(), *state.download);
     }
   }
   lock.unlock();
-  if (source->version() == known) return std::nullopt;  // a failover has undone the switch
+  if (source->version() == known) return std::nullopt;  // A failover has undone the switch.
   return source->ToModel();
 }
 
@@ -289,9 +336,14 @@ absl::StatusOr<Model> OpenAddress(const std::string& address, const LoadOptions&
     if (options.remote_cache_bytes < 0) {
       return InvalidArgument("a cache of ", options.remote_cache_bytes, " bytes is negative");
     }
-    absl::StatusOr<Model> model = std::make_shared<valkey::Client>(parsed, options)->Open();
-    TBE_RETURN_IF_ERROR(Within(model.status(), parsed.ToString()));
-    return model;
+    const auto client = std::make_shared<valkey::Client>(parsed, options);
+    while (true) {
+      // Large remaps take several polls to arrive.
+      absl::StatusOr<std::optional<Model>> model = client->Poll(/*known=*/0);
+      TBE_RETURN_IF_ERROR(Within(model.status(), parsed.ToString()));
+      if (model->has_value()) return **std::move(model);
+      TBE_RETURN_IF_ERROR(Within(CheckCancelled(), parsed.ToString()));
+    }
   });
 }
 

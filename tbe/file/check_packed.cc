@@ -1,12 +1,14 @@
+// This file implements CheckPackedRows. It reads a sample of rows with the header taken from each
+// place where some library keeps it, and asks which reading looks most like a quantizer's output.
 #include "tbe/file/check_packed.h"
 
 #include <algorithm>
 #include <cmath>
 #include <vector>
 
+#include "absl/types/span.h"
 #include "quant/scalar.h"
 #include "tbe/internal/lookup/validate.h"
-#include "tbe/model.h"
 #include "tbe/status_macros.h"
 
 namespace tbe {
@@ -21,39 +23,55 @@ uint32_t SpreadRow(const TableLayout& layout, int64_t i, int64_t count) {
   return count == layout.rows ? i : i * (layout.rows - 1) / (count - 1);
 }
 
-// Where a row has its scale and its bias. All its other bytes are codes.
+// A HeaderPlace says at which bytes a row has its scale and its bias. All its other bytes are
+// codes.
 struct HeaderPlace {
   FloatType type;
   int scale_at;
   int bias_at;
 };
 
-// The places where the header ends up when one known layout is taken for another.
-std::vector<HeaderPlace> MistakenPlaces(const TableLayout& layout) {
+// Returns the place that the format gives to the header, and then the places where the header is
+// when one known layout is mistaken for another. A format without a header has none.
+std::vector<HeaderPlace> HeaderPlaces(const TableLayout& layout) {
   const int end = layout.row_bytes();
-  if (layout.format == RowFormat::kInt8F32) {
-    return {{FloatType::kF32, end - 8, end - 4},  // PyTorch's rows, as they are
-            {FloatType::kF16, 4, 6},              // rows that end in halves, imported as PyTorch's
-            {FloatType::kF16, 8, 10}};            // TorchRec's rows, imported as PyTorch's
+  switch (TraitsOf(layout.format).scale) {
+    case ScaleType::kFp32:
+      return {{FloatType::kF32, 0, 4},
+              {FloatType::kF32, end - 8, end - 4},  // PyTorch's rows, as they are
+              {FloatType::kF16, 4, 6},    // rows that end in fp16 values, imported as PyTorch's
+              {FloatType::kF16, 8, 10}};  // TorchRec's rows, imported as PyTorch's
+    case ScaleType::kFp16:
+      return {{FloatType::kF16, 0, 2},
+              {FloatType::kF16, end - 4, end - 2},  // PyTorch's rows, as they are
+              {FloatType::kF16, 4, 6},              // TorchRec's rows, imported as PyTorch's
+              {FloatType::kF32, end - 4, 0}};       // PyTorch's fp32 header, imported as fp16
+    case ScaleType::kNone:
+      break;
   }
-  return {{FloatType::kF16, end - 4, end - 2},  // PyTorch's rows, as they are
-          {FloatType::kF16, 4, 6},              // TorchRec's rows, imported as PyTorch's
-          {FloatType::kF32, end - 4, 0}};       // PyTorch's fp32 header, imported as halves
+  return {};
 }
 
-// How well some of a table's rows fit a min/max quantizer, if their header is at a given place.
+// A Fit measures how much a sample of rows looks like the output of a min/max quantizer, when the
+// header is read from one place.
 struct Fit {
+  // Returns whether `count` rows are enough to stand for the whole sample.
   bool IsNearlyAll(int count) const {
-    constexpr int kRowsForProof = 4;  // at most about one row of random bytes in seven looks so
+    // At most about one row of random bytes in seven looks quantized by chance.
+    constexpr int kRowsForProof = 4;
     return count >= kRowsForProof && count >= 7 * (rows - count);
   }
 
   float Spread() const { return greatest_scale / least_scale; }
 
-  int rows = 0;         // that are not constant
-  int modest = 0;       // with the least code and the greatest, and a modest range near zero
-  int around_zero = 0;  // of those, the rows that have clearly negative and positive values
-  float least_scale = INFINITY;  // among the positive ones
+  // The sample has `rows` rows that are not constant. Of those, `plausible` use both the least and
+  // the greatest code, and span a moderate range near zero. Of those in turn, `around_zero` have
+  // both clearly negative and clearly positive values.
+  int rows = 0;
+  int plausible = 0;
+  int around_zero = 0;
+  // These two bound the scales that are positive.
+  float least_scale = INFINITY;
   float greatest_scale = 0;
 };
 
@@ -77,7 +95,7 @@ Fit FitAt(const TableLayout& layout, const HeaderPlace& place) {
       least = std::min(least, code);
       greatest = std::max(greatest, code);
     }
-    if (greatest == 0) continue;  // a constant row tells nothing
+    if (greatest == 0) continue;  // A constant row tells nothing.
     ++fit.rows;
     const float scale = LoadFloat(place.type, row + place.scale_at, 0);
     const float bias = LoadFloat(place.type, row + place.bias_at, 0);
@@ -86,21 +104,22 @@ Fit FitAt(const TableLayout& layout, const HeaderPlace& place) {
       fit.least_scale = std::min(fit.least_scale, scale);
       fit.greatest_scale = std::max(fit.greatest_scale, scale);
     }
-    const bool is_modest = scale > 0 && scale < kLargestScale && std::abs(bias) <= 2 * range;
-    if (!is_modest || least != 0 || greatest != max_code) continue;
-    ++fit.modest;
+    const bool is_plausible = scale > 0 && scale < kLargestScale && std::abs(bias) <= 2 * range;
+    if (!is_plausible || least != 0 || greatest != max_code) continue;
+    ++fit.plausible;
     if (-bias > 0.01F * range && -bias < 0.99F * range) ++fit.around_zero;
   }
   return fit;
 }
 
-// Whether the header is at another place than it is claimed to be. There is no way around a
-// refusal, so each doubt counts for the claim.
+// Returns whether the header is at the other place and not at the claimed one. A user cannot
+// override a refusal, so every doubtful case is decided in favour of the claimed place.
 bool IsElsewhere(const Fit& claimed, const Fit& other, bool claimed_scales_are_positive) {
-  // Codes that are read as a header are finite in most rows, so a small table can get this far. But
-  // half of them make a negative scale, which a quantizer gives only to a constant row.
-  if (!claimed_scales_are_positive && !claimed.IsNearlyAll(claimed.modest)) {
-    return other.IsNearlyAll(other.modest);
+  // Codes that are read as a header are finite in most rows, so a small table can pass the test for
+  // finite values. But half of them make a negative scale, which a quantizer gives only to a
+  // constant row.
+  if (!claimed_scales_are_positive && !claimed.IsNearlyAll(claimed.plausible)) {
+    return other.IsNearlyAll(other.plausible);
   }
   // In a table with one large column, all other codes are small, and so make a positive scale. That
   // scale varies more than a real one does, and it seldom gives a range around zero.
@@ -115,7 +134,8 @@ absl::Status CheckPackedRows(const TableLayout& layout, int64_t first_row) {
   constexpr int64_t kSampleRows = 1 << 14;
   TBE_RETURN_IF_ERROR(CheckShape(layout));
   if (layout.data == nullptr && layout.rows != 0) return InvalidArgument("its rows are null");
-  if (!IsInteger(layout.format)) return absl::OkStatus();
+  const std::vector<HeaderPlace> places = HeaderPlaces(layout);
+  if (places.empty()) return absl::OkStatus();
   const int64_t count =
       layout.bytes() <= kBytesReadWhole ? layout.rows : std::min(layout.rows, kSampleRows);
   bool all_positive = true;
@@ -128,10 +148,9 @@ absl::Status CheckPackedRows(const TableLayout& layout, int64_t first_row) {
     }
     all_positive = all_positive && header.scale > 0;
   }
-  const FloatType type = layout.format == RowFormat::kInt8F32 ? FloatType::kF32 : FloatType::kF16;
-  const Fit claimed = FitAt(layout, {type, 0, SizeOf(type)});
+  const Fit claimed = FitAt(layout, places.front());
   if (claimed.IsNearlyAll(claimed.around_zero)) return absl::OkStatus();
-  for (const HeaderPlace& place : MistakenPlaces(layout)) {
+  for (const HeaderPlace& place : absl::MakeSpan(places).subspan(1)) {
     if (IsElsewhere(claimed, FitAt(layout, place), all_positive)) {
       return InvalidArgument("its rows have their scale and bias in another place", kAdvice);
     }

@@ -1,10 +1,20 @@
-// Makes a model file of a checkpoint, by quantizing its floats or importing its packed rows.
+// This file declares the two functions that make a model file from a training checkpoint.
+// QuantizeCheckpoint quantizes the checkpoint's floats, and ImportCheckpoint copies rows that
+// another library has quantized already.
 //
-// `input` is a safetensors file, an index of several, or a directory that holds either. Both calls
-// stream, in about 2 MiB for each thread plus the remaps. They replace `output` atomically, leave
-// it untouched if they fail or are cancelled (tbe/cancel.h), and refuse one that is among their
-// inputs. They refuse a checkpoint that gives no table, lacks a shard, has only part of a tensor or
-// changes while it is read, and a setting for a table that it does not give.
+// `input` is the path of a safetensors file. For a checkpoint that is split over several such
+// files, called shards, it is the path of the JSON index that lists them. It may also be a
+// directory that holds either kind of checkpoint. A tensor's name in the checkpoint is called its
+// key.
+//
+// Both functions work on a few rows at a time, and need about 2 MiB for each thread plus the
+// remaps. They keep no reference to their arguments, and any number of calls may run at once. They
+// replace `output` atomically, and leave it untouched if they fail or are cancelled (see
+// tbe/cancel.h).
+//
+// Both return an error if `output` is one of the input files, or if the checkpoint yields no table,
+// lacks a shard, holds only part of a tensor, or changes while it is read. A setting for a table
+// that the checkpoint does not yield is an error too.
 #pragma once
 
 #include <cstdint>
@@ -22,89 +32,111 @@
 
 namespace tbe {
 
-// Takes the bytes of the model that are written, and their total. Calls come from any thread, but
-// never overlap.
+// A Progress callback is told how many of the model's bytes are written, and how many there are in
+// all. Calls come from any thread, but never overlap.
 using Progress = std::function<void(int64_t done, int64_t total)>;
 
-// A setting that tables may differ in.
+// A ByTable holds a setting that may differ from table to table. `named` gives the value for the
+// tables that it names, and `others` gives it for all the rest.
 template <typename T>
 struct ByTable {
-  std::optional<T> others = std::nullopt;  // for the tables that are not named
+  std::optional<T> others = std::nullopt;
   std::map<std::string, T> named = {};
 
+  // Returns the value for `table`, or nothing if the setting has none for it.
   std::optional<T> For(const std::string& table) const {
     const auto found = named.find(table);
     return found == named.end() ? others : found->second;
   }
 };
 
+// ConvertOptions holds the options that quantizing and importing have in common.
 struct ConvertOptions {
-  ByTable<RowFormat> format = {};  // every table needs one
+  // Every table needs a format. When quantizing, it is the format to produce. When importing, it is
+  // the format that the rows already have.
+  ByTable<RowFormat> format = {};
 
-  // Whether to take the tensor of this key. Null: take all that can be tables.
+  // This returns whether the tensor with the given key is to become a table. If it is null, every
+  // tensor that can be a table becomes one. It is called on the calling thread.
   std::function<bool(absl::string_view key)> select = nullptr;
 
-  // The path of a safetensors file with an integer tensor for each pruned table, named as the
-  // table is: [ids] for WithArrayRemap, or [pairs, 2] for WithHashRemap (see tbe/remap.h).
+  // If some tables are pruned, this is the path of a safetensors file with their remaps (see
+  // tbe/remap.h). It has one integer tensor for each such table, under the table's name. A tensor
+  // of shape [ids] is passed to WithArrayRemap, and one of shape [pairs, 2] to WithHashRemap.
   std::string remaps = {};
 
-  int threads = 0;  // 0: one for each usable core
+  int threads = 0;  // 0 means one thread for each usable core.
   Progress progress = nullptr;
 
-  // Replace a file at `output` even if it is no model, as with SaveOptions::force.
+  // If this is set, a file at `output` is replaced even if it is not a model. See SaveOptions.
   bool force = false;
 };
 
+// QuantizeFileOptions holds the options of QuantizeCheckpoint.
 struct QuantizeFileOptions : ConvertOptions {
   QuantizeMethod method = QuantizeMethod::kMinMax;
 };
 
+// A Producer is the library that quantized the rows of a checkpoint that is imported.
 enum class Producer : uint8_t {
-  // Each 2-D U8 tensor holds the fused rows of embedding_bag_{byte,4bit,2bit}_prepack, and is a
-  // table named by its key. The rows of int8 become kInt8F32. If they have 4 bytes more than the
-  // given dim, they end in an fp16 scale and bias instead, and become kInt8.
+  // Each 2-D U8 tensor holds the output of PyTorch's embedding_bag_{byte,4bit,2bit}_prepack, and
+  // becomes a table that is named by its key. PyTorch's 8-bit rows end in an fp32 scale and bias,
+  // so they become kInt8F32. If they are only 4 bytes longer than ImportOptions::dim, they are
+  // taken to end in an fp16 scale and bias instead, and become kInt8.
   kPyTorch,
-  // A quantized state dict, fused or split. Each `embedding_bags.NAME.weight` and
-  // `embeddings.NAME.weight` is the table NAME; where two modules have the same NAME, their keys
-  // without `.weight` are the names.
+  // The checkpoint is the state dict of a quantized TorchRec model. The scales and biases may be in
+  // the rows, or in separate tensors. Each `embedding_bags.NAME.weight` and
+  // `embeddings.NAME.weight` becomes the table NAME. If two modules use the same NAME, each of
+  // those tables is named by its whole key without `.weight`.
   kTorchRec,
 };
 
+// ImportOptions holds the options of ImportCheckpoint.
 struct ImportOptions : ConvertOptions {
   Producer from = Producer::kPyTorch;
 
-  // Needed where padding leaves the dim open, and for kPyTorch's int8 rows that end in halves.
-  // Elsewhere it is checked.
+  // This is the number of elements in a row, which usually follows from the row's size. It must be
+  // given if the rows may be padded, and for PyTorch's 8-bit rows that end in an fp16 scale and
+  // bias. A dim that does not fit the rows is an error.
   ByTable<int> dim = {};
 };
 
+// A ConvertedTable describes one table of the model that was written.
 struct ConvertedTable {
   std::string name;
-  TableLayout layout;  // with null pointers
-  int64_t input_bytes = 0;
-  QuantizationError error = {};  // none for an import
+  TableLayout layout;            // Its pointers are null.
+  int64_t input_bytes = 0;       // This is the table's size in the checkpoint.
+  QuantizationError error = {};  // An import leaves this at zero.
 };
 
+// A LeftOutTensor is a tensor of the checkpoint that did not become a table. `cause` says why, such
+// as "not 2-D". `reason` says the same after the tensor's type and shape: "F32 [8], not 2-D".
 struct LeftOutTensor {
   std::string key;
-  std::string reason;  // its type and shape, then the cause: "F32 [8], not 2-D"
-  std::string cause;   // "not 2-D"
+  std::string reason;
+  std::string cause;
 };
 
+// A ConvertReport says what became of the checkpoint's tensors.
 struct ConvertReport {
   std::vector<ConvertedTable> tables;
   std::vector<LeftOutTensor> left_out;
 };
 
-// Each 2-D F64, F32, F16 or BF16 tensor that has columns becomes a table, named by its key. F64 is
-// rounded to F32 first. Refuses what QuantizeTable does. A selected matrix of narrower floats is
-// refused too, and so is one of bytes if there is a `select`. Other tensors are left out.
+// Quantizes each 2-D F64, F32, F16 or BF16 tensor that has at least one column into a table that is
+// named by its key. F64 is rounded to F32 first. The values that QuantizeTable refuses are refused
+// here too (see tbe/file/quantize_table.h).
+//
+// Other tensors are left out, with two exceptions that are errors, because a table would go
+// missing: a selected matrix of narrower floats, such as FP8, and a matrix of bytes that `select`
+// has chosen.
 absl::StatusOr<ConvertReport> QuantizeCheckpoint(const std::string& input,
                                                  const std::string& output,
                                                  const QuantizeFileOptions& options);
 
-// Keeps every bit of the rows, and drops their padding. Refuses what CheckPackedRows does,
-// which is the mark of a wrong format or producer.
+// Copies quantized rows into a model without losing a bit, and drops their padding. Rows that fail
+// CheckPackedRows (see tbe/file/check_packed.h) are refused, which usually means that the format or
+// the producer is wrong.
 absl::StatusOr<ConvertReport> ImportCheckpoint(const std::string& input, const std::string& output,
                                                const ImportOptions& options);
 

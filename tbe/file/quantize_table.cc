@@ -1,3 +1,4 @@
+// This file implements QuantizeTable, which shares the rows out among the threads of a pool.
 #include "tbe/file/quantize_table.h"
 
 #include <algorithm>
@@ -34,9 +35,10 @@ absl::Status Fill(Table& table, const FloatRows& floats, const QuantizeOptions& 
   const int64_t pieces = (floats.rows + piece_rows - 1) / piece_rows;
   TBE_ASSIGN_OR_RETURN(const auto pool,
                        NewThreadPool(pieces <= 1 && options.threads == 0 ? 1 : options.threads));
+  // The pieces' errors are added in order, so that their sum does not depend on the thread count.
   std::vector<QuantizationError> errors(error != nullptr ? pieces : 0);
   std::mutex census_mutex;
-  RowCensus census;
+  RowCensus census;  // Guarded by census_mutex.
   TBE_RETURN_IF_ERROR(ForEachPiece(*pool, pieces, [&](int64_t piece, int) {
     const int64_t first = piece * piece_rows;
     RowCensus of_piece;

@@ -1,4 +1,4 @@
-// Quantizes a table that is in memory.
+// This file declares QuantizeTable, which makes a table from a matrix of floats in host memory.
 //
 //   auto table = tbe::QuantizeTable("items", {floats.data(), rows, dim}, {tbe::RowFormat::kInt4});
 //   auto model = tbe::Model::FromTables({*table});
@@ -14,18 +14,26 @@
 
 namespace tbe {
 
+// QuantizeOptions says how QuantizeTable stores the rows, and which threads and memory it uses.
 struct QuantizeOptions {
   RowFormat format = RowFormat::kInt4;
   QuantizeMethod method = QuantizeMethod::kMinMax;
-  int stride = 0;                                  // bytes from a row to the next; 0: no padding
-  int threads = 0;                                 // 0: one for each usable core
-  std::shared_ptr<Allocator> allocator = nullptr;  // null: HugePageAllocator()
+  // This is the distance in bytes from one row to the next. 0 means that rows have no padding.
+  int stride = 0;
+  // 0 means one thread for each usable core.
+  int threads = 0;
+  // This supplies the memory for the rows. Null means HugePageAllocator().
+  std::shared_ptr<Allocator> allocator = nullptr;
 };
 
-// The table owns its rows; `floats` is not needed afterwards. Refuses a NaN, an infinity and a row
-// that the format cannot hold, naming the table and the first such row. It also refuses a table
-// whose values are so small that the format would mostly lose it, naming one that fits. The bytes
-// do not depend on the thread count. If `error` is given, it is set to what quantizing has cost.
+// Returns a table called `name` that holds `floats` in quantized form. The table owns its rows, and
+// the caller may free the floats as soon as the call returns. The bytes do not depend on the thread
+// count, and any number of calls may run at once. If `error` is not null, it receives the
+// difference between the floats and the quantized rows.
+//
+// A NaN, an infinity, or a row whose range the format cannot hold gets InvalidArgument, with the
+// name of the table and the number of the first such row. So does a table whose values are so small
+// that the format would lose most rows, and the message then names a format that can hold them.
 absl::StatusOr<Table> QuantizeTable(std::string name, const FloatRows& floats,
                                     const QuantizeOptions& options = {},
                                     QuantizationError* error = nullptr);

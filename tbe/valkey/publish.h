@@ -1,4 +1,7 @@
-// Puts a model in a Valkey or Redis server or cluster. Model::Load opens it by the same address.
+// This file declares Publish, which stores a model in a Valkey or Redis server or cluster.
+// Model::Load opens the model by the same address, and engines then fetch its rows as lookups need
+// them. Publishing again under the same name makes a new version, to which running engines move by
+// themselves. A program must link //:valkey to use this.
 #pragma once
 
 #include <chrono>
@@ -8,60 +11,80 @@
 
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
-#include "tbe/model.h"
+#include "tbe/engine.h"
 
 namespace tbe {
 
+// PublishOptions holds the options of Publish. Each time must be from 1 ms to 24 hours, except that
+// `grace` may also be 0.
 struct PublishOptions {
-  // Told the bytes that are uploaded. It is called from any thread, but from one at a time.
+  // This is told how many bytes are uploaded, and how many there are in all. Calls come from any
+  // thread, but never overlap.
   std::function<void(int64_t done, int64_t total)> progress = nullptr;
 
-  // How long the old version outlives the switch, for engines to move on. A second is added for
-  // each 50 MB of the new version's remaps, which they must download first.
+  // After the switch to the new version, the old one is kept for this long, so that engines have
+  // time to move. They must download the new version's remaps first, so one second is added for
+  // each 50 MB of remaps.
   std::chrono::milliseconds grace = std::chrono::seconds(2);
 
-  // How long each step may wait for the cluster. A step sends a few MiB at most.
+  // Each exchange with the cluster may take this long. An exchange sends a few MiB at most.
   std::chrono::milliseconds deadline = std::chrono::seconds(5);
 
-  // Other publishers take this upload for dead when they have not heard of it for so long.
+  // A running upload keeps renewing a lease of this length in the cluster. If the lease expires,
+  // other publishers assume that the upload has crashed, and delete it.
   std::chrono::milliseconds lease = std::chrono::seconds(5);
 
-  int threads = 4;  // that read and send; 0: one for each usable core
+  // This many threads read and send the rows. 0 means one for each usable core.
+  int threads = 4;
 
-  // Publish a model that lacks a table of the served version, or changes its dim, its format or
-  // whether it is keyed. Engines that use that table cannot follow, and their lookups fail once the
-  // old version is deleted.
+  // If this is set, a model is published even if it lacks a table of the version that is being
+  // served, or changes the table's dim, its format, or whether it is keyed. Engines that use such a
+  // table cannot move to the new version, and their lookups fail once the old one is deleted.
   bool force = false;
 
-  // Called on the calling thread once the name is switched, before the grace. Publish has then read
-  // the model for the last time, so the caller may change or destroy it. It is not called if
-  // Publish returns an error.
+  // This is called on the calling thread right after the switch, before the wait for `grace`.
+  // Publish has then read the model for the last time, so the caller may change or destroy it. It
+  // is not called if Publish returns an error.
   std::function<void()> switched = nullptr;
 };
 
+// A PublishReport describes the version that Publish has made.
 struct PublishReport {
-  std::string version;  // as in its keys
-  int64_t bytes = 0;    // of rows and remaps, without padding
+  std::string version;  // This is the version's id, as it appears in the cluster's keys.
+  int64_t bytes = 0;    // This is the size of the rows and the remaps, without padding.
 
-  // Why an old version or an upload's remains could not be deleted. The next Publish tries again.
+  // If this is not OK, it says why an old version, or the remains of a failed upload, could not be
+  // deleted. The new version is served all the same, and the next Publish tries to delete them
+  // again.
   absl::Status cleanup = {};
 };
 
-// Uploads `model` beside the version that `address`, redis://[USER@]HOST[:PORT]/NAME, serves. When
-// the replicas have all of it too, it switches to it atomically, and then deletes the old one.
-// After an error or a crash before the switch, the old version goes on serving. Any number of
-// publishers may run at once, and the last to switch wins. A model that running engines could not
-// follow is FailedPrecondition, unless `force` is set. One for which a server lacks room below its
-// `maxmemory` is ResourceExhausted, whatever the server's eviction policy.
+// Publishes `model` at `address`, which has the form redis://[USER@]HOST[:PORT]/NAME. The password,
+// if there is one, is read from the environment variable TBE_REDIS_PASSWORD.
 //
-// It obeys a ScopedCancellation (tbe/cancel.h). If it is cancelled before the switch, it deletes
-// its upload and returns Cancelled. After the switch the new version stays served, so it returns a
-// report whose `cleanup` is Cancelled, and the next Publish deletes the old version after a grace.
+// The model is uploaded beside the version that NAME serves now. When the replicas have all of it
+// too, NAME is switched to it atomically, and the old version is then deleted. After an error or a
+// crash before the switch, the old version is still served. Any number of publishers may run at
+// once, and the last one to switch wins.
 //
-// The password is TBE_REDIS_PASSWORD in the environment. The tables must not be on a GPU. Updates
-// of them wait while the rows are sent, but not for the grace. A model that was loaded with
-// `stream` needs little memory.
+// The caller owns the model and keeps it alive during the call, or until `switched` is called. An
+// Engine::Update that writes to the same rows waits while they are sent. A model that was loaded
+// with LoadOptions::stream is read from its file piece by piece, and so needs little memory.
+//
+// A malformed address, an option out of range, or a table on a GPU gets InvalidArgument. A model
+// that running engines could not move to gets FailedPrecondition, unless `force` is set. If a
+// server lacks room for the model below its `maxmemory`, the error is ResourceExhausted, whatever
+// the server's eviction policy.
+//
+// The call obeys a ScopedCancellation (see tbe/cancel.h). If it is cancelled before the switch, it
+// deletes its upload and returns Cancelled. After the switch the new version stays served, so it
+// returns a report whose `cleanup` is Cancelled, and the next Publish deletes the old version.
 absl::StatusOr<PublishReport> Publish(const Model& model, const std::string& address,
+                                      const PublishOptions& options = {});
+
+// Publishes one whole version of an engine's tables in the same way, from either device. The
+// engine's updates wait until the name is switched, while its lookups and swaps go on.
+absl::StatusOr<PublishReport> Publish(const Engine& engine, const std::string& address,
                                       const PublishOptions& options = {});
 
 }  // namespace tbe

@@ -10,7 +10,7 @@
 #include "absl/strings/match.h"
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_format.h"
-#include "absl/strings/str_join.h"
+#include "absl/strings/str_replace.h"
 #include "absl/strings/str_split.h"
 #include "absl/strings/strip.h"
 #include "tbe/status_macros.h"
@@ -26,7 +26,8 @@ absl::Status Malformed(absl::string_view why) {
   return InvalidArgument("the address is not of the form redis://[USER@]HOST[:PORT]/NAME: ", why);
 }
 
-// Also one that has a slash, and so seems to end in the name, and one given as a query.
+// Returns whether the text after "://" holds a password. It also finds one that contains a slash,
+// and so seems to run into the name, and one that is given as a query.
 bool HasPassword(absl::string_view rest) {
   const size_t at = rest.substr(0, rest.rfind('/')).rfind('@');
   return (at != kNowhere && rest.find(':') < at) || absl::StrContainsIgnoreCase(rest, "password=");
@@ -62,9 +63,7 @@ absl::StatusOr<Endpoint> ParseServer(absl::string_view text) {
 }  // namespace
 
 std::string Endpoint::ToString() const {
-  const std::string text = absl::StrJoin(absl::StrSplit(host, ':'), ":", [](auto* out, auto part) {
-    out->append(PercentEncoded(part));
-  });
+  const std::string text = absl::StrReplaceAll(PercentEncoded(host), {{"%3A", ":"}});
   return absl::StrCat(absl::StrContains(host, ':') ? "[" + text + "]" : text, ":", port);
 }
 

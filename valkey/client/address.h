@@ -1,4 +1,4 @@
-// redis://[USER@]HOST[:PORT]/NAME
+// This file declares the parser of addresses, which have the form redis://[USER@]HOST[:PORT]/NAME.
 #pragma once
 
 #include <optional>
@@ -12,34 +12,39 @@ namespace tbe::valkey {
 inline constexpr char kPasswordVariable[] = "TBE_REDIS_PASSWORD";
 inline constexpr int kMaxNameBytes = 256;
 
+// An Endpoint is the host and the port of one server.
 struct Endpoint {
   std::string host;
   int port = 0;
 
   bool operator==(const Endpoint& other) const { return port == other.port && host == other.host; }
 
-  // For messages.
+  // Returns "HOST:PORT" for use in a message.
   std::string ToString() const;
 };
 
+// Credentials are what the client logs in with.
 struct Credentials {
   std::string user;
   std::string password;
 };
 
+// An Address names a published model, and the first server to ask for it.
 struct Address {
   Endpoint server;
   std::string name;
   std::optional<Credentials> credentials;
 
-  // For messages: without the credentials, and safe on a terminal.
+  // Returns the address for use in a message. It has no credentials, and is safe on a terminal.
   std::string ToString() const;
 };
 
-// Takes the password from the environment. No error repeats any of `text`, which may hold one.
+// Parses `text`, and takes the password from the environment. No error repeats any part of `text`,
+// because a user may have put a password there.
 absl::StatusOr<Address> ParseAddress(absl::string_view text);
 
-// Leaves letters, digits and "-._" as they are, and writes any other byte as %XX.
+// Encoding leaves letters, digits and "-._" as they are, and writes any other byte as %XX. Decoding
+// returns nothing if a % is not followed by two hexadecimal digits.
 std::string PercentEncoded(absl::string_view text);
 std::optional<std::string> PercentDecoded(absl::string_view text);
 

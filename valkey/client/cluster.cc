@@ -6,7 +6,7 @@
 #include <utility>
 
 #include "absl/strings/match.h"
-#include "tbe/model.h"
+#include "tbe/layout.h"
 #include "tbe/status_macros.h"
 #include "valkey/client/round.h"
 
@@ -15,13 +15,14 @@ namespace {
 
 using std::chrono::milliseconds;
 
-// Whether the same command may succeed a little later.
-bool IsPassing(absl::string_view kind) {
+// Returns whether a command that got this kind of error may succeed a little later.
+bool IsTemporary(absl::string_view kind) {
   return kind == "TRYAGAIN" || kind == "CLUSTERDOWN" || kind == "LOADING" || kind == "MASTERDOWN" ||
          kind == "BUSY" || kind == "UNBLOCKED";
 }
 
-// A user who may not send ASKING cannot reach a key that has migrated, until its whole slot has.
+// Returns whether the error says that the user may not send ASKING. Such a user cannot reach a key
+// that has migrated until its whole slot has.
 bool RefusesAsking(const redisReply& error) {
   return ErrorKind(error) == "NOPERM" && absl::StrContains(TextOf(error), "'asking' command");
 }
@@ -47,21 +48,22 @@ absl::Status StatusOf(const redisReply& error, const Node& from) {
 
 }  // namespace
 
-// The rounds of one call of Run.
+// A Delivery carries out one call of Run. It sends rounds until every command has its reply.
 class Cluster::Delivery {
  public:
   Delivery(Cluster& cluster, const Commands& commands, Deadline deadline, OnReply on_reply)
       : cluster_(cluster),
         commands_(commands),
         deadline_(deadline),
-        patience_(std::min<Clock::duration>((deadline - Clock::now()) / 3, milliseconds(250))),
+        silence_limit_(std::min<Clock::duration>((deadline - Clock::now()) / 3, milliseconds(250))),
         on_reply_(on_reply),
         to_send_(commands.size()) {
     std::iota(to_send_.begin(), to_send_.end(), 0);
   }
 
   absl::Status Run() && {
-    // A redirection or a connection that has gone stale needs no pause.
+    // The first rounds follow one another without a pause, because a redirection or a stale
+    // connection needs none.
     constexpr int kPromptRounds = 3;
     if (cluster_.kind_ == Kind::kUnknown) cluster_.Refresh(HalfwayTo(deadline_));
     for (int round = 1;; ++round) {
@@ -71,11 +73,12 @@ class Cluster::Delivery {
       if (to_send_.empty() && redirections_.empty()) return absl::OkStatus();
       if (!to_send_.empty()) TBE_RETURN_IF_ERROR(CheckCancelled());
       if (round >= kPromptRounds) {
-        if (!cluster_.has_answered_) return obstacle_;  // a wrong address, and no failover
+        // If no node has ever answered, the address is probably wrong, and no failover will help.
+        if (!cluster_.has_answered_) return retry_cause_;
         const milliseconds pause(1 << std::min(round - kPromptRounds, 7));
         TBE_RETURN_IF_ERROR(SleepUntil(std::min(Clock::now() + pause, deadline_)));
       }
-      if (Clock::now() >= deadline_) return obstacle_;
+      if (Clock::now() >= deadline_) return retry_cause_;
       const bool has_moved = std::any_of(redirections_.begin(), redirections_.end(),
                                          [](const Redirection& r) { return !r.asking; });
       if (has_moved || !to_send_.empty()) cluster_.Refresh(HalfwayTo(deadline_));
@@ -86,9 +89,10 @@ class Cluster::Delivery {
   struct Redirection {
     size_t command;
     Endpoint to;
-    bool asking;  // ASK holds for this command alone, and MOVED for its slot
+    bool asking;  // ASK redirects only this command, and MOVED its whole slot.
   };
 
+  // Sorts the commands that are still to be sent into one Exchange for each node.
   std::vector<Exchange> Route() {
     std::shared_ptr<const SlotMap> map = cluster_.map();
     std::vector<uint16_t> targets;
@@ -114,7 +118,8 @@ class Cluster::Delivery {
     return exchanges;
   }
 
-  // Its only error is Cancelled. The others go to `error_` and `obstacle_`.
+  // Runs the exchanges to their end. It returns only Cancelled, and records other errors in
+  // `error_` and `retry_cause_`.
   absl::Status Await(std::vector<Exchange>& exchanges) {
     for (Exchange& exchange : exchanges) exchange.Start(cluster_.credentials_, deadline_);
     const auto take = [this](size_t command, const Node& from, Reply reply) {
@@ -123,7 +128,7 @@ class Cluster::Delivery {
     while (true) {
       const Clock::time_point began = Clock::now();
       TBE_RETURN_IF_ERROR(Exchange::Advance(absl::MakeSpan(exchanges),
-                                            std::min(began + patience_, deadline_), take));
+                                            std::min(began + silence_limit_, deadline_), take));
       if (Clock::now() >= deadline_ ||
           std::none_of(exchanges.begin(), exchanges.end(), std::mem_fn(&Exchange::is_running))) {
         break;
@@ -137,16 +142,18 @@ class Cluster::Delivery {
       if (exchange.status().ok()) continue;
       exchange.AppendUnanswered(to_send_);
       if (absl::IsPermissionDenied(exchange.status())) error_.Update(exchange.status());
-      // A last try that the deadline cut short tells less than the one before it.
-      if (obstacle_.ok() || !absl::IsDeadlineExceeded(exchange.status()) ||
-          Clock::now() - exchange.last_heard() > patience_) {
-        obstacle_ = exchange.status();
+      // If the deadline cut the last attempt short, the earlier cause is the more useful one to
+      // report.
+      if (retry_cause_.ok() || !absl::IsDeadlineExceeded(exchange.status()) ||
+          Clock::now() - exchange.last_heard() > silence_limit_) {
+        retry_cause_ = exchange.status();
       }
     }
     return absl::OkStatus();
   }
 
-  // A node that hangs closes no connection. Only the others can tell that a replica has taken over.
+  // Stops waiting for silent nodes that are no longer primaries. A node that hangs does not close
+  // its connections, so only the other nodes can tell that a replica has taken over.
   void DropReplacedNodes(std::vector<Exchange>& exchanges, Clock::time_point silent_since) {
     const auto is_silent = [&](const Exchange& exchange) {
       return exchange.is_running() && exchange.last_heard() < silent_since;
@@ -156,7 +163,7 @@ class Cluster::Delivery {
       if (is_silent(exchange)) silent.push_back(&exchange.node());
     }
     if (silent.empty()) return;
-    cluster_.Refresh(std::min(Clock::now() + patience_, deadline_), silent);
+    cluster_.Refresh(std::min(Clock::now() + silence_limit_, deadline_), silent);
     const std::shared_ptr<const SlotMap> map = cluster_.map();
     for (Exchange& exchange : exchanges) {
       if (is_silent(exchange) && !map->IsPrimary(exchange.node())) {
@@ -174,13 +181,14 @@ class Cluster::Delivery {
     }
     const absl::string_view kind = ErrorKind(*reply);
     const bool is_redirection = kind == "MOVED" || kind == "ASK";
-    if (!is_redirection && !IsPassing(kind) && !RefusesAsking(*reply)) {
+    if (!is_redirection && !IsTemporary(kind) && !RefusesAsking(*reply)) {
       error_ = StatusOf(*reply, from);
       return;
     }
-    // An ASK that follows a refused ASKING tells less than that refusal.
-    const bool is_news = kind != "ASK" || !absl::IsPermissionDenied(obstacle_);
-    if (is_news && to_send_.empty() && redirections_.empty()) obstacle_ = StatusOf(*reply, from);
+    // If ASKING was refused, that refusal is more useful to report than the ASK that follows it.
+    const bool is_informative = kind != "ASK" || !absl::IsPermissionDenied(retry_cause_);
+    if (is_informative && to_send_.empty() && redirections_.empty())
+      retry_cause_ = StatusOf(*reply, from);
     if (is_redirection) {
       cluster_.kind_ = Kind::kCluster;
       if (std::optional<Endpoint> to = ParseRedirection(TextOf(*reply), from.endpoint())) {
@@ -194,13 +202,14 @@ class Cluster::Delivery {
   Cluster& cluster_;
   const Commands& commands_;
   const Deadline deadline_;
-  const Clock::duration patience_;  // with a silent node, before the others are asked about it
+  // When a node has been silent for this long, the other nodes are asked whether it was replaced.
+  const Clock::duration silence_limit_;
   const OnReply on_reply_;
 
   std::vector<size_t> to_send_;
   std::vector<Redirection> redirections_;
-  absl::Status obstacle_;  // why there is another round
-  absl::Status error_;     // why there is none
+  absl::Status retry_cause_;  // This says why another round is needed.
+  absl::Status error_;        // This is an error that no further round can cure.
 };
 
 Cluster::Cluster(const Address& address, const Cluster* inherited)
@@ -209,7 +218,8 @@ Cluster::Cluster(const Address& address, const Cluster* inherited)
   map.IndexOf(address.server);
   if (inherited != nullptr) {
     has_answered_ = inherited->has_answered_.load();
-    // The thread that may have held the lock at the fork is not here to release it.
+    // This must not wait, because a thread that held the lock at the fork does not exist in the
+    // child.
     if (const std::unique_lock lock(inherited->mutex_, std::try_to_lock); lock) {
       for (const auto& node : inherited->map_->nodes) map.IndexOf(node->endpoint());
     }
@@ -220,10 +230,6 @@ Cluster::Cluster(const Address& address, const Cluster* inherited)
 absl::Status Cluster::Run(const Commands& commands, Deadline deadline, OnReply on_reply) {
   if (commands.size() == 0) return absl::OkStatus();
   return Delivery(*this, commands, deadline, on_reply).Run();
-}
-
-absl::Status Cluster::Run(const Commands& commands, Deadline deadline) {
-  return Run(commands, deadline, [](size_t, const Node&, Reply) { return absl::OkStatus(); });
 }
 
 absl::StatusOr<Reply> Cluster::Call(Words words, Deadline deadline) {
@@ -257,7 +263,8 @@ void Cluster::Refresh(Deadline deadline, const std::vector<const Node*>& silent)
     if (std::find(silent.begin(), silent.end(), node.get()) != silent.end()) continue;
     (node->is_suspect() ? suspect : healthy).push_back(node);
   }
-  // Now and then a suspect: it may be back, and the healthy ones may be those that are cut off.
+  // A suspect node is asked now and then, because it may have recovered, and the healthy nodes may
+  // be the ones that are cut off from the cluster.
   const size_t turn = next_to_ask_++;
   const bool asks_suspect = healthy.empty() || (!suspect.empty() && turn % 7 == 6);
   const std::vector<std::shared_ptr<Node>>& nodes = asks_suspect ? suspect : healthy;
@@ -273,9 +280,9 @@ void Cluster::Refresh(Deadline deadline, const std::vector<const Node*>& silent)
     if (std::optional<SlotMap> map = ParseSlots(*reply, from.endpoint(), *earlier)) {
       kind_ = Kind::kCluster;
       SetMap(*std::move(map));
-    } else if (reply->type == REDIS_REPLY_ERROR && !IsPassing(ErrorKind(*reply))) {
-      // No cluster, or none that this user may ask about. Redirections then fill the map,
-      // and tell who has taken over from a suspect.
+    } else if (reply->type == REDIS_REPLY_ERROR && !IsTemporary(ErrorKind(*reply))) {
+      // The server is not in a cluster, or this user may not ask about it. In the second case,
+      // redirections fill the map, and tell which node has taken over from a suspect.
       Kind unknown = Kind::kUnknown;
       kind_.compare_exchange_strong(unknown, Kind::kSingle);
       if (kind_ == Kind::kCluster) SetMap(earlier->WithoutSuspects(from.endpoint()));

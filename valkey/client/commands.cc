@@ -18,8 +18,6 @@ constexpr std::array<uint16_t, 256> kCrc16OfByte = [] {
   return table;
 }();
 
-constexpr int kMaxDigits = 20;
-
 char* EndLine(char* out) { return std::copy_n("\r\n", 2, out); }
 
 char* WriteCount(char kind, size_t count, char* out) {
@@ -34,7 +32,8 @@ uint16_t Crc16(absl::string_view text, uint16_t crc) {
   return crc;
 }
 
-// redisFormatCommandArgv would allocate for each command, and a lookup has one for each row.
+// This does not use redisFormatCommandArgv, which allocates for each command. A lookup may have one
+// command for each row.
 void AppendCommand(Words words, std::string& out) {
   constexpr int kMaxFraming = kMaxDigits + 5;
   size_t most = kMaxFraming;

@@ -1,4 +1,5 @@
-// Commands as they are sent, and the hash slots that say where.
+// This file declares how commands are encoded for the wire, and how a key is mapped to the hash
+// slot that decides which node serves it.
 #pragma once
 
 #include <cstdint>
@@ -12,27 +13,33 @@ namespace tbe::valkey {
 
 inline constexpr int kSlots = 16384;
 
-// The cluster specification's CRC16. `crc` is that of the text before `text`.
+// A 64-bit number has at most this many decimal digits.
+inline constexpr int kMaxDigits = 20;
+
+// Returns the CRC16 of the cluster specification. To continue an earlier text, pass its result as
+// `crc`.
 uint16_t Crc16(absl::string_view text, uint16_t crc = 0);
 
-// The key has no braces, and so no hash tag.
+// Returns the hash slot of `key`, which must have no braces, and so no hash tag.
 inline int SlotOf(absl::string_view key) { return Crc16(key) % kSlots; }
 
-// Each word is sent with its length, so no byte of it has a meaning.
+// Words are the name and the arguments of a command. Each is sent with its length, so it may hold
+// any bytes.
 using Words = absl::Span<const absl::string_view>;
 void AppendCommand(Words words, std::string& out);
 
-// Any of them may be sent twice, and they may run in any order.
+// Commands is a batch of encoded commands, each with its slot. They may run in any order, and any
+// of them may be sent twice.
 class Commands {
  public:
-  // Its key is `words[1]`.
+  // Adds a command whose key is `words[1]`.
   void Add(Words words) { AddFor(SlotOf(words[1]), words); }
 
-  // For the primary of `slot`.
+  // Adds a command for the primary that serves `slot`.
   void AddFor(int slot, Words words);
 
-  // Makes `words` a part of the last command, so that they follow it on the same connection. The
-  // reply is then the first that is an error, or else the last.
+  // Joins a further command to the last one, so that it follows on the same connection. Together
+  // they get one reply, which is the first error, or else the last reply.
   void Chain(Words words);
 
   size_t size() const { return entries_.size(); }

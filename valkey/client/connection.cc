@@ -40,7 +40,8 @@ Hosts NumericHosts(const std::string& host, int flags) {
   return hosts;
 }
 
-// The resolver takes no deadline, so it gets a thread that can be left behind.
+// Returns the numeric addresses of `host`. The system's resolver takes no deadline, so it runs on a
+// thread that can be abandoned.
 Hosts Resolve(const std::string& host, Deadline deadline) {
   if (Hosts hosts = NumericHosts(host, AI_NUMERICHOST); hosts.ok()) return hosts;
   std::packaged_task<Hosts()> task([host] { return NumericHosts(host, 0); });
@@ -76,11 +77,12 @@ absl::StatusOr<Connection> Connection::Open(const Endpoint& server, unsigned att
       setsockopt(context->fd, IPPROTO_TCP, TCP_NODELAY, &on, sizeof on) != 0) {
     return absl::UnavailableError(std::generic_category().message(errno));
   }
-  context->reader->maxelements = 1 << 20;  // it allocates for as many as a reply announces
+  // The parser allocates for as many elements as a reply announces, so that count is limited.
+  context->reader->maxelements = 1 << 20;
   return connection;
 }
 
-// Not redisBufferWrite, which raises SIGPIPE once the server has gone.
+// This does not use redisBufferWrite, which raises SIGPIPE once the server has gone.
 absl::Status Connection::Send(absl::string_view& bytes) {
   const ssize_t sent = send(socket(), bytes.data(), bytes.size(), MSG_NOSIGNAL);
   if (sent < 0) return UnlessItWouldBlock(errno);
@@ -93,8 +95,8 @@ absl::Status Connection::Receive(absl::FunctionRef<absl::Status(Reply)> take) {
   const ssize_t bytes = recv(socket(), buffer, sizeof buffer, 0);
   if (bytes < 0) return UnlessItWouldBlock(errno);
   if (bytes == 0) return absl::UnavailableError("it closed the connection");
-  // The reader moves all that it holds after each KiB that it has parsed, so it gets little at
-  // once.
+  // The parser moves its whole buffer after each KiB that it has parsed, so it is fed little at a
+  // time.
   constexpr ssize_t kPiece = 2048;
   redisReader* reader = context_->reader;
   for (ssize_t fed = 0; fed < bytes; fed += kPiece) {

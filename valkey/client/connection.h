@@ -1,4 +1,4 @@
-// A connection to one server. Only Open ever blocks.
+// This file declares a connection to one server, and the replies that arrive on it.
 #pragma once
 
 #include <memory>
@@ -18,26 +18,28 @@ struct FreeReply {
 };
 using Reply = std::unique_ptr<redisReply, FreeReply>;
 
-// Empty unless the reply is a string, a status or an error.
+// Returns the reply's text, which is empty unless the reply is a string, a status or an error.
 inline absl::string_view TextOf(const redisReply& reply) { return {reply.str, reply.len}; }
 
 inline absl::Span<redisReply* const> ElementsOf(const redisReply& reply) {
   return {reply.element, reply.elements};
 }
 
-// After an error it is of no further use. The errors are Unavailable, and do not name the server.
+// A Connection is a non-blocking socket with a parser of replies. Only Open ever blocks. After an
+// error the connection must be discarded. Its errors are Unavailable, and do not name the server.
 class Connection {
  public:
-  // Resolves the host and begins to connect. Successive `attempt`s take its addresses in turn.
+  // Resolves the host and begins to connect. If the host has several addresses, successive values
+  // of `attempt` try them in turn.
   static absl::StatusOr<Connection> Open(const Endpoint& server, unsigned attempt,
                                          Deadline deadline);
 
   int socket() const { return context_->fd; }
 
-  // Removes from `bytes` what the socket takes.
+  // Sends as much as the socket takes, and removes that from the front of `bytes`.
   absl::Status Send(absl::string_view& bytes);
 
-  // Reads some of what has come, and hands over each reply that is then whole.
+  // Reads some of what has arrived, and passes each reply that is then complete to `take`.
   absl::Status Receive(absl::FunctionRef<absl::Status(Reply)> take);
 
  private:

@@ -1,4 +1,4 @@
-// A server, and the connections to it that are not in use.
+// This file declares what the client keeps for each server.
 #pragma once
 
 #include <atomic>
@@ -12,18 +12,19 @@
 
 namespace tbe::valkey {
 
-// Any number of threads may use it.
+// A Node is one server, with a pool of the connections to it that are not in use. Any number of
+// threads may use it.
 class Node {
  public:
   explicit Node(Endpoint endpoint) : endpoint_(std::move(endpoint)) {}
 
   const Endpoint& endpoint() const { return endpoint_; }
 
-  // Whether the last exchange with it broke off.
+  // A node is suspect if the last exchange with it failed.
   bool is_suspect() const { return is_suspect_; }
   unsigned failures() const { return failures_; }
 
-  // A connection that is authenticated, and on which no reply is due.
+  // Takes a connection from the pool, if there is one. It is logged in, and no reply is due on it.
   std::optional<Connection> TakeIdle() {
     const std::lock_guard lock(mutex_);
     if (idle_.empty()) return std::nullopt;
@@ -32,13 +33,15 @@ class Node {
     return connection;
   }
 
+  // Records that an exchange succeeded, and returns its connection to the pool.
   void Succeeded(Connection connection) {
     is_suspect_ = false;
     const std::lock_guard lock(mutex_);
     idle_.push_back(std::move(connection));
   }
 
-  // What broke one connection has probably broken the others too.
+  // Records that an exchange failed, and empties the pool. Whatever broke one connection has
+  // probably broken the others too.
   void Failed() {
     is_suspect_ = true;
     ++failures_;
@@ -51,7 +54,7 @@ class Node {
   std::atomic<bool> is_suspect_ = false;
   std::atomic<unsigned> failures_ = 0;
   std::mutex mutex_;
-  std::vector<Connection> idle_;
+  std::vector<Connection> idle_;  // Guarded by mutex_.
 };
 
 }  // namespace tbe::valkey

@@ -12,7 +12,8 @@
 namespace tbe::valkey {
 namespace {
 
-// The server's own words are left out: they may repeat the password.
+// Returns the error for a refused login. It leaves out the server's own words, which may repeat the
+// password.
 absl::Status LoginError(const redisReply& error) {
   if (absl::StartsWith(TextOf(error), "ERR max number of clients")) {
     return absl::UnavailableError("it has too many clients");
@@ -45,7 +46,8 @@ void Exchange::Start(const std::optional<Credentials>& credentials, Deadline dea
   if (!opened.ok()) return Fail(opened.status());
   connection_ = *std::move(opened);
   if (!credentials) return;
-  // Alone: commands that followed a refused login would run as the default user.
+  // The login is sent alone, because commands that followed a refused one would run as the default
+  // user.
   AppendCommand({"AUTH", credentials->user, credentials->password}, login_);
   unsent_ = login_;
 }
@@ -80,7 +82,8 @@ absl::Status Exchange::Handle(int events, TakeReply take) {
         connection_->Receive([&](Reply reply) { return Take(std::move(reply), take); }));
   }
   if (answered_ == due_.size()) {
-    // A server that turns a client away answers before it has read all.
+    // A server that turns a client away answers before it has read everything. Such a connection is
+    // not reused.
     if (unsent_.empty()) node_->Succeeded(*std::move(connection_));
     connection_.reset();
     return absl::OkStatus();

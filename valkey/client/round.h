@@ -1,5 +1,5 @@
-// One pipelined round: commands go to several nodes at once, and the replies are taken as they
-// come.
+// This file declares the parts of one pipelined round, in which commands go to several nodes at
+// once and the replies are handled as they arrive.
 #pragma once
 
 #include <memory>
@@ -16,33 +16,35 @@ namespace tbe::valkey {
 
 using TakeReply = absl::FunctionRef<void(size_t command, const Node& from, Reply reply)>;
 
-// The part of a round that goes to one node, on one connection.
+// An Exchange is the part of a round that goes to one node, on one connection.
 class Exchange {
  public:
   explicit Exchange(std::shared_ptr<Node> node) : node_(std::move(node)) {}
 
-  // `asking` is for a command that was redirected with ASK.
+  // Adds a command. `asking` is set for one that was redirected with ASK.
   void Add(const Commands& commands, size_t command, bool asking = false);
 
-  // No command may be added after this, and the object may not be moved.
+  // Takes a connection from the node, or opens one. After this, no command may be added, and the
+  // object may not be moved.
   void Start(const std::optional<Credentials>& credentials, Deadline deadline);
 
-  // Ends it, with its connection.
+  // Ends the exchange with an error, and closes its connection.
   void Fail(const absl::Status& why);
 
   const Node& node() const { return *node_; }
   bool is_running() const { return connection_.has_value(); }
   Clock::time_point last_heard() const { return last_heard_; }
 
-  // Why commands were left unanswered. It names the node.
+  // Returns why commands were left unanswered. The message names the node.
   const absl::Status& status() const { return status_; }
   void AppendUnanswered(std::vector<size_t>& commands) const;
 
-  // Returns when none is running, or at `until`. It may then be called again. The only error is
-  // Cancelled, which it looks for while all the nodes are silent.
+  // Sends and receives until no exchange is running, or until `until`. It may then be called again.
+  // Its only error is Cancelled, for which it checks while all the nodes are silent.
   static absl::Status Advance(absl::Span<Exchange> exchanges, Deadline until, TakeReply take);
 
  private:
+  // A Due is a command of the exchange, with the count of replies that it still awaits.
   struct Due {
     size_t command;
     int replies;
@@ -56,16 +58,16 @@ class Exchange {
   Clock::time_point last_heard_;
   absl::Status status_;
 
-  std::string login_;  // not empty until the server has accepted it
-  std::string text_;
-  absl::string_view unsent_;  // of either
+  std::string login_;         // This holds the AUTH command until the server has accepted it.
+  std::string text_;          // This holds all the other commands.
+  absl::string_view unsent_;  // This is the rest of `login_` or of `text_`.
 
   std::vector<Due> due_;
   size_t answered_ = 0;
-  Reply reply_;  // what the next command's replies have come to so far
+  Reply reply_;  // This is the current command's first error, or else its latest reply.
 };
 
-// The first word of an error, such as "MOVED".
+// Returns the first word of an error, such as "MOVED".
 absl::string_view ErrorKind(const redisReply& error);
 
 }  // namespace tbe::valkey

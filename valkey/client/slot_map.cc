@@ -8,7 +8,8 @@
 namespace tbe::valkey {
 namespace {
 
-// No host means that of the node which speaks, and "?" one that it does not know.
+// Reads a host and a port from a reply of the node `from`. An empty host means that node's own, and
+// "?" means that it does not know the host.
 std::optional<Endpoint> EndpointOf(absl::string_view host, int64_t port, const Endpoint& from) {
   if (host == "?" || port < 1 || port > 65535) return std::nullopt;
   return Endpoint{host.empty() ? from.host : std::string(host), static_cast<int>(port)};
@@ -49,9 +50,10 @@ std::optional<SlotMap> ParseSlots(const redisReply& reply, const Endpoint& from,
   SlotMap map = {{earlier.nodes.front()}};
   bool has_primary = false;
   for (const redisReply* range : ElementsOf(reply)) {
-    const auto fields = ElementsOf(*range);  // first slot, last slot, primary, replicas
+    // The fields are the first slot, the last slot, the primary, and then the replicas.
+    const auto fields = ElementsOf(*range);
     for (size_t i = 2; i < fields.size(); ++i) {
-      const auto node = ElementsOf(*fields[i]);  // host, port, and more
+      const auto node = ElementsOf(*fields[i]);  // A node begins with its host and its port.
       if (node.size() < 2) continue;
       const std::optional<Endpoint> endpoint = EndpointOf(TextOf(*node[0]), node[1]->integer, from);
       if (!endpoint) continue;
@@ -69,7 +71,7 @@ std::optional<SlotMap> ParseSlots(const redisReply& reply, const Endpoint& from,
 
 std::optional<Endpoint> ParseRedirection(absl::string_view error, const Endpoint& from) {
   const absl::string_view target = error.substr(error.rfind(' ') + 1);
-  const size_t colon = target.rfind(':');  // an IPv6 address comes without brackets
+  const size_t colon = target.rfind(':');  // An IPv6 address comes without brackets.
   int port = 0;
   if (colon == absl::string_view::npos || !absl::SimpleAtoi(target.substr(colon + 1), &port)) {
     return std::nullopt;

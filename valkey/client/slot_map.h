@@ -1,4 +1,5 @@
-// Which node serves each hash slot, and the replies that tell.
+// This file declares the map of a cluster's hash slots, and the parsers of the replies that fill
+// it.
 #pragma once
 
 #include <array>
@@ -12,27 +13,31 @@
 
 namespace tbe::valkey {
 
+// A SlotMap says which node is the primary of each hash slot.
 struct SlotMap {
-  // The primaries, the replicas, and first the node of the address.
+  // The first node is that of the address. The other known primaries and replicas follow it.
   std::vector<std::shared_ptr<Node>> nodes;
 
-  // Indexes `nodes`. A slot of which nothing is known goes to the first, which will say more.
+  // This holds an index into `nodes` for each slot. A slot whose primary is unknown goes to the
+  // first node, which will redirect its commands.
   std::array<uint16_t, kSlots> primary = {};
 
-  // Adds the node if it is new, with the connections that it has in `earlier`.
+  // Returns the index of the node at `endpoint`, and adds it if it is new. A node that `earlier`
+  // has is shared with that map, so that it keeps its connections.
   uint16_t IndexOf(const Endpoint& endpoint, const SlotMap* earlier = nullptr);
 
   bool IsPrimary(const Node& node) const;
 
-  // With their slots sent to `instead`.
+  // Returns a copy in which the slots of suspect nodes go to `instead`.
   SlotMap WithoutSuspects(const Endpoint& instead) const;
 };
 
-// Of the reply of `from` to CLUSTER SLOTS. None if it names no primary.
+// Parses the reply of the node `from` to CLUSTER SLOTS. It returns nothing if that names no
+// primary.
 std::optional<SlotMap> ParseSlots(const redisReply& reply, const Endpoint& from,
                                   const SlotMap& earlier);
 
-// Where "MOVED 3999 HOST:PORT" or "ASK 3999 HOST:PORT" points.
+// Returns the node that an error such as "MOVED 3999 HOST:PORT" or "ASK 3999 HOST:PORT" points to.
 std::optional<Endpoint> ParseRedirection(absl::string_view error, const Endpoint& from);
 
 }  // namespace tbe::valkey

@@ -1,4 +1,4 @@
-// The client's clock, and waiting in a way that a ScopedCancellation can end.
+// This file defines the client's clock, and ways to wait that a ScopedCancellation can interrupt.
 #pragma once
 
 #include <algorithm>

@@ -1,3 +1,4 @@
+// This file finds the files of a checkpoint, and makes sure that no part of it is missing.
 #include "tbe/internal/convert/checkpoint.h"
 
 #include <algorithm>
@@ -11,13 +12,11 @@
 #include "absl/strings/match.h"
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
+#include "absl/strings/str_join.h"
 #include "absl/strings/strip.h"
 #include "tbe/cancel.h"
 #include "tbe/internal/file/foreign_file.h"
 #include "tbe/internal/file/json.h"
-#include "tbe/internal/file/whole_tensors.h"
-#include "tbe/internal/util/exceptions.h"
-#include "tbe/model.h"
 #include "tbe/status_macros.h"
 
 namespace tbe {
@@ -29,11 +28,80 @@ using Paths = std::vector<std::string>;
 constexpr absl::string_view kFileSuffix = ".safetensors";
 constexpr absl::string_view kIndexSuffix = ".index.json";
 
-absl::StatusOr<Safetensors> OpenWhole(const std::string& path) {
-  TBE_RETURN_IF_ERROR(CheckCancelled());
-  TBE_ASSIGN_OR_RETURN(Safetensors file, Safetensors::Open(path));
-  TBE_RETURN_IF_ERROR(CheckTensorsAreWhole(path, file));
-  return file;
+// Each rank of a PyTorch distributed checkpoint saves its part of a tensor under the tensor's own
+// name. Under this key of the metadata it records where that part begins, but not how large the
+// whole tensor is.
+constexpr char kShardingKey[] = "DCP_SHARDING_INFO";
+
+// Offsets maps a tensor's name to where its part begins in each dimension of the whole.
+using Offsets = std::map<std::string, std::vector<int64_t>>;
+
+absl::StatusOr<Offsets> OffsetsOf(const Safetensors& file) {
+  Offsets offsets;
+  const auto found = file.metadata.find(kShardingKey);
+  if (found == file.metadata.end()) return offsets;
+  const absl::StatusOr<Json> sharding = ParseJson(found->second);
+  TBE_RETURN_IF_ERROR(Within(sharding.status(), "its ", kShardingKey));
+  if (sharding->kind != Json::Kind::kObject) {
+    return InvalidArgument("its ", kShardingKey, " is no JSON object");
+  }
+  for (const Json& tensor : sharding->children) {
+    const absl::StatusOr<std::vector<int64_t>> saved = tensor.Counts("saved_offsets");
+    if (!saved.ok()) {
+      return InvalidArgument("its ", kShardingKey, " has no offsets for ", Quoted(tensor.key));
+    }
+    offsets[tensor.key] = *saved;
+  }
+  return offsets;
+}
+
+// PyTorch names the file of a rank "shard-00001-model-..." or "__0_0.distcp".
+bool IsNamedForARank(const fs::path& path) {
+  return absl::StartsWith(path.filename().string(), "shard-") || path.extension() == ".distcp";
+}
+
+// Returns a tensor of `file` that has a further part in the file at `other_path`, or null.
+const FileTensor* FindContinuedTensor(const Safetensors& file, const std::string& other_path) {
+  const absl::StatusOr<Safetensors> other = Safetensors::Open(other_path);
+  if (!other.ok()) return nullptr;
+  const absl::StatusOr<Offsets> offsets = OffsetsOf(*other);
+  if (!offsets.ok()) return nullptr;
+  for (const auto& [name, begin] : *offsets) {
+    const FileTensor* tensor = file.Find(name);
+    if (tensor == nullptr || tensor->shape.size() != begin.size()) continue;
+    for (size_t i = 0; i < begin.size(); ++i) {
+      if (begin[i] != 0 && begin[i] >= tensor->shape[i]) return tensor;
+    }
+  }
+  return nullptr;
+}
+
+// Refuses `file`, which was opened at `path`, if it belongs to a single rank. That shows in a
+// tensor that does not begin at 0, in the file's name, or in a file beside it that continues one of
+// its tensors. A file without kShardingKey always passes.
+absl::Status CheckTensorsAreWhole(const std::string& path, const Safetensors& file) {
+  TBE_ASSIGN_OR_RETURN(const Offsets offsets, OffsetsOf(file));
+  if (offsets.empty()) return absl::OkStatus();
+  for (const auto& [name, begin] : offsets) {
+    if (std::all_of(begin.begin(), begin.end(), [](int64_t at) { return at == 0; })) continue;
+    return ExplainDistributedCheckpoint(
+        path, absl::StrCat("it has only the part of tensor ", Quoted(name), " that begins at [",
+                           absl::StrJoin(begin, ", "), "]"));
+  }
+  if (IsNamedForARank(path)) {
+    return ExplainDistributedCheckpoint(path, "it has only what one rank has saved");
+  }
+  const fs::path directory = fs::absolute(path).parent_path();
+  const auto others = NamesInDirectory(directory);
+  if (!others.ok()) return absl::OkStatus();
+  for (const std::string& other : *others) {
+    if (fs::path(other).extension() != fs::path(path).extension()) continue;
+    if (const FileTensor* tensor = FindContinuedTensor(file, directory / other)) {
+      return ExplainDistributedCheckpoint(path, absl::StrCat("its tensor ", Quoted(tensor->name),
+                                                             " is continued in ", Quoted(other)));
+    }
+  }
+  return absl::OkStatus();
 }
 
 // Joins the tensors of the files at `paths`.
@@ -52,13 +120,14 @@ absl::StatusOr<Checkpoint> OpenFiles(const Paths& paths) {
   return checkpoint;
 }
 
-// An index that came with a download must not lead to other files of the machine.
+// Returns whether a path from an index stays within the index's directory. An index that came with
+// a download must not lead to other files of the machine.
 bool StaysInDirectory(const fs::path& relative) {
   return !relative.empty() && relative.is_relative() &&
          std::find(relative.begin(), relative.end(), "..") == relative.end();
 }
 
-// By a tensor's name: the path of its shard.
+// A WeightMap maps a tensor's name to the path of its shard.
 using WeightMap = std::map<std::string, std::string>;
 
 absl::StatusOr<WeightMap> ReadIndex(const std::string& path) {
@@ -110,8 +179,9 @@ absl::StatusOr<Checkpoint> OpenIndex(const std::string& path) {
   return checkpoint;
 }
 
-// Saving a model whole over a sharded one deletes the shards, but may leave their index. An index
-// that lists the single file is no rival of it.
+// Chooses between an index and a single file of the same name. Saving a model in one file over a
+// sharded one deletes the shards but may leave their index, so the file wins if a shard is missing.
+// An index that lists the single file does not conflict with it.
 absl::StatusOr<Checkpoint> OpenIndexOrSingleFile(const std::string& index,
                                                  const std::string& single) {
   if (const absl::StatusOr<WeightMap> map = ReadIndex(index); map.ok()) {
@@ -130,7 +200,8 @@ absl::StatusOr<Checkpoint> OpenIndexOrSingleFile(const std::string& index,
                          ": name the one to read");
 }
 
-// A path such as "model-00001-of-00002.safetensors", taken apart.
+// A ShardName is a path such as "model-00001-of-00002.safetensors", split around the shard's
+// number.
 struct ShardName {
   static std::optional<ShardName> Parse(absl::string_view path) {
     constexpr absl::string_view kOf = "-of-";
@@ -161,7 +232,7 @@ struct ShardName {
   int count;
 };
 
-// `files` are all the safetensors files of a directory that has no index, in byte order.
+// Opens a directory that has no index. `files` are all its safetensors files, in byte order.
 absl::StatusOr<Checkpoint> OpenUnlistedFiles(const std::string& directory, const Paths& files) {
   const std::optional<ShardName> first = ShardName::Parse(files.front());
   const auto is_of_the_set = [&](const std::string& path) {
@@ -178,10 +249,10 @@ absl::StatusOr<Checkpoint> OpenUnlistedFiles(const std::string& directory, const
     return OpenFiles(files);
   }
   if (files.size() == 1) return OpenFiles(files);
-  // Naming one file of a distributed checkpoint would be bad advice.
+  // The last message would be bad advice for a distributed checkpoint, so that is looked for first.
   for (const std::string& path : files) {
     const absl::StatusOr<Safetensors> file = Safetensors::Open(path);
-    if (file.ok()) TBE_RETURN_IF_ERROR(CheckTensorsAreWhole(path, *file));
+    if (file.ok()) TBE_RETURN_IF_ERROR(Within(CheckTensorsAreWhole(path, *file), Quoted(path)));
   }
   return InvalidArgument(Quoted(directory), " has ", files.size(), " files named *", kFileSuffix,
                          " and no index: name the one to read");
@@ -219,12 +290,17 @@ absl::StatusOr<Checkpoint> OpenDirectory(const std::string& directory) {
 
 }  // namespace
 
+absl::StatusOr<Safetensors> OpenWhole(const std::string& path) {
+  TBE_RETURN_IF_ERROR(CheckCancelled());
+  TBE_ASSIGN_OR_RETURN(Safetensors file, Safetensors::Open(path));
+  TBE_RETURN_IF_ERROR(Within(CheckTensorsAreWhole(path, file), Quoted(path)));
+  return file;
+}
+
 absl::StatusOr<Checkpoint> Checkpoint::Open(const std::string& path) {
-  return CatchExceptions([&]() -> absl::StatusOr<Checkpoint> {
-    std::error_code ignored;
-    if (fs::is_directory(path, ignored)) return OpenDirectory(path);
-    return absl::EndsWithIgnoreCase(path, ".json") ? OpenIndex(path) : OpenFiles({path});
-  });
+  std::error_code ignored;
+  if (fs::is_directory(path, ignored)) return OpenDirectory(path);
+  return absl::EndsWithIgnoreCase(path, ".json") ? OpenIndex(path) : OpenFiles({path});
 }
 
 }  // namespace tbe

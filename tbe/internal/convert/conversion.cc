@@ -1,13 +1,12 @@
 #include "tbe/internal/convert/conversion.h"
 
 #include <algorithm>
-#include <map>
 #include <utility>
+#include <vector>
 
 #include "absl/strings/str_cat.h"
 #include "tbe/internal/file/file_kind.h"
-#include "tbe/internal/file/integers.h"
-#include "tbe/internal/file/whole_tensors.h"
+#include "tbe/internal/file/model_writer.h"
 #include "tbe/internal/lookup/validate.h"
 #include "tbe/remap.h"
 #include "tbe/status_macros.h"
@@ -17,11 +16,11 @@ namespace {
 
 absl::StatusOr<Table> WithRemap(Table table, const FileTensor& remap) {
   const bool is_hash = remap.shape.size() == 2 && remap.shape[1] == 2;
-  if (!HoldsIntegers(remap) || (remap.shape.size() != 1 && !is_hash)) {
+  if (!remap.HoldsIntegers() || (remap.shape.size() != 1 && !is_hash)) {
     return InvalidArgument("the remap of ", Quoted(table.name), " is ", remap.Describe(),
                            ", not integers of shape [ids] or [pairs, 2]");
   }
-  TBE_ASSIGN_OR_RETURN(const Integers integers, ReadIntegers(remap));
+  TBE_ASSIGN_OR_RETURN(const Integers integers, remap.ReadIntegers());
   return is_hash ? WithHashRemap(std::move(table), integers.values)
                  : WithArrayRemap(std::move(table), integers.values);
 }
@@ -57,9 +56,10 @@ absl::StatusOr<RowFormat> Conversion::FormatOf(const std::string& table) const {
   return *format;
 }
 
-void Conversion::Add(TableSource source, int64_t input_bytes) {
-  report_.tables.push_back({source.table.name, source.table.layout, input_bytes});
-  sources_.push_back(std::move(source));
+void Conversion::Add(const std::string& name, const TableLayout& layout, int64_t input_bytes,
+                     decltype(Table::read) read) {
+  report_.tables.push_back({name, layout, input_bytes});
+  tables_.emplace(name, Table{name, layout})->second.read = std::move(read);
 }
 
 absl::Status Conversion::ExplainNoTables() const {
@@ -74,38 +74,41 @@ absl::Status Conversion::ExplainNoTables() const {
 }
 
 absl::Status Conversion::AddRemaps() {
-  TBE_ASSIGN_OR_RETURN(const Safetensors remaps, Safetensors::Open(options_.remaps));
-  TBE_RETURN_IF_ERROR(CheckTensorsAreWhole(options_.remaps, remaps));
+  TBE_ASSIGN_OR_RETURN(const Safetensors remaps, OpenWhole(options_.remaps));
   if (remaps.tensors.empty()) return InvalidArgument(Quoted(options_.remaps), " has no remaps");
-  std::map<std::string, size_t> index_of;
-  for (size_t i = 0; i < sources_.size(); ++i) index_of[sources_[i].table.name] = i;
   for (const FileTensor& remap : remaps.tensors) {
-    const auto found = index_of.find(remap.name);
-    if (found == index_of.end()) {
+    const auto found = tables_.find(remap.name);
+    if (found == tables_.end()) {
       return InvalidArgument("a remap is given for ", Quoted(remap.name), ", which is no table");
     }
-    Table& table = sources_[found->second].table;
-    TBE_ASSIGN_OR_RETURN(table, WithRemap(table, remap));
-    report_.tables[found->second].layout.remap = {table.layout.remap.kind, table.layout.remap.size};
+    TBE_ASSIGN_OR_RETURN(found->second, WithRemap(found->second, remap));
+  }
+  for (ConvertedTable& table : report_.tables) {
+    const Remap& remap = tables_.find(table.name)->second.layout.remap;
+    table.layout.remap = {remap.kind, remap.size};
   }
   return absl::OkStatus();
 }
 
 absl::StatusOr<ConvertReport> Conversion::Write(const Checkpoint& input,
                                                 const std::string& output) && {
-  if (sources_.empty()) return Within(ExplainNoTables(), Quoted(input.paths.front()));
+  if (tables_.empty()) return Within(ExplainNoTables(), Quoted(input.paths.front()));
   TBE_RETURN_IF_ERROR(CheckNotAnInput(output, input.paths));
   if (!options_.remaps.empty()) {
     TBE_RETURN_IF_ERROR(CheckNotAnInput(output, {options_.remaps}));
     TBE_RETURN_IF_ERROR(AddRemaps());
   }
-  TBE_RETURN_IF_ERROR(WriteModelFile(output, std::move(sources_),
-                                     {options_.threads, options_.progress, options_.force}));
+  std::vector<Table> in_byte_order;  // This becomes the model's given order.
+  for (auto& [name, table] : tables_) in_byte_order.push_back(std::move(table));
+  TBE_ASSIGN_OR_RETURN(const Model model, Model::FromTables(std::move(in_byte_order)));
+  TBE_RETURN_IF_ERROR(
+      WriteModelFile(model, output, options_.force, options_.threads, options_.progress));
   return std::move(report_);
 }
 
-absl::Status ReadRows(const FileTensor& tensor, int64_t first, int64_t count,
-                      absl::FunctionRef<absl::Status(int64_t, int64_t, const uint8_t*)> take) {
+absl::Status ReadTensorRows(
+    const FileTensor& tensor, int64_t first, int64_t count,
+    absl::FunctionRef<absl::Status(int64_t, int64_t, const uint8_t*)> take) {
   constexpr int64_t kBytesAtATime = 1 << 17;
   const int64_t row_bytes = tensor.bytes / tensor.shape[0];
   const int64_t step = std::clamp<int64_t>(kBytesAtATime / row_bytes, 1, count);

@@ -1,33 +1,33 @@
-// What quantizing and importing a checkpoint have in common.
+// This file declares the steps that quantizing a checkpoint and importing one have in common.
 #pragma once
 
 #include <cstdint>
+#include <map>
 #include <set>
 #include <string>
-#include <vector>
 
 #include "absl/functional/function_ref.h"
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
 #include "tbe/file/convert.h"
 #include "tbe/internal/convert/checkpoint.h"
-#include "tbe/internal/file/model_writer.h"
 #include "tbe/status_macros.h"
 
 namespace tbe {
 
-// Collects the tables that a checkpoint gives, and writes them.
+// A Conversion collects the tables that a checkpoint yields and the tensors that are left out. It
+// then writes the model, and returns the report.
 class Conversion {
  public:
   // `options` must outlive the conversion.
   explicit Conversion(const ConvertOptions& options) : options_(options) {}
 
-  // Whether the options select the tensor. If not, it is left out.
+  // Returns whether the options select the tensor. If they do not, it is recorded as left out.
   bool Selects(const FileTensor& tensor);
 
   void LeaveOut(const FileTensor& tensor, const std::string& cause);
 
-  // The layout, without padding, of the table that a 2-D tensor gives.
+  // Returns the layout, without padding, of the table that a 2-D tensor becomes.
   static absl::StatusOr<TableLayout> LayoutOf(const FileTensor& tensor, RowFormat format,
                                               int64_t dim);
 
@@ -44,9 +44,12 @@ class Conversion {
 
   absl::StatusOr<RowFormat> FormatOf(const std::string& table) const;
 
-  void Add(TableSource source, int64_t input_bytes);
+  // Adds a table. While the model is written, `read` produces its rows, as Table::read does.
+  // Several threads call it at once, and ask for each row once.
+  void Add(const std::string& name, const TableLayout& layout, int64_t input_bytes,
+           decltype(Table::read) read);
 
-  // The report's tables are in the order in which they were added.
+  // Writes the model. The report lists the tables in the order in which they were added.
   absl::StatusOr<ConvertReport> Write(const Checkpoint& input, const std::string& output) &&;
 
  private:
@@ -54,15 +57,15 @@ class Conversion {
   absl::Status ExplainNoTables() const;
 
   const ConvertOptions& options_;
-  std::vector<TableSource> sources_;
+  std::multimap<std::string, Table> tables_;  // Model::FromTables refuses a repeated name.
   ConvertReport report_;
   int unselected_ = 0;
 };
 
-// Reads `count` rows of a 2-D tensor from row `first` on, a few at a time so that they stay in
-// cache, and hands them to `take` with the number of the first of them. It fails if the file has
-// been written to since it was opened, as a trainer that saves its next checkpoint would do.
-absl::Status ReadRows(
+// Reads `count` rows of a 2-D tensor from row `first` on, and passes them to `take` a few at a
+// time, so that they stay in the processor's cache. It fails if the file has been written to since
+// it was opened, which happens when a trainer saves its next checkpoint.
+absl::Status ReadTensorRows(
     const FileTensor& tensor, int64_t first, int64_t count,
     absl::FunctionRef<absl::Status(int64_t first, int64_t count, const uint8_t* rows)> take);
 

@@ -1,4 +1,5 @@
-// ImportCheckpoint.
+// This file implements ImportCheckpoint. It finds the tables among the tensors, works out each
+// one's dim and padding, and rearranges the rows into tbe's layout.
 #include <algorithm>
 #include <cstring>
 #include <map>
@@ -21,17 +22,16 @@ namespace {
 // TorchRec pads rows with zeros to a multiple of this, unless it is given another `row_alignment`.
 constexpr int kTorchRecAlignment = 16;
 
-constexpr int64_t kRowsToRead = 64;  // to tell how rows are padded
-
-// The tensors of one table.
+// A PackedTable holds the tensors of one table. In TorchRec's fused form, each row of `weight` has
+// its own scale and bias. In its split form, they are in `scales` and `biases`.
 struct PackedTable {
   std::string name;
   const FileTensor* weight;
-  const FileTensor* scales = nullptr;  // in TorchRec's split form
+  const FileTensor* scales = nullptr;
   const FileTensor* biases = nullptr;
 };
 
-// Bytes that each row takes from the same row of a tensor.
+// A Field is a range of bytes that each row of the table takes from the same row of a tensor.
 struct Field {
   const FileTensor* tensor;
   int64_t from;
@@ -55,7 +55,8 @@ std::vector<PackedTable> FindPyTorchTables(const Safetensors& file, Conversion& 
   return tables;
 }
 
-// NAME, if `key` is `[MODULE.]embedding_bags.NAME.weight` or `[MODULE.]embeddings.NAME.weight`.
+// Returns NAME if `key` is `[MODULE.]embedding_bags.NAME.weight` or
+// `[MODULE.]embeddings.NAME.weight`.
 std::optional<std::string> TorchRecName(absl::string_view key) {
   if (!absl::ConsumeSuffix(&key, ".weight")) return std::nullopt;
   const std::string path = absl::StrCat(".", key);
@@ -70,7 +71,8 @@ std::optional<std::string> TorchRecName(absl::string_view key) {
 
 std::vector<PackedTable> FindTorchRecTables(const Safetensors& file, const ImportOptions& options,
                                             Conversion& conversion) {
-  // Counted over the whole file, so that a table's name does not depend on what is selected.
+  // Names are counted over the whole file, so that a table's name does not depend on what is
+  // selected.
   std::map<std::string, int> uses;
   for (const FileTensor& tensor : file.tensors) {
     const std::optional<std::string> name = TorchRecName(tensor.name);
@@ -79,7 +81,8 @@ std::vector<PackedTable> FindTorchRecTables(const Safetensors& file, const Impor
   std::vector<PackedTable> tables;
   std::set<const FileTensor*> taken;
   for (const FileTensor& tensor : file.tensors) {
-    if (taken.count(&tensor) != 0) continue;  // a weight's key sorts before its scales' and biases'
+    // A weight's key sorts before those of its scales and biases, so these are marked by now.
+    if (taken.count(&tensor) != 0) continue;
     const std::optional<std::string> name = TorchRecName(tensor.name);
     if (!name) {
       conversion.LeaveOut(tensor, "not the weight of an embedding table");
@@ -97,20 +100,31 @@ std::vector<PackedTable> FindTorchRecTables(const Safetensors& file, const Impor
   return tables;
 }
 
-// Read as PyTorch's, TorchRec's padded rows would pass every other check and give zeros.
+// Returns the length of each of the first rows, without the zero bytes at its end. These lengths
+// show how the rows are padded. Rows that are too wide for any table give no lengths.
+absl::StatusOr<std::vector<int64_t>> TrimmedLengths(const FileTensor& weight) {
+  constexpr int64_t kRowsToRead = 64;
+  const int64_t width = weight.shape[1];
+  std::vector<int64_t> lengths;
+  if (width > 2 * RowBytes(RowFormat::kFp32, kMaxDim)) return lengths;
+  std::string row(width, '\0');
+  for (int64_t i = 0; i < std::min(weight.shape[0], kRowsToRead); ++i) {
+    TBE_RETURN_IF_ERROR(weight.Read(i * width, width, row.data()));
+    lengths.push_back(row.find_last_not_of('\0') + 1);
+  }
+  return lengths;
+}
+
+// Refuses TorchRec's rows in an import from PyTorch. If they are padded, they would pass every
+// other check, and then be looked up as zeros.
 absl::Status CheckNotFromTorchRec(const Safetensors& file, const FileTensor& weight,
                                   RowFormat format) {
   if (!TorchRecName(weight.name)) return absl::OkStatus();
-  bool is_padded = false;
-  if (const int64_t width = weight.shape[1];
-      weight.shape[0] != 0 && width % kTorchRecAlignment == 0 && width <= kMaxDim) {
-    std::string row(width, '\0');
-    TBE_RETURN_IF_ERROR(weight.Read(0, width, row.data()));
-    // PyTorch's rows end in their header, which is zero only if the codes are.
-    const size_t last = row.find_last_not_of('\0');
-    const int header = TraitsOf(format).header_bytes;
-    is_padded = last != std::string::npos && static_cast<int64_t>(last) < width - header;
-  }
+  TBE_ASSIGN_OR_RETURN(const std::vector<int64_t> lengths, TrimmedLengths(weight));
+  const int64_t width = weight.shape[1];
+  // PyTorch's rows end in their header, which is zero only if the whole row is.
+  const bool is_padded = width % kTorchRecAlignment == 0 && width <= kMaxDim && !lengths.empty() &&
+                         lengths[0] != 0 && lengths[0] <= width - TraitsOf(format).header_bytes;
   if (!is_padded && file.Find(weight.name + "_qscale") == nullptr) return absl::OkStatus();
   return InvalidArgument("its rows are TorchRec's: import them with --from=torchrec");
 }
@@ -135,44 +149,30 @@ absl::Status CheckSplitForm(const PackedTable& table, RowFormat format) {
   return absl::OkStatus();
 }
 
-// The greatest alignment to which TorchRec's fused rows may have been padded. The default is always
-// possible. A smaller one is suspected if the first rows all end in a zero byte.
-absl::StatusOr<int> PossibleAlignment(const FileTensor& weight) {
-  constexpr int kRowsForProof = 16;  // a few rows may end in zero by chance
+// Returns the greatest alignment to which TorchRec's fused rows may have been padded.
+absl::StatusOr<int> PossibleAlignment(const FileTensor& weight, RowFormat format,
+                                      std::optional<int> dim) {
+  constexpr int kRowsForProof = 16;  // A few rows may end in a zero byte by chance.
   const int64_t width = weight.shape[1];
+  TBE_ASSIGN_OR_RETURN(const std::vector<int64_t> lengths, TrimmedLengths(weight));
+  const int64_t longest = lengths.empty() ? 0 : *std::max_element(lengths.begin(), lengths.end());
+  // If the rows end exactly where the given dim says, that dim is right, whatever the padding.
+  if (dim >= 1 && dim <= kMaxDim && longest == RowBytes(format, *dim)) return width;
+  // The default alignment is always possible. A smaller one is suspected only if the first rows
+  // all end in a zero byte.
   const int alignment = static_cast<int>(std::gcd(width, kTorchRecAlignment));
   if (alignment == kTorchRecAlignment || width > RowBytes(RowFormat::kFp32, kMaxDim)) {
     return alignment;
   }
-  std::string row(width, '\0');
-  int suspects = 0;
-  for (int64_t i = 0; i < std::min(weight.shape[0], kRowsToRead); ++i) {
-    TBE_RETURN_IF_ERROR(weight.Read(i * width, width, row.data()));
-    if (row.back() != 0) return 1;
-    // A constant row has only zeros after its header, with or without padding.
-    if (row.find_first_not_of('\0', TraitsOf(RowFormat::kInt8).header_bytes) != std::string::npos) {
-      ++suspects;
-    }
-  }
-  return suspects >= kRowsForProof ? alignment : 1;
+  // A constant row proves nothing, because it has only zeros after its header in any case.
+  const auto varies = [](int64_t bytes) { return bytes > TraitsOf(RowFormat::kInt8).header_bytes; };
+  const int64_t suspects = std::count_if(lengths.begin(), lengths.end(), varies);
+  return longest < width && suspects >= kRowsForProof ? alignment : 1;
 }
 
-// Whether the first rows have values up to `row_bytes`, and only zeros after that. That bears out a
-// given dim, whatever the alignment was.
-absl::StatusOr<bool> IsPaddedAfter(const FileTensor& weight, int header_bytes, int64_t row_bytes) {
-  const int64_t width = weight.shape[1];
-  if (width > 2 * RowBytes(RowFormat::kFp32, kMaxDim)) return false;
-  std::string row(width, '\0');
-  int64_t longest = 0;
-  for (int64_t i = 0; i < std::min(weight.shape[0], kRowsToRead); ++i) {
-    TBE_RETURN_IF_ERROR(weight.Read(i * width, width, row.data()));
-    longest = std::max<int64_t>(longest, row.find_last_not_of('\0') + 1);
-  }
-  return longest > header_bytes && longest == row_bytes;
-}
-
-// The dim of rows that are `width` bytes apart, may be padded to `alignment`, and have
-// `other_bytes` besides their elements. Both producers fill whole bytes with elements.
+// Returns the dim of rows that are `width` bytes apart, may be padded to `alignment`, and have
+// `other_bytes` besides their elements. Both producers fill whole bytes with elements. A dim that
+// is `given` is checked, and it is required if several are possible.
 absl::StatusOr<int64_t> FindDim(RowFormat format, int64_t width, int other_bytes, int alignment,
                                 std::optional<int> given) {
   const FormatTraits traits = TraitsOf(format);
@@ -195,12 +195,13 @@ absl::StatusOr<int64_t> FindDim(RowFormat format, int64_t width, int other_bytes
   return InvalidArgument("its dim is given as ", *given, ", but ", rows, " have ", dims);
 }
 
+// Puts `count` rows, from row `first` on, together from their fields, and checks them.
 absl::Status Assemble(const TableLayout& layout, const std::vector<Field>& fields, int64_t first,
                       int64_t count, uint8_t* out) {
   for (const Field& field : fields) {
     const int64_t width = field.tensor->bytes / layout.rows;
-    TBE_RETURN_IF_ERROR(
-        ReadRows(*field.tensor, first, count, [&](int64_t row, int64_t rows, const uint8_t* from) {
+    TBE_RETURN_IF_ERROR(ReadTensorRows(
+        *field.tensor, first, count, [&](int64_t row, int64_t rows, const uint8_t* from) {
           for (int64_t i = 0; i < rows; ++i) {
             std::memcpy(out + (row - first + i) * layout.stride + field.to,
                         from + i * width + field.from, field.bytes);
@@ -211,12 +212,12 @@ absl::Status Assemble(const TableLayout& layout, const std::vector<Field>& field
   return CheckPackedRows({out, count, layout.dim, layout.stride, layout.format}, first);
 }
 
-// The format in which a table is stored that its producer has in `format`, in rows of `width`
-// bytes.
+// Returns tbe's format for rows of `width` bytes that the producer has in `format`.
 absl::StatusOr<RowFormat> StoredFormat(Producer from, RowFormat format, int64_t width,
                                        std::optional<int> dim) {
   if (from == Producer::kPyTorch) {
-    // PyTorch's 8-bit rows end in two floats. Some exporters write two halves there instead.
+    // PyTorch's 8-bit rows end in an fp32 scale and bias. Some exporters write them in fp16
+    // instead.
     const bool ends_in_halves = dim && width - TraitsOf(RowFormat::kInt8).header_bytes == *dim;
     if (format == RowFormat::kInt8 && !ends_in_halves) return RowFormat::kInt8F32;
     if (IsInteger(format)) return format;
@@ -244,12 +245,7 @@ absl::Status AddTable(const Safetensors& file, const PackedTable& table,
   const int header = TraitsOf(format).header_bytes;
   int alignment = 1;
   if (options.from == Producer::kTorchRec && !is_split) {
-    TBE_ASSIGN_OR_RETURN(alignment, PossibleAlignment(*table.weight));
-    if (given_dim && *given_dim >= 1 && *given_dim <= kMaxDim) {
-      TBE_ASSIGN_OR_RETURN(const bool is_padded,
-                           IsPaddedAfter(*table.weight, header, RowBytes(format, *given_dim)));
-      if (is_padded) alignment = static_cast<int>(width);
-    }
+    TBE_ASSIGN_OR_RETURN(alignment, PossibleAlignment(*table.weight, format, given_dim));
   }
   TBE_ASSIGN_OR_RETURN(const int64_t dim,
                        FindDim(format, width, is_split ? 0 : header, alignment, given_dim));
@@ -264,37 +260,33 @@ absl::Status AddTable(const Safetensors& file, const PackedTable& table,
     fields = {{table.scales, 0, 0, 2}, {table.biases, 0, 2, 2}, {table.weight, 0, header, codes}};
     input_bytes = layout.bytes();
   }
-  const auto fill = [layout, fields](int64_t first, int64_t count, uint8_t* out) {
+  conversion.Add(table.name, layout, input_bytes, [=](int64_t first, int64_t count, uint8_t* out) {
     return Assemble(layout, fields, first, count, out);
-  };
-  conversion.Add({{table.name, layout}, fill}, input_bytes);
+  });
   return absl::OkStatus();
-}
-
-absl::StatusOr<ConvertReport> Import(const std::string& input, const std::string& output,
-                                     const ImportOptions& options) {
-  TBE_ASSIGN_OR_RETURN(const Checkpoint checkpoint, Checkpoint::Open(input));
-  Conversion conversion(options);
-  const std::vector<PackedTable> tables =
-      options.from == Producer::kPyTorch
-          ? FindPyTorchTables(checkpoint.contents, conversion)
-          : FindTorchRecTables(checkpoint.contents, options, conversion);
-  std::set<std::string> names;
-  for (const PackedTable& table : tables) names.insert(table.name);
-  TBE_RETURN_IF_ERROR(Conversion::CheckNames(options.format, "format", names));
-  TBE_RETURN_IF_ERROR(Conversion::CheckNames(options.dim, "dim", names));
-  for (const PackedTable& table : tables) {
-    TBE_RETURN_IF_ERROR(Within(AddTable(checkpoint.contents, table, options, conversion), "table ",
-                               Quoted(table.name)));
-  }
-  return std::move(conversion).Write(checkpoint, output);
 }
 
 }  // namespace
 
 absl::StatusOr<ConvertReport> ImportCheckpoint(const std::string& input, const std::string& output,
                                                const ImportOptions& options) {
-  return CatchExceptions([&] { return Import(input, output, options); });
+  return CatchExceptions([&]() -> absl::StatusOr<ConvertReport> {
+    TBE_ASSIGN_OR_RETURN(const Checkpoint checkpoint, Checkpoint::Open(input));
+    Conversion conversion(options);
+    const std::vector<PackedTable> tables =
+        options.from == Producer::kPyTorch
+            ? FindPyTorchTables(checkpoint.contents, conversion)
+            : FindTorchRecTables(checkpoint.contents, options, conversion);
+    std::set<std::string> names;
+    for (const PackedTable& table : tables) names.insert(table.name);
+    TBE_RETURN_IF_ERROR(Conversion::CheckNames(options.format, "format", names));
+    TBE_RETURN_IF_ERROR(Conversion::CheckNames(options.dim, "dim", names));
+    for (const PackedTable& table : tables) {
+      TBE_RETURN_IF_ERROR(Within(AddTable(checkpoint.contents, table, options, conversion),
+                                 "table ", Quoted(table.name)));
+    }
+    return std::move(conversion).Write(checkpoint, output);
+  });
 }
 
 }  // namespace tbe

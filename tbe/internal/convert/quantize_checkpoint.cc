@@ -1,4 +1,4 @@
-// QuantizeCheckpoint.
+// This file implements QuantizeCheckpoint.
 #include <cmath>
 #include <deque>
 #include <mutex>
@@ -31,42 +31,45 @@ ABSL_ATTRIBUTE_NOINLINE std::optional<int64_t> Narrow(const double* doubles,
   return std::nullopt;
 }
 
-// Quantizes one tensor, some rows at a time and on any number of threads.
+// A TensorQuantizer quantizes one tensor, some rows at a time. Any number of threads may call Fill
+// at once.
 class TensorQuantizer {
  public:
   TensorQuantizer(const FileTensor& tensor, const TableLayout& layout, QuantizeMethod method)
       : tensor_(tensor), layout_(layout), encoding_{layout.format, method, layout.stride} {}
 
-  // The call that completes the table also judges it.
+  // Quantizes `count` rows, from row `first` on, into `out`. The call that completes the table also
+  // checks that the format has not lost most of its rows.
   absl::Status Fill(int64_t first, int64_t count, uint8_t* out) {
-    Tally tally;
-    TBE_RETURN_IF_ERROR(
-        ReadRows(tensor_, first, count, [&](int64_t row, int64_t rows, const uint8_t* stored) {
-          return Quantize(stored, row, rows, out + (row - first) * encoding_.stride, tally);
+    Totals totals;
+    TBE_RETURN_IF_ERROR(ReadTensorRows(
+        tensor_, first, count, [&](int64_t row, int64_t rows, const uint8_t* stored) {
+          return Quantize(stored, row, rows, out + (row - first) * encoding_.stride, totals);
         }));
     const std::lock_guard lock(mutex_);
-    total_.error.Add(tally.error);
-    total_.census.Add(tally.census);
-    total_.underflows += tally.underflows;
+    totals_.error.Add(totals.error);
+    totals_.census.Add(totals.census);
+    totals_.underflows += totals.underflows;
     rows_done_ += count;
     if (rows_done_ < layout_.rows) return absl::OkStatus();
-    if (total_.underflows != 0 && total_.census[RowFate::kZero] == layout_.rows) {
+    if (totals_.underflows != 0 && totals_.census[RowFate::kZero] == layout_.rows) {
       return InvalidArgument("the values are too small for fp32, and so for every format");
     }
-    return CheckTableSurvives(layout_.format, total_.census);
+    return CheckTableSurvives(layout_.format, totals_.census);
   }
 
-  const QuantizationError& error() const { return total_.error; }
+  // This may be called only after every call of Fill has returned.
+  const QuantizationError& error() const { return totals_.error; }
 
  private:
-  struct Tally {
+  struct Totals {
     QuantizationError error;
     RowCensus census;
-    int64_t underflows = 0;  // of F64 values
+    int64_t underflows = 0;  // This counts the F64 values that were rounded to 0.
   };
 
   absl::Status Quantize(const uint8_t* stored, int64_t first, int64_t rows, uint8_t* out,
-                        Tally& tally) const {
+                        Totals& totals) const {
     const std::optional<FloatType> type = FloatTypeOf(tensor_.dtype);
     FloatRows floats = {stored, rows, layout_.dim, type.value_or(FloatType::kF32)};
     std::vector<float> narrowed;
@@ -74,25 +77,26 @@ class TensorQuantizer {
       narrowed.resize(rows * layout_.dim);
       const auto* doubles = reinterpret_cast<const double*>(stored);
       const ScopedIeeeFloats ieee;
-      if (const std::optional<int64_t> at = Narrow(doubles, narrowed, tally.underflows)) {
+      if (const std::optional<int64_t> at = Narrow(doubles, narrowed, totals.underflows)) {
         return InvalidArgument("row ", first + *at / layout_.dim, " has ", doubles[*at],
                                ", which no format can hold: fp32 ends at 3.4e38");
       }
       floats.data = narrowed.data();
     }
-    return QuantizePiece(floats, encoding_, out, first, &tally.error, tally.census);
+    return QuantizePiece(floats, encoding_, out, first, &totals.error, totals.census);
   }
 
   const FileTensor& tensor_;
   TableLayout layout_;
   RowEncoding encoding_;
   std::mutex mutex_;
-  Tally total_;
-  int64_t rows_done_ = 0;
+  Totals totals_;          // Guarded by mutex_.
+  int64_t rows_done_ = 0;  // Guarded by mutex_.
 };
 
-// Whether a matrix of a type that the quantizer does not take seems to be a table all the same, so
-// that leaving it out would lose part of the model. Bytes seem so only if they were asked for.
+// Returns whether a matrix that the quantizer cannot take seems to be a table all the same, so that
+// leaving it out would lose part of the model. A matrix of bytes seems so only if the user selects
+// tensors.
 bool SeemsToBeATable(const FileTensor& matrix, const ConvertOptions& options) {
   const bool is_bytes = matrix.dtype == "U8" || matrix.dtype == "I8";
   return absl::StartsWith(matrix.dtype, "F") || (is_bytes && options.select);
@@ -109,10 +113,10 @@ absl::StatusOr<ConvertReport> Quantize(const std::string& input, const std::stri
     TBE_ASSIGN_OR_RETURN(const TableLayout layout,
                          Conversion::LayoutOf(tensor, format, tensor.shape[1]));
     TensorQuantizer& quantizer = quantizers.emplace_back(tensor, layout, options.method);
-    const auto fill = [&quantizer](int64_t first, int64_t count, uint8_t* out) {
-      return quantizer.Fill(first, count, out);
-    };
-    conversion.Add({{tensor.name, layout}, fill}, tensor.bytes);
+    conversion.Add(tensor.name, layout, tensor.bytes,
+                   [&quantizer](int64_t first, int64_t count, uint8_t* out) {
+                     return quantizer.Fill(first, count, out);
+                   });
     names.insert(tensor.name);
     return absl::OkStatus();
   };

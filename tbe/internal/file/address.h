@@ -1,4 +1,5 @@
-// How Model::Load reaches the client of a cluster without depending on it.
+// This file declares how Model::Load recognizes the address of a cluster, and how it reaches the
+// cluster's client without depending on it.
 #pragma once
 
 #include <string>
@@ -9,10 +10,12 @@
 
 namespace tbe {
 
-// Whether `path` begins with a scheme and "://". A file of such a name is reached as "./NAME".
+// Returns whether `path` begins with a scheme and "://". A file that has such a name can be opened
+// as "./NAME".
 bool IsAddress(absl::string_view path);
 
-// //:valkey defines this. In a program without that, missing_parts.cc makes it return an error.
+// Opens the model that is published at `address`. //:valkey defines this. In a program without that
+// target, missing_parts.cc makes it return an error.
 absl::StatusOr<Model> OpenAddress(const std::string& address, const LoadOptions& options);
 
 }  // namespace tbe

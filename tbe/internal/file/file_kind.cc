@@ -1,3 +1,4 @@
+// This file tells from a file's contents whether tbe wrote it.
 #include "tbe/internal/file/file_kind.h"
 
 #include <algorithm>
@@ -11,7 +12,6 @@
 #include "absl/strings/strip.h"
 #include "tbe/internal/file/model_format.h"
 #include "tbe/internal/file/safetensors.h"
-#include "tbe/model.h"
 #include "tbe/status_macros.h"
 
 namespace tbe {
@@ -19,7 +19,7 @@ namespace {
 
 namespace fs = std::filesystem;
 
-// Whether `tensor` is a matrix of floats that is named "output" or "output.N".
+// Returns whether `tensor` is a matrix of floats that is named "output" or "output.N".
 bool IsLookupOutput(const FileTensor& tensor) {
   absl::string_view name = tensor.name;
   const bool is_numbered = absl::ConsumePrefix(&name, "output.") && !name.empty() &&
@@ -42,16 +42,16 @@ std::optional<FileKind> KindOfContents(const Safetensors& file) {
   return std::nullopt;
 }
 
-// A file that does not parse is known by its start. A model has several of its keys there, so that
-// damage to one of them does not hide it.
+// Recognizes a file that does not parse by its first bytes. A model has several of its metadata
+// keys there, so damage to one of them does not hide it.
 absl::StatusOr<std::optional<FileKind>> KindOfDamagedFile(const std::string& path) {
-  constexpr size_t kLengthBytes = 8;
   constexpr absl::string_view kModelStart = R"({"__metadata__":{"tbe.crc32c)";
   TBE_ASSIGN_OR_RETURN(const auto file, InputFile::Open(path));
   std::string start(std::min(file->size(), kFileAlignment), '\0');
   TBE_RETURN_IF_ERROR(file->Read(0, static_cast<int64_t>(start.size()), start.data()));
-  // Text, which may well quote those keys, has neither a length's zero bytes nor a header's brace.
-  if (start.size() < kLengthBytes || (start[kLengthBytes - 1] != 0 && start[kLengthBytes] != '{')) {
+  // A text file may well quote those keys. But it has neither the zero byte that ends the header's
+  // length nor the brace that follows it.
+  if (file->size() < kLengthBytes || (start[kLengthBytes - 1] != 0 && start[kLengthBytes] != '{')) {
     return std::nullopt;
   }
   const absl::string_view header = absl::string_view(start).substr(kLengthBytes);
@@ -72,7 +72,7 @@ const char* NameOf(FileKind kind) {
 }  // namespace
 
 absl::Status CheckReplaceable(const std::string& path, FileKind kind) {
-  // What is not a regular file is refused when it is written, with or without force.
+  // Anything but a regular file passes here, because OutputFile refuses it, with or without force.
   std::error_code ignored;
   if (!fs::is_regular_file(path, ignored) || fs::is_empty(path, ignored)) return absl::OkStatus();
   const absl::StatusOr<Safetensors> contents = Safetensors::Open(path);

@@ -1,4 +1,5 @@
-// Keeps a mistyped command or path from destroying a file, such as a checkpoint.
+// This file declares the checks that keep a mistyped command or path from overwriting a valuable
+// file, such as a checkpoint.
 #pragma once
 
 #include <cstdint>
@@ -9,17 +10,17 @@
 
 namespace tbe {
 
-// The kinds of file that tbe writes.
+// A FileKind is one of the kinds of file that tbe writes.
 enum class FileKind : uint8_t {
   kModel,
-  kLookupOutput,  // what `tbe lookup` writes
+  kLookupOutput,  // `tbe lookup` writes this kind.
 };
 
 // Returns FailedPrecondition if the file at `path` may hold anything but a file of this `kind`,
 // whole or damaged. A missing file and an empty one pass. The message names the file.
 absl::Status CheckReplaceable(const std::string& path, FileKind kind);
 
-// Refuses an `output` that is one of `inputs` under any name.
+// Refuses an `output` that is the same file as one of `inputs`, even under another name.
 absl::Status CheckNotAnInput(const std::string& output, const std::vector<std::string>& inputs);
 
 }  // namespace tbe

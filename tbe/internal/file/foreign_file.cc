@@ -1,3 +1,5 @@
+// This file recognizes other checkpoint formats by their first bytes, and composes the Python that
+// converts each of them.
 #include "tbe/internal/file/foreign_file.h"
 
 #include <cstdint>
@@ -6,7 +8,6 @@
 
 #include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
-#include "tbe/model.h"
 #include "tbe/status_macros.h"
 
 namespace tbe {
@@ -16,8 +17,9 @@ namespace fs = std::filesystem;
 
 constexpr absl::string_view kZipMagic = "PK\x03\x04";
 
-// TorchRec, if it is installed, wraps its int4 and int2 tables in classes that must be allowed and
-// unwrapped. safetensors takes no tensor that is strided or shares its storage.
+// Returns Python that converts a file from torch.save. TorchRec wraps its int4 and int2 tables in
+// classes, which must be allowed and then unwrapped. Each tensor is copied, because safetensors
+// takes none that is strided or shares its memory.
 std::string PickleConverter(const std::string& path) {
   return absl::StrCat(
       "import pydoc, torch, safetensors.torch; "
@@ -32,8 +34,9 @@ std::string PickleConverter(const std::string& path) {
       Quoted(path + ".safetensors"), ")");
 }
 
-// safetensors would save the bytes of a column-major array as they are, so each is made row-major.
-// An array of objects is a pickle, which NumPy refuses to read, so it is passed over by its header.
+// Returns Python that converts a .npy or .npz file. Each array is made row-major, because
+// safetensors would save the bytes of a column-major one as they are. An array of objects is a
+// pickle, which NumPy refuses to read, so it is recognized by its header and skipped.
 std::string NumPyConverter(const std::string& path, bool is_archive) {
   const std::string load = absl::StrCat("numpy.load(", Quoted(path), ")");
   const std::string arrays = is_archive
@@ -47,9 +50,9 @@ std::string NumPyConverter(const std::string& path, bool is_archive) {
                       Quoted(path + ".safetensors"), ")");
 }
 
-// Floats start as NaN, so that a gap between the parts cannot pass for rows. The safetensors layout
-// does not record a table's whole shape, so there no reader can tell that the last parts are
-// missing.
+// Returns Python that joins the parts of a distributed checkpoint. The joined floats start as NaN,
+// so that a gap between the parts cannot pass for rows. A checkpoint in safetensors files does not
+// record a table's whole shape, so no reader can tell there that the last parts are missing.
 std::string DistributedConverter(const std::string& directory, bool is_safetensors) {
   return absl::StrCat(
       "import torch, safetensors.torch, torch.distributed.checkpoint as dcp; r = dcp.",
@@ -60,7 +63,7 @@ std::string DistributedConverter(const std::string& directory, bool is_safetenso
       Quoted(directory + ".safetensors"), ")");
 }
 
-// Whether the first member of a zip archive is a NumPy array, as in what numpy.savez writes.
+// Returns whether the first member of a zip archive is a NumPy array, as numpy.savez makes it.
 bool IsNumPyArchive(absl::string_view start) {
   constexpr size_t kNameLengthAt = 26;
   constexpr size_t kNameAt = 30;

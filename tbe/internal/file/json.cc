@@ -5,15 +5,15 @@
 
 #include "absl/strings/escaping.h"
 #include "nlohmann/json.hpp"
-#include "tbe/model.h"
 #include "tbe/status_macros.h"
 
 namespace tbe {
 namespace {
 
-// Ten times as fast as the parser, so that what is past a limit is refused quickly.
+// Checks the limits in a pass that is ten times as fast as the parser, so that a hostile file is
+// refused quickly.
 absl::Status CheckLimits(absl::string_view text) {
-  // The parser would take it for the end, and pass over what follows.
+  // The parser would take a zero byte for the end of the text, and ignore what follows it.
   if (text.find('\0') != absl::string_view::npos) {
     return InvalidArgument("it has a zero byte, so it is not JSON in UTF-8");
   }
@@ -37,7 +37,8 @@ absl::Status CheckLimits(absl::string_view text) {
   return absl::OkStatus();
 }
 
-// The library's own tree would keep the last of two equal keys without a word.
+// A TreeBuilder builds a Json from the parser's events. The JSON library's own tree is not used,
+// because it silently keeps the last of two equal keys.
 class TreeBuilder final : public nlohmann::json::json_sax_t {
  public:
   absl::StatusOr<Json> Finish() && {
@@ -96,7 +97,8 @@ class TreeBuilder final : public nlohmann::json::json_sax_t {
     return true;
   }
 
-  std::vector<Json> open_ = std::vector<Json>(1);  // the first holds the root
+  // These are the arrays and objects that are not closed yet. The first is a holder for the root.
+  std::vector<Json> open_ = std::vector<Json>(1);
   std::string key_;
   absl::Status status_;
 };
@@ -109,6 +111,19 @@ const Json* Json::Find(absl::string_view member_key, Kind member_kind) const {
     return member.key == member_key && member.kind == member_kind;
   });
   return found == children.end() ? nullptr : &*found;
+}
+
+absl::StatusOr<std::vector<int64_t>> Json::Counts(absl::string_view member_key) const {
+  const Json* array = Find(member_key, Kind::kArray);
+  if (array == nullptr) return InvalidArgument("it has no ", member_key);
+  std::vector<int64_t> counts;
+  for (const Json& value : array->children) {
+    if (value.kind != Kind::kCount) {
+      return InvalidArgument("its ", member_key, " must be integers from 0 to ", INT64_MAX);
+    }
+    counts.push_back(value.count);
+  }
+  return counts;
 }
 
 absl::StatusOr<Json> ParseJson(absl::string_view text) {

@@ -1,4 +1,5 @@
-// The JSON of file headers. Only json.cc includes the JSON library, which is slow to compile.
+// This file declares the small JSON reader and writer that file headers need. Only json.cc includes
+// the JSON library, which is slow to compile.
 #pragma once
 
 #include <cstdint>
@@ -10,29 +11,35 @@
 
 namespace tbe {
 
-inline constexpr int64_t kMaxJsonBytes = 100'000'000;  // as in safetensors' own reader
+// These limits bound what a hostile file can cost. The first is that of safetensors' own reader.
+inline constexpr int64_t kMaxJsonBytes = 100'000'000;
 inline constexpr int kMaxJsonNesting = 32;
 inline constexpr int kMaxJsonValues = 3'000'000;
 
+// A Json is one value of a parsed document, with all the values inside it.
 struct Json {
-  // A count is an integer from 0 to INT64_MAX.
+  // A count is an integer from 0 to INT64_MAX. Booleans and all other numbers are kOther.
   enum class Kind : uint8_t { kObject, kArray, kString, kCount, kNull, kOther };
 
   Kind kind = Kind::kOther;
   int64_t count = 0;
   std::string text = {};
-  std::string key = {};             // under which an object holds this value
-  std::vector<Json> children = {};  // an object's are in byte order of their keys
+  std::string key = {};             // If the value is a member of an object, this is its key.
+  std::vector<Json> children = {};  // An object's members are in byte order of their keys.
 
-  // The member of an object, if it is there and of that kind.
+  // Returns the member `member_key` of an object, or null if it is missing or of another kind.
   const Json* Find(absl::string_view member_key, Kind member_kind) const;
+
+  // Returns the member `member_key` of an object. It is an error unless that is an array of counts.
+  absl::StatusOr<std::vector<int64_t>> Counts(absl::string_view member_key) const;
 };
 
-// Refuses text past the limits before it parses any, and a key that occurs twice in an object.
+// Parses `text`. It checks the limits on nesting and on values before it parses anything, and the
+// caller checks the size. A key that occurs twice in an object is an error.
 absl::StatusOr<Json> ParseJson(absl::string_view text);
 
-// `text` as a JSON string, in quotes. Refuses what is not UTF-8. With `ascii`, all but printable
-// ASCII is escaped, so that it is safe on a terminal too.
+// Returns `text` as a JSON string in quotes, or an error if it is not UTF-8. If `ascii` is set,
+// everything but printable ASCII is escaped, so that the result is safe on a terminal too.
 absl::StatusOr<std::string> JsonString(absl::string_view text, bool ascii = false);
 
 }  // namespace tbe

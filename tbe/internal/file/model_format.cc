@@ -10,7 +10,6 @@
 #include "absl/strings/str_split.h"
 #include "crc32c/crc32c.h"
 #include "tbe/internal/util/parallel.h"
-#include "tbe/model.h"
 #include "tbe/status_macros.h"
 
 namespace tbe {

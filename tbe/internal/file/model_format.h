@@ -1,5 +1,5 @@
-// How a model is laid out as a safetensors file, for its reader and its writer. docs/formats.md
-// describes the format.
+// This file defines how a model is laid out as a safetensors file. The reader and the writer share
+// it, and docs/formats.md describes the format.
 #pragma once
 
 #include <cstdint>
@@ -14,35 +14,41 @@
 
 namespace tbe {
 
+// These are keys of the metadata. kOrderKey is present only if Model::given_order() is not byte
+// order.
 inline constexpr char kVersionKey[] = "tbe.version";
 inline constexpr char kVersion[] = "1";
 inline constexpr char kHeaderChecksumKey[] = "tbe.crc32c";
-inline constexpr char kOrderKey[] = "tbe.order";  // only where the given order is not byte order
+inline constexpr char kOrderKey[] = "tbe.order";
 
-// Every tensor's name has one of these prefixes, so no table's name can clash with anything.
+// Every tensor's name has one of these prefixes, so no table's name can clash with anything. A
+// filler is a tensor of zeros that aligns the next one, since safetensors allows no gaps.
 inline constexpr char kRowsPrefix[] = "table/";
 inline constexpr char kRemapPrefix[] = "remap/";
 inline constexpr char kFillerPrefix[] = "filler/";
 
-// A table's descriptor is under this prefix and its name, and the checksums of a tensor's chunks
-// are under the next prefix and the tensor's name.
+// In the metadata, a table's descriptor has the first prefix and the table's name as its key. The
+// checksums of a tensor's chunks have the second prefix and the tensor's name.
 inline constexpr char kDescriptorPrefix[] = "tbe.table/";
 inline constexpr char kChecksumsPrefix[] = "tbe.crc32c/";
 
-// A table's rows or remap as a tensor: the first dimension counts the rows or the remap's entries.
+// These two describe the tensor that holds a table's rows, or its remap. The first dimension counts
+// the rows, or the remap's entries.
 TensorInfo RowsTensor(absl::string_view table, const TableLayout& layout);
 TensorInfo RemapTensor(absl::string_view table, const Remap& remap);
 
-// "format=int4,dim=64,remap=none". The tensors' shapes give the rest of a layout.
+// A descriptor is a text such as "format=int4,dim=64,remap=none". The tensors' shapes give the rest
+// of a table's layout.
 std::string EncodeDescriptor(const TableLayout& layout);
 absl::StatusOr<TableLayout> DecodeDescriptor(absl::string_view descriptor);
 const char* NameOf(Remap::Kind kind);
 
-// Model::given_order() as "2,0,1". Decoding refuses all but an order of exactly `tables` tables.
+// These two convert Model::given_order() to and from a text such as "2,0,1". Decoding refuses a
+// text that does not list each of `tables` tables exactly once.
 std::string EncodeOrder(absl::Span<const int> order);
 absl::StatusOr<std::vector<int>> DecodeOrder(absl::string_view text, size_t tables);
 
-// The rows of a tensor that have one checksum: see RowsPerPiece.
+// A Chunk is a range of a tensor's rows that has one checksum. RowsPerPiece gives its length.
 struct Chunk {
   int tensor;
   int64_t first_row;
@@ -56,11 +62,13 @@ struct Chunk {
 // Appends the chunks of `info`, which comes from RowsTensor or RemapTensor and has number `tensor`.
 void AppendChunks(int tensor, const TensorInfo& info, std::vector<Chunk>& chunks);
 
+// A checksum is a CRC32C, and is written with this many hexadecimal digits.
 inline constexpr int kChecksumDigits = 8;
 std::string EncodeChecksum(uint32_t checksum);
 
-// Covers the metadata under "tbe." and each tensor's name, type and shape, but not their order or
-// spelling in the JSON.
+// Returns the checksum of a header. It covers the metadata under "tbe." and each tensor's name,
+// type and shape. It does not depend on their order or spelling in the JSON, which other tools may
+// change.
 std::string HeaderChecksum(std::vector<TensorInfo> tensors, const Metadata& metadata);
 
 }  // namespace tbe

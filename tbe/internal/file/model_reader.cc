@@ -1,4 +1,5 @@
-// Model::Load.
+// This file implements Model::Load, which reads, maps or streams a model file and verifies its
+// checksums.
 #include <algorithm>
 #include <memory>
 #include <string>
@@ -47,25 +48,24 @@ absl::Status CheckHeader(const Safetensors& file) {
   return absl::OkStatus();
 }
 
-// A table's rows or its remap in the file, which it keeps open.
+// A StoredPart is the tensor of a table's rows or of its remap. It keeps the file open.
 struct StoredPart {
-  // Puts `count` rows from row `first` on at `out`.
+  // Reads `count` rows, from row `first` on, into `out`. Checksums cover whole chunks, so a chunk
+  // of which only some rows are wanted is read into a buffer first.
   absl::Status Read(int64_t first, int64_t count, uint8_t* out) const {
     const int64_t row_bytes = tensor.bytes / tensor.shape[0];
     const int64_t step = RowsPerPiece(row_bytes);
-    std::vector<uint8_t> whole;  // a chunk of which only some rows are wanted
+    std::vector<uint8_t> whole;
     for (int64_t begin = first / step * step; begin < first + count; begin += step) {
       const int64_t end = std::min(begin + step, tensor.shape[0]);
       const int64_t from = std::max(begin, first);
       const int64_t to = std::min(end, first + count);
       uint8_t* place = out + (from - first) * row_bytes;
-      if (from == begin && to == end) {
-        TBE_RETURN_IF_ERROR(ReadChunk(begin, end, row_bytes, place));
-        continue;
-      }
-      whole.resize((end - begin) * row_bytes);
-      TBE_RETURN_IF_ERROR(ReadChunk(begin, end, row_bytes, whole.data()));
-      std::copy_n(&whole[(from - begin) * row_bytes], (to - from) * row_bytes, place);
+      const bool wants_all = from == begin && to == end;
+      if (!wants_all) whole.resize((end - begin) * row_bytes);
+      TBE_RETURN_IF_ERROR(ReadChunk(begin, end, row_bytes, wants_all ? place : whole.data()));
+      if (!wants_all)
+        std::copy_n(&whole[(from - begin) * row_bytes], (to - from) * row_bytes, place);
     }
     return absl::OkStatus();
   }
@@ -75,10 +75,8 @@ struct StoredPart {
     TBE_RETURN_IF_ERROR(tensor.Read(begin * row_bytes, bytes, out));
     if (!verify) return tensor.file->CheckUnchanged();
     const size_t digits = begin / RowsPerPiece(row_bytes) * kChecksumDigits;
-    if (checksums.compare(digits, kChecksumDigits, EncodeChecksum(crc32c::Crc32c(out, bytes))) ==
-        0) {
-      return absl::OkStatus();
-    }
+    const std::string checksum = EncodeChecksum(crc32c::Crc32c(out, bytes));
+    if (checksums.compare(digits, kChecksumDigits, checksum) == 0) return absl::OkStatus();
     return absl::DataLossError(
         absl::StrCat("it is damaged: ", is_remap ? "remap entries " : "rows ", begin, " to ",
                      end - 1, " of table ", Quoted(table_name), " do not match their checksum"));
@@ -91,6 +89,7 @@ struct StoredPart {
   bool verify;
 };
 
+// A ModelReader makes a Model from one open file. Its arguments must outlive it.
 class ModelReader {
  public:
   ModelReader(const std::string& path, const Safetensors& file, const LoadOptions& options)
@@ -118,9 +117,10 @@ class ModelReader {
   }
 
  private:
+  // A Part is a StoredPart that is read or mapped during the load, and not streamed later.
   struct Part : StoredPart {
-    size_t table;
-    uint8_t* destination = nullptr;  // null if the file is mapped
+    size_t table;                    // This is an index into `tables_`.
+    uint8_t* destination = nullptr;  // This is null if the file is mapped.
   };
 
   absl::StatusOr<const FileTensor*> Find(const std::string& name, size_t rank) const {
@@ -172,7 +172,7 @@ class ModelReader {
     return absl::OkStatus();
   }
 
-  void Point(const Part& part, const uint8_t* data, std::shared_ptr<const void> owner) {
+  void SetData(const Part& part, const uint8_t* data, std::shared_ptr<const void> owner) {
     Table& table = tables_[part.table];
     table.owner = JoinOwners(std::move(table.owner), std::move(owner));
     if (part.is_remap) {
@@ -185,11 +185,11 @@ class ModelReader {
   absl::Status MapParts() {
     TBE_ASSIGN_OR_RETURN(const auto mapping, parts_.front().tensor.file->Map());
     for (const Part& part : parts_) {
-      Point(part, mapping.get() + part.tensor.offset, mapping);
+      SetData(part, mapping.get() + part.tensor.offset, mapping);
       if (!part.is_remap || part.tensor.offset % alignof(RemapSlot) == 0) continue;
-      // Another tool has saved the file again, and kept no alignment.
+      // A remap must be aligned. This one is not, because another tool has saved the file again.
       TBE_ASSIGN_OR_RETURN(const Buffer copy, part.tensor.ReadAll());
-      Point(part, copy.data(), copy.owner());
+      SetData(part, copy.data(), copy.owner());
     }
     return absl::OkStatus();
   }
@@ -202,7 +202,7 @@ class ModelReader {
     for (size_t i = 0; i < parts_.size(); ++i) {
       Part& part = parts_[i];
       part.destination = memory[i].data;
-      Point(part, part.destination, memory[i].owner);
+      SetData(part, part.destination, memory[i].owner);
       if (!part.is_remap) tables_[part.table].internal.write_lock = std::make_shared<WriteLock>();
     }
     return absl::OkStatus();
@@ -220,7 +220,8 @@ class ModelReader {
     return absl::OkStatus();
   }
 
-  // A mapped file is verified by reading it too: touching the mapping could raise SIGBUS.
+  // Reads and verifies all the chunks. A mapped file is verified by reading it too, because
+  // touching the mapping of a file that has been cut short raises SIGBUS.
   absl::Status ReadChunks() const {
     const auto count = static_cast<int64_t>(chunks_.size());
     TBE_ASSIGN_OR_RETURN(const auto pool, NewThreadPool(options_.threads));
@@ -237,7 +238,7 @@ class ModelReader {
   const std::string& path_;
   const Safetensors& file_;
   const LoadOptions& options_;
-  std::vector<Table> tables_;  // in byte order of their names
+  std::vector<Table> tables_;  // These are in byte order of their names.
   std::vector<Part> parts_;
   std::vector<Chunk> chunks_;
 };

@@ -28,48 +28,48 @@ namespace {
 
 namespace fs = std::filesystem;
 
-constexpr int kMaxLinks = 40;  // as in Linux
-constexpr char kStagingSuffix[] = ".partial";
+constexpr int kMaxLinks = 40;  // Linux follows as many symbolic links.
+constexpr char kTemporarySuffix[] = ".partial";
 
-// The names of all staging files of `path` begin with this.
-std::string StagingPrefix(const fs::path& path) {
+// Returns the text with which the names of all temporary files of `path` begin.
+std::string TemporaryPrefix(const fs::path& path) {
   return absl::StrCat(".tbe-", absl::Hex(crc32c::Crc32c(path.filename().string())), ".");
 }
 
-fs::path NewStagingPath(const fs::path& path) {
+fs::path NewTemporaryPath(const fs::path& path) {
   std::random_device random;
-  return path.parent_path() / absl::StrCat(StagingPrefix(path), absl::Hex(random()),
-                                           absl::Hex(random()), kStagingSuffix);
+  return path.parent_path() / absl::StrCat(TemporaryPrefix(path), absl::Hex(random()),
+                                           absl::Hex(random()), kTemporarySuffix);
 }
 
-// A writer holds a lock on its staging file, to show others that it is alive. Nothing else depends
-// on the lock, so a file system may refuse it.
+// A writer holds a lock on its temporary file, to show others that it is alive. Nothing else
+// depends on the lock, so a file system may refuse it.
 void MarkAsInUse(int descriptor) {
   while (flock(descriptor, LOCK_EX) != 0 && errno == EINTR) {
   }
 }
 
-// Removes a staging file whose writer is dead. Where there are no locks to tell, a day without a
-// write counts as death.
-void RemoveIfAbandoned(const fs::path& staged) {
-  const int descriptor = open(staged.c_str(), O_RDONLY | O_CLOEXEC | O_NOFOLLOW | O_NONBLOCK);
+// Removes a temporary file whose writer has died. On a file system without locks, a writer counts
+// as dead when it has not written for a day.
+void RemoveIfAbandoned(const fs::path& temporary) {
+  const int descriptor = open(temporary.c_str(), O_RDONLY | O_CLOEXEC | O_NOFOLLOW | O_NONBLOCK);
   if (descriptor < 0) return;
   const absl::Cleanup closer = [descriptor] { close(descriptor); };
   if (flock(descriptor, LOCK_SH | LOCK_NB) != 0) {
     if (errno == EWOULDBLOCK) return;
     std::error_code error;
-    const fs::file_time_type written = fs::last_write_time(staged, error);
+    const fs::file_time_type written = fs::last_write_time(temporary, error);
     if (error || written > fs::file_time_type::clock::now() - std::chrono::hours(24)) return;
   }
-  unlink(staged.c_str());
+  unlink(temporary.c_str());
 }
 
-void RemoveAbandonedStagingFiles(const fs::path& path) {
-  const std::string prefix = StagingPrefix(path);
+void RemoveAbandonedFiles(const fs::path& path) {
+  const std::string prefix = TemporaryPrefix(path);
   const auto names = NamesInDirectory(path.parent_path());
   if (!names.ok()) return;
   for (const std::string& name : *names) {
-    if (absl::StartsWith(name, prefix) && absl::EndsWith(name, kStagingSuffix)) {
+    if (absl::StartsWith(name, prefix) && absl::EndsWith(name, kTemporarySuffix)) {
       RemoveIfAbandoned(path.parent_path() / name);
     }
   }
@@ -92,30 +92,31 @@ absl::StatusOr<std::unique_ptr<OutputFile>> OutputFile::Create(const std::string
   if (!file->path_.has_filename() || (file->replaced_ && !S_ISREG(file->replaced_->st_mode))) {
     return InvalidArgument("it is not a regular file, so it is not replaced");
   }
-  RemoveAbandonedStagingFiles(file->path_);
+  RemoveAbandonedFiles(file->path_);
 
   // A nameless file can be given a name only through /proc.
   if (access("/proc/self/fd", X_OK) == 0) {
     file->descriptor_ = open(file->path_.parent_path().c_str(), O_TMPFILE | O_RDWR | O_CLOEXEC,
                              file->InitialMode());
   }
-  if (file->descriptor_ < 0) TBE_RETURN_IF_ERROR(file->CreateStaged());
+  if (file->descriptor_ < 0) TBE_RETURN_IF_ERROR(file->CreateNamed());
   file->InheritAccess();
   return file;
 }
 
 OutputFile::~OutputFile() {
-  if (!staging_path_.empty()) unlink(staging_path_.c_str());
+  if (!temporary_path_.empty()) unlink(temporary_path_.c_str());
   if (descriptor_ >= 0) close(descriptor_);
 }
 
-// The new file starts with the old one's permissions, less the umask, so that it is no more open
-// than that one even where fchmod is refused.
+// The new file starts with the old one's permissions, less the umask, so that it grants no more
+// access than the old one even where fchmod is refused.
 mode_t OutputFile::InitialMode() const {
   return replaced_ ? replaced_->st_mode & ACCESSPERMS : DEFFILEMODE;
 }
 
-// Any of these steps may be refused, and the file is written all the same.
+// Gives the new file the old one's group, permissions, access control list and owner. Any of these
+// steps may be refused, and the file is written all the same.
 void OutputFile::InheritAccess() const {
   if (!replaced_) return;
   std::ignore = fchown(descriptor_, -1, replaced_->st_gid);
@@ -126,39 +127,39 @@ void OutputFile::InheritAccess() const {
     if (bytes >= 0) {
       fsetxattr(descriptor_, name, list.data(), bytes, 0);
     } else if (errno == ENODATA) {
-      fremovexattr(descriptor_, name);  // the directory's default list may have given it one
+      fremovexattr(descriptor_, name);  // The directory's default list may have given it one.
     }
   }
   // The owner comes last, because the steps above need the file to be the writer's.
   std::ignore = fchown(descriptor_, replaced_->st_uid, -1);
 }
 
-// Opens a new, empty file under a staging name.
-absl::Status OutputFile::CreateStaged() {
+// Opens a new, empty file under a temporary name.
+absl::Status OutputFile::CreateNamed() {
   while (true) {
-    fs::path staged = NewStagingPath(path_);
-    descriptor_ = open(staged.c_str(), O_CREAT | O_EXCL | O_WRONLY | O_CLOEXEC, InitialMode());
+    fs::path temporary = NewTemporaryPath(path_);
+    descriptor_ = open(temporary.c_str(), O_CREAT | O_EXCL | O_WRONLY | O_CLOEXEC, InitialMode());
     if (descriptor_ < 0) return OpenError(errno, "cannot create it");
-    staging_path_ = std::move(staged);
+    temporary_path_ = std::move(temporary);
     MarkAsInUse(descriptor_);
-    // Before it was locked, another writer may have taken it for abandoned.
-    if (access(staging_path_.c_str(), F_OK) == 0 || errno != ENOENT) return absl::OkStatus();
+    // Before the file was locked, another writer may have removed it as abandoned.
+    if (access(temporary_path_.c_str(), F_OK) == 0 || errno != ENOENT) return absl::OkStatus();
     close(std::exchange(descriptor_, -1));
   }
 }
 
-// Gives the nameless file a staging name. Where links are refused, a copy of it takes its place.
-absl::Status OutputFile::StageNamelessFile() {
+// Gives the nameless file a temporary name. If the link is refused, it copies the file instead.
+absl::Status OutputFile::NameNamelessFile() {
   MarkAsInUse(descriptor_);
-  fs::path staged = NewStagingPath(path_);
+  fs::path temporary = NewTemporaryPath(path_);
   if (linkat(AT_FDCWD, absl::StrCat("/proc/self/fd/", descriptor_).c_str(), AT_FDCWD,
-             staged.c_str(), AT_SYMLINK_FOLLOW) == 0) {
-    staging_path_ = std::move(staged);
+             temporary.c_str(), AT_SYMLINK_FOLLOW) == 0) {
+    temporary_path_ = std::move(temporary);
     return absl::OkStatus();
   }
   const int nameless = std::exchange(descriptor_, -1);
   const absl::Cleanup closer = [nameless] { close(nameless); };
-  TBE_RETURN_IF_ERROR(CreateStaged());
+  TBE_RETURN_IF_ERROR(CreateNamed());
   InheritAccess();
   std::vector<char> buffer(kBytesPerSystemCall);
   for (int64_t offset = 0;;) {
@@ -181,8 +182,8 @@ absl::Status OutputFile::Write(int64_t offset, int64_t bytes, const void* from) 
   return absl::OkStatus();
 }
 
-// A file system that has no way to sync is written to all the same. Any other error may mean that
-// the data is not there.
+// Flushes the file to its disk. A file system that cannot sync is accepted. Any other error may
+// mean that the data is lost.
 absl::Status OutputFile::Sync() const {
   if (TEMP_FAILURE_RETRY(fsync(descriptor_)) == 0) return absl::OkStatus();
   if (errno == EINVAL || errno == ENOSYS || errno == EOPNOTSUPP) return absl::OkStatus();
@@ -192,15 +193,15 @@ absl::Status OutputFile::Sync() const {
 absl::Status OutputFile::Commit() {
   TBE_RETURN_IF_ERROR(CheckCancelled());
   TBE_RETURN_IF_ERROR(Sync());
-  if (staging_path_.empty()) TBE_RETURN_IF_ERROR(StageNamelessFile());
-  TBE_RETURN_IF_ERROR(CheckCancelled());  // syncing may have taken long
+  if (temporary_path_.empty()) TBE_RETURN_IF_ERROR(NameNamelessFile());
+  TBE_RETURN_IF_ERROR(CheckCancelled());  // Syncing may have taken a long time.
   const fs::path parent = path_.parent_path();
-  if (rename(staging_path_.c_str(), path_.c_str()) != 0) {
+  if (rename(temporary_path_.c_str(), path_.c_str()) != 0) {
     return FileError(errno, "cannot replace it");
   }
-  staging_path_.clear();
+  temporary_path_.clear();
   close(std::exchange(descriptor_, -1));
-  // The new file is in place, so a failure from here on must not be reported as one to write it.
+  // The new file is in place, so a failure to sync its directory is not reported.
   const int directory = open(parent.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC);
   if (directory >= 0) {
     fsync(directory);

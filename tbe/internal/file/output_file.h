@@ -1,4 +1,4 @@
-// A file that replaces another atomically.
+// This file declares OutputFile, through which the library writes every file.
 #pragma once
 
 #include <sys/stat.h>
@@ -14,14 +14,17 @@
 
 namespace tbe {
 
-// Until Commit, what is at the path stays untouched and the new file has no name, so a killed
-// writer leaves nothing. On file systems without O_TMPFILE, such as NFS, the new file has a hidden
-// staging name meanwhile, and the next writer of the path removes what a killed one has left.
-// Writers of one path may run at once, and the last to commit wins. Messages do not name the file.
+// An OutputFile is a new file that replaces the one at a path atomically. Until Commit, the old
+// file stays untouched and the new one has no name, so a writer that is killed leaves nothing
+// behind.
+//
+// On file systems without O_TMPFILE, such as NFS, the new file has a hidden temporary name instead,
+// and the next writer of the path removes what a killed one has left. Several writers of one path
+// may run at once, and the last to commit wins. Messages do not name the file.
 class OutputFile {
  public:
-  // A symbolic link is followed. A file that is replaced passes on its owner, group, permissions
-  // and access control list, as far as the writer and the file system may set them.
+  // Opens the new file. If `path` is a symbolic link, its target is replaced. The new file gets the
+  // old one's owner, group, permissions and access control list, as far as the writer may set them.
   static absl::StatusOr<std::unique_ptr<OutputFile>> Create(const std::string& path);
 
   OutputFile(const OutputFile&) = delete;
@@ -39,13 +42,13 @@ class OutputFile {
 
   mode_t InitialMode() const;
   void InheritAccess() const;
-  absl::Status CreateStaged();
-  absl::Status StageNamelessFile();
+  absl::Status CreateNamed();
+  absl::Status NameNamelessFile();
   absl::Status Sync() const;
 
   std::filesystem::path path_;
-  std::optional<struct stat> replaced_;  // the file that was at the path
-  std::filesystem::path staging_path_;   // empty while the new file has no name
+  std::optional<struct stat> replaced_;   // This describes the file that was at the path.
+  std::filesystem::path temporary_path_;  // This is empty while the new file has no name.
   int descriptor_ = -1;
 };
 

@@ -12,16 +12,15 @@
 #include "tbe/internal/file/json.h"
 #include "tbe/internal/file/output_file.h"
 #include "tbe/internal/util/exceptions.h"
-#include "tbe/model.h"
 #include "tbe/status_macros.h"
 
 namespace tbe {
 namespace {
 
-constexpr int64_t kLengthBytes = sizeof(uint64_t);
 constexpr absl::string_view kMetadataKey = "__metadata__";
 
-// None for a type that is newer than this list: such a tensor can still be passed over.
+// Returns the size of one element. It returns nothing for a type that is newer than this list, so
+// that a file with such a tensor can still be opened.
 std::optional<int> BytesOf(absl::string_view dtype) {
   constexpr std::pair<absl::string_view, int> kSizes[] = {
       {"BOOL", 1}, {"U8", 1},  {"I8", 1},  {"F8_E4M3", 1}, {"F8_E5M2", 1},
@@ -53,28 +52,15 @@ absl::StatusOr<std::string> ReadHeader(const std::string& path, const InputFile&
   return header;
 }
 
-absl::StatusOr<std::vector<int64_t>> CountsOf(const Json& entry, absl::string_view key) {
-  const Json* array = entry.Find(key, Json::Kind::kArray);
-  if (array == nullptr) return InvalidArgument("it has no ", key);
-  std::vector<int64_t> counts;
-  for (const Json& value : array->children) {
-    if (value.kind != Json::Kind::kCount) {
-      return InvalidArgument("its ", key, " must be integers from 0 to ", INT64_MAX);
-    }
-    counts.push_back(value.count);
-  }
-  return counts;
-}
-
-// The offset is still that from the start of the data.
+// Parses one entry of the header. The offset of the result still counts from the start of the data.
 absl::StatusOr<FileTensor> ParseTensor(const Json& entry) {
   FileTensor tensor;
   tensor.name = entry.key;
   const Json* dtype = entry.Find("dtype", Json::Kind::kString);
   if (dtype == nullptr) return InvalidArgument("it has no dtype");
   tensor.dtype = dtype->text;
-  TBE_ASSIGN_OR_RETURN(tensor.shape, CountsOf(entry, "shape"));
-  TBE_ASSIGN_OR_RETURN(const std::vector<int64_t> span, CountsOf(entry, "data_offsets"));
+  TBE_ASSIGN_OR_RETURN(tensor.shape, entry.Counts("shape"));
+  TBE_ASSIGN_OR_RETURN(const std::vector<int64_t> span, entry.Counts("data_offsets"));
   if (span.size() != 2 || span[0] > span[1]) {
     return InvalidArgument("its data_offsets are not a begin and an end");
   }
@@ -103,6 +89,7 @@ absl::StatusOr<Metadata> ParseMetadata(const Json& entry) {
   return metadata;
 }
 
+// Checks that the tensors cover the file's data exactly, without gaps or overlaps.
 absl::Status CheckTiling(const std::vector<FileTensor>& tensors, int64_t data_bytes) {
   std::vector<const FileTensor*> in_order;
   in_order.reserve(tensors.size());
@@ -151,20 +138,6 @@ absl::StatusOr<Safetensors> Parse(const std::string& path) {
   return contents;
 }
 
-absl::Status Write(const std::string& path, absl::Span<const MemoryTensor> tensors,
-                   const Metadata& metadata) {
-  const std::vector<TensorInfo> infos(tensors.begin(), tensors.end());
-  TBE_ASSIGN_OR_RETURN(const std::string header, EncodeHeader(infos, metadata));
-  TBE_ASSIGN_OR_RETURN(const auto file, OutputFile::Create(path));
-  auto offset = static_cast<int64_t>(header.size());
-  TBE_RETURN_IF_ERROR(file->Write(0, offset, header.data()));
-  for (const MemoryTensor& tensor : tensors) {
-    TBE_RETURN_IF_ERROR(file->Write(offset, tensor.bytes, tensor.data));
-    offset += tensor.bytes;
-  }
-  return file->Commit();
-}
-
 }  // namespace
 
 std::string TensorInfo::Describe() const {
@@ -176,6 +149,40 @@ absl::StatusOr<Buffer> FileTensor::ReadAll() const {
   TBE_RETURN_IF_ERROR(Read(0, bytes, buffer.data()));
   TBE_RETURN_IF_ERROR(file->CheckUnchanged());
   return buffer;
+}
+
+bool FileTensor::HoldsIntegers() const {
+  return bytes == 0 || (BytesOf(dtype) && (dtype[0] == 'I' || dtype[0] == 'U'));
+}
+
+absl::StatusOr<Integers> FileTensor::ReadIntegers(std::optional<int64_t> too_large) const {
+  TBE_ASSIGN_OR_RETURN(const Buffer stored, ReadAll());
+  const int width = BytesOf(dtype).value_or(1);
+  const int64_t count = bytes / width;
+  if (dtype == "I32") {
+    return Integers{stored, {reinterpret_cast<const int32_t*>(stored.data()), count}};
+  }
+  if (count == 0 || dtype == "I64") {
+    return Integers{stored, {reinterpret_cast<const int64_t*>(stored.data()), count}};
+  }
+  TBE_ASSIGN_OR_RETURN(const Buffer widened, Buffer::Allocate(count * int64_t{sizeof(int64_t)}));
+  auto* values = reinterpret_cast<int64_t*>(widened.data());
+  const bool is_signed = dtype[0] == 'I';
+  for (int64_t i = 0; i < count; ++i) {
+    const uint8_t* element = stored.data() + i * width;
+    // The element's little-endian bytes go over the low end of a value that has its sign.
+    values[i] = is_signed && element[width - 1] >= 0x80 ? -1 : 0;
+    std::memcpy(&values[i], element, width);
+    if (is_signed || values[i] >= 0) continue;
+    // Keeping the bits would be wrong, because 2^64 - 1 would become -1, the id of a pruned row.
+    if (!too_large) {
+      return absl::OutOfRangeError(absl::StrCat("element ", i, " of ", Quoted(name), " is ",
+                                                static_cast<uint64_t>(values[i]),
+                                                ", which is past the limit of ", INT64_MAX));
+    }
+    values[i] = *too_large;
+  }
+  return Integers{widened, {values, count}};
 }
 
 absl::StatusOr<Safetensors> Safetensors::Open(const std::string& path) {
@@ -226,15 +233,35 @@ absl::StatusOr<std::string> EncodeHeader(absl::Span<const TensorInfo> tensors,
 
 absl::Status WriteSafetensors(const std::string& path, absl::Span<const MemoryTensor> tensors,
                               const Metadata& metadata) {
-  return Within(CatchExceptions([&] { return Write(path, tensors, metadata); }), Quoted(path));
+  const auto write = [&] {
+    const std::vector<TensorInfo> infos(tensors.begin(), tensors.end());
+    TBE_ASSIGN_OR_RETURN(const std::string header, EncodeHeader(infos, metadata));
+    TBE_ASSIGN_OR_RETURN(const auto file, OutputFile::Create(path));
+    auto offset = static_cast<int64_t>(header.size());
+    TBE_RETURN_IF_ERROR(file->Write(0, offset, header.data()));
+    for (const MemoryTensor& tensor : tensors) {
+      TBE_RETURN_IF_ERROR(file->Write(offset, tensor.bytes, tensor.data));
+      offset += tensor.bytes;
+    }
+    return file->Commit();
+  };
+  return Within(write(), Quoted(path));
 }
 
 const char* DtypeOf(FloatType type) {
-  return type == FloatType::kF32 ? "F32" : type == FloatType::kF16 ? "F16" : "BF16";
+  switch (type) {
+    case FloatType::kF32:
+      return "F32";
+    case FloatType::kF16:
+      return "F16";
+    case FloatType::kBf16:
+      return "BF16";
+  }
+  return "unknown";
 }
 
 std::optional<FloatType> FloatTypeOf(absl::string_view dtype) {
-  for (const FloatType type : {FloatType::kF32, FloatType::kF16, FloatType::kBf16}) {
+  for (const FloatType type : kFloatTypes) {
     if (dtype == DtypeOf(type)) return type;
   }
   return std::nullopt;

@@ -19,9 +19,9 @@ absl::StatusOr<std::vector<Allocation>> AllocateToFill(
                        " MiB on the host, which has ", available >> 20, " MiB available"));
     }
   }
-  std::vector<int64_t> blocks = {0};  // their sizes
-  size_t shared = 0;
-  std::vector<std::pair<size_t, int64_t>> places;  // a block, and an offset in it
+  std::vector<int64_t> blocks = {0};  // These are the blocks' sizes.
+  size_t shared = 0;                  // This is the block that takes the next small allocation.
+  std::vector<std::pair<size_t, int64_t>> places;  // Each is a block and an offset in it.
   for (const int64_t size : sizes) {
     const bool large = size >= kLargeBytes;
     if (large || blocks[shared] + size > kSharedBytes) {

@@ -14,10 +14,12 @@ namespace hn = hwy::HWY_NAMESPACE;
 constexpr int kLine = 64;
 constexpr int kBytesInFlight = 8192;
 
-// So many rows are whole lines, as strides are multiples of 4.
+// Rows are collected in bursts of this many before they are written. Strides are multiples of 4, so
+// a burst fills whole cache lines.
 constexpr int kRowsOfBurst = 16;
 constexpr int kMaxBurstBytes = 16 << 10;
 
+// Copies bytes with non-temporal stores, except for the unaligned ends.
 HWY_ATTR void StreamBytes(uint8_t* to, const uint8_t* from, int64_t bytes) {
   constexpr int kVector = 16;
   const hn::FixedTag<uint8_t, kVector> d;
@@ -27,7 +29,8 @@ HWY_ATTR void StreamBytes(uint8_t* to, const uint8_t* from, int64_t bytes) {
   std::memcpy(to + at, from + at, bytes - at);
 }
 
-// The rows are far apart, so the time goes into waiting for them.
+// Copies the rows of one fetch. They lie far apart, so most of the time goes into waiting for
+// memory, and about kBytesInFlight of them are prefetched ahead.
 void Gather(const RowFetch& fetch) {
   const TableLayout table = fetch.table->layout;
   const int bytes = table.row_bytes();
@@ -56,6 +59,7 @@ void Gather(const RowFetch& fetch) {
   }
 }
 
+// HostMemory is the source that HostRows returns.
 class HostMemory final : public RowSource {
  public:
   absl::Status Fetch(absl::Span<const RowFetch> fetches) const override {

@@ -1,12 +1,14 @@
+// This file declares how rows are gathered from a table in host memory, for a GPU to read next.
 #pragma once
 
 #include "tbe/row_source.h"
 
 namespace tbe {
 
-// The source of any table in host memory, for rows that a GPU reads next. It cannot fail, works on
-// the calling thread, and writes past the cache: a bulk copy is slow to take lines from a core.
-// It is fastest where `out` is aligned to 64 bytes.
+// Returns a source that fetches from any table in host memory. It cannot fail, and works on the
+// calling thread. It writes with non-temporal stores, which bypass the processor's caches, because
+// a copy to the GPU is slow to read data that a core still holds. It is fastest if `out` is aligned
+// to 64 bytes.
 const RowSource& HostRows();
 
 }  // namespace tbe

@@ -51,7 +51,7 @@ std::vector<cpu_set_t> PlacesOf(const std::string& path) {
   const auto list_cores = reinterpret_cast<void (*)(int, int*)>(find("omp_get_place_proc_ids"));
   if (count_places == nullptr || count_cores == nullptr || list_cores == nullptr) return {};
 
-  // LLVM's runtime binds any thread that asks it, so a temporary thread does.
+  // LLVM's runtime binds any thread that calls these functions, so a temporary thread calls them.
   const auto ask = [&] {
     std::vector<cpu_set_t> places(count_places(), cpu_set_t{});
     for (int place = 0; place < static_cast<int>(places.size()); ++place) {
@@ -85,7 +85,7 @@ ScopedProcessAffinity::ScopedProcessAffinity() {
     const cpu_set_t all = WithOtherPlaces(own);
     if (!CPU_EQUAL(&all, &own) && sched_setaffinity(0, sizeof(all), &all) == 0) to_restore_ = own;
   } catch (const std::exception&) {
-    return;  // without the memory or the thread to ask OpenMP, the affinity stays as it is
+    return;  // Without the memory or the thread to ask OpenMP, the affinity stays as it is.
   }
 }
 

@@ -1,4 +1,4 @@
-// Chooses the cores on which the library's own threads run. Not for users.
+// This file chooses the cores on which the library's own threads run.
 #pragma once
 
 #include <sched.h>
@@ -9,9 +9,12 @@
 
 namespace tbe {
 
-// A new thread inherits the affinity of the thread that starts it. That is right for one set by
-// `taskset`. But an OpenMP runtime that is told to bind its threads, as by OMP_PROC_BIND=true,
-// binds the main thread to one place, often a single core, as soon as it is loaded.
+// A ScopedProcessAffinity keeps new threads from being confined to one core by OpenMP.
+//
+// A new thread inherits the affinity of the thread that starts it, which is right if `taskset` has
+// set that. But an OpenMP runtime that is told to bind its threads, as by OMP_PROC_BIND=true, binds
+// the main thread as soon as it is loaded. It binds it to one place, which is OpenMP's word for a
+// set of cores, and is often a single core.
 //
 // If the calling thread is bound to one of OpenMP's places, it may run on all of them while this
 // object lives, and so may the threads that it starts meanwhile. OpenMP chooses its places among

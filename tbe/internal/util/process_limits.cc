@@ -28,7 +28,7 @@ std::string TextAfter(const std::string& path, absl::string_view key = "") {
   return "";
 }
 
-// The kernel writes "max" or -1 where there is no limit. Those give none.
+// Parses a number. It returns nothing for "max" and for -1, by which the kernel means no limit.
 std::optional<int64_t> NumberIn(absl::string_view text) {
   int64_t number = 0;
   if (!absl::SimpleAtoi(absl::StripSuffix(text, "kB"), &number) || number < 0) return std::nullopt;
@@ -44,7 +44,7 @@ bool ListHas(absl::string_view list, absl::string_view item) {
   return std::find(items.begin(), items.end(), item) != items.end();
 }
 
-// A control group, as a path below the directory where its hierarchy is mounted.
+// A Location is a control group's path below the directory where its hierarchy is mounted.
 struct Location {
   std::string mount_point;
   std::string path;
@@ -53,7 +53,8 @@ struct Location {
 // Finds the group `path` in the hierarchy of version 1 that has `controller`, or in that of version
 // 2 if `controller` is empty. A container may have only a subtree of the hierarchy mounted.
 Location Locate(const std::string& root, absl::string_view controller, const std::string& path) {
-  Location best = {absl::StrCat("/sys/fs/cgroup/", controller), path};  // the usual place
+  // If no mount is found, the hierarchy is assumed to be in its usual place.
+  Location best = {absl::StrCat("/sys/fs/cgroup/", controller), path};
   bool is_found = false;
   std::ifstream mounts(root + "/proc/self/mountinfo");
   for (std::string line; std::getline(mounts, line);) {
@@ -68,7 +69,8 @@ Location Locate(const std::string& root, absl::string_view controller, const std
         !absl::CUnescape(fields[4], &mount_point) || !absl::StartsWith(path + "/", subtree + "/")) {
       continue;
     }
-    // Of mounts at one place the last hides the others. Elsewhere, one that shows more is better.
+    // Among mounts at the same place, the last hides the others. Otherwise the best mount is the
+    // one that shows the most groups above this one.
     Location found = {std::move(mount_point), path.substr(subtree.size())};
     if (!is_found || found.mount_point == best.mount_point ||
         found.path.size() > best.path.size()) {
@@ -86,7 +88,8 @@ std::vector<std::string> GroupDirectories(const std::string& root, absl::string_
   bool is_version_1 = false;
   std::ifstream groups(root + "/proc/self/cgroup");
   for (std::string line; !is_version_1 && std::getline(groups, line);) {
-    const Fields fields = absl::StrSplit(line, absl::MaxSplits(':', 2));  // id, controllers, path
+    // A line is "ID:CONTROLLERS:PATH".
+    const Fields fields = absl::StrSplit(line, absl::MaxSplits(':', 2));
     if (fields.size() != 3) continue;
     is_version_1 = ListHas(fields[1], controller);
     if (is_version_1 || fields[1].empty()) path = std::string(absl::StripSuffix(fields[2], "/"));
@@ -104,8 +107,8 @@ std::vector<std::string> GroupDirectories(const std::string& root, absl::string_
   return directories;
 }
 
-// Returns `limit` less what is used and cannot be reclaimed. `stat_prefix` begins the lines of
-// memory.stat that count the groups below too.
+// Returns `limit` less the memory that the group uses and cannot reclaim. The lines of memory.stat
+// that include the groups below begin with `stat_prefix`.
 int64_t FreeBytes(const std::string& group, int64_t limit, const char* usage_file,
                   const std::string& stat_prefix) {
   if (limit == INT64_MAX) return limit;

@@ -10,8 +10,9 @@
 namespace tbe {
 namespace {
 
-// The bytes of the character that `text` starts with. 0 if it is ASCII or not UTF-8, or if it would
-// steer a terminal, break a line or turn the direction of what follows.
+// Returns the length in bytes of the character that `text` starts with. It returns 0 if that is
+// ASCII or not UTF-8, or if it would control a terminal, break a line or change the direction of
+// the text.
 size_t PrintableNonAscii(absl::string_view text) {
   const auto lead = static_cast<uint8_t>(text[0]);
   if (lead < 0xC0 || lead >= 0xF8) return 0;
@@ -21,7 +22,8 @@ size_t PrintableNonAscii(absl::string_view text) {
     if (i == text.size() || (text[i] & 0xC0) != 0x80) return 0;
     code = (code << 6) | (text[i] & 0x3F);
   }
-  constexpr uint32_t kLeast[] = {0xA0, 0x800, 0x10000};  // below are C1 controls and overlong forms
+  // The codes below these are C1 control characters and overlong encodings.
+  constexpr uint32_t kLeast[] = {0xA0, 0x800, 0x10000};
   const auto within = [code](uint32_t first, uint32_t last) {
     return code >= first && code <= last;
   };
@@ -29,7 +31,8 @@ size_t PrintableNonAscii(absl::string_view text) {
   return within(kLeast[bytes - 2], 0x10FFFF) && !within(0xD800, 0xDFFF) && !is_layout ? bytes : 0;
 }
 
-// An address may turn up wherever a path or a name is expected, and mistyped too.
+// Masks anything in `text` that may be the password of an address. A user may pass an address
+// wherever a path or a name is expected, and may mistype it too.
 std::string WithoutPassword(absl::string_view text) {
   std::string safe(text);
   const size_t scheme_end = safe.find(":/");

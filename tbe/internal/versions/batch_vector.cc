@@ -8,7 +8,8 @@
 namespace tbe {
 
 void DeleteAndRelease(void* block, size_t bytes) {
-  constexpr size_t kLargeBytes = 2 << 20;  // smaller blocks stay, so that their reuse is quick
+  // Smaller blocks keep their pages, so that reusing them is quick.
+  constexpr size_t kLargeBytes = 2 << 20;
   if (bytes >= kLargeBytes) {
     const auto page = static_cast<size_t>(sysconf(_SC_PAGESIZE));
     const size_t head = -reinterpret_cast<uintptr_t>(block) & (page - 1);

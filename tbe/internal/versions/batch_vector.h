@@ -1,4 +1,6 @@
-// A vector for the working arrays of an update, which gives large ones back to the system.
+// This file defines BatchVector, the vector for the working arrays of an update. It returns the
+// memory of a large array to the system, so that one large update does not enlarge the process for
+// good.
 #pragma once
 
 #include <cstddef>
@@ -11,6 +13,7 @@ namespace tbe {
 // freed blocks of up to 32 MiB for itself, and some allocators keep those of any size.
 void DeleteAndRelease(void* block, size_t bytes);
 
+// A ReleasingAllocator is a standard allocator that frees its blocks with DeleteAndRelease.
 template <typename T>
 struct ReleasingAllocator {
   static_assert(alignof(T) <= alignof(std::max_align_t));

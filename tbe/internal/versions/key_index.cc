@@ -49,7 +49,7 @@ KeyIndex::KeyIndex(const TableLayout& table, int64_t capacity)
     is_used[slot.row] = true;
   }
   while (spare_rows_ < rows_ && !is_used[rows_ - 1 - spare_rows_]) ++spare_rows_;
-  free_rows_.reserve(rows_);  // so that Commit need not allocate
+  free_rows_.reserve(rows_);  // Commit must not allocate.
   for (auto row = static_cast<int64_t>(rows_ - spare_rows_) - 1; row >= 0; --row) {
     if (!is_used[row]) free_rows_.push_back(static_cast<uint32_t>(row));
   }
@@ -59,8 +59,8 @@ int64_t KeyIndex::bytes() const {
   return static_cast<int64_t>((sharers_.size() + free_rows_.capacity()) * sizeof(uint32_t));
 }
 
-// Returns the slot of `id`, or else the free one that it would get. A file's remap may have
-// neither, and then it returns null.
+// Returns the slot of `id`, or else the free slot that it would get. A remap from a file may be
+// full, and then this returns null for a missing id.
 RemapSlot* KeyIndex::Probe(int64_t id) const {
   for (uint64_t probe = 0; probe <= mask_; ++probe) {
     RemapSlot& slot = slots_[(HashOfId(id) + probe) & mask_];
@@ -73,7 +73,8 @@ KeyIndex::Draft::~Draft() {
   for (const uint32_t row : left_rows_) ++index_.sharers_[row];
 }
 
-// Calls `visit` with the position of each id that the batch ends by erasing, or by writing.
+// Calls `visit` with the position of each id whose last change in the batch is an erasure, if
+// `erased` is set, or else a write.
 template <typename Visit>
 void KeyIndex::Draft::ForEachId(bool erased, const Visit& visit) {
   constexpr size_t kAhead = 16;
@@ -121,8 +122,8 @@ bool KeyIndex::Draft::PlanWrite(size_t position) {
   return rows_[position] != kNoRow;
 }
 
-// If other keys have the row too, it takes one key off the row and returns true. They keep the row
-// as it is.
+// If several keys point to `row`, this takes one of them off its count and returns true. The other
+// keys keep the row as it is.
 bool KeyIndex::Draft::LeaveIfShared(int64_t row) {
   if (index_.sharers_.empty() || index_.sharers_[row] == 0) return false;
   left_rows_.push_back(static_cast<uint32_t>(row));
@@ -130,7 +131,8 @@ bool KeyIndex::Draft::LeaveIfShared(int64_t row) {
   return true;
 }
 
-// The rows that this batch frees go first, which saves clearing them.
+// Returns a free row, or kNoRow. The rows that this batch frees go first, which saves clearing
+// them.
 uint32_t KeyIndex::Draft::TakeFreeRow() {
   for (; erases_ != 0 && next_freed_ < ids_.size(); ++next_freed_) {
     uint32_t& row = rows_[next_freed_];
@@ -141,8 +143,9 @@ uint32_t KeyIndex::Draft::TakeFreeRow() {
   return spare_rows_ != 0 ? static_cast<uint32_t>(index_.rows_ - spare_rows_--) : kNoRow;
 }
 
-// The erasures go first, so that each new key finds a free slot. Only a damaged remap lacks a slot
-// that AssignRows has counted on.
+// Changes the remap, and calls `on_write` with the number of each slot that it writes. The erasures
+// go first, so that each new key finds a free slot. Only a damaged remap lacks a slot that
+// AssignRows has counted on.
 template <typename OnWrite>
 void KeyIndex::Draft::WriteSlots(const OnWrite& on_write) {
   RemapSlot* const slots = index_.slots_;
@@ -173,7 +176,8 @@ void KeyIndex::Draft::WriteSlots(const OnWrite& on_write) {
 
 BatchVector<uint64_t> KeyIndex::Draft::WriteSlotsEarly() {
   BatchVector<uint64_t> written;
-  written.reserve(inserts_ + 2 * erases_);  // an erasure shifts less than one slot on average
+  // On average an erasure shifts less than one further slot.
+  written.reserve(inserts_ + 2 * erases_);
   index_.is_stale_ = inserts_ + erases_ != 0;
   WriteSlots([&](uint64_t number) { written.push_back(number); });
   std::sort(written.begin(), written.end());

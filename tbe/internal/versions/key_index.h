@@ -1,5 +1,6 @@
-// Inserts and erases the keys of a hash remap. Erasing shifts later slots back and leaves no mark,
-// so probes stay short however long a table lives, and its remap stays one that a file can hold.
+// This file declares how keys are inserted into and erased from a keyed table's hash remap, which
+// uses linear probing. Erasing a key shifts later slots back and leaves no tombstone. So probes
+// stay short however long a table lives, and the remap can always be saved as it is.
 #pragma once
 
 #include <cstdint>
@@ -12,23 +13,29 @@
 
 namespace tbe {
 
-// These two read a hash remap in host memory.
+// Returns the number of keys in a hash remap, which is in host memory.
 int64_t CountKeys(const Remap& remap);
+// Copies the keys of such a remap into a new one of `size` slots, which is a power of two.
 void Rehash(const Remap& from, RemapSlot* to, int64_t size);
 
-// The slots that `keys` keys need: at most half are full, so that a miss ends soon.
+// Returns the number of slots for `keys` keys. At most half are full, so that a search for a
+// missing key ends soon.
 int64_t SlotsFor(int64_t keys);
 
-// What an update does with one of its ids. It takes one byte, as a batch may have many millions.
+// An IdAction says what an update does with one of its ids. It takes one byte, because a batch may
+// have many millions.
 struct IdAction {
-  bool erases : 1;        // otherwise the batch has a row for it
-  bool is_overruled : 1;  // a later id of the batch names the same key or row
-  bool changes_slot : 1;  // the key is erased, is inserted, or moves to another row
+  bool erases : 1;        // If this is not set, the batch has a new row for the id.
+  bool is_overruled : 1;  // A later id of the batch names the same key or row.
+  bool changes_slot : 1;  // The key is erased, is inserted, or moves to another row.
 };
 
+// A KeyIndex edits the remap of one keyed table, and keeps track of which rows are free for new
+// keys. One thread at a time may use it.
 class KeyIndex {
  public:
-  // The changes of one batch, which take effect at Commit, or never. One draft at a time may exist.
+  // A Draft holds the changes of one batch. They take effect at Commit, or not at all if the draft
+  // is destroyed first. An index may have only one draft at a time.
   class Draft {
    public:
     // The three arrays have an entry for each id of the batch, and must outlive the draft. Each
@@ -45,17 +52,17 @@ class KeyIndex {
     Draft& operator=(const Draft&) = delete;
     ~Draft();
 
-    // Sets `rows`, and changes no slot. An id that is written gets a row to itself. One that is
-    // erased gets the row that it leaves free, if any. Returns the first id for which there is no
-    // room, or none if all fit.
+    // Fills in `rows`, without changing a slot. An id that is written gets a row that no other key
+    // shares. An id that is erased gets the row that it frees, if any. It returns the first id for
+    // which there is no room, or nothing if all fit.
     std::optional<int64_t> AssignRows();
 
-    // Writes the slots ahead of Commit, and returns the numbers of those that it wrote, in order.
-    // This is for a remap that no lookup reads, such as the host's copy of one on a GPU. If no
-    // Commit follows, the index is_stale().
+    // Writes the slots ahead of Commit, and returns the sorted numbers of those that it wrote. This
+    // is for a remap that no lookup reads, such as the host's copy of one on a GPU. If no Commit
+    // follows, the index is_stale().
     BatchVector<uint64_t> WriteSlotsEarly();
 
-    // It cannot fail, and allocates nothing.
+    // Makes the changes take effect. It cannot fail, and allocates nothing.
     void Commit();
 
    private:
@@ -76,21 +83,23 @@ class KeyIndex {
     uint64_t spare_rows_;
     size_t erases_ = 0;
     size_t inserts_ = 0;
-    size_t next_freed_ = 0;  // the erasures before this position have no row left to hand on
-    size_t taken_ = 0;       // from the end of the index's free rows
+    size_t next_freed_ = 0;  // The rows that were freed before this position are reused.
+    size_t taken_ = 0;       // This many rows are taken from the end of `free_rows_`.
 
-    // The shared rows that a key of the batch leaves. Without a Commit, each gets its sharer back.
+    // These are the shared rows that a key of the batch has left. Their counts in `sharers_` are
+    // lowered at once, and the destructor restores them unless there was a Commit.
     BatchVector<uint32_t> left_rows_;
   };
 
-  // `table`'s remap is in host memory, and outlives the index. The rows that no key has are free.
+  // The remap of `table` must be in host memory, and must outlive the index. Rows that no key
+  // points to are free. The table may hold up to `capacity` keys.
   KeyIndex(const TableLayout& table, int64_t capacity);
 
   int64_t keys() const { return keys_; }
   int64_t capacity() const { return capacity_; }
   int64_t bytes() const;
 
-  // Whether the slots hold the changes of a draft that has not been committed.
+  // Returns whether the slots hold the changes of a draft that has not been committed.
   bool is_stale() const { return is_stale_; }
 
  private:
@@ -105,10 +114,12 @@ class KeyIndex {
   int64_t capacity_;
   int64_t keys_ = 0;
   bool is_stale_ = false;
-  std::vector<uint32_t> sharers_;  // by row: its keys beyond the first. Empty if no row is shared
+  // For each row, this counts the keys beyond the first that point to it. It is empty if no row is
+  // shared.
+  std::vector<uint32_t> sharers_;
 
   // The last `spare_rows_` rows of the table are free, and `free_rows_` lists the other free ones.
-  // So the list takes no pages for room that has never been used.
+  // So the list touches no memory for rows that have never been used.
   uint64_t spare_rows_ = 0;
   std::vector<uint32_t> free_rows_;
 };

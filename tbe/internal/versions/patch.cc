@@ -81,12 +81,13 @@ absl::Status Pack(const TableLayout& table, const RowChange& change, uint8_t* ou
   return CheckPackedRows({out, change.ids.size, table.dim, table.row_bytes(), table.format});
 }
 
-// Marks each id that a later one with the same `targets` entry overrules.
+// Marks each id as overruled if a later id of the batch has the same entry in `targets`.
 template <typename Target>
 void MarkOverruled(const BatchVector<Target>& targets, BatchVector<IdAction>& actions) {
   constexpr uint32_t kFree = UINT32_MAX;
   const size_t count = targets.size();
-  BatchVector<uint32_t> latest(count + count / 2 + 1, kFree);  // a hash table of positions
+  // This hash table holds the latest position at which each target occurs.
+  BatchVector<uint32_t> latest(count + count / 2 + 1, kFree);
   for (size_t i = 0; i < count; ++i) {
     auto at = static_cast<size_t>(__uint128_t{HashOfId(targets[i])} * latest.size() >> 64);
     while (latest[at] != kFree && targets[latest[at]] != targets[i]) {

@@ -1,5 +1,5 @@
-// Turns the changes of one table into plain writes. All that can go wrong with an update goes wrong
-// here, before a byte of the table has changed.
+// This file declares a patch, which turns one table's changes in an update into plain writes to
+// memory. Bad input is refused while the patch is made, before a byte of the table has changed.
 //
 // A batch may be as large as its table, so a patch is a few flat arrays. It has a copy of the
 // packed rows and 13 bytes for each id, and needs 6 more for each id while it is made. For a remap
@@ -18,14 +18,16 @@
 
 namespace tbe {
 
+// A Write is one copy of bytes from host memory into a table.
 struct Write {
-  uint8_t* to;  // in the memory of the table's device
+  uint8_t* to;  // This is in the memory of the table's device.
   const uint8_t* from;
   int32_t bytes;
 };
 
-// The writes of a patch: its rows, and then the slots of a remap on a GPU. No two overlap. They are
-// worked out as they are visited, since a list of them would be larger than narrow rows are.
+// Writes is the sequence of a patch's writes: first the rows, and then the slots of a remap that is
+// on a GPU. No two overlap. Each is computed when it is visited, because a list of them would take
+// more memory than narrow rows do.
 class Writes {
  public:
   class Iterator {
@@ -54,7 +56,6 @@ class Writes {
       return *this;
     }
 
-    bool operator==(const Iterator& other) const { return position_ == other.position_; }
     bool operator!=(const Iterator& other) const { return position_ != other.position_; }
 
    private:
@@ -70,7 +71,7 @@ class Writes {
     }
 
     const Writes* writes_;
-    size_t position_;  // among the ids, and then among the slots
+    size_t position_;  // This counts through the ids, and then on through the slots.
     const uint8_t* next_row_;
   };
 
@@ -83,31 +84,38 @@ class Writes {
   TableLayout table_;
   int32_t row_bytes_ = 0;
 
-  // It has a row of zeros, and then the row of each id that is not erased. A row that an erasure
-  // frees is cleared, so that it reaches no file.
+  // This holds a row of zeros, and then the new row of each id that is not erased. The zeros
+  // overwrite each row that an erasure frees, so that its values never reach a saved file.
   BatchVector<uint8_t> packed_;
 
-  BatchVector<IdAction> actions_;  // by id
-  BatchVector<uint32_t> rows_;     // by id: the row of the table that it writes, or kNoRow
-  BatchVector<uint64_t> slots_;    // the numbers of those that are copied from `host_slots_`
+  // These two have an entry for each id. `rows_` has the table's row that the id writes, or kNoRow.
+  BatchVector<IdAction> actions_;
+  BatchVector<uint32_t> rows_;
+  // These are the numbers of the slots that are copied from `host_slots_` to the GPU.
+  BatchVector<uint64_t> slots_;
   const uint8_t* host_slots_ = nullptr;
 };
 
+// A NumberedChange is a change with its position in the batch, which error messages give.
 struct NumberedChange {
   const RowChange* change;
-  size_t number;  // in its batch
+  size_t number;
 };
 
+// A Patch holds all that one batch does to one table, checked and ready to be written.
 struct Patch {
-  // `table` has its rows where they are served, and `host_remap` is its remap or a copy on the
-  // host. `keys` is given for a hash remap, and must outlive the patch. A copy of a hash remap is
-  // changed at once: see KeyIndex::is_stale. The message does not name the table.
+  // Checks the changes and packs their rows. `table` points to the rows that are served.
+  // `host_remap` is the table's remap, or a copy in host memory if the table is on a GPU. `keys` is
+  // null unless the table is keyed, and must outlive the patch.
+  //
+  // If `host_remap` is a copy of a hash remap, this changes it at once: see KeyIndex::is_stale. An
+  // error's message does not name the table.
   static absl::StatusOr<Patch> Create(const TableLayout& table, const Remap& host_remap,
                                       KeyIndex* keys, absl::Span<const NumberedChange> changes);
 
-  BatchVector<int64_t> ids;  // all that it names
+  BatchVector<int64_t> ids;  // These are all the ids that the changes name.
   Writes writes;
-  std::unique_ptr<KeyIndex::Draft> keys;  // null unless the table is keyed
+  std::unique_ptr<KeyIndex::Draft> keys;  // This is null unless the table is keyed.
 };
 
 }  // namespace tbe
