@@ -7,8 +7,9 @@
 namespace tbe::cpu {
 namespace {
 
-// Times a zero row this gives -0, the one value whose addition changes no sum. A sum without
-// weights is never -0, so there +0 does as well.
+// An id without a row gets this weight. Times a row of zeros it gives -0, which is the only value
+// whose addition changes no sum. A sum without weights is never -0, so there the +0 of the zero row
+// does no harm.
 constexpr float kWeightOfMiss = -0.0F;
 
 }  // namespace
@@ -22,7 +23,7 @@ RowWindow::RowWindow(const Lookup& lookup, int32_t feature, int32_t begin, int32
       found_(begin),
       end_(end) {
   Fill();
-  // No kernel comes before these rows to prefetch them.
+  // A kernel prefetches only the rows ahead of it, so the first rows are prefetched here.
   const BoundFeature& first = lookup.features[feature];
   const int first_rows = std::min(end - begin, first.prefetching.ahead);
   for (int i = 0; i < first_rows; ++i) PrefetchBytes(rows_[i], first.table.row_bytes());
@@ -38,7 +39,7 @@ void RowWindow::Slide(int32_t base) {
 }
 
 void RowWindow::Fill() {
-  const int32_t goal = std::min(base_ + kCapacity, end_);
+  const int32_t goal = std::min(base_ + kMaxPositions, end_);
   while (found_ < goal) {
     feature_ = lookup_.FeatureAt(found_, feature_);
     const int32_t stop = std::min(goal, lookup_.Start(feature_ + 1));
@@ -47,10 +48,10 @@ void RowWindow::Fill() {
   }
   PrefetchRequest();
   const int filled = found_ - base_;
-  std::fill(rows_ + filled, rows_ + std::min(filled + kMaxAhead, kCapacity), zero_row_);
+  std::fill(rows_ + filled, rows_ + std::min(filled + kMaxAhead, kMaxPositions), zero_row_);
 }
 
-// What the next Fill will read.
+// Prefetches the ids and the weights that the next Fill will read.
 void RowWindow::PrefetchRequest() const {
   const int64_t count = std::min(end_ - found_, kSegmentLength);
   if (count == 0) return;
@@ -62,6 +63,8 @@ void RowWindow::PrefetchRequest() const {
                 count * SizeOf(FloatType::kF32));
 }
 
+// Finds the rows and the weights for the positions from `begin` up to `end`, which all belong to
+// `feature`.
 void RowWindow::Find(const BoundFeature& feature, int32_t begin, int32_t end) {
   const int32_t count = end - begin;
   const uint8_t** rows = rows_ + (begin - base_);

@@ -1,5 +1,5 @@
-// The step from ids to the addresses of their rows. It runs ahead of the kernels, across the ends
-// of bags and features, so that they can prefetch; and it is where ids are checked.
+// This file has the RowWindow, which checks the ids of a request and turns them into the addresses
+// of rows.
 #pragma once
 
 #include <cstdint>
@@ -9,14 +9,22 @@
 
 namespace tbe::cpu {
 
-// Slides over the positions from `begin` up to `end`, the first of which belongs to `feature` or
-// to a later one.
+// A RowWindow holds the addresses of the rows for about 500 consecutive ids, and slides along the
+// request as the kernels use them up. It runs ahead of the kernels, past the ends of bags and of
+// features, so that they can prefetch across those ends. That is worth the extra pass over the ids,
+// which takes about 0.2 ns for each on Zen 4.
+//
+// An id without a row gets ZeroRow(), and a row at the end of a table gets its padded copy. So the
+// kernels can read every address in whole vectors.
 class RowWindow {
  public:
+  // The window will slide over the positions from `begin` up to `end`. The first of them belongs to
+  // `feature` or to a later one. Bad ids are added to `bad_ids`.
   RowWindow(const Lookup& lookup, int32_t feature, int32_t begin, int32_t end, BadIdTally& bad_ids);
 
-  // The rows from position `begin`, which never falls from one call to the next. They reach up to
-  // limit(), and at least to `end`, which is at most kSegmentLength further.
+  // Returns the rows from position `begin` up to limit(), after sliding so that the limit is at
+  // least `end`. `begin` must not fall from one call to the next, and `end` may be at most
+  // kSegmentLength after it.
   RowList Rows(const BoundFeature& feature, int32_t begin, int32_t end) {
     if (end > limit()) Slide(begin);
     const float* weights = lookup_.weights != nullptr ? weights_ + (begin - base_) : nullptr;
@@ -27,7 +35,7 @@ class RowWindow {
   int32_t limit() const { return base_ + kSegmentLength; }
 
  private:
-  static constexpr int kCapacity = kSegmentLength + kMaxAhead;
+  static constexpr int kMaxPositions = kSegmentLength + kMaxAhead;
 
   void Slide(int32_t base);
   void Fill();
@@ -39,12 +47,12 @@ class RowWindow {
   const Lookup& lookup_;
   BadIdTally& bad_ids_;
   const uint8_t* const zero_row_ = ZeroRow();
-  int32_t feature_;  // no later than that of position `found_`
+  int32_t feature_;  // that of position `found_`, or an earlier one
   int32_t base_;     // the position of rows_[0]
   int32_t found_;    // the first position whose row is not known yet
   int32_t end_;
-  alignas(kCacheLine) const uint8_t* rows_[kCapacity];
-  alignas(kCacheLine) float weights_[kCapacity];
+  alignas(kCacheLine) const uint8_t* rows_[kMaxPositions];
+  alignas(kCacheLine) float weights_[kMaxPositions];
 };
 
 }  // namespace tbe::cpu

@@ -7,13 +7,15 @@
 namespace tbe::cpu {
 namespace {
 
-// Less than this is done before another thread could be of help.
+// A thread finishes less work than this before another could start to help. So a lookup of less
+// than about 20 microseconds stays on the calling thread.
 constexpr int64_t kMinWorkerCost = 40'000;
 
-// Each piece begins with rows that nothing has prefetched.
+// Smaller pieces do not pay, because each piece begins with rows that nothing has prefetched.
 constexpr int64_t kMinPieceCost = 10'000;
 
-// Where the sums of subtrees would need more, long bags are cut more coarsely.
+// This limits the scratch for the sums of subtrees. If they would need more, long bags are cut more
+// coarsely.
 constexpr int64_t kMaxSumBytes = 4 << 20;
 
 struct FeatureCost {
@@ -64,7 +66,8 @@ Schedule::Schedule(int max_workers, int max_dim, float* scratch)
       sum_floats_(Worker::SumFloats(max_dim)),
       sums_(scratch),
       max_sums_(ScratchFloats(max_workers, max_dim) / sum_floats_) {
-  // Every piece but the last uses up a budget, is a subtree, or ends at a bag that uses one up.
+  // A budget is the cost at which Cut closes a piece. Every piece but the last uses up a budget, is
+  // a subtree, or ends before a bag that uses one up. So Cut never needs more room than this.
   const int64_t budgets = int64_t{max_workers} * kPiecesPerWorker;
   pieces_.reserve(budgets + max_sums_ + 1);
   split_bags_.reserve(budgets);
@@ -158,8 +161,9 @@ void Schedule::AddSubtrees(const Lookup& lookup, int32_t bag, int64_t subtree_id
   }
 }
 
-// The largest subtrees that are within the budget, or larger ones if room for their sums is short.
-// A result of `length` or more leaves the bag whole.
+// Returns the size of the subtrees into which a bag of `length` ids is split. They are the largest
+// that are within the budget, or larger ones if there is too little room for their sums. A result
+// of `length` or more leaves the bag whole.
 int64_t Schedule::SubtreeIds(int64_t length, int64_t ids_in_budget) const {
   if (length <= ids_in_budget) return length;
   int64_t ids = kSegmentLength;

@@ -1,5 +1,4 @@
-// Cuts a lookup into pieces of about equal cost, which its threads take one after another. A piece
-// may end inside a feature, and inside a long bag at the edge of a subtree of the summation tree.
+// This file shares the work of one lookup among the CPU's threads.
 #pragma once
 
 #include <cstdint>
@@ -10,33 +9,41 @@
 
 namespace tbe::cpu {
 
-// How many threads a job is worth, from 1 to `most`. Costs are in rough cycles.
+// Returns how many threads a job of this cost is worth, from 1 to `most`. A cost is a rough count
+// of cycles.
 int WorkersFor(int64_t cost, int most);
 
-// The cost of reading a row of `table`, and that of writing one to the output.
+// These two return the cost of reading a row of `table`, and of writing a row of `bytes` bytes.
 int64_t ReadCost(const TableLayout& table);
 int64_t WriteCost(int64_t bytes);
 
+// A Schedule cuts a lookup into pieces of about equal cost, which the threads then take one after
+// another. A piece may end inside a feature. It may also end inside a long bag, but only at the
+// edge of a subtree of the summation tree, so that the cut changes no bit of the result.
 class Schedule {
  public:
-  // Enough that a thread that starts late, or draws slow rows, delays the others little.
+  // With this many pieces for each, a thread that starts late or meets slow rows delays the others
+  // little.
   static constexpr int kPiecesPerWorker = 16;
 
-  // The floats of scratch that hold the sums of subtrees.
+  // Returns how many floats of scratch a schedule needs for the sums of subtrees.
   static int64_t ScratchFloats(int max_workers, int max_dim);
 
   Schedule(int max_workers, int max_dim, float* scratch);
 
-  // Returns how many workers the lookup is worth. Allocates nothing.
+  // Makes the pieces of `lookup`, and returns how many workers it is worth. It allocates nothing.
   int Cut(const Lookup& lookup);
 
   int piece_count() const { return static_cast<int>(pieces_.size()); }
 
-  // Different pieces may run at once. Finish follows them all.
+  // Different pieces may run at once. When all have run, one thread calls Finish, which writes the
+  // outputs of the bags that were split.
   void RunPiece(int number, Worker& worker) const;
   void Finish(Worker& worker) const;
 
  private:
+  // A Piece is some whole bags, one subtree of a long bag, or some ids of a sequence. Each field
+  // names the kinds that use it.
   struct Piece {
     enum class Kind : uint8_t { kBags, kSubtree, kRows };
 
@@ -47,6 +54,7 @@ class Schedule {
     float* sum;       // kSubtree
   };
 
+  // A SplitBag is a long bag whose subtrees, of `subtree_ids` ids each, are separate pieces.
   struct SplitBag {
     int32_t bag;
     int64_t subtree_ids;

@@ -8,7 +8,7 @@
 namespace tbe::cpu {
 namespace {
 
-// The partial sums that the longest bag holds at once: one for each level from a segment up.
+// The longest bag holds this many partial sums at once, one for each level from a segment up.
 constexpr int kTreeLevels = [] {
   int levels = 1;
   for (int64_t ids = kSegmentLength; ids < kMaxIds; ids *= kTreeFanOut) ++levels;
@@ -22,8 +22,9 @@ void AddTo(float* __restrict sum, const float* __restrict term, int64_t floats) 
   }
 }
 
-// Walks the summation tree down to the nodes of at most `leaf_ids` ids, which `sum_leaf` sums, from
-// left to right. `spare` has room for a sum on each level below.
+// Sums the ids from `begin` up to `end` into `sum`, in the order of the summation tree. It walks
+// down to the nodes of at most `leaf_ids` ids, and calls `sum_leaf` for each of them from left to
+// right. `spare` has room for one sum on each level below.
 template <typename SumLeaf>
 void SumTree(int64_t begin, int64_t end, int64_t leaf_ids, const SumLeaf& sum_leaf, int64_t floats,
              float* sum, float* spare) {
@@ -39,6 +40,7 @@ void SumTree(int64_t begin, int64_t end, int64_t leaf_ids, const SumLeaf& sum_le
   }
 }
 
+// Sums a subtree that may have several segments, with one call of the pooled kernel for each.
 void SumSegments(const Kernels& kernels, const BoundFeature& feature, RowWindow& window,
                  int32_t begin, int32_t end, float* sum, float* spare) {
   const int dim = feature.table.dim;

@@ -1,4 +1,4 @@
-// What one thread does with its share of a lookup. The caller holds a ScopedIeeeFloats.
+// This file has the Worker, which does one thread's share of a lookup on the CPU.
 #pragma once
 
 #include <cstdint>
@@ -7,32 +7,38 @@
 
 namespace tbe::cpu {
 
-// A stretch of a sequence lookup: the ids from `begin` up to `end`.
+// An IdRange is a part of a request: the ids at the positions from `begin` up to `end`.
 struct IdRange {
-  int32_t feature;  // no later than that of the first id
+  int32_t feature;  // that of the first id, or an earlier one
   int32_t begin;
   int32_t end;
-  int64_t output_offset;  // in bytes
+  int64_t output_offset;  // of the first id's row in a sequence, in bytes
 };
 
+// A Worker runs the pieces of a lookup that one thread takes from the Schedule. It turns ids into
+// addresses with a RowWindow, calls the kernels, and adds up the parts of long bags. Its thread
+// must hold a ScopedIeeeFloats.
 class Worker {
  public:
-  // The floats that one partial sum takes, and those that a worker needs for itself.
+  // Returns how many floats one partial sum takes.
   static int64_t SumFloats(int dim) { return RoundUp(dim, kMaxLanes); }
+  // Returns how many floats of scratch a worker needs for itself.
   static int64_t ScratchFloats(int max_dim);
 
   Worker(const Lookup& lookup, float* scratch) : lookup_(lookup), scratch_(scratch) {}
 
+  // Writes the outputs of the bags from `first_bag` up to `end_bag`.
   void PoolBags(int32_t first_bag, int32_t end_bag);
 
-  // Sums the ids from `begin` up to `end`, which are a whole subtree of `bag`.
+  // Writes to `sum` the sum of the ids from `begin` up to `end`. They must be a whole subtree of
+  // the summation tree of `bag`.
   void SumSubtree(int32_t bag, int32_t begin, int32_t end, float* sum);
 
   // Writes the output of a bag from the sums of its subtrees, which have `subtree_ids` ids each
   // and lie `sum_stride` floats apart.
   void JoinSubtrees(int32_t bag, int64_t subtree_ids, const float* sums, int64_t sum_stride);
 
-  // Sequence and GatherPacked.
+  // Writes an output row for each id of a Sequence or a GatherPacked.
   void WriteRows(const IdRange& range);
 
   const BadIdTally& bad_ids() const { return bad_ids_; }
@@ -46,7 +52,7 @@ class Worker {
   BadIdTally bad_ids_;
 };
 
-// Expands the rows of `table` from `begin` up to `end`. Row 0 belongs at `out.data`.
+// Decodes the rows of `table` from `begin` up to `end`. `out.data` is where row 0 would go.
 void ExpandRows(const Kernels& kernels, const TableLayout& table, int64_t begin, int64_t end,
                 const Destination& out);
 

@@ -3,10 +3,11 @@ load("//tools:cc.bzl", "tbe_library")
 # This folder knows what a row is, and nothing of tables. Its public headers are in //tbe/quant.
 package(default_visibility = ["//:above_quant"])
 
-# The headers that the GPU's kernels include too.
+# These headers need neither Abseil nor CUDA, so that the kernels of both devices can include them.
 tbe_library(
     name = "recipe",
     hdrs = [
+        "dispatch.h",
         "octets.h",
         "recipe.h",
         "row_fate.h",
@@ -22,8 +23,8 @@ tbe_library(
         "scalar.h",
     ],
     deps = [
+        ":recipe",
         "//tbe/quant:format",
-        "@abseil-cpp//absl/base",
     ],
 )
 

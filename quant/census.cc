@@ -1,3 +1,4 @@
+// This file decides from the counts of a RowCensus whether a format loses too many rows.
 #include "quant/census.h"
 
 #include "absl/strings/str_cat.h"

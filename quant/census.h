@@ -1,5 +1,6 @@
-// Refuses a table that its format would mostly lose. The quantizers count the fate of each row as
-// they go, on any device and in any number of pieces, and then ask for the verdict here.
+// This file has the check that refuses a table whose values are too small for its format. The
+// quantizers count the fate of each row (see row_fate.h) as they go, on any device and in any
+// number of pieces. They then bring the counts here.
 #pragma once
 
 #include <array>
@@ -11,6 +12,7 @@
 
 namespace tbe {
 
+// A RowCensus counts how many rows have each fate.
 struct RowCensus {
   std::array<int64_t, kRowFates> counts = {};
 
@@ -19,24 +21,26 @@ struct RowCensus {
   void Add(const RowCensus& other);
 };
 
-// Like QuantizeRows, for a piece of a table. It adds the rows to `census` and gives no verdict.
+// This is QuantizeRows for a piece of a table. It adds the rows to `census`, and leaves it to the
+// caller to check the census of the whole table.
 absl::Status QuantizePiece(const FloatRows& floats, const RowEncoding& encoding, uint8_t* out,
                            int64_t first_row, QuantizationError* error, RowCensus& census);
 
-// Like QuantizeRows, for the rows of an update. Vanished rows do not count against them, since the
-// rest of their table may be healthy.
+// This is QuantizeRows for the rows of an update. Vanished rows do not count against the update,
+// since the rest of their table may be healthy.
 absl::Status QuantizeUpdate(const FloatRows& floats, const RowEncoding& encoding, uint8_t* out);
 
-// Returns InvalidArgument, naming a format that fits, if `format` loses more rows than it keeps.
-// Rows of zeros count for neither side. Nor do vanished rows in a table that also has ordinary
+// Returns InvalidArgument if `format` loses more rows than it keeps, and names a format that would
+// do. Rows of zeros count for neither side. Nor do vanished rows in a table that also has ordinary
 // ones, since weight decay leaves such rows in healthy tables.
 absl::Status CheckTableSurvives(RowFormat format, const RowCensus& census);
 
-// The same for a batch of rows. A few lost rows say nothing of their table, so
-// a batch that loses fewer than 64 always passes.
+// Makes the same check of a batch of rows. A few lost rows say nothing of their table, so a batch
+// that loses fewer than 64 always passes.
 absl::Status CheckBatchSurvives(RowFormat format, const RowCensus& census);
 
-// Why MinMaxScaling does not fit a row whose least and greatest elements are `lo` and `hi`.
+// Returns the error for a row that does not fit `format`. `lo` and `hi` are its least and greatest
+// elements.
 absl::Status RefuseRow(RowFormat format, int64_t row, float lo, float hi);
 
 }  // namespace tbe

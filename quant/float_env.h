@@ -1,3 +1,5 @@
+// This file has a guard that gives a thread IEEE arithmetic, so that the bits of a result do not
+// depend on the floating-point modes that the process has set.
 #pragma once
 
 #if defined(__x86_64__)
@@ -8,16 +10,17 @@
 
 namespace tbe {
 
-// While it lives, this thread rounds to nearest even, keeps subnormals and traps nothing, whatever
-// the process has set: servers often turn on flush-to-zero. Compilers move arithmetic across such
-// a switch, so the guarded work belongs in a function that is not inlined.
+// While a ScopedIeeeFloats lives, its thread rounds to nearest even, keeps subnormals and traps
+// nothing. Servers often turn on flush-to-zero, for example. Compilers may move arithmetic across a
+// change of mode, so put the guarded work in a function that is not inlined.
 class ScopedIeeeFloats {
  public:
   ScopedIeeeFloats(const ScopedIeeeFloats&) = delete;
   ScopedIeeeFloats& operator=(const ScopedIeeeFloats&) = delete;
 
 #if defined(__x86_64__)
-  // fesetenv also reloads the x87 state, which costs more than a small lookup.
+  // This sets only the SSE register. fesetenv would also reload the x87 state, which costs more
+  // than a small lookup.
   ScopedIeeeFloats() : saved_(_mm_getcsr()) {
     if (Differs()) _mm_setcsr(_MM_MASK_MASK);
   }

@@ -1,3 +1,4 @@
+// This file has the functions on formats and float types that only the host needs.
 #include "tbe/quant/format.h"
 
 #include <string>
@@ -8,8 +9,8 @@
 
 namespace tbe {
 
-// Rows are padded to whole octets where that costs at most a third more. Those for which it costs
-// more are so narrow that reading them unaligned takes few more loads.
+// Rows are padded to whole octets where that costs at most a third more memory. Rows for which it
+// costs more are so narrow that reading them unaligned takes only a few more loads.
 int GpuStride(RowFormat format, int dim) {
   const int padded = WholeOctetStride(format, dim);
   return 3 * padded <= 4 * RowBytes(format, dim) ? padded : RowBytes(format, dim);
@@ -29,9 +30,11 @@ std::optional<RowFormat> ParseRowFormat(std::string_view text) {
 
 std::optional<FloatType> ParseFloatType(std::string_view text) {
   const std::optional<RowFormat> format = ParseRowFormat(text);
-  if (format == RowFormat::kFp32) return FloatType::kF32;
-  if (format == RowFormat::kFp16) return FloatType::kF16;
-  if (format == RowFormat::kBf16) return FloatType::kBf16;
+  for (const FloatType type : kFloatTypes) {
+    const char* name = TraitsOf(type).name;
+    if (format ? format == ParseRowFormat(name) : absl::AsciiStrToLower(std::string(text)) == name)
+      return type;
+  }
   return std::nullopt;
 }
 

@@ -12,12 +12,14 @@ inline constexpr int kOctet = 8;
 TBE_HOST_DEVICE constexpr int OctetCount(int dim) { return (dim + kOctet - 1) / kOctet; }
 TBE_HOST_DEVICE constexpr int OctetBytes(RowFormat format) { return TraitsOf(format).bits; }
 
-// The widest load of an octet. A header keeps the codes of an integer row to 4 bytes.
+// Returns the width in bytes of the loads that read an octet, and so the alignment that a row
+// needs. The elements that follow a header are aligned to only 4 bytes.
 TBE_HOST_DEVICE constexpr int LoadAlignment(RowFormat format) {
-  return IsInteger(format) ? 4 : OctetBytes(format) < 16 ? OctetBytes(format) : 16;
+  return TraitsOf(format).header_bytes != 0 ? 4 : OctetBytes(format) < 16 ? OctetBytes(format) : 16;
 }
 
-// The least stride at which a table HasWholeOctets.
+// Returns the least stride at which every octet of a row, even the last, can be read with aligned
+// loads that stay inside the row.
 constexpr int WholeOctetStride(RowFormat format, int dim) {
   const int alignment = LoadAlignment(format);
   return (RowBytes(format, OctetCount(dim) * kOctet) + alignment - 1) / alignment * alignment;

@@ -1,7 +1,8 @@
+// This file checks the arguments of the row quantizer and words its errors. The inner loop is in
+// quantize_kernel.cc.
 #include "tbe/quant/quantize.h"
 
 #include <cmath>
-#include <string>
 
 #include "absl/strings/str_cat.h"
 #include "quant/census.h"
@@ -15,21 +16,6 @@ namespace {
 template <typename... Pieces>
 absl::Status Refuse(const Pieces&... pieces) {
   return absl::InvalidArgumentError(absl::StrCat(pieces...));
-}
-
-const char* ReachOf(RowFormat format) {
-  switch (format) {
-    case RowFormat::kFp8:
-      return "its values end at 240";
-    case RowFormat::kFp16:
-      return "its values end at 65504";
-    case RowFormat::kBf16:
-      return "its values end at 3.39e38";
-    case RowFormat::kInt8F32:
-      return "a row's range ends at 3.4e38";
-    default:
-      return "its fp16 scale and bias end at 65504";
-  }
 }
 
 }  // namespace
@@ -52,7 +38,7 @@ absl::Status CheckQuantizable(const FloatRows& floats, const RowEncoding& encodi
   constexpr int64_t kMaxRowStride = int64_t{1} << 28;
   if (TraitsOf(encoding.format).bits == 0) return Refuse("unknown row format");
   if (encoding.method > QuantizeMethod::kSearch) return Refuse("unknown method");
-  if (floats.type > FloatType::kBf16) return Refuse("unknown type of floats");
+  if (TraitsOf(floats.type).bytes == 0) return Refuse("unknown type of floats");
   if (floats.dim < 1 || floats.dim > kMaxDim) {
     return Refuse("dim ", floats.dim, " is outside 1 to ", kMaxDim);
   }
@@ -77,9 +63,7 @@ absl::Status QuantizePiece(const FloatRows& floats, const RowEncoding& encoding,
   QuantizeJob job = {floats, encoding, out, first_row, error, &census};
   if (encoding.stride == 0) job.encoding.stride = RowBytes(encoding.format, floats.dim);
   const ScopedIeeeFloats ieee;
-  const std::optional<RefusedRow> refused = RunQuantizeKernel(job);
-  if (!refused) return absl::OkStatus();
-  return RefuseRow(encoding.format, refused->row, refused->lo, refused->hi);
+  return RunQuantizeKernel(job);
 }
 
 absl::Status QuantizeRows(const FloatRows& floats, const RowEncoding& encoding, uint8_t* out,
@@ -98,9 +82,9 @@ absl::Status QuantizeUpdate(const FloatRows& floats, const RowEncoding& encoding
 
 absl::Status RefuseRow(RowFormat format, int64_t row, float lo, float hi) {
   if (std::isnan(lo) || std::isnan(hi)) return Refuse("row ", row, " has a NaN");
-  if (!IsFinite(lo) || !IsFinite(hi)) return Refuse("row ", row, " has an infinity");
+  if (std::isinf(lo) || std::isinf(hi)) return Refuse("row ", row, " has an infinity");
   return Refuse("row ", row, " runs from ", lo, " to ", hi, ", which ", TraitsOf(format).name,
-                " cannot hold: ", ReachOf(format));
+                " cannot hold: ", LimitsOf(format).message);
 }
 
 }  // namespace tbe

@@ -1,3 +1,6 @@
+// This is the CPU's quantizer, written with Highway's portable vectors. A lane of a vector holds
+// one element. For each row it finds the range, chooses a scale and a bias (recipe.h and
+// search-inl.h), and then encodes and packs the elements.
 #include "quant/quantize_kernel.h"
 
 #include <algorithm>
@@ -5,6 +8,7 @@
 #include <cmath>
 #include <cstring>
 
+#include "quant/dispatch.h"
 #include "quant/recipe.h"
 #include "quant/row_fate.h"
 
@@ -32,7 +36,7 @@ constexpr Lanes<uint32_t> kWords;
 constexpr Lanes<int32_t> kInts;
 constexpr int kFloatsInCacheLine = 16;
 
-// Memory is read and written as bytes, since rows have no alignment.
+// Loads `count` lanes. Memory is read and written as bytes, since rows have no alignment.
 template <typename Tag>
 HWY_INLINE hn::Vec<Tag> LoadLanes(Tag tag, const uint8_t* from, int count) {
   const hn::Repartition<uint8_t, Tag> bytes;
@@ -48,13 +52,17 @@ HWY_INLINE void StoreElements(Vector packed, int bits, int count, uint8_t* to) {
   hn::StoreN(hn::BitCast(bytes, packed), bytes, to, (count * bits + 7) / 8);
 }
 
+#define TBE_INLINE_LAMBDA HWY_ATTR __attribute__((always_inline))
+
+// A FloatRow is one row of the input, of any float type.
 struct FloatRow {
   const uint8_t* data;
   int dim;
   FloatType type;
 
-  // Lanes from `count` on are zero.
+  // Returns `count` elements from `column` on, as fp32. The other lanes are zero.
   HWY_INLINE Floats Load(ptrdiff_t column, int count) const {
+    static_assert(std::size(kFloatTypes) == 3, "the CPU cannot quantize this type");
     if (type == FloatType::kF32) return LoadLanes(kFloats, data + column * 4, count);
     const auto bits = LoadLanes(Lanes<uint16_t>(), data + column * 2, count);
     if (type == FloatType::kBf16) {
@@ -75,22 +83,22 @@ struct FloatRow {
   }
 };
 
-#define TBE_INLINE_LAMBDA HWY_ATTR __attribute__((always_inline))
-
 struct Range {
   float lo;
   float hi;
 };
 
-// The bits of `values`, with a copy of the first in the lanes from `count` on.
+// Returns the bits of `values`. The lanes from `count` on get a copy of the first lane, so that
+// they change no minimum or maximum.
 HWY_INLINE Words FilledBits(Floats values, int count) {
   const Words bits = hn::BitCast(kWords, values);
   if (count == kLanes) return bits;
   return hn::IfThenElse(hn::FirstN(kWords, count), bits, hn::BroadcastLane<0>(bits));
 }
 
-// The ends in FlipOrder's order, without its cost for each element. Of floats with both signs, the
-// greatest bits are those of the lowest if read unsigned, and of the highest if read signed.
+// Returns the least and the greatest element in the order of FlipOrder, without calling that for
+// each element. If the row has both signs, its least element has the greatest bits when they are
+// read as unsigned, and its greatest element has the greatest bits when they are read as signed.
 HWY_INLINE Range RangeOf(const FloatRow& row) {
   Words as_unsigned = hn::Zero(kWords);
   auto as_signed = hn::Set(kInts, INT32_MIN);
@@ -102,7 +110,7 @@ HWY_INLINE Range RangeOf(const FloatRow& row) {
   const auto hi = static_cast<uint32_t>(hn::ReduceMax(kInts, as_signed));
   if (HWY_LIKELY(lo != hi)) return {BitCast<float>(lo), BitCast<float>(hi)};
 
-  // All have one sign, and both maxima are the end that is far from zero.
+  // All the elements have one sign, so both maxima have found the end that is farther from zero.
   Words least = hn::Set(kWords, UINT32_MAX);
   row.ForEach([&](Floats values, ptrdiff_t, int count)
                   TBE_INLINE_LAMBDA { least = hn::Min(least, FilledBits(values, count)); });
@@ -111,13 +119,15 @@ HWY_INLINE Range RangeOf(const FloatRow& row) {
   return std::signbit(far) ? Range{far, near} : Range{near, far};
 }
 
-// Elements as a row stores them, one to a lane, and the values that they stand for.
+// An Encoded holds elements as a row stores them, one in each lane, and the values that they stand
+// for.
 struct Encoded {
   Words bits;
   Floats values;
 };
 
-// RoundToHalf, for any float with a sign bit, `kBits` in all, whose subnormals are normal in fp32.
+// Rounds to a narrower float in the way that RoundToHalf does. That float has `kBits` bits, one of
+// which is its sign, and its subnormals must be normal in fp32.
 template <int kBits, int kMantissaBits, int kExponentBias>
 HWY_INLINE Encoded Narrow(Floats values) {
   constexpr uint32_t kLeastExponent = 128 - kExponentBias;
@@ -134,18 +144,20 @@ HWY_INLINE Encoded Narrow(Floats values) {
 
 template <RowFormat kFormat>
 HWY_INLINE Encoded Encode(Floats values, const RowScaling& scaling) {
+  constexpr ElementKind kElement = TraitsOf(kFormat).element;
   const Words bits = hn::BitCast(kWords, values);
-  if constexpr (kFormat == RowFormat::kFp32) {
+  if constexpr (kElement == ElementKind::kFp32) {
     return {bits, values};
-  } else if constexpr (kFormat == RowFormat::kBf16) {
+  } else if constexpr (kElement == ElementKind::kBf16) {
     const Words odd = hn::And(hn::ShiftRight<16>(bits), hn::Set(kWords, 1));
     const Words top = hn::ShiftRight<16>(hn::Add(hn::Add(bits, odd), hn::Set(kWords, 0x7FFF)));
     return {top, hn::BitCast(kFloats, hn::ShiftLeft<16>(top))};
-  } else if constexpr (kFormat == RowFormat::kFp16) {
+  } else if constexpr (kElement == ElementKind::kFp16) {
     return Narrow<16, 10, 15>(values);
-  } else if constexpr (kFormat == RowFormat::kFp8) {
+  } else if constexpr (kElement == ElementKind::kFp8) {
     return Narrow<8, 3, 7>(values);
   } else {
+    static_assert(kElement == ElementKind::kCode, "the CPU cannot encode this format");
     const Floats bias = hn::Set(kFloats, scaling.bias);
     // Adding 2^23 rounds to nearest even, and leaves the code in the low bits.
     const Floats power = hn::Set(kFloats, 0x1p23F);
@@ -158,12 +170,13 @@ HWY_INLINE Encoded Encode(Floats values, const RowScaling& scaling) {
   }
 }
 
-// Drops the unused bits of each byte.
+// Packs codes that have a byte each, so that each takes only kBits.
 template <int kBits, typename Bytes>
 HWY_INLINE auto PackBytes(Bytes codes) {
   if constexpr (kBits == 8) {
     return codes;
   } else {
+    static_assert(kBits == 2 || kBits == 4, "the CPU cannot pack elements of this width");
     const hn::Repartition<hwy::UnsignedFromSize<8 / kBits>, hn::DFromV<Bytes>> tag;
     auto groups = hn::BitCast(tag, codes);
     groups = hn::Or(groups, hn::ShiftRight<8 - kBits>(groups));
@@ -172,7 +185,7 @@ HWY_INLINE auto PackBytes(Bytes codes) {
   }
 }
 
-// Drops the unused bits of each lane.
+// Packs elements that have a 32-bit lane each, so that each takes only kBits.
 template <int kBits>
 HWY_INLINE auto Pack(Words elements) {
   if constexpr (kBits == 32) {
@@ -184,8 +197,8 @@ HWY_INLINE auto Pack(Words elements) {
   }
 }
 
-// The codes of four vectors from `column` on, a byte each. Narrowing them together takes a third
-// of the shuffles, and clamps them on the way.
+// Returns the codes of four vectors from `column` on, a byte each. Narrowing four vectors together
+// takes a third of the shuffles, and clamps the codes on the way.
 template <RowFormat kFormat>
 HWY_INLINE auto EncodeFour(const FloatRow& row, const RowScaling& scaling, ptrdiff_t column) {
   const hn::Repartition<int16_t, FloatTag> shorts;
@@ -200,13 +213,14 @@ HWY_INLINE auto EncodeFour(const FloatRow& row, const RowScaling& scaling, ptrdi
                  hn::Set(bytes, static_cast<uint8_t>(MaxCode(kFormat))));
 }
 
-// Prefetches the `upcoming` row meanwhile, or memory would idle until that row's range is taken.
+// Writes one packed row. It prefetches the `upcoming` row as it goes, because the memory would
+// otherwise be idle until that row's range is taken.
 template <RowFormat kFormat>
 HWY_INLINE void WriteRow(const FloatRow row, const RowScaling scaling, uint8_t* out,
                          const uint8_t* upcoming) {
   constexpr int kBits = TraitsOf(kFormat).bits;
   const auto prefetch = [&](ptrdiff_t column) TBE_INLINE_LAMBDA {
-    __builtin_prefetch(upcoming + column * SizeOf(row.type), /*rw=*/0, /*locality=*/2);
+    __builtin_prefetch(upcoming + column * ElementBytes(row.type), /*rw=*/0, /*locality=*/2);
   };
   std::memcpy(out, &scaling.header, TraitsOf(kFormat).header_bytes);
   out += TraitsOf(kFormat).header_bytes;
@@ -227,10 +241,11 @@ HWY_INLINE void WriteRow(const FloatRow row, const RowScaling scaling, uint8_t* 
   row.ForEach(write, first);
 }
 
+// Returns the error of one row, whose number is `number`.
 template <RowFormat kFormat>
 HWY_INLINE QuantizationError MeasureRow(const FloatRow& row, Range range, const RowScaling& scaling,
                                         int64_t number) {
-  // In units of the largest element, so that no square overflows or vanishes.
+  // The sums are in units of the largest element, so that no square overflows or vanishes.
   const float unit = std::max(std::max(-range.lo, range.hi), FLT_MIN);
   const Floats per_unit = hn::Set(kFloats, 1 / unit);
   Floats errors = hn::Zero(kFloats);
@@ -248,7 +263,8 @@ HWY_INLINE QuantizationError MeasureRow(const FloatRow& row, Range range, const 
   return {error * squared_unit, norm * squared_unit, number, std::sqrt(error / norm)};
 }
 
-// FateOfRow for a tiny row, a vector at a time. It makes the same roundings, so nothing is fused.
+// This is FateOfRow for a tiny row, a vector at a time. It must make the same roundings, so it
+// fuses no multiplication with an addition.
 template <RowFormat kFormat>
 HWY_NOINLINE RowFate JudgeTinyRow(const FloatRow row, float magnitude, const RowScaling scaling) {
   const Floats factor = hn::Set(kFloats, ExcessFactor(magnitude));
@@ -281,18 +297,21 @@ HWY_NOINLINE RowScaling Search(RowFormat format, const FloatRow& row, Range rang
 
 #undef TBE_INLINE_LAMBDA
 
-// Goes through a few rows at a time, step by step: a row's reductions and two divisions form one
-// long chain, and those of several rows can overlap. A call to MinMaxScaling would cost a sixth
-// of the speed, so it is flattened.
+// Quantizes all the job's rows. It takes a few rows through each step together, because a row's
+// reductions and two divisions form one long chain, and the chains of several rows can overlap. It
+// is flattened because a call to MinMaxScaling would cost a sixth of the speed.
 template <RowFormat kFormat>
-HWY_FLATTEN std::optional<RefusedRow> QuantizeAs(const QuantizeJob& job) {
+HWY_FLATTEN absl::Status QuantizeAs(const QuantizeJob& job) {
   constexpr int kMaxBatch = 8;
-  constexpr int kBatchElements = 1280;  // more leave memory idle for longer between prefetches
+  // Larger batches would leave the memory idle for longer between prefetches.
+  constexpr int kBatchElements = 1280;
   const FloatRows floats = job.floats;
+  const auto* data = static_cast<const uint8_t*>(floats.data);
+  const int64_t float_stride = floats.stride_bytes();
   const int64_t stride = job.encoding.stride;
   const int row_bytes = RowBytes(kFormat, floats.dim);
   const bool search =
-      TraitsOf(kFormat).header_bytes == 4 && job.encoding.method == QuantizeMethod::kSearch;
+      TraitsOf(kFormat).scale == ScaleType::kFp16 && job.encoding.method == QuantizeMethod::kSearch;
   const int batch = std::clamp(kBatchElements / floats.dim, 1, kMaxBatch);
   FloatRow rows[kMaxBatch];
   Range ranges[kMaxBatch];
@@ -303,15 +322,14 @@ HWY_FLATTEN std::optional<RefusedRow> QuantizeAs(const QuantizeJob& job) {
     const int count = static_cast<int>(std::min<int64_t>(batch, floats.rows - first));
     const int64_t number = job.first_row + first;
     for (int i = 0; i < count; ++i) {
-      rows[i] = {static_cast<const uint8_t*>(floats.Slice(first + i, 1).data), floats.dim,
-                 floats.type};
+      rows[i] = {data + (first + i) * float_stride, floats.dim, floats.type};
       ranges[i] = RangeOf(rows[i]);
     }
     for (int i = 0; i < count; ++i) {
-      scalings[i] = MinMaxScaling(kFormat, ranges[i].lo, ranges[i].hi);
-      if (!scalings[i].fits) return RefusedRow{number + i, ranges[i].lo, ranges[i].hi};
+      scalings[i] = MinMaxScaling<kFormat>(ranges[i].lo, ranges[i].hi);
+      if (!scalings[i].fits) return RefuseRow(kFormat, number + i, ranges[i].lo, ranges[i].hi);
       if (const float magnitude = RowMagnitude(ranges[i].lo, ranges[i].hi);
-          HWY_UNLIKELY(magnitude < TinyBound(kFormat))) {
+          HWY_UNLIKELY(magnitude < LimitsOf(kFormat).tiny)) {
         --ordinary;
         ++census[magnitude == 0 ? RowFate::kZero
                                 : JudgeTinyRow<kFormat>(rows[i], magnitude, scalings[i])];
@@ -320,7 +338,7 @@ HWY_FLATTEN std::optional<RefusedRow> QuantizeAs(const QuantizeJob& job) {
     }
     for (int i = 0; i < count; ++i) {
       uint8_t* out = job.out + (first + i) * stride;
-      const int64_t ahead = first + i + batch < floats.rows ? batch * floats.stride_bytes() : 0;
+      const int64_t ahead = first + i + batch < floats.rows ? batch * float_stride : 0;
       WriteRow<kFormat>(rows[i], scalings[i], out, rows[i].data + ahead);
       if (stride != row_bytes) std::memset(out + row_bytes, 0, stride - row_bytes);
     }
@@ -329,19 +347,12 @@ HWY_FLATTEN std::optional<RefusedRow> QuantizeAs(const QuantizeJob& job) {
     }
   }
   census[RowFate::kOrdinary] += ordinary;
-  return std::nullopt;
+  return absl::OkStatus();
 }
 
-template <size_t kIndex = 0>
-std::optional<RefusedRow> QuantizeAsJobSays(const QuantizeJob& job) {
-  if constexpr (kIndex + 1 < std::size(kRowFormats)) {
-    if (job.encoding.format != kRowFormats[kIndex]) return QuantizeAsJobSays<kIndex + 1>(job);
-  }
-  return QuantizeAs<kRowFormats[kIndex]>(job);
-}
-
-HWY_NOINLINE std::optional<RefusedRow> Quantize(const QuantizeJob& job) {
-  return QuantizeAsJobSays(job);
+HWY_NOINLINE absl::Status Quantize(const QuantizeJob& job) {
+  return Dispatch<kRowFormats>(job.encoding.format,
+                               [&](auto format) HWY_ATTR { return QuantizeAs<format()>(job); });
 }
 
 }  // namespace
@@ -353,7 +364,7 @@ namespace tbe {
 
 HWY_EXPORT(Quantize);
 
-std::optional<RefusedRow> RunQuantizeKernel(const QuantizeJob& job) {
+absl::Status RunQuantizeKernel(const QuantizeJob& job) {
   return HWY_DYNAMIC_DISPATCH(Quantize)(job);
 }
 

@@ -1,15 +1,16 @@
-// The vectorized part of QuantizeRows, compiled for several instruction sets.
+// This file declares the inner loop of the CPU's quantizer, which is compiled for several
+// instruction sets.
 #pragma once
 
 #include <cstdint>
-#include <optional>
 
 #include "quant/census.h"
 #include "tbe/quant/quantize.h"
 
 namespace tbe {
 
-// Checked arguments, with the encoding's stride filled in.
+// A QuantizeJob holds the arguments of QuantizePiece after they have been checked. The encoding's
+// stride is never 0 here.
 struct QuantizeJob {
   FloatRows floats;
   RowEncoding encoding;
@@ -19,13 +20,8 @@ struct QuantizeJob {
   RowCensus* census;
 };
 
-struct RefusedRow {
-  int64_t row;
-  float lo;
-  float hi;
-};
-
-// Call it under ScopedIeeeFloats.
-std::optional<RefusedRow> RunQuantizeKernel(const QuantizeJob& job);
+// Quantizes the job's rows, and stops at the first that does not fit the format. The caller must
+// hold a ScopedIeeeFloats.
+absl::Status RunQuantizeKernel(const QuantizeJob& job);
 
 }  // namespace tbe

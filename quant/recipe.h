@@ -1,8 +1,9 @@
-// The arithmetic of the min/max quantizer, one row and one element at a time. It needs neither
-// Abseil nor CUDA, so that every device makes the same bytes. It presumes IEEE arithmetic with
-// subnormals, and no contraction.
+// This file has the arithmetic of the min/max quantizer, for one row or one element at a time. The
+// CPU and the GPU both compile it, so that they make the same bytes. It needs IEEE arithmetic with
+// subnormals, and a compiler that does not fuse multiplications with additions.
 #pragma once
 
+#include <cmath>
 #include <cstdint>
 #include <cstring>
 
@@ -18,9 +19,9 @@ TBE_HOST_DEVICE inline To BitCast(From from) {
   return to;
 }
 
-// Turns the bits of floats into integers of the same order, and back. A row's minimum and maximum
-// are taken in this order: -0 is below +0 and NaNs lie beyond the infinities, so neither depends
-// on the order of the scan.
+// Turns the bits of floats into integers that sort as the floats do, and turns those back again. A
+// row's minimum and maximum are taken in this order. In it, -0 is below +0 and NaNs lie beyond the
+// infinities, so the result does not depend on the order in which the elements are read.
 TBE_HOST_DEVICE constexpr int32_t FlipOrder(int32_t bits) {
   return bits ^ ((bits >> 31) & INT32_MAX);
 }
@@ -29,20 +30,45 @@ TBE_HOST_DEVICE inline uint32_t MagnitudeBits(float value) {
   return BitCast<uint32_t>(value) & INT32_MAX;
 }
 
-TBE_HOST_DEVICE inline bool IsFinite(float value) { return MagnitudeBits(value) < 0x7F800000; }
+// FormatLimits says which magnitudes are too large for a format, and which may be too small.
+struct FormatLimits {
+  // An element of a float row must be below this, or it would round to more than the format holds.
+  // In an integer row, the scale and the bias must be.
+  float overflow;
 
-// Whether `value`, rounded to a float format, is finite. FP8 stops at 240, as FBGEMM's does.
-TBE_HOST_DEVICE inline bool FitsFloatFormat(RowFormat format, float value) {
+  // A row can be lost only if all its elements are below this (see row_fate.h). It is eight times
+  // the least step of fp8, or of fp16. The other formats lose no larger row than fp16 does.
+  float tiny;
+
+  // This explains `overflow` to a user whose row has been refused.
+  const char* message;
+};
+
+TBE_HOST_DEVICE constexpr FormatLimits LimitsOf(RowFormat format) {
   switch (format) {
-    case RowFormat::kFp8:
-      return MagnitudeBits(value) < MagnitudeBits(248.0F);
+    case RowFormat::kInt2:
+    case RowFormat::kInt4:
+    case RowFormat::kInt8:
+      return {65520, 0x1p-21F, "its fp16 scale and bias end at 65504"};
+    case RowFormat::kInt8F32:
+      return {INFINITY, 0x1p-21F, "a row's range ends at 3.4e38"};
+    case RowFormat::kFp8:  // The bits reach 480, but the quantizer stops where FBGEMM's does.
+      return {248, 0x1p-6F, "its values end at 240"};
     case RowFormat::kFp16:
-      return MagnitudeBits(value) < MagnitudeBits(65520.0F);
+      return {65520, 0x1p-21F, "its values end at 65504"};
     case RowFormat::kBf16:
-      return MagnitudeBits(value) < 0x7F7F8000;
-    default:
-      return IsFinite(value);
+      return {0x1.FFp127F, 0x1p-21F, "its values end at 3.39e38"};
+    case RowFormat::kFp32:
+      return {INFINITY, 0x1p-21F, "its values end at 3.4e38"};
   }
+  return {};
+}
+
+// Returns whether `value` is below the format's FormatLimits::overflow. A NaN never is.
+template <RowFormat kFormat>
+TBE_HOST_DEVICE inline bool Fits(float value) {
+  constexpr float kOverflow = LimitsOf(kFormat).overflow;
+  return MagnitudeBits(value) < MagnitudeBits(kOverflow);
 }
 
 struct RoundedHalf {
@@ -50,8 +76,9 @@ struct RoundedHalf {
   uint32_t bits;
 };
 
-// For a value that fits fp16. Adding a power of two whose last place is the half's does the
-// rounding, and leaves the half's mantissa in the low bits of the sum.
+// Rounds a value that fits fp16 to the nearest fp16. It adds a power of two so large that the last
+// place of the sum is that of the fp16 value. The addition then does the rounding, and leaves the
+// fp16 mantissa in the low bits of the sum.
 TBE_HOST_DEVICE inline RoundedHalf RoundToHalf(float value) {
   constexpr uint32_t kLeastExponent = 127 - 14;
   const uint32_t magnitude = MagnitudeBits(value);
@@ -67,9 +94,10 @@ TBE_HOST_DEVICE constexpr float MaxCode(RowFormat format) {
   return static_cast<float>((uint64_t{1} << TraitsOf(format).bits) - 1);
 }
 
-// The code of x in an integer row is `clamp(rint((x - bias) * inverse), 0, MaxCode(format))`.
+// A RowScaling says how the elements of one row become codes. The code of x is `clamp(rint((x -
+// bias) * inverse), 0, MaxCode(format))`.
 struct RowScaling {
-  bool fits = false;  // if not, the row is refused and the rest means nothing
+  bool fits = false;  // If this is false, the row is refused and the other fields mean nothing.
   float scale = 0;
   float bias = 0;
   float inverse = 0;
@@ -80,32 +108,37 @@ TBE_HOST_DEVICE inline RowScaling HalfScaling(RoundedHalf scale, RoundedHalf bia
   return {true, scale.value, bias.value, 1 / scale.value, scale.bits | (bias.bits << 16)};
 }
 
-// The scale of a row whose step rounds to 0 in fp16. FBGEMM always takes 1, which turns every code
-// into 0. That stays only for a row that has no `span` between its bias and its greatest element.
-// Any other gets the least scale that fp16 holds, with the sign of its span.
+// Returns the scale of a row whose step between codes rounds to 0 in fp16. `span` is the row's
+// greatest element less its bias. FBGEMM always takes a scale of 1 here, which turns every code
+// into 0. This does so only if the span is 0. Otherwise it takes the least scale that fp16 holds,
+// with the sign of the span.
 TBE_HOST_DEVICE inline RoundedHalf ScaleAfterUnderflow(float span) {
   if (span == 0) return {1, 0x3C00};
   return span > 0 ? RoundedHalf{0x1p-24F, 0x0001} : RoundedHalf{-0x1p-24F, 0x8001};
 }
 
-// For a row whose least and greatest elements are `lo` and `hi`. The integer formats follow
-// FBGEMM's and PyTorch's CPU quantizers, operation for operation, except for ScaleAfterUnderflow.
-// A float format has only `fits`.
-TBE_HOST_DEVICE inline RowScaling MinMaxScaling(RowFormat format, float lo, float hi) {
-  if (!IsInteger(format)) return {FitsFloatFormat(format, lo) && FitsFloatFormat(format, hi)};
-  if (format == RowFormat::kInt8F32) {
-    const float range = hi - lo;
-    const float scale = range / 255;
-    const auto top = static_cast<float>(double{scale} * 255 + lo);
-    return {IsFinite(top), scale, lo, 255 / (range + 1e-8F),
+// Returns the scaling of a row whose least and greatest elements are `lo` and `hi`. The integer
+// formats follow the CPU quantizers of FBGEMM and PyTorch, operation for operation, except for
+// ScaleAfterUnderflow. For a float format, only `fits` is set.
+template <RowFormat kFormat>
+TBE_HOST_DEVICE inline RowScaling MinMaxScaling(float lo, float hi) {
+  constexpr float kMaxCode = MaxCode(kFormat);
+  if constexpr (TraitsOf(kFormat).scale == ScaleType::kNone) {
+    return {Fits<kFormat>(lo) && Fits<kFormat>(hi)};
+  } else if constexpr (TraitsOf(kFormat).scale == ScaleType::kFp32) {
+    const float scale = (hi - lo) / kMaxCode;
+    const auto top = static_cast<float>(double{scale} * kMaxCode + lo);
+    return {Fits<kFormat>(top), scale, lo, kMaxCode / (hi - lo + 1e-8F),
             BitCast<uint32_t>(scale) | (uint64_t{BitCast<uint32_t>(lo)} << 32)};
+  } else {
+    static_assert(TraitsOf(kFormat).scale == ScaleType::kFp16, "no recipe makes this scale");
+    if (!Fits<kFormat>(lo)) return {};
+    const RoundedHalf bias = RoundToHalf(lo);
+    const float step = (hi - bias.value) / kMaxCode;
+    if (!Fits<kFormat>(step)) return {};
+    const RoundedHalf scale = RoundToHalf(step);
+    return HalfScaling(scale.value == 0 ? ScaleAfterUnderflow(hi - bias.value) : scale, bias);
   }
-  if (!FitsFloatFormat(RowFormat::kFp16, lo)) return {};
-  const RoundedHalf bias = RoundToHalf(lo);
-  const float step = (hi - bias.value) / MaxCode(format);
-  if (!FitsFloatFormat(RowFormat::kFp16, step)) return {};
-  const RoundedHalf scale = RoundToHalf(step);
-  return HalfScaling(scale.value == 0 ? ScaleAfterUnderflow(hi - bias.value) : scale, bias);
 }
 
 }  // namespace tbe

@@ -3,7 +3,7 @@
 #include <cmath>
 #include <cstring>
 
-#include "absl/base/casts.h"
+#include "quant/recipe.h"
 
 namespace tbe {
 namespace {
@@ -24,12 +24,13 @@ uint32_t ShiftToNearestEven(uint32_t bits, uint32_t shift) {
   return (bits + (1U << (shift - 1)) - 1 + ((bits >> shift) & 1)) >> shift;
 }
 
-// The magnitude of a float narrower than fp32, all of whose subnormals are normal in fp32.
+// Decodes the exponent and mantissa of a float that is narrower than fp32. All its subnormals must
+// be normal in fp32.
 float NarrowMagnitude(uint32_t bits, int mantissa_bits, int exponent_bias) {
   if (bits >> mantissa_bits == 0) {
     return std::ldexp(static_cast<float>(bits), 1 - exponent_bias - mantissa_bits);
   }
-  return absl::bit_cast<float>((bits << (23 - mantissa_bits)) + ((127 - exponent_bias) << 23));
+  return BitCast<float>((bits << (23 - mantissa_bits)) + ((127 - exponent_bias) << 23));
 }
 
 }  // namespace
@@ -42,7 +43,7 @@ float HalfToFloat(uint16_t bits) {
   return (bits & 0x8000) != 0 ? -magnitude : magnitude;
 }
 
-float Bf16ToFloat(uint16_t bits) { return absl::bit_cast<float>(uint32_t{bits} << 16); }
+float Bf16ToFloat(uint16_t bits) { return BitCast<float>(uint32_t{bits} << 16); }
 
 float Fp8ToFloat(uint8_t bits) {
   const float magnitude = NarrowMagnitude(bits & 0x7F, 3, 7);
@@ -51,7 +52,7 @@ float Fp8ToFloat(uint8_t bits) {
 
 uint16_t FloatToHalf(float value) {
   if (std::isnan(value)) return kNanBits16;
-  const auto bits = absl::bit_cast<uint32_t>(value);
+  const auto bits = BitCast<uint32_t>(value);
   const uint32_t sign = (bits >> 16) & 0x8000;
   const uint32_t rest = bits & 0x7FFFFFFF;
   const uint32_t exponent = rest >> 23;
@@ -63,45 +64,60 @@ uint16_t FloatToHalf(float value) {
 }
 
 uint16_t FloatToBf16(float value) {
-  return std::isnan(value) ? kNanBits16 : ShiftToNearestEven(absl::bit_cast<uint32_t>(value), 16);
+  return std::isnan(value) ? kNanBits16 : ShiftToNearestEven(BitCast<uint32_t>(value), 16);
 }
 
 float LoadFloat(FloatType type, const void* array, int64_t index) {
-  if (type == FloatType::kF32) return Load<float>(array, index);
-  const auto bits = Load<uint16_t>(array, index);
-  return type == FloatType::kF16 ? HalfToFloat(bits) : Bf16ToFloat(bits);
+  switch (type) {
+    case FloatType::kF32:
+      return Load<float>(array, index);
+    case FloatType::kF16:
+      return HalfToFloat(Load<uint16_t>(array, index));
+    case FloatType::kBf16:
+      return Bf16ToFloat(Load<uint16_t>(array, index));
+  }
+  return NAN;
 }
 
 void StoreFloat(FloatType type, float value, void* array, int64_t index) {
-  if (type == FloatType::kF32) {
-    Store(std::isnan(value) ? kNanBits32 : absl::bit_cast<uint32_t>(value), array, index);
-  } else {
-    Store(type == FloatType::kF16 ? FloatToHalf(value) : FloatToBf16(value), array, index);
+  switch (type) {
+    case FloatType::kF32:
+      return Store(std::isnan(value) ? kNanBits32 : BitCast<uint32_t>(value), array, index);
+    case FloatType::kF16:
+      return Store(FloatToHalf(value), array, index);
+    case FloatType::kBf16:
+      return Store(FloatToBf16(value), array, index);
   }
 }
 
 RowHeader LoadHeader(RowFormat format, const uint8_t* row) {
-  const FloatType type = TraitsOf(format).header_bytes == 8 ? FloatType::kF32 : FloatType::kF16;
-  return {LoadFloat(type, row, 0), LoadFloat(type, row, 1)};
+  switch (TraitsOf(format).scale) {
+    case ScaleType::kFp16:
+      return {LoadFloat(FloatType::kF16, row, 0), LoadFloat(FloatType::kF16, row, 1)};
+    case ScaleType::kFp32:
+      return Load<RowHeader>(row, 0);
+    case ScaleType::kNone:
+      break;
+  }
+  return {1, 0};
 }
 
 float LoadStored(RowFormat format, const uint8_t* row, int column) {
-  switch (format) {
-    case RowFormat::kFp8:
-      return Fp8ToFloat(row[column]);
-    case RowFormat::kFp16:
-      return LoadFloat(FloatType::kF16, row, column);
-    case RowFormat::kBf16:
-      return LoadFloat(FloatType::kBf16, row, column);
-    case RowFormat::kFp32:
-      return LoadFloat(FloatType::kF32, row, column);
-    default: {
-      const FormatTraits traits = TraitsOf(format);
-      const int bit = column * traits.bits;
-      const int byte = row[traits.header_bytes + bit / 8];
-      return static_cast<float>((byte >> (bit % 8)) & ((1 << traits.bits) - 1));
-    }
+  const FormatTraits traits = TraitsOf(format);
+  const uint8_t* at = row + traits.header_bytes + column * traits.bits / 8;
+  switch (traits.element) {
+    case ElementKind::kCode:
+      return static_cast<float>((*at >> (column * traits.bits % 8)) & ((1 << traits.bits) - 1));
+    case ElementKind::kFp8:
+      return Fp8ToFloat(*at);
+    case ElementKind::kFp16:
+      return LoadFloat(FloatType::kF16, at, 0);
+    case ElementKind::kBf16:
+      return LoadFloat(FloatType::kBf16, at, 0);
+    case ElementKind::kFp32:
+      return LoadFloat(FloatType::kF32, at, 0);
   }
+  return NAN;
 }
 
 float DecodeElement(RowFormat format, const uint8_t* row, int column) {

@@ -1,9 +1,9 @@
-// The search for a row's scale and bias of least squared error.
+// This file has the search for the scale and the bias that give a row the least squared error.
 //
-// Sixteen candidates start from ranges clipped by different amounts, and sixteen more around the
-// best of those. Each alternates between rounding the elements to codes and fitting a line through
-// them by least squares. A lane is a candidate, not an element: nothing is summed across lanes, so
-// every target gets the same bits.
+// Sixteen candidates start from the row's range, clipped by different amounts, and sixteen more
+// start around the best of those. Each candidate alternates between rounding the elements to codes
+// and fitting a straight line through them by least squares. A lane of a vector holds a candidate,
+// not an element. So nothing is summed across lanes, and every instruction set gets the same bits.
 #if defined(TBE_QUANT_SEARCH_INL_H_) == defined(HWY_TARGET_TOGGLE)
 #ifdef TBE_QUANT_SEARCH_INL_H_
 #undef TBE_QUANT_SEARCH_INL_H_
@@ -24,21 +24,24 @@ using Floats = hn::Vec<FloatTag>;
 inline constexpr FloatTag kFloats;
 inline constexpr int kLanes = hn::MaxLanes(kFloats);
 
+// Returns the codes of elements from which the bias has been taken, clamped but not yet rounded.
 HWY_INLINE Floats UnroundedCodes(Floats above_bias, Floats inverse, Floats max_code) {
   return hn::Clamp(hn::Mul(above_bias, inverse), hn::Zero(kFloats), max_code);
 }
 
+// A ScalingSearch searches for the scaling of one row, whose format has an fp16 scale and bias.
 class ScalingSearch {
  public:
-  // `values` are a row's elements, from `lo` to `hi`.
+  // `values` are the row's elements, of which `lo` is the least and `hi` the greatest.
   ScalingSearch(RowFormat format, const float* values, int dim, float lo, float hi)
       : format_(format), values_(values), dim_(dim), lo_(lo), range_(hi - lo) {}
 
+  // Returns the best scaling that it finds, which is `min_max` if none is better.
   RowScaling Improve(const RowScaling& min_max) const {
-    // Fewer bits favour more clipping.
-    const float share = format_ == RowFormat::kInt2   ? 0.1F
-                        : format_ == RowFormat::kInt4 ? 0.03F
-                                                      : 0.0015F;
+    // This is the share of the range that one step clips. Codes with fewer bits gain from more
+    // clipping.
+    const int bits = TraitsOf(format_).bits;
+    const float share = bits <= 2 ? 0.1F : bits <= 4 ? 0.03F : 0.0015F;
     const RowScaling coarse = Best({lo_, range_, share * range_}, 1, min_max);
     const float step = kFineStep * coarse.scale;
     return Best({coarse.bias - 1.5F * step, coarse.scale * MaxCode(format_) + 3 * step, step}, 2,
@@ -49,13 +52,14 @@ class ScalingSearch {
   static constexpr int kCandidates = 16;
   static constexpr float kFineStep = 0.15F;  // in codes
 
-  // 4 by 4 ranges: the widest, less 0 to 3 steps at either end.
+  // A Grid describes 16 ranges. Each is the range given here, less 0 to 3 steps at either end.
   struct Grid {
     float lo;
     float range;
     float step;
   };
 
+  // Lines holds one straight line, `scale * code + bias`, for each lane's candidate.
   struct Lines {
     Floats scale;
     Floats bias;
@@ -63,14 +67,16 @@ class ScalingSearch {
 
   static HWY_INLINE Floats Splat(float value) { return hn::Set(kFloats, value); }
 
-  // Lanes that do not fit fp16, NaNs among them, get some value that does, and lose.
+  // Rounds to fp16. A lane that does not fit, or is a NaN, becomes 1, so its candidate is valid but
+  // poor.
   static HWY_INLINE Floats ToHalf(Floats values) {
     const auto fits = hn::Le(hn::Abs(values), Splat(65504));
     const hn::Rebind<hwy::float16_t, FloatTag> halves;
     return hn::PromoteTo(kFloats, hn::DemoteTo(halves, hn::IfThenElse(fits, values, Splat(1))));
   }
 
-  // The best candidate after `fits` fits each, or `rival` if none beats it.
+  // Fits each candidate of the grid `fits` times. Returns the best of them, or `rival` if none
+  // beats it.
   RowScaling Best(const Grid& grid, int fits, const RowScaling& rival) const {
     HWY_ALIGN float scales[kCandidates];
     HWY_ALIGN float biases[kCandidates];
@@ -78,7 +84,8 @@ class ScalingSearch {
     for (int first = 0; first < kCandidates; first += kLanes) {
       Lines lines = Start(grid, first);
       for (int fit = 0; fit < fits; ++fit) lines = Fit(lines);
-      // Candidate 0 gives way to the rival, so that one sum judges both.
+      // The rival takes the place of candidate 0, so that its error is summed in the same way as
+      // theirs.
       const auto is_rival = hn::FirstN(kFloats, first == 0 ? 1 : 0);
       lines = {hn::IfThenElse(is_rival, Splat(rival.scale), ToHalf(lines.scale)),
                hn::IfThenElse(is_rival, Splat(rival.bias), ToHalf(lines.bias))};
@@ -105,13 +112,15 @@ class ScalingSearch {
             hn::Add(Splat(grid.lo), below)};
   }
 
-  // A scale that is zero or NaN must not make NaN codes: targets clamp those differently.
+  // Returns `1 / scale`, or 0 for a scale that is about zero or a NaN. The codes must never be
+  // NaNs, because instruction sets clamp those differently.
   static HWY_INLINE Floats Inverse(Floats scale) {
     const auto usable = hn::Gt(hn::Abs(scale), Splat(0x1p-64F));
     return hn::IfThenElseZero(usable, hn::Div(Splat(1), scale));
   }
 
-  // The lines of least squares through the codes that `lines` give.
+  // Rounds the elements to codes with `lines`, and returns the least-squares lines through those
+  // codes.
   HWY_INLINE Lines Fit(const Lines& lines) const {
     const Floats inverse = Inverse(lines.scale);
     const Floats max_code = Splat(MaxCode(format_));
@@ -120,10 +129,11 @@ class ScalingSearch {
     Floats sum_qx = sum_q;
     Floats sum_x = sum_q;
     for (int j = 0; j < dim_; ++j) {
-      const Floats x = hn::Sub(Splat(values_[j]), lines.bias);  // else a mean could swamp the sums
+      // Without this subtraction, a large mean could swamp the sums.
+      const Floats x = hn::Sub(Splat(values_[j]), lines.bias);
       const Floats q = hn::Round(UnroundedCodes(x, inverse, max_code));
       sum_q = hn::Add(sum_q, q);
-      sum_qq = hn::MulAdd(q, q, sum_qq);  // the product is exact, so fusing changes nothing
+      sum_qq = hn::MulAdd(q, q, sum_qq);  // The product is exact, so fusing changes nothing.
       sum_qx = hn::Add(sum_qx, hn::Mul(q, x));
       sum_x = hn::Add(sum_x, x);
     }
@@ -135,7 +145,8 @@ class ScalingSearch {
     return {scale, hn::Add(lines.bias, hn::Sub(hn::Mul(sum_x, share), hn::Mul(scale, mean_q)))};
   }
 
-  // With fp16 scales the products are exact, so these are the errors that a lookup shows.
+  // Returns each candidate's squared error. The product of a code and an fp16 scale is exact, so
+  // these are the errors that a lookup will show.
   HWY_INLINE Floats SquaredErrors(const Lines& lines) const {
     const Floats inverse = Inverse(lines.scale);
     const Floats max_code = Splat(MaxCode(format_));

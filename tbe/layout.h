@@ -1,5 +1,8 @@
-// The layout descriptor: where a table's rows are. The quantizer, the file, the CPU and the GPU
-// all read this one. It is trivially copyable, owns nothing, and needs neither Abseil nor CUDA.
+// This file has TableLayout, which says where a table's rows are in memory and how an id leads to
+// its row. The quantizer, the model file, the CPU and the GPU all use this one description.
+//
+// Everything here is a view that owns nothing, and needs neither Abseil nor CUDA. Whoever makes a
+// layout keeps its memory alive. The functions only read, so any threads may call them at once.
 #pragma once
 
 #include <cstdint>
@@ -9,20 +12,23 @@
 
 namespace tbe {
 
-// The id of a pruned row: it adds nothing to a bag, and is a row of zeros in a sequence.
+// This id stands for a row that has been pruned. It adds nothing to a bag, and it gives a row of
+// zeros in a sequence.
 inline constexpr int64_t kPrunedId = -1;
 
-// Row numbers fit 32 bits; byte offsets do not.
+// A row's number always fits 32 bits, though its offset in bytes may not. The greatest value is set
+// aside to mean that there is no row.
 inline constexpr uint32_t kNoRow = 0xFFFFFFFF;
 inline constexpr int64_t kMaxRows = kNoRow;
 
-// A slot of a hash remap. Probing is linear, from `HashOfId(id) % capacity`.
+// A RemapSlot is one entry of a hash remap. The search for an id begins at slot `HashOfId(id) %
+// size`, and goes on slot by slot until it finds the id or a free slot.
 struct alignas(16) RemapSlot {
   int64_t id;  // kPrunedId in a free slot
   int64_t row;
 };
 
-// The 64-bit finalizer of MurmurHash3.
+// Returns the hash of an id, which is the 64-bit finalizer of MurmurHash3.
 TBE_HOST_DEVICE constexpr uint64_t HashOfId(int64_t id) {
   auto hash = static_cast<uint64_t>(id);
   hash = (hash ^ (hash >> 33)) * 0xFF51AFD7ED558CCD;
@@ -30,12 +36,13 @@ TBE_HOST_DEVICE constexpr uint64_t HashOfId(int64_t id) {
   return hash ^ (hash >> 33);
 }
 
-// How the ids of a pruned table become row numbers.
+// A Remap turns the ids of a table into row numbers. A table needs one if rows have been pruned
+// from it, or if its ids are arbitrary keys.
 struct Remap {
   enum class Kind : uint8_t {
-    kNone,   // an id is its row number
-    kArray,  // `size` uint32_t row numbers, or kNoRow, indexed by id
-    kHash,   // `size` RemapSlots, a power of two; every id from 0 up is valid
+    kNone,   // An id is its own row number.
+    kArray,  // `data` has `size` uint32_t values. That at an id is its row number, or kNoRow.
+    kHash,   // `data` has `size` RemapSlots, a power of two. Every id from 0 up is valid.
   };
 
   Kind kind = Kind::kNone;
@@ -46,7 +53,8 @@ struct Remap {
     return size * static_cast<int64_t>(kind == Kind::kHash ? sizeof(RemapSlot) : sizeof(uint32_t));
   }
 
-  // Where the search for `id` begins, for a prefetch. There is a remap, and any id will do.
+  // Returns the address at which the search for `id` begins, so that the caller can prefetch it.
+  // The kind must not be kNone. Any id is safe, even a bad one.
   const void* EntryOf(int64_t id) const {
     if (kind == Kind::kHash)
       return static_cast<const RemapSlot*>(data) + (HashOfId(id) & (size - 1));
@@ -54,6 +62,7 @@ struct Remap {
   }
 };
 
+// A TableLayout describes the rows of one table. Each has `dim` elements in the given format.
 struct TableLayout {
   const uint8_t* data = nullptr;  // `rows * stride` bytes, at any address
   int64_t rows = 0;
@@ -76,12 +85,15 @@ struct TableLayout {
 };
 static_assert(std::is_trivially_copyable_v<TableLayout>);
 
+// Returns whether `id` is out of the table's range. A valid id that the remap has no row for is not
+// bad.
 TBE_HOST_DEVICE constexpr bool IsBadId(const TableLayout& table, int64_t id) {
   return static_cast<uint64_t>(id) >= table.id_limit() && id != kPrunedId;
 }
 
-// The one step from an id to its row. Gives kNoRow for a pruned id, a bad id and a remap's miss,
-// and never a row that the table lacks, whatever the remap holds.
+// Returns the number of the row that `id` stands for. It returns kNoRow for kPrunedId, for a bad
+// id, and for an id that the remap has no row for. Whatever the remap holds, it never returns a row
+// that the table lacks.
 TBE_HOST_DEVICE inline uint32_t FindRow(const TableLayout& table, int64_t id) {
   if (static_cast<uint64_t>(id) >= table.id_limit()) return kNoRow;
   if (table.remap.kind == Remap::Kind::kNone) return static_cast<uint32_t>(id);

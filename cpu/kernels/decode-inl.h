@@ -1,5 +1,7 @@
-// The step of the vector kernels that depends on the row format: from a row's bytes to floats.
-// A new format needs a branch in LoadStored, and nothing else in this directory.
+// This file turns the bytes of a row into vectors of floats. The pooled and the sequence kernels
+// read every format through LoadHeader and LoadStored, which refuse to compile for a scale or an
+// element that they do not know. Those kernels also take shortcuts for some formats, each of which
+// names the traits that make it exact.
 
 // Highway includes this file once for each target.
 #if defined(TBE_CPU_DECODE_INL_H_) == defined(HWY_TARGET_TOGGLE)
@@ -25,22 +27,22 @@ using FloatVec = hn::Vec<Floats>;
 inline constexpr int kLanes = static_cast<int>(hn::MaxLanes(Floats()));
 static_assert(kLanes <= kMaxLanes);
 
-// As many lanes of T as there are floats in a vector.
+// This is the tag of a vector of T that has as many lanes as a vector of floats.
 template <typename T>
 using LanesOf = hn::Rebind<T, Floats>;
 
-// A scale and a bias.
+// A Pair holds a row's scale in its first lane, and its bias in the second.
 using Pair = hn::FixedTag<float, 2>;
 using PairVec = hn::Vec<Pair>;
 
 template <RowFormat kFormat>
 inline constexpr int kHeaderBytes = TraitsOf(kFormat).header_bytes;
 
-// The bytes of a row that fill one vector.
+// This many bytes of a row decode to one vector.
 template <RowFormat kFormat>
 inline constexpr int kVectorBytes = TraitsOf(kFormat).bits * kLanes / 8;
 
-// Rows have no alignment, not even that of their elements.
+// Loads a vector as bytes, because rows have no alignment, not even that of their elements.
 template <typename D>
 HWY_INLINE hn::Vec<D> LoadBytes(D d, const uint8_t* bytes) {
   return hn::BitCast(d, hn::LoadU(hn::Repartition<uint8_t, D>(), bytes));
@@ -48,9 +50,10 @@ HWY_INLINE hn::Vec<D> LoadBytes(D d, const uint8_t* bytes) {
 
 template <RowFormat kFormat>
 HWY_INLINE PairVec LoadHeader(const uint8_t* row) {
-  if constexpr (kHeaderBytes<kFormat> == 2 * sizeof(float)) {
+  if constexpr (TraitsOf(kFormat).scale == ScaleType::kFp32) {
     return LoadBytes(Pair(), row);
   } else {
+    static_assert(TraitsOf(kFormat).scale == ScaleType::kFp16, "the CPU cannot read this scale");
     return hn::PromoteTo(Pair(), LoadBytes(hn::Rebind<hwy::float16_t, Pair>(), row));
   }
 }
@@ -61,9 +64,9 @@ HWY_INLINE FloatVec ScaleOf(PairVec header) {
 
 HWY_INLINE FloatVec BiasOf(PairVec header) { return ScaleOf(hn::Reverse2(Pair(), header)); }
 
-// Codes narrower than a byte. A broadcasting load, which takes no shuffle unit, gives every lane
-// all of them, and each lane shifts its own to the bottom. Where they fill two 32-bit words, the
-// even lanes get the first and the odd lanes the second: see InOrder.
+// Loads codes of 2 or 4 bits. A broadcasting load, which needs no shuffle unit, gives every lane
+// all the codes, and each lane shifts its own code to the bottom. If the codes fill two 32-bit
+// words, the even lanes get the first word and the odd lanes the second, which InOrder undoes.
 template <int kBits>
 HWY_INLINE FloatVec LoadNarrowCodes(const uint8_t* bytes) {
   using Word = hwy::UnsignedFromSize<kBits * kLanes / 8>;
@@ -78,8 +81,9 @@ HWY_INLINE FloatVec LoadNarrowCodes(const uint8_t* bytes) {
   const auto to_floats = [](auto codes) HWY_ATTR {
     return hn::ConvertTo(Floats(), hn::BitCast(LanesOf<int32_t>(), codes));
   };
-  // A permutation ignores the high bits of its indices, so it masks and converts in one step.
-  // Highway's own wants them clear.
+  // A permutation ignores the high bits of its indices, so looking the codes up in a vector of
+  // floats masks and converts them in one step. Highway's own permutation needs those bits to be
+  // clear.
 #if HWY_TARGET == HWY_AVX3
   return FloatVec{
       _mm512_permutexvar_ps(shifted.raw, to_floats(hn::And(hn::Iota(du, 0), mask)).raw)};
@@ -92,7 +96,8 @@ HWY_INLINE FloatVec LoadNarrowCodes(const uint8_t* bytes) {
   return to_floats(hn::And(shifted, mask));
 }
 
-// An FP8 value, placed in an FP16 with its sign and mantissa aligned, is 2^8 times too small.
+// Loads FP8 values. It moves their fields to those of an FP16, which the processor can widen. The
+// exponents' biases differ by 8, so the result is then multiplied by 2^8.
 HWY_INLINE FloatVec LoadFp8(const uint8_t* bytes) {
   const LanesOf<int16_t> di;
   const auto extended = hn::PromoteTo(di, LoadBytes(LanesOf<int8_t>(), bytes));
@@ -101,32 +106,38 @@ HWY_INLINE FloatVec LoadFp8(const uint8_t* bytes) {
                  hn::Set(Floats(), 256.0F));
 }
 
-// A vector of elements as they are stored: the codes of an integer row, the values of a float row.
-// Every conversion is exact, and none passes through a subnormal, which Intel cores are slow on.
+// Returns a vector of elements as they are stored, which are codes in an integer row and values in
+// a float row. Every conversion is exact, and none passes through a subnormal, on which Intel cores
+// are slow.
+//
+// Codes of 8 bits are simply widened and converted. Zen 4 does that for 16 bytes in two cycles, and
+// broadcasting them and then shuffling or masking is no faster.
 template <RowFormat kFormat>
 HWY_INLINE FloatVec LoadStored(const uint8_t* bytes) {
   const Floats d;
-  if constexpr (TraitsOf(kFormat).bits < 8) {
-    return LoadNarrowCodes<TraitsOf(kFormat).bits>(bytes);
-  } else if constexpr (IsInteger(kFormat)) {
+  constexpr FormatTraits kTraits = TraitsOf(kFormat);
+  if constexpr (IsInteger(kFormat) && (kTraits.bits == 2 || kTraits.bits == 4)) {
+    return LoadNarrowCodes<kTraits.bits>(bytes);
+  } else if constexpr (IsInteger(kFormat) && kTraits.bits == 8) {
     return hn::ConvertTo(d,
                          hn::PromoteTo(LanesOf<int32_t>(), LoadBytes(LanesOf<uint8_t>(), bytes)));
-  } else if constexpr (kFormat == RowFormat::kFp8) {
+  } else if constexpr (kTraits.element == ElementKind::kFp8) {
     return LoadFp8(bytes);
-  } else if constexpr (kFormat == RowFormat::kFp16) {
+  } else if constexpr (kTraits.element == ElementKind::kFp16) {
     return hn::PromoteTo(d, LoadBytes(LanesOf<hwy::float16_t>(), bytes));
-  } else if constexpr (kFormat == RowFormat::kBf16) {
+  } else if constexpr (kTraits.element == ElementKind::kBf16) {
     return hn::PromoteTo(d, LoadBytes(LanesOf<hwy::bfloat16_t>(), bytes));
   } else {
-    static_assert(kFormat == RowFormat::kFp32);
+    static_assert(kTraits.element == ElementKind::kFp32, "the CPU cannot decode this format");
     return LoadBytes(d, bytes);
   }
 }
 
-// Puts the lanes of LoadStored in the order of the columns. Pooling does so once a bag.
+// Puts the lanes that LoadStored returns in the order of the columns. The pooled kernel does this
+// once for each bag, not for each row.
 template <RowFormat kFormat>
 HWY_INLINE FloatVec InOrder(FloatVec lanes) {
-  if constexpr (TraitsOf(kFormat).bits < 8 && kVectorBytes<kFormat> == 8) {
+  if constexpr (IsInteger(kFormat) && TraitsOf(kFormat).bits < 8 && kVectorBytes<kFormat> == 8) {
     static constexpr int32_t kOrder[] = {0, 2, 4, 6, 8, 10, 12, 14, 1, 3, 5, 7, 9, 11, 13, 15};
     return hn::TableLookupLanes(lanes, hn::SetTableIndices(Floats(), kOrder));
   } else {

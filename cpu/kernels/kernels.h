@@ -1,8 +1,10 @@
-// The inner loops of a lookup, as one table of functions for each instruction set.
+// This file declares the CPU's kernels, which are the inner loops of a lookup. There is one table
+// of them for each instruction set.
 //
-// A kernel sees no ids, only the addresses of rows, and has no branch for a missing row or for the
-// end of a row: a missing row is ZeroRow(), and a row is read in whole vectors. RowWindow makes
-// both safe. The caller holds a ScopedIeeeFloats.
+// The kernels that read rows see no ids, only the addresses of rows. They have no branch for a
+// missing row or for the end of a row: a missing row is ZeroRow(), and every row is read in whole
+// vectors. RowWindow prepares the addresses so that both are safe. The caller of a kernel must hold
+// a ScopedIeeeFloats.
 #pragma once
 
 #include <cstdint>
@@ -14,21 +16,22 @@
 namespace tbe::cpu {
 
 inline constexpr int kCacheLine = 64;
-inline constexpr int kMaxLanes = 16;  // floats in a vector
-inline constexpr int kMaxAhead = 64;
+inline constexpr int kMaxLanes = 16;  // floats in the widest vector
+inline constexpr int kMaxAhead = 64;  // the most rows by which a prefetch may run ahead
 
 constexpr int64_t DivideUp(int64_t value, int64_t unit) { return (value + unit - 1) / unit; }
 constexpr int64_t RoundUp(int64_t value, int64_t unit) { return DivideUp(value, unit) * unit; }
 
-// A row of zeros in every format and dim.
+// Returns zero bytes, which are a row of zeros in every format and dim.
 const uint8_t* ZeroRow();
 
+// Prefetching says how a kernel asks for rows before it reads them.
 struct Prefetching {
-  int ahead = 0;  // rows between a prefetch and its use, up to kMaxAhead
-  bool from_memory = false;
+  int ahead = 0;             // rows between a prefetch and its use, up to kMaxAhead
+  bool from_memory = false;  // The tables are too large to stay in the cache.
 };
 
-// Rows of one table, in the order of their ids.
+// A RowList holds the addresses of rows of one table, in the order of their ids.
 struct RowList {
   const uint8_t* const* rows;  // followed by kMaxAhead more, which are only prefetched
   const float* weights;        // one for each row, or null
@@ -37,14 +40,18 @@ struct RowList {
   Prefetching prefetching = {};
 };
 
+// A Destination says where a kernel writes its output rows.
 struct Destination {
   uint8_t* data;
   int64_t stride;  // bytes from one output row to the next
   FloatType type;
-  bool streaming = false;  // may bypass the cache; the caller then calls FlushStream
+  // If this is set, the stores may bypass the cache, which suits an output too large to stay there.
+  // The caller must then call hwy::FlushStream.
+  bool streaming = false;
 };
 
-// Bags that follow one another in a RowList, which starts at `offsets[0]`.
+// A BagList describes consecutive bags. The first row of their RowList is that of the id at
+// position `offsets[0]`.
 struct BagList {
   const int32_t* offsets;
   int32_t count;
@@ -52,31 +59,34 @@ struct BagList {
   bool mean;
 };
 
-// What Kernels::find_rows left to its caller.
+// Misses tells the caller of Kernels::find_rows whether it has to look at the ids again.
 struct Misses {
-  bool any = false;         // some id may have no row
-  bool not_pruned = false;  // some id that has no row is not kPrunedId
+  bool any = false;         // Some id may have no row.
+  bool not_pruned = false;  // Some id other than kPrunedId has no row.
 };
 
+// Kernels is the table of inner loops for one instruction set.
 struct Kernels {
   const char* name;
-  int lanes;  // a row is read as if its dim were rounded up to a multiple of this
+  int lanes;  // A row is read as if its dim were rounded up to a multiple of this.
 
-  // Whether `offsets[0]` to `offsets[count]` never fall.
+  // Returns whether no value from `offsets[0]` to `offsets[count]` is less than the one before it.
   bool (*never_fall)(const int32_t* offsets, int32_t count);
 
   // Writes the address of each id's row, or ZeroRow() if the id is not from 0 to `table.rows - 1`.
-  // Ignores the remap.
+  // It ignores the table's remap.
   Misses (*find_rows)(const TableLayout& table, const IndexSpan& ids, const uint8_t** rows);
 
-  // Pools bags up to the first that passes the limit, and returns how many that were.
+  // Pools the bags that end within `bags.limit`, and returns how many it has pooled.
   int32_t (*pool)(const RowList& list, const BagList& bags, const Destination& out);
 
-  // Both write `count` rows: as floats, and as they are.
+  // These two write `count` output rows. `expand` decodes the rows to floats, and `gather` copies
+  // their bytes.
   void (*expand)(const RowList& list, int32_t count, const Destination& out);
   void (*gather)(const RowList& list, int32_t count, const Destination& out);
 
-  // How many rows from the start of `table` can be read in whole vectors without passing its end.
+  // Returns how many rows from the start of `table` can be read in whole vectors without passing
+  // the table's end.
   int64_t SafeRows(const TableLayout& table) const {
     const int64_t excess = ReadBytes(table) - table.stride;
     if (excess <= 0) return table.rows;
@@ -84,15 +94,16 @@ struct Kernels {
     return unsafe < table.rows ? table.rows - unsafe : 0;
   }
 
+  // Returns how many bytes the kernels read of each row.
   int ReadBytes(const TableLayout& table) const {
     return RowBytes(table.format, static_cast<int>(RoundUp(table.dim, lanes)));
   }
 };
 
-// Those that this processor can run, best first. The last is ScalarKernels().
+// Returns the kernels that this processor can run, the fastest first. The last is ScalarKernels().
 std::vector<const Kernels*> UsableKernels();
 
-// One element at a time, with the reference's arithmetic.
+// Returns kernels that take one element at a time, with the same functions as the reference.
 const Kernels& ScalarKernels();
 
 }  // namespace tbe::cpu

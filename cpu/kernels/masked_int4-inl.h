@@ -1,38 +1,40 @@
-// A quicker way from codes to floats, for long bags: a code is masked where it lies in a 32-bit
-// word, and is neither widened nor shifted. Its column's sum is then too large by a power of two,
-// and in another lane than its own. Both are put right after the last row.
+// This file has a faster way to turn INT4 codes into floats, for bags that have several ids. A code
+// is masked where it lies in a 32-bit word, and is neither widened nor shifted down. The sum of its
+// column is then too large by a power of two, and may be in the wrong lane. Both are put right
+// once, after the last row.
 //
-// That changes no bit as long as no sum overflows or is subnormal, which holds for fp16 scales
-// without weights: every term is a multiple of 2^-24, and below 2^48.
+// That changes no bit as long as no sum overflows or is subnormal. This holds for fp16 scales
+// without weights, where every term is a multiple of 2^-24 and below 2^48.
 
 // Highway includes this file once for each target.
-#if defined(TBE_CPU_IN_PLACE_INL_H_) == defined(HWY_TARGET_TOGGLE)
-#ifdef TBE_CPU_IN_PLACE_INL_H_
-#undef TBE_CPU_IN_PLACE_INL_H_
+#if defined(TBE_CPU_MASKED_INT4_INL_H_) == defined(HWY_TARGET_TOGGLE)
+#ifdef TBE_CPU_MASKED_INT4_INL_H_
+#undef TBE_CPU_MASKED_INT4_INL_H_
 #else
-#define TBE_CPU_IN_PLACE_INL_H_
+#define TBE_CPU_MASKED_INT4_INL_H_
 #endif
 
 #include <cstdint>
 #include <cstring>
 
 #include "cpu/kernels/decode-inl.h"
-#include "cpu/kernels/tile-inl.h"
+#include "cpu/kernels/output-inl.h"
 #include "hwy/highway.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace tbe::cpu::HWY_NAMESPACE {
 
-// Where it pays. For INT8 it gains on an idle core, and loses on a shared one.
+// This says where masking pays. For INT8 it would gain 5 to 10% on bags of 200 ids on an idle core,
+// but lose up to 7% on a busy one, and 20 to 30% on bags of two.
 template <RowFormat kFormat>
 inline constexpr bool kCanMaskInPlace = kFormat == RowFormat::kInt4 && HWY_ARCH_X86 != 0;
 
-// Each specialization has:
-//   kBlockVectors   how many vectors share a load; a tile must be whole blocks
-//   kLongBag        the mean length from which bags repay Reorder, as measured on Zen 4
-//   Load(codes, v)  vector `v` of the tile that starts at `codes`
-//   Unit(v)         what that vector has to be multiplied by
-//   Reorder(sum)    puts a tile in the order of the columns
+// InPlaceCodes reads the codes of a tile by masking. Each specialization has these members:
+//   kBlockVectors   is how many vectors share a load. A tile must be a whole number of blocks.
+//   kLongBag        is the mean length of bags from which masking repays Reorder, on Zen 4.
+//   Load(codes, v)  returns vector `v` of the tile that starts at `codes`.
+//   Unit(v)         returns what the sum of that vector must be multiplied by.
+//   Reorder(sum)    puts the sums of a tile in the order of the columns.
 template <RowFormat kFormat>
 struct InPlaceCodes;
 
@@ -40,7 +42,9 @@ using Words = LanesOf<uint32_t>;
 
 #if HWY_TARGET == HWY_AVX3
 
-// Each lane masks the code that LoadNarrowCodes would shift, so the order is the same as there.
+// With AVX-512, each lane masks the code that LoadNarrowCodes would shift, so the lanes have the
+// same order as there. Sixteen codes take three instructions. On Zen 4 that is a tenth faster than
+// shifting, and nearly a third faster than building the floats with bit operations.
 template <>
 struct InPlaceCodes<RowFormat::kInt4> {
   static constexpr int kBlockVectors = 1;
@@ -71,9 +75,11 @@ struct InPlaceCodes<RowFormat::kInt4> {
 
 #elif HWY_TARGET == HWY_AVX2
 
-// A lane of a block has the codes of four neighbouring columns, one for each vector. Both halves of
-// a vector load the whole block, and take turns at its fours. Reorder then moves nothing between
-// the halves, and no mask has the sign bit, which AVX2 cannot convert.
+// With AVX2, four vectors share one load and one shift, which on Zen 4 takes a quarter less time
+// than a load and a shift for each. A lane then has the codes of four neighbouring columns, one for
+// each vector. Both halves of the register load the same 16 bytes. The lower half uses the low 16
+// bits of each word, and the upper half uses the high 16 bits. So Reorder moves nothing between the
+// halves, and no mask includes the sign bit, which AVX2 cannot convert as unsigned.
 template <>
 struct InPlaceCodes<RowFormat::kInt4> {
   static constexpr int kBlockVectors = 4;

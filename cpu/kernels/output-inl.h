@@ -1,34 +1,44 @@
-// From vectors of floats to the bytes of an output.
+// This file rounds vectors of floats to the output's type and stores them. It has all that the
+// vector kernels know about one output type or another.
 
 // Highway includes this file once for each target.
-#if defined(TBE_CPU_STORE_INL_H_) == defined(HWY_TARGET_TOGGLE)
-#ifdef TBE_CPU_STORE_INL_H_
-#undef TBE_CPU_STORE_INL_H_
+#if defined(TBE_CPU_OUTPUT_INL_H_) == defined(HWY_TARGET_TOGGLE)
+#ifdef TBE_CPU_OUTPUT_INL_H_
+#undef TBE_CPU_OUTPUT_INL_H_
 #else
-#define TBE_CPU_STORE_INL_H_
+#define TBE_CPU_OUTPUT_INL_H_
 #endif
 
+#include <algorithm>
 #include <cstdint>
 #include <cstring>
 
 #include "cpu/kernels/decode-inl.h"
 #include "hwy/highway.h"
+#include "quant/dispatch.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace tbe::cpu::HWY_NAMESPACE {
 
+// This is the unsigned integer that holds one value of a float type.
 template <FloatType kType>
 using BitsOf = hwy::UnsignedFromSize<SizeOf(kType)>;
 
-// Replaces each NaN by one that Encode turns into the stated bits.
+// For these types Encode turns every NaN into some NaN, so its bits can be corrected after the
+// store. Rounding to BF16 can turn a NaN into a number, so there the correction must come first.
+template <FloatType kType>
+inline constexpr bool kEncodeKeepsNans = kType == FloatType::kF32 || kType == FloatType::kF16;
+
+// Replaces each NaN with the NaN that Encode turns into FloatTraits::nan_bits.
 template <FloatType kType>
 HWY_INLINE FloatVec WithCanonicalNans(FloatVec values) {
-  constexpr uint32_t kBits = kType == FloatType::kBf16 ? uint32_t{kNanBits16} << 16 : kNanBits32;
+  static_assert(kEncodeKeepsNans<kType> || kType == FloatType::kBf16, "this type needs a NaN");
+  constexpr uint32_t kBits = kEncodeKeepsNans<kType> ? kNanBits32 : TraitsOf(kType).nan_bits << 16;
   return hn::IfThenElse(hn::IsNaN(values),
                         hn::BitCast(Floats(), hn::Set(LanesOf<uint32_t>(), kBits)), values);
 }
 
-// Rounds to nearest even.
+// Rounds to nearest even, and returns the bits of the results.
 template <FloatType kType>
 HWY_INLINE hn::Vec<LanesOf<BitsOf<kType>>> Encode(FloatVec values) {
   const LanesOf<uint32_t> du;
@@ -38,7 +48,8 @@ HWY_INLINE hn::Vec<LanesOf<BitsOf<kType>>> Encode(FloatVec values) {
   } else if constexpr (kType == FloatType::kF16) {
     return hn::BitCast(LanesOf<uint16_t>(), hn::DemoteTo(LanesOf<hwy::float16_t>(), values));
   } else {
-    // With integers, since the processors' own conversions flush subnormals.
+    static_assert(kType == FloatType::kBf16, "the CPU cannot write this type");
+    // This rounds with integers, because the processors' own conversions to BF16 flush subnormals.
     const auto odd = hn::And(hn::ShiftRight<16>(bits), hn::Set(du, 1));
     const auto rounded = hn::Add(hn::Add(bits, hn::Set(du, 0x7FFF)), odd);
     return hn::TruncateTo(LanesOf<uint16_t>(), hn::ShiftRight<16>(rounded));
@@ -50,8 +61,8 @@ HWY_INLINE void StoreAll(FloatVec values, BitsOf<kType>* to) {
   hn::StoreU(Encode<kType>(values), LanesOf<BitsOf<kType>>(), to);
 }
 
-// Stores that bypass the cache need not read the lines that they fill. They do need alignment, and
-// a fence before another thread reads them.
+// Streaming stores bypass the cache, so they need not first read the cache lines that they fill.
+// They do need alignment, and a fence before another thread reads what they wrote.
 inline constexpr bool kCanStream = HWY_ARCH_X86 != 0;
 
 HWY_INLINE bool ShouldStream(const Destination& out, int alignment) {
@@ -64,8 +75,8 @@ HWY_INLINE void StreamAll(FloatVec values, BitsOf<kType>* to) {
   hn::Stream(Encode<kType>(values), LanesOf<BitsOf<kType>>(), to);
 }
 
-// `count` is less than kLanes. The masked stores of AVX2 are slow on AMD cores, so there this takes
-// halves, quarters and so on.
+// Stores the first `count` lanes, which are fewer than all. The masked stores of AVX2 are slow on
+// AMD cores, so without AVX-512 it stores a half, a quarter and so on.
 template <typename D>
 HWY_INLINE void StoreFirstLanes(D d, hn::Vec<D> lanes, int count, hn::TFromD<D>* to) {
   if constexpr (HWY_TARGET == HWY_AVX3) {
@@ -88,19 +99,122 @@ HWY_INLINE void StoreFirst(FloatVec values, int count, BitsOf<kType>* to) {
   StoreFirstLanes(LanesOf<BitsOf<kType>>(), Encode<kType>(values), count, to);
 }
 
-// Gives the stated bits to the NaNs among `count` values that have been stored.
-template <FloatType kType>
-void MakeNansCanonical(uint8_t* bytes, int count) {
-  static_assert(kType != FloatType::kBf16);
-  constexpr bool kWide = kType == FloatType::kF32;
-  constexpr BitsOf<kType> kNan = kWide ? kNanBits32 : kNanBits16;  // all but the sign
-  constexpr BitsOf<kType> kInfinity = kWide ? 0x7F800000 : 0x7C00;
-  for (int i = 0; i < count; ++i, bytes += sizeof(kNan)) {
-    BitsOf<kType> bits;
-    std::memcpy(&bits, bytes, sizeof(bits));
-    if ((bits & kNan) > kInfinity) std::memcpy(bytes, &kNan, sizeof(kNan));
-  }
+// Gives FloatTraits::nan_bits to the NaNs that a TileWriter has stored. It looks at the first
+// `rows` rows of `out`, and at `columns` columns from `first` on.
+HWY_NOINLINE inline void MakeNansCanonical(const Destination& out, int32_t rows, int64_t first,
+                                           int columns) {
+  Dispatch<kFloatTypes>(out.type, [&](auto type) HWY_ATTR {
+    constexpr BitsOf<type()> kNan = TraitsOf(type()).nan_bits;  // all bits but the sign
+    constexpr uint32_t kInfinity = type() == FloatType::kF32 ? 0x7F800000 : 0x7C00;
+    for (int32_t row = 0; kEncodeKeepsNans<type()> && row < rows; ++row) {
+      uint8_t* bytes = out.data + row * out.stride + first * sizeof(kNan);
+      for (int i = 0; i < columns; ++i, bytes += sizeof(kNan)) {
+        BitsOf<type()> bits;
+        std::memcpy(&bits, bytes, sizeof(bits));
+        if ((bits & kNan) > kInfinity) std::memcpy(bytes, &kNan, sizeof(kNan));
+      }
+    }
+  });
 }
+
+// Eight independent sums are enough to hide the latency of two FMA units.
+inline constexpr int kMaxTileVectors = 8;
+
+// This loop over a tile's vectors must be unrolled, or the tile would live in memory.
+#define TBE_FOR_EACH_VECTOR(v) \
+  HWY_UNROLL(8)                \
+  for (int64_t v = 0; v < kVectors; ++v)  // NOLINT(bugprone-macro-parentheses)
+
+// A Tile holds the sums of some neighbouring columns of one bag. They stay in registers from the
+// bag's first row to its last.
+template <int kVectors>
+struct Tile {
+  HWY_INLINE FloatVec& operator[](int64_t v) { return vectors[v]; }
+  HWY_INLINE const FloatVec& operator[](int64_t v) const { return vectors[v]; }
+
+  FloatVec vectors[kVectors];
+};
+
+// A TileWriter writes the same tile of one bag after another. It calls no function, since even a
+// rare call makes GCC keep every tile in memory. So it only notes that it may have written a NaN,
+// and its caller corrects the bits of those with MakeNansCanonical.
+//
+// `kFiniteAlike` promises that either all the sums of a tile are finite or none is, so that it is
+// enough to watch one vector.
+template <int kVectors, bool kFiniteAlike>
+class TileWriter {
+ public:
+  TileWriter(const Destination& out, int dim, int first_vector, bool mean)
+      : to_(out.data + int64_t{first_vector} * kLanes * ElementBytes(out.type)),
+        stride_(out.stride),
+        type_(out.type),
+        rest_((first_vector + kVectors) * kLanes <= dim ? 0 : dim % kLanes),
+        mean_(mean),
+        streaming_(rest_ == 0 && kVectors * kLanes * ElementBytes(type_) % kCacheLine == 0 &&
+                   ShouldStream({to_, stride_, type_, out.streaming}, kCacheLine)) {}
+
+  // Writes the next bag, which has `ids` ids.
+  HWY_INLINE void Write(Tile<kVectors> sum, int64_t ids) {
+    if (HWY_UNLIKELY(mean_)) {
+      const FloatVec factor =
+          hn::Set(Floats(), 1.0F / static_cast<float>(std::max<int64_t>(ids, 1)));
+      TBE_FOR_EACH_VECTOR(v) sum[v] = hn::Mul(sum[v], factor);
+    }
+    FloatVec total = sum[0];
+    TBE_FOR_EACH_VECTOR(v) total = v == 0 || kFiniteAlike ? total : hn::Add(total, sum[v]);
+    total_ = hn::Add(total_, total);
+    // This does not use Dispatch, as GCC would not inline a lambda for one instruction set there.
+    static_assert(std::size(kFloatTypes) == 3, "the CPU's pooled kernel cannot write this type");
+    if (HWY_LIKELY(type_ == FloatType::kF32)) {
+      WriteAs<FloatType::kF32>(sum);
+    } else if (type_ == FloatType::kF16) {
+      WriteAs<FloatType::kF16>(sum);
+    } else {
+      WriteAs<FloatType::kBf16>(sum);
+    }
+    to_ += stride_;
+  }
+
+  HWY_INLINE bool may_have_nan() const { return !hn::AllTrue(Floats(), hn::IsFinite(total_)); }
+
+ private:
+  template <FloatType kType>
+  HWY_INLINE void WriteAs(Tile<kVectors> sum) const {
+    if constexpr (!kEncodeKeepsNans<kType>) {
+      TBE_FOR_EACH_VECTOR(v) sum[v] = WithCanonicalNans<kType>(sum[v]);
+    }
+    constexpr int kBytes = kVectors * kLanes * SizeOf(kType);
+    auto* to = reinterpret_cast<BitsOf<kType>*>(to_);
+    if (kBytes % kCacheLine == 0 && HWY_UNLIKELY(streaming_)) {
+      TBE_FOR_EACH_VECTOR(v) StreamAll<kType>(sum[v], to + v * kLanes);
+      return;
+    }
+    // The outputs of one feature are a whole sample apart, which is too far for the processor's own
+    // prefetcher.
+    constexpr int kBagsAhead = 4;
+    if (stride_ != kBytes) {
+      HWY_UNROLL(8)
+      for (int at = 0; at < kBytes; at += kCacheLine) {
+        __builtin_prefetch(to_ + kBagsAhead * stride_ + at);
+      }
+    }
+    TBE_FOR_EACH_VECTOR(v) {
+      if (v < kVectors - 1 || HWY_LIKELY(rest_ == 0)) {
+        StoreAll<kType>(sum[v], to + v * kLanes);
+      } else {
+        StoreFirst<kType>(sum[v], rest_, to + v * kLanes);
+      }
+    }
+  }
+
+  uint8_t* to_;
+  int64_t stride_;
+  FloatType type_;
+  int rest_;  // the columns in the last vector, or 0 if it is full
+  bool mean_;
+  bool streaming_;
+  FloatVec total_ = hn::Zero(Floats());  // This adds up all the sums, so a NaN shows in it.
+};
 
 }  // namespace tbe::cpu::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();

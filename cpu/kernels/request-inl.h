@@ -1,4 +1,5 @@
-// The kernels that read a request: its offsets and its ids.
+// This file has the vector kernels that read a request. One checks the offsets, and the other
+// checks the ids and turns them into the addresses of rows.
 
 // Highway includes this file once for each target.
 #if defined(TBE_CPU_REQUEST_INL_H_) == defined(HWY_TARGET_TOGGLE)
@@ -30,7 +31,7 @@ inline bool NeverFall(const int32_t* offsets, int32_t count) {
 
 using Addresses = hn::ScalableTag<uint64_t>;
 
-// A negative id becomes one that no table has.
+// Loads ids as unsigned, so that a negative id becomes too large for any table.
 HWY_INLINE hn::Vec<Addresses> LoadIds(const int64_t* ids) {
   return hn::BitCast(Addresses(), hn::LoadU(hn::ScalableTag<int64_t>(), ids));
 }
@@ -40,7 +41,8 @@ HWY_INLINE hn::Vec<Addresses> LoadIds(const int32_t* ids) {
   return hn::BitCast(Addresses(), hn::PromoteTo(hn::ScalableTag<int64_t>(), narrow));
 }
 
-// A quick test, which may say no to the largest ids of a table with over 2^31 rows.
+// Returns true only if every id has a row. It is a quick test, which may also return false for the
+// largest ids of a table with more than 2^31 rows.
 template <typename Id>
 HWY_INLINE bool AllHaveRows(const Id* ids, int64_t count, int64_t rows) {
   const hn::ScalableTag<std::make_unsigned_t<Id>> d;
@@ -60,7 +62,7 @@ Misses FindRowsOf(const TableLayout& table, const Id* ids, int64_t count, const 
   const Addresses d;
   constexpr int64_t kStep = hn::MaxLanes(d);
   const hn::Repartition<uint32_t, Addresses> halves;
-  const hn::Repartition<uint8_t, Addresses> bytes;  // which may stand for pointers
+  const hn::Repartition<uint8_t, Addresses> bytes;  // Bytes may alias the pointers.
   const auto stride = hn::Set(halves, table.stride);
   const auto first_row = hn::Set(d, reinterpret_cast<uintptr_t>(table.data));
   const auto address_of = [&](hn::Vec<Addresses> id) HWY_ATTR {
@@ -69,7 +71,7 @@ Misses FindRowsOf(const TableLayout& table, const Id* ids, int64_t count, const 
   const auto store = [&](hn::Vec<Addresses> addresses, int64_t i) HWY_ATTR {
     hn::StoreU(hn::BitCast(bytes, addresses), bytes, reinterpret_cast<uint8_t*>(rows + i));
   };
-  const int64_t last = count - kStep;  // this step overlaps the one before
+  const int64_t last = count - kStep;  // The last step may overlap the one before.
   if (AllHaveRows(ids, count, table.rows)) {
     HWY_UNROLL(2)
     for (int64_t i = 0; i < last; i += kStep) store(address_of(LoadIds(ids + i)), i);
@@ -79,7 +81,8 @@ Misses FindRowsOf(const TableLayout& table, const Id* ids, int64_t count, const 
 
   const auto row_count = hn::Set(d, table.rows);
   const auto zero_row = hn::Set(d, reinterpret_cast<uintptr_t>(ZeroRow()));
-  auto clear_bits = hn::Zero(d);  // of the ids that have no row; kPrunedId has none
+  // This gathers the bits that are clear in ids without a row. kPrunedId has no clear bit.
+  auto clear_bits = hn::Zero(d);
   for (int64_t next = 0; next < count; next += kStep) {
     const int64_t i = std::min(next, last);
     const auto id = LoadIds(ids + i);

@@ -1,4 +1,5 @@
-// The kernels of a processor whose vectors have no fused multiply-add.
+// These kernels take one element at a time. They serve processors that have none of the instruction
+// sets in vector_kernels.cc, and rows that the vector kernels cannot take.
 #include <algorithm>
 #include <cmath>
 #include <cstring>
@@ -27,17 +28,16 @@ Misses FindRows(const TableLayout& table, const IndexSpan& ids, const uint8_t** 
 }
 
 float SumRun(const RowList& list, int32_t begin, int32_t end, int column) {
-  const bool has_header = IsInteger(list.format);
   float sum = 0;
   float biases = 0;
   for (int32_t i = begin; i < end; ++i) {
-    const RowHeader header = has_header ? LoadHeader(list.format, list.rows[i]) : RowHeader{1, 0};
+    const RowHeader header = LoadHeader(list.format, list.rows[i]);
     const float stored = LoadStored(list.format, list.rows[i], column);
     const float weight = list.weights != nullptr ? list.weights[i] : 1.0F;
     sum = std::fma(weight * header.scale, stored, sum);
     biases = std::fma(weight, header.bias, biases);
   }
-  return has_header ? sum + biases : sum;
+  return IsInteger(list.format) ? sum + biases : sum;
 }
 
 int32_t Pool(const RowList& list, const BagList& bags, const Destination& out) {
@@ -75,7 +75,7 @@ void Gather(const RowList& list, int32_t count, const Destination& out) {
 }  // namespace
 
 const uint8_t* ZeroRow() {
-  // Never written. Without `const` it takes no room in the binary.
+  // This is never written. It is not `const`, so that it takes no room in the binary.
   alignas(kCacheLine) static uint8_t zeros[RowBytes(RowFormat::kFp32, kMaxDim)];
   return zeros;
 }

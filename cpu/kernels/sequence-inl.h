@@ -1,4 +1,5 @@
-// The kernels that write a row for each id.
+// This file has the vector kernels that write one output row for each id. They serve Sequence,
+// Dequantize and GatherPacked.
 
 // Highway includes this file once for each target.
 #if defined(TBE_CPU_SEQUENCE_INL_H_) == defined(HWY_TARGET_TOGGLE)
@@ -18,15 +19,17 @@
 HWY_BEFORE_NAMESPACE();
 namespace tbe::cpu::HWY_NAMESPACE {
 
-// With a finite header, an integer row has no NaN.
+// Returns the values of one vector of a row, ready for Encode. The scale and the bias must be
+// finite, so that an integer row makes no NaN. FP8 has no NaN either.
 template <RowFormat kFormat, FloatType kType>
 HWY_INLINE FloatVec DecodeVector(const uint8_t* bytes, FloatVec scale, FloatVec bias) {
   const FloatVec stored = InOrder<kFormat>(LoadStored<kFormat>(bytes));
   if constexpr (IsInteger(kFormat)) return hn::MulAdd(scale, stored, bias);
-  return kFormat == RowFormat::kFp8 ? stored : WithCanonicalNans<kType>(stored);
+  return TraitsOf(kFormat).element == ElementKind::kFp8 ? stored : WithCanonicalNans<kType>(stored);
 }
 
-// The arguments are copies, which a store to the output cannot be taken to change.
+// This is Kernels::expand for one format and one output type. The arguments are copies, so the
+// compiler knows that a store to the output cannot change them.
 template <RowFormat kFormat, FloatType kType>
 void ExpandTo(const RowList list, int32_t count, const Destination out) {
   using Bits = BitsOf<kType>;
@@ -65,19 +68,8 @@ void ExpandTo(const RowList list, int32_t count, const Destination out) {
   }
 }
 
-template <RowFormat kFormat>
-void ExpandFormat(const RowList& list, int32_t count, const Destination& out) {
-  switch (out.type) {
-    case FloatType::kF32:
-      return ExpandTo<kFormat, FloatType::kF32>(list, count, out);
-    case FloatType::kF16:
-      return ExpandTo<kFormat, FloatType::kF16>(list, count, out);
-    case FloatType::kBf16:
-      return ExpandTo<kFormat, FloatType::kBf16>(list, count, out);
-  }
-}
-
-// Copies in the largest chunks that fit a row. The last chunk of a row overlaps the one before.
+// This is Kernels::gather. It copies in the largest chunks that fit in a row, and the last chunk of
+// a row may overlap the one before.
 template <int kChunk = kLanes * sizeof(float)>
 void GatherInChunks(const RowList list, int32_t count, const Destination out) {
   const int64_t bytes = out.stride;

@@ -1,22 +1,23 @@
-// Compiles the vector kernels for each instruction set, and finds those that the processor has.
-// This is where formats turn from values into template arguments.
+// This file compiles the vector kernels once for each instruction set, and finds out which of those
+// the processor has. It is also where a row format turns from a run-time value into a template
+// argument.
 
-// Every target costs build time. Later ones than these add nothing that the kernels use, and
-// earlier ones have no fused multiply-add. Highway insists on a fallback, which stays empty.
+// Each instruction set costs build time. Later ones than these add nothing that the kernels use,
+// and earlier ones have no fused multiply-add. Highway insists on a fallback, for which nothing is
+// compiled.
 #define TBE_VECTOR_TARGETS (HWY_AVX3 | HWY_AVX2 | HWY_NEON_WITHOUT_AES)
 #undef HWY_DISABLED_TARGETS
 #define HWY_DISABLED_TARGETS (~(TBE_VECTOR_TARGETS | HWY_EMU128 | HWY_SCALAR))
 
-#include <iterator>
-#include <type_traits>
 #include <utility>
 #include <vector>
 
 #include "cpu/kernels/kernels.h"
+#include "quant/dispatch.h"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "cpu/kernels/vector_kernels.cc"
-#include "hwy/foreach_target.h"  // before highway.h
+#include "hwy/foreach_target.h"  // must precede highway.h
 #include "hwy/highway.h"
 #include "hwy/targets.h"
 
@@ -30,21 +31,19 @@ HWY_BEFORE_NAMESPACE();
 namespace tbe::cpu::HWY_NAMESPACE {
 namespace {
 
-template <size_t kIndex = 0>
 int32_t Pool(const RowList& list, const BagList& bags, const Destination& out) {
-  if constexpr (kIndex + 1 < std::size(kRowFormats)) {
-    if (list.format != kRowFormats[kIndex]) return Pool<kIndex + 1>(list, bags, out);
-  }
-  return PoolFormat<kRowFormats[kIndex]>(list, bags, out,
-                                         std::make_integer_sequence<int, kMaxTileVectors>());
+  return Dispatch<kRowFormats>(list.format, [&](auto format) HWY_ATTR {
+    return PoolFormat<format()>(list, bags, out,
+                                std::make_integer_sequence<int, kMaxTileVectors>());
+  });
 }
 
-template <size_t kIndex = 0>
 void Expand(const RowList& list, int32_t count, const Destination& out) {
-  if constexpr (kIndex + 1 < std::size(kRowFormats)) {
-    if (list.format != kRowFormats[kIndex]) return Expand<kIndex + 1>(list, count, out);
-  }
-  ExpandFormat<kRowFormats[kIndex]>(list, count, out);
+  Dispatch<kRowFormats>(list.format, [&](auto format) HWY_ATTR {
+    Dispatch<kFloatTypes>(out.type, [&](auto type) HWY_ATTR {
+      ExpandTo<decltype(format)::value, type()>(list, count, out);
+    });
+  });
 }
 
 void Gather(const RowList& list, int32_t count, const Destination& out) {
@@ -54,7 +53,7 @@ void Gather(const RowList& list, int32_t count, const Destination& out) {
 constexpr const char* kName = HWY_TARGET == HWY_AVX3   ? "AVX-512"
                               : HWY_TARGET == HWY_AVX2 ? "AVX2"
                                                        : "NEON";
-constexpr Kernels kKernels = {kName, kLanes, NeverFall, FindRows, Pool<>, Expand<>, Gather};
+constexpr Kernels kKernels = {kName, kLanes, NeverFall, FindRows, Pool, Expand, Gather};
 
 }  // namespace
 }  // namespace tbe::cpu::HWY_NAMESPACE
@@ -74,7 +73,7 @@ std::vector<const Kernels*> UsableKernels() {
   if ((hwy::SupportedTargets() & HWY_AVX2) != 0) usable.push_back(&N_AVX2::kKernels);
 #endif
 #if HWY_TARGETS & HWY_NEON_WITHOUT_AES
-  usable.push_back(&N_NEON_WITHOUT_AES::kKernels);  // every 64-bit Arm core has it
+  usable.push_back(&N_NEON_WITHOUT_AES::kKernels);  // Every 64-bit Arm core has it.
 #endif
   usable.push_back(&ScalarKernels());
   return usable;

@@ -1,8 +1,10 @@
-// Checking a request inside the lookup kernel, and handing the verdict to the host.
+// This file checks a request inside the lookup kernel, and reports what is wrong with it to the
+// host.
 //
-// Threads enter what they find in the context's control. The block that enters a lookup's first
-// fault waits for all the others to end (graph_gate.cuh), and then posts the verdict. For good
-// input no block waits for another to end, and nothing crosses the bus.
+// A thread that finds a fault records it in the context's ControlBlock. The block that records a
+// lookup's first fault waits for all the other blocks to end (see graph_gate.cuh), and then writes
+// the FaultReport that the host reads. With good input no block waits for another, and nothing is
+// written to host memory.
 #pragma once
 
 #include <cuda_runtime.h>
@@ -14,7 +16,8 @@
 
 namespace tbe::cuda {
 
-// A fault as one number, so that the least of them is the one to report.
+// A fault's key is one number, whose high bits are its kind and whose other bits say where it is.
+// The fault to report has the least key, so threads can agree on it with an atomic minimum.
 struct FaultKey {
   static constexpr int kKindShift = 61;
   static constexpr int kFeatureBits = 16;
@@ -26,7 +29,8 @@ struct FaultKey {
     return Of(FaultKind::kId, static_cast<uint64_t>(position) << kFeatureBits | feature);
   }
 
-  // The values are read again here, while the caller's buffers still hold them.
+  // Turns a key back into a fault. It reads the offending value again, while the caller's buffers
+  // still hold it.
   __device__ static Fault Decode(uint64_t key, const LookupParams& call) {
     const auto kind = static_cast<FaultKind>(key >> kKindShift);
     const auto detail = static_cast<int64_t>(key & ((uint64_t{1} << kKindShift) - 1));
@@ -47,9 +51,10 @@ struct FaultKey {
   }
 };
 
-// Each block has one in shared memory. One thread clears it, ahead of a barrier, before any use.
+// Each block has a BlockFaults in shared memory. One thread clears it, and a barrier follows,
+// before any thread records a fault.
 struct BlockFaults {
-  bool has_first;  // the block has entered the lookup's first fault, and so posts the verdict
+  bool has_first;  // The block recorded the lookup's first fault, and so writes the report.
 };
 
 __device__ __noinline__ inline void RecordFault(ControlBlock* control, uint64_t key, int bad_ids,
@@ -59,7 +64,8 @@ __device__ __noinline__ inline void RecordFault(ControlBlock* control, uint64_t 
   __threadfence();
 }
 
-// A block that checks the offsets calls it first, in all its threads. It may then enter faults.
+// Every thread of a block that checks offsets calls this first, and may then record faults. The
+// grid's first block also counts the lookup and its blocks here.
 __device__ inline void BeginCheckBlock(const LookupParams& call, BlockFaults& block) {
   const bool is_last_thread = threadIdx.x == tuning::kThreads - 1;
   if (is_last_thread) {
@@ -71,11 +77,13 @@ __device__ inline void BeginCheckBlock(const LookupParams& call, BlockFaults& bl
   gate::Pass(call, gate::Look(call));
   if (gate::IsFirstBlock()) {
     atomicAdd(&call.control->calls, 1);
-    __threadfence();  // for the block that posts a verdict, which has the call's number
+    // The block that writes a report reads this count, as the number of the lookup.
+    __threadfence();
   }
 }
 
-// The first `call.check_blocks` blocks of a grid check every offset or length, and do no more.
+// Checks this block's share of the offsets or lengths, of which a thread takes kOffsetsPerThread.
+// The first `call.check_blocks` blocks of a grid check them all, and look up no rows.
 __device__ inline void CheckOffsets(const LookupParams& call, BlockFaults& block) {
   const RequestShape& shape = call.shape;
   uint64_t fault = ControlBlock::kNoFault;
@@ -98,18 +106,20 @@ __device__ inline void CheckOffsets(const LookupParams& call, BlockFaults& block
   if (fault != ControlBlock::kNoFault) RecordFault(call.control, fault, 0, block);
 }
 
-// The low word of a value, whichever its type.
+// Returns the address of the low 32 bits of value `i`, whether the values are int32 or int64.
 __device__ inline const uint32_t* LowWord(const IndexSpan& span, uint32_t i) {
   return reinterpret_cast<const uint32_t*>(static_cast<const uint8_t*>(span.data) +
                                            uint64_t{i} * (span.is_int64 ? 8U : 4U));
 }
 
-// An offset that is safe to use, whatever the request holds.
+// Returns the offset of `bag`, limited to the range from 0 to the count of ids. The blocks that
+// look up rows do not wait for the checks, so they must be safe with any offsets.
 __device__ inline int ClampedOffset(const LookupParams& call, int bag) {
   return static_cast<int>(min(*LowWord(call.offsets, bag), static_cast<uint32_t>(call.shape.ids)));
 }
 
-// The blocks that check the offsets also count the ids, off the path of those that look up.
+// Adds the request's ids to the counters of their features. The blocks that check the offsets do
+// this, so that it does not delay those that look up rows.
 __device__ inline void CountRequest(const LookupParams& call) {
   if (blockIdx.y != 0) return;
 #pragma unroll 1
@@ -123,7 +133,8 @@ __device__ inline void CountRequest(const LookupParams& call) {
   }
 }
 
-// An id as it comes from memory, so that many can be on their way before one is looked at.
+// A RawId is an id in the registers that it is loaded into. Load does not use the value, so a
+// thread can have many ids in flight before it waits for one.
 struct RawId {
   __device__ static RawId Load(const LookupParams& call, int position, bool wanted = true) {
     const auto* bytes = reinterpret_cast<const uint8_t*>(LowWord(call.indices, position));
@@ -133,22 +144,25 @@ struct RawId {
     return id;
   }
 
-  // Whether `low` is the row number, for a feature with these `plain_rows`.
+  // Returns whether the id is plain, which means that `low` is its row number. See
+  // DeviceFeature::plain_rows.
   __device__ bool IsPlain(uint32_t plain_rows) const { return low < plain_rows && high == 0; }
 
   uint32_t low;
   uint32_t high;
 };
 
-// Null if the id has no row.
+// Returns the row that was fetched for the id at `position`, or null if there is none from the
+// table with this tag.
 __device__ inline const uint8_t* FetchedRow(const LookupParams& call, uint32_t tag, int position) {
-  const FetchedRows& staged = call.fetched;
-  const FetchedPlace place = position < staged.count ? staged.places[position] : FetchedPlace{};
-  return place.tag() == tag ? staged.rows + place.offset() : nullptr;
+  const FetchedRows& fetched = call.fetched;
+  const FetchedPlace place = position < fetched.count ? fetched.places[position] : FetchedPlace{};
+  return place.tag() == tag ? fetched.rows + place.offset() : nullptr;
 }
 
-// The row of an id that is not plain, or the zero row. With `report`, a bad id is entered in the
-// control.
+// Returns the row of an id that is not plain, or the zero row if it has none. The id may be pruned,
+// bad, remapped, or of a table whose rows are fetched. A bad id is recorded as a fault unless
+// `report` is null.
 __device__ __noinline__ inline const uint8_t* FindUnusualRow(const LookupParams& call, int feature,
                                                              int position, BlockFaults* report) {
   const TableLayout& table = call.features[feature].table;
@@ -165,7 +179,9 @@ __device__ __noinline__ inline const uint8_t* FindUnusualRow(const LookupParams&
   return row == kNoRow ? call.zero_row : table.row(row);
 }
 
-// Closes the control of a call with bad input. Returns whether that spoils its output.
+// Waits for the other blocks to end, reports the lookup's fault to the host, and clears the
+// ControlBlock for the next lookup. One thread calls it. Returns whether the fault makes the whole
+// output invalid, which any fault but a bad id does.
 __device__ __noinline__ inline bool PostReport(const LookupParams& call) {
   gate::AwaitOtherBlocks(call);
   __threadfence();
@@ -191,12 +207,13 @@ __device__ __noinline__ inline bool PostReport(const LookupParams& call) {
   return fault.kind != FaultKind::kId;
 }
 
-// A whole block calls it when all the others have ended, and overwrites what they have written.
+// Fills the output with NaN. A whole block calls it when all the others have ended.
 //
-// Blocks leave without a fence, which would cost every good lookup a round trip to memory. So their
-// last stores may still be on their way to the L2 cache, and the pause lets them arrive. It is many
-// times the few microseconds that a store takes in a saturated GPU.
-__device__ __noinline__ inline void SpoilOutput(const LookupParams& call) {
+// Blocks leave without a fence, because one would cost every good lookup a round trip to memory. So
+// their last stores may still be on their way to the L2 cache, and could overwrite the NaNs. The
+// pause lets those stores arrive. It is many times the few microseconds that a store takes in a
+// saturated GPU.
+__device__ __noinline__ inline void WriteAllNan(const LookupParams& call) {
   constexpr int kPauseCycles = 200'000;
   const auto start = clock64();
   while (clock64() - start < kPauseCycles) __nanosleep(1000);
@@ -204,14 +221,14 @@ __device__ __noinline__ inline void SpoilOutput(const LookupParams& call) {
   call.region.FillWithNan(threadIdx.x, blockDim.x);
 }
 
-// Every thread of a block calls it last. After bad offsets, the threads of one block call
-// `clean_up` when all the other blocks have ended.
+// Every thread of a block calls this last. If a fault has made the output invalid, the threads of
+// one block also call `clean_up`, after all the other blocks have ended.
 template <typename CleanUp>
 __device__ inline void FinishBlock(const LookupParams& call, const BlockFaults& block,
                                    CleanUp clean_up) {
   __syncthreads();
   if (block.has_first && __syncthreads_or(threadIdx.x == 0 && PostReport(call))) {
-    SpoilOutput(call);
+    WriteAllNan(call);
     clean_up();
   }
   if (threadIdx.x == 0) gate::Leave(call);

@@ -1,5 +1,5 @@
-// The memory in which the kernels of one context count lookups and record faults. It is plain data,
-// which the host shares with them.
+// This file has the memory in which the kernels of one context count lookups and record faults. It
+// is plain data, so the host code can include it too.
 #pragma once
 
 #include <cstdint>
@@ -8,17 +8,19 @@
 
 namespace tbe::cuda {
 
-// A context has one for each feature, and a last one whose `ids` counts the requests.
-struct FeatureCounters {
-  using Count = unsigned long long;  // NOLINT(google-runtime-int): CUDA's atomic type
+// CUDA's 64-bit atomics take this type, which is not the same as uint64_t.
+using AtomicWord = unsigned long long;  // NOLINT(google-runtime-int)
 
-  Count ids;
-  Count bad_ids;
-  Count cache_hits;
+// FeatureCounters holds the statistics of one feature. A context has one for each feature, and an
+// extra one at the end whose `ids` counts the requests.
+struct FeatureCounters {
+  AtomicWord ids;
+  AtomicWord bad_ids;
+  AtomicWord cache_hits;
 };
 
-// Where the host finds the verdicts. It is in pinned host memory, and only a lookup that meets bad
-// input touches it.
+// A FaultReport is how the kernels tell the host about bad input. It is in pinned host memory, and
+// only a lookup that meets bad input touches it.
 struct FaultReport {
   // The GPU fills in the next three fields and then sets this. The host reads them and clears it.
   uint32_t full;
@@ -26,35 +28,37 @@ struct FaultReport {
   RequestShape shape;
   uint64_t call;
 
-  uint64_t failed_calls;  // all so far, whether they found the report empty or not
+  // These two are totals over the life of the context. They include the lookups that found the
+  // report full.
+  uint64_t failed_calls;
   uint64_t bad_ids;
 };
 
-// The progress of an update that runs between the replays of graphs. See refresh.cu.
+// UpdateProgress coordinates the blocks of an update that runs between the replays of graphs. See
+// ScatterBetweenReplays in refresh.cu.
 struct UpdateProgress {
-  using Count = unsigned long long;  // NOLINT(google-runtime-int): CUDA's atomic type
-
-  Count blocks;  // that have started
-  Count gates_are_closed;
-  Count pieces_taken;
-  Count pieces_written;
+  AtomicWord blocks;  // that have started
+  AtomicWord gates_are_closed;
+  AtomicWord pieces_taken;
+  AtomicWord pieces_written;
 };
 
-// What the blocks of a lookup have found so far. The block that posts the verdict clears it for the
-// next lookup.
+// A ControlBlock is the GPU memory that all the blocks of a context's lookups share.
 struct ControlBlock {
   static constexpr uint64_t kNoFault = ~uint64_t{0};
 
+  // These two hold what the current lookup has found. The block that writes the report clears them.
+  // See FaultKey in checks.cuh.
   uint32_t bad_ids = 0;
-  unsigned long long first_fault = kNoFault;  // NOLINT(google-runtime-int): CUDA's atomic type
+  AtomicWord first_fault = kNoFault;
 
   // These three are never cleared.
-  unsigned long long calls = 0;  // NOLINT(google-runtime-int)
+  AtomicWord calls = 0;
   uint64_t failed_calls = 0;
   uint64_t all_bad_ids = 0;
 
-  // See graph_gate.cuh. Every block uses it, so it has a cache line of its own.
-  alignas(128) unsigned long long gate = 0;  // NOLINT(google-runtime-int)
+  // See graph_gate.cuh. Every block uses this word, so it has a cache line of its own.
+  alignas(128) AtomicWord gate = 0;
 
   alignas(128) UpdateProgress update = {};
 };

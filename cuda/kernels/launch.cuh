@@ -1,3 +1,5 @@
+// This file has the helpers that load and launch kernels. Every block of every kernel has
+// tuning::kThreads threads.
 #pragma once
 
 #include <cuda_runtime.h>
@@ -7,32 +9,31 @@
 
 namespace tbe::cuda {
 
-template <typename Arguments>
-cudaError_t Launch(void (*kernel)(Arguments), dim3 blocks, const Arguments& arguments,
-                   LaunchTarget queue) {
+using tuning::kThreads;
+
+template <typename... Parameters, typename... Arguments>
+cudaError_t Launch(void (*kernel)(Parameters...), dim3 blocks, LaunchTarget target,
+                   const Arguments&... arguments) {
   cudaLaunchAttribute overlap = {};
   overlap.id = cudaLaunchAttributeProgrammaticStreamSerialization;
   overlap.val.programmaticStreamSerializationAllowed = 1;
   cudaLaunchConfig_t config = {};
   config.gridDim = blocks;
-  config.blockDim = dim3(tuning::kThreads);
-  config.stream = queue.stream;
+  config.blockDim = dim3(kThreads);
+  config.stream = target.stream;
   config.attrs = &overlap;
-  config.numAttrs = queue.overlap_launch ? 1 : 0;
-  return cudaLaunchKernelEx(&config, kernel, arguments);
-}
-
-// At least so many threads, for a kernel that waits for the one before it in the usual way.
-template <typename... Parameters, typename... Arguments>
-cudaError_t LaunchThreads(void (*kernel)(Parameters...), int64_t threads, cudaStream_t stream,
-                          const Arguments&... arguments) {
-  cudaLaunchConfig_t config = {};
-  config.gridDim = dim3((threads + tuning::kThreads - 1) / tuning::kThreads);
-  config.blockDim = dim3(tuning::kThreads);
-  config.stream = stream;
+  config.numAttrs = target.overlap_launch ? 1 : 0;
   return cudaLaunchKernelEx(&config, kernel, arguments...);
 }
 
+// Launches at least `threads` threads. The kernel starts only after the one before it has ended.
+template <typename... Parameters, typename... Arguments>
+cudaError_t LaunchThreads(void (*kernel)(Parameters...), int64_t threads, cudaStream_t stream,
+                          const Arguments&... arguments) {
+  return Launch(kernel, DivideUp(threads, kThreads), {stream, false}, arguments...);
+}
+
+// Makes CUDA load the kernels now, by asking for their attributes.
 template <typename... Kernels>
 cudaError_t Load(Kernels... kernels) {
   cudaFuncAttributes attributes;
@@ -41,8 +42,9 @@ cudaError_t Load(Kernels... kernels) {
   return error;
 }
 
-// With LaunchTarget::overlap_launch a kernel starts while the one before it still runs, which hides
-// the cost of launching. It must call this before it reads or writes any global memory.
+// With LaunchTarget::overlap_launch, a kernel starts while the one before it still runs. That saves
+// about half a microsecond after another kernel, and nothing after a copy. Such a kernel must call
+// this before it reads or writes any global memory.
 __device__ inline void AwaitEarlierKernels() {
 #if __CUDA_ARCH__ >= 900
   cudaGridDependencySynchronize();

@@ -5,16 +5,11 @@
 #include "cuda/kernels/tuning.h"
 
 namespace tbe::cuda {
-namespace {
-
-constexpr int64_t DivideUp(int64_t a, int64_t b) { return (a + b - 1) / b; }
-
-}  // namespace
 
 GroupShape GroupShapeOf(RowFormat format, int dim, bool whole_octets, bool small_request) {
   const int octets = OctetCount(dim);
   const int per_lane = !small_request && tuning::MayTakeTwoOctets(format, whole_octets) ? 2 : 1;
-  int lanes_log2 = per_lane - 1;  // lanes with two octets come in pairs
+  int lanes_log2 = per_lane - 1;  // Lanes with two octets come in pairs.
   while (lanes_log2 < 5 && per_lane << lanes_log2 < octets) ++lanes_log2;
   return {octets, static_cast<int16_t>(DivideUp(octets, per_lane << lanes_log2)),
           static_cast<int8_t>(lanes_log2), static_cast<int8_t>(per_lane)};
@@ -56,13 +51,14 @@ PooledShape LaunchShapes::Pooled(const RequestShape& request, bool weighted) con
       int64_t{std::max(request.ids, request.bags)} * usual_group_.lanes * usual_group_.slice_blocks;
   const bool small = lane_rows <= int64_t{wave} * tuning::kLaneRowsOfSmallRequest;
   const MeanGroup group = small ? small_request_group_ : usual_group_;
-  const Line line = ChooseLine(request, group, wave);
-  const int64_t half = line.window / 2;
+  const Windowing windowing = ChooseWindowing(request, group, wave);
+  const int64_t half = windowing.window / 2;
   const int64_t halves =
-      (request.ids + line.bag_cost * request.bags) / half + 2 * int64_t{features_} - 1;
+      (request.ids + windowing.bag_cost * request.bags) / half + 2 * int64_t{features_} - 1;
 
-  // Blocks that start together finish together, and then all search at once while the memory idles.
-  // Half windows at the start put them out of step, and at the end they shorten the tail.
+  // Blocks that start together finish together, and their successors then all search for their
+  // tiles while the memory is idle. Half windows at the start put the blocks out of step. Half
+  // windows at the end shorten the time in which the GPU is only partly busy.
   const bool staggered = halves * group.slice_blocks > 3 * int64_t{wave};
   const double tiles_of_wave = staggered ? 1.0 * wave / group.slice_blocks : 0;
   const auto first = static_cast<int>(tiles_of_wave * tuning::kHalfWindowsFirst);
@@ -73,24 +69,26 @@ PooledShape LaunchShapes::Pooled(const RequestShape& request, bool weighted) con
           first,
           static_cast<int32_t>(wholes),
           static_cast<int32_t>(tiles),
-          static_cast<int32_t>(line.bag_cost),
+          static_cast<int32_t>(windowing.bag_cost),
           static_cast<int32_t>(std::min<int64_t>(tiles, wave)),
           group.slice_blocks,
           small};
 }
 
-LaunchShapes::Line LaunchShapes::ChooseLine(const RequestShape& request, MeanGroup group,
-                                            int wave) const {
-  constexpr int kMaxBags = tuning::kThreads - 1;  // one thread is for a bag begun earlier
+LaunchShapes::Windowing LaunchShapes::ChooseWindowing(const RequestShape& request, MeanGroup group,
+                                                      int wave) const {
+  constexpr int kMaxBags = tuning::kThreads - 1;  // One thread takes the bag begun earlier.
   const int64_t work = request.ids + int64_t{request.bags} * tuning::kMinBagCost;
-  // A small request is spread over so many blocks, and a large one gives each block its fill.
+  // This spreads a small request over `blocks` blocks, and gives each block of a large request as
+  // much work as suits it.
   const auto window_for = [&](int64_t blocks) {
     const int64_t window = std::min<int64_t>(DivideUp(work * group.slice_blocks, blocks),
                                              tuning::kLaneRowsPerBlock / group.lanes);
     return std::clamp<int64_t>(window, tuning::kMinWindow, tuning::kMaxWindow);
   };
 
-  // If the bags are all of one length, a whole number of them for each group leaves none idle.
+  // The bags may all have one length. A window then gives each group of lanes the same number of
+  // bags, so that no group is idle.
   if (request.bags != 0 && request.ids % request.bags == 0 &&
       request.ids / request.bags <= kRunLength) {
     const int64_t length = request.ids / request.bags;
@@ -103,7 +101,8 @@ LaunchShapes::Line LaunchShapes::ChooseLine(const RequestShape& request, MeanGro
       if (bags * (length + cost) <= tuning::kMaxWindow) return {bags * (length + cost), cost};
     }
   }
-  // Each feature's gap and the checks take blocks too, and one block past a wave doubles the time.
+  // The gaps between features and the checks take blocks too. They are counted here, because one
+  // block more than a wave would double the time.
   const int64_t others = int64_t{features_ + CheckBlocks(request)} * group.slice_blocks;
   const int64_t window = window_for(std::max<int64_t>(wave - others, DivideUp(wave, 2))) + 1;
   return {std::min<int64_t>(window, tuning::kMaxWindow),

@@ -1,8 +1,12 @@
-// Loading a few bytes of a row into registers. Loading and reading are apart, so that a thread can
-// have many loads in flight before it needs the first: call Load, later Finish, then word.
+// This file loads a few bytes of a row into registers. Loading is separate from reading, so that a
+// thread can have many loads in flight before it needs the first. Call Load, later Finish, and then
+// word.
 //
-// Keep branches out of a series of loads. The assembler often makes the loads after a branch wait
-// for those before it.
+// Keep branches out of a series of loads, because the assembler often makes the loads after a
+// branch wait for those before it.
+//
+// The loads give the L2 cache no hint. Marking rows as evict-last would make sequences 3% faster,
+// but would keep the rows in the cache at the cost of the kernels that run next.
 #pragma once
 
 #include <cuda_runtime.h>
@@ -11,10 +15,11 @@
 
 namespace tbe::cuda {
 
-// Loads kBytes from an aligned address, or leaves `to` as it is. Written in PTX for two reasons.
-// The compiler turns a condition around several loads into a branch. And it reorders plain loads,
-// while these stay in order, and are still served by the L1 cache: when a row's codes are asked for
-// before its header, one request brings both, and narrow rows are bound by requests, not bytes.
+// Loads kBytes from an aligned address if `wanted`, and otherwise leaves `to` as it is. It is
+// written in PTX for two reasons. First, the compiler would turn a condition around several loads
+// into a branch. Second, it reorders plain loads, while these stay in order and are still served by
+// the L1 cache. The order matters because, if a row's codes are loaded before its header, one
+// request to memory brings both. The speed of narrow rows is limited by requests, not by bytes.
 template <int kBytes>
 __device__ __forceinline__ void LoadIf(bool wanted, const uint8_t* from, uint32_t* to) {
 #define TBE_LOAD_IF(flag, rest) \
@@ -36,7 +41,7 @@ __device__ __forceinline__ void LoadIf(bool wanted, const uint8_t* from, uint32_
 #undef TBE_LOAD_IF
 }
 
-// Bytes that are aligned to kAlignment and lie wholly in their table.
+// AlignedBytes loads bytes that are aligned to kAlignment and lie wholly inside their table.
 template <int kBytes, int kAlignment>
 class AlignedBytes {
  public:
@@ -54,8 +59,9 @@ class AlignedBytes {
   uint32_t words_[kBytes > 4 ? kBytes / 4 : 1] = {};
 };
 
-// Bytes at any address: the aligned words around them. Near the ends of a table those may lie
-// outside it. Leave Load out there, and Finish fetches the bytes one by one.
+// UnalignedBytes loads bytes at any address, by loading the aligned words around them and shifting
+// those. Near the ends of a table the words may lie outside it. There the caller passes false to
+// both Load and Finish, and Finish reads the bytes one by one.
 template <int kBytes>
 class UnalignedBytes {
  public:
@@ -72,7 +78,8 @@ class UnalignedBytes {
         words_[i] = __funnelshift_r(words_[i], words_[i + 1], shift);
       return;
     }
-    // Byte by byte, from the last. Those outside the table are not touched, and read as zero.
+    // This goes from the last byte to the first. Bytes outside the table are not touched, and count
+    // as zero.
 #pragma unroll 1
     for (int at = kBytes - 1; at >= 0; --at) {
 #pragma unroll

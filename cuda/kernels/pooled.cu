@@ -1,7 +1,6 @@
-// Pooled lookups: every table and format, and bags of any length, in one launch.
-//
-// A block owns a tile (pooled_tile.cuh). A group of 1 to 32 lanes owns one run of the tile at a
-// time, or one slice of a run if the rows are wide. A lane owns 8 or 16 columns of it.
+// This file has the GPU's pooled kernel. One launch serves every table and format of a request, and
+// bags of any length. Its steps are in three files: pooled_tile.cuh finds the ids that a block
+// sums, pooled_sum.cuh adds their rows, and pooled_tree.cuh joins the parts of long bags.
 #include "cuda/kernels/launch.cuh"
 #include "cuda/kernels/output.cuh"
 #include "cuda/kernels/pooled_sum.cuh"
@@ -11,6 +10,7 @@
 namespace tbe::cuda {
 namespace {
 
+// Writes a lane's columns to an output that is not made of whole, aligned octets.
 __device__ __noinline__ void StoreUnaligned(FloatType type, void* out, Lane lane, Sum sum) {
 #pragma unroll
   for (int k = 0; k < kMaxOctetsPerLane; ++k) {
@@ -20,8 +20,9 @@ __device__ __noinline__ void StoreUnaligned(FloatType type, void* out, Lane lane
   }
 }
 
-// In each round, consecutive groups take consecutive runs. The runs that share a bag come first:
-// once they are done, no round has a barrier.
+// Sums one slice of every run of the tile, and writes the results. `first` is the lane's first
+// octet. The block works in rounds, in each of which consecutive groups take consecutive runs. The
+// runs of bags that have several are listed first, so that the later rounds need no barrier.
 template <typename Decoder, int kOctetsPerLane, bool kWeighted>
 __device__ __forceinline__ void SumSlice(const PooledParams& call, const Tile<kWeighted>& tile,
                                          int first, Exchange& exchange) {
@@ -64,6 +65,8 @@ __device__ __forceinline__ void SumSlice(const PooledParams& call, const Tile<kW
   }
 }
 
+// Sums the block's slices of the tile. If the tile has segments of long bags, a warp then takes
+// each of those up its bag's tree.
 template <bool kWeighted>
 __device__ __forceinline__ void SumTile(const PooledParams& call, const Tile<kWeighted>& tile,
                                         Exchange& exchange) {
@@ -85,15 +88,17 @@ __device__ __forceinline__ void SumTile(const PooledParams& call, const Tile<kWe
   }
 }
 
-// Bad offsets can leave a node of a long bag without some of its children.
+// Resets the counters of long bags. Bad offsets can leave a node without some of its children, and
+// so with a count that never wraps to zero.
 __device__ void ClearArrivals(const PooledParams& call) {
   const int64_t count = LongBagScratch::FirstSlot(call.shape.ids) * call.scratch.slices_per_slot;
   for (int64_t i = threadIdx.x; i < count; i += kThreads) call.scratch.arrivals[i] = 0;
 }
 
-// A tile finds its ids only after several loads that depend on one another. So the first blocks ask
-// for all the ids at once, and each tile then finds its own in the L2 cache. A prefetch is safe
-// even before earlier kernels have written them.
+// Prefetches this warp's share of an array into the L2 cache. A block finds its ids only after
+// several loads that depend on one another, so the first blocks ask for the whole request at once.
+// A prefetch is safe even before earlier kernels have written the data. Rows are not prefetched,
+// because that makes the kernel slower.
 __device__ void Prefetch(const void* data, int64_t bytes, int blocks) {
   constexpr int kLine = 128;
   const int end = static_cast<int>(min(bytes, int64_t{tuning::kMaxPrefetchBytes}));
@@ -103,6 +108,11 @@ __device__ void Prefetch(const void* data, int64_t bytes, int blocks) {
   }
 }
 
+// The first `call.check_blocks` blocks check the offsets. Each other block owns one tile, which is
+// some consecutive segments of one feature's bags. Wide rows are cut into slices of columns, and
+// the blocks along the grid's y axis share out those slices. A warp is divided into groups of 1 to
+// 32 lanes, and a group owns one slice of one run at a time. A lane owns one or two octets of that
+// slice, and keeps their sums in registers.
 template <bool kWeighted>
 __global__ void __launch_bounds__(kThreads, kWeighted ? tuning::kWeightedBlocksPerSm
                                                       : tuning::kPooledBlocksPerSm)
@@ -132,9 +142,9 @@ __global__ void __launch_bounds__(kThreads, kWeighted ? tuning::kWeightedBlocksP
 
 }  // namespace
 
-cudaError_t LaunchPooled(const PooledParams& call, LaunchTarget queue) {
+cudaError_t LaunchPooled(const PooledParams& call, LaunchTarget target) {
   const dim3 blocks(call.check_blocks + call.tiling.tiles, call.tiling.slice_blocks);
-  return Launch(call.weights != nullptr ? Pooled<true> : Pooled<false>, blocks, call, queue);
+  return Launch(call.weights != nullptr ? Pooled<true> : Pooled<false>, blocks, target, call);
 }
 
 cudaError_t LoadPooledKernels() { return Load(Pooled<false>, Pooled<true>); }

@@ -1,5 +1,6 @@
-// The arithmetic of a bag, in the order that docs/numerics.md gives: rows into a run, and runs into
-// a segment. pooled_tree.cuh has the rest.
+// This file has the arithmetic of the pooled kernel. It adds rows into runs, and runs into
+// segments, in the order that tbe/internal/lookup/summation.h sets. pooled_tree.cuh adds the
+// segments of a long bag.
 #pragma once
 
 #include "cuda/kernels/decode.cuh"
@@ -9,13 +10,14 @@ namespace tbe::cuda {
 
 inline constexpr int kMaxOctetsPerLane = 2;
 
-// One lane of a group, and its octets, which the last lanes of a group may lack. Lanes with two
-// octets come in pairs: one has octets 0 and 2 of four, the other 1 and 3. So a group's first load
-// asks for the whole row, and each store of a pair fills a sector.
+// A Lane says which octets of a row one lane of a group owns. The last lanes of a group may have
+// none. Lanes with two octets come in pairs, in which one has octets 0 and 2 of four, and the other
+// has 1 and 3. So a group's first load touches the whole row, and each store of a pair fills a
+// 32-byte sector of memory.
 struct Lane {
   static constexpr int kToSecondOctet = 2;
 
-  // The first octet of this thread's lane in a slice.
+  // Returns the first octet that this thread's lane owns in a slice.
   __device__ static int First(const GroupShape& group, int slice) {
     const int in_row = slice << group.lanes_log2 | threadIdx.x & ((1 << group.lanes_log2) - 1);
     return group.octets_per_lane == 2 ? 2 * in_row - (in_row & 1) : in_row;
@@ -33,7 +35,8 @@ struct Lane {
   int first;
 };
 
-// A lane's columns of a sum.
+// A Sum holds one lane's columns of a sum. A quad is four of them, which is the unit of shared
+// memory's widest access.
 struct Sum {
   static constexpr int kQuads = kMaxOctetsPerLane * kOctet / 4;
 
@@ -50,12 +53,14 @@ struct Sum {
   float values[kMaxOctetsPerLane * kOctet];
 };
 
-// Sums one run. Its rows pass through registers in batches: the loads of one, then its sums. With
-// two batches, one is on its way from memory while the other is added.
+// A RunSummer adds up one lane's columns of the rows of one run. The rows pass through registers in
+// batches: all the loads of a batch come first, and then its additions. With two batches, one is on
+// its way from memory while the other is added.
 template <typename Decoder, int kOctetsPerLane, bool kWeighted>
 class RunSummer {
  public:
-  // `has_second` is Lane::has(1), and `length` is 0 for a lane with no octet.
+  // `has_second` says whether the lane has a second octet. `length` is the count of the run's rows,
+  // or 0 for a lane that has no octet.
   __device__ RunSummer(const RowShape& shape, int first_octet, bool has_second,
                        const uint8_t* const* rows, const float* weights, int length)
       : shape_(shape),
@@ -69,7 +74,8 @@ class RunSummer {
   __device__ __forceinline__ void SumInto(Sum& sum) {
     sum = {};
     if (left_ == 0) return;
-    // Not a vote of the whole warp before that return: ptxas 13.0 moves it below, and it hangs.
+    // Only the active lanes vote. A vote of the whole warp would have to come before the return
+    // above, but ptxas 13.0 moves it below the return, where it hangs.
     if (kTwoBatches && __any_sync(__activemask(), left_ > kBatch)) {
       Batch even, odd;
       Load(0, even);
@@ -95,8 +101,8 @@ class RunSummer {
     if constexpr (Decoder::kInteger) {
 #pragma unroll
       for (int i = 0; i < kOctetsPerLane * kOctet; ++i) {
-        const float unscale = kTiny ? 0x1p49F / (1 << Octet::TinyShift(i % kOctet)) : 1.0F;
-        sum.values[i] = fmaf(sum.values[i], unscale, biases_);
+        const float unit = kSubnormal ? 0x1p49F / (1 << Octet::SubnormalShift(i % kOctet)) : 1.0F;
+        sum.values[i] = fmaf(sum.values[i], unit, biases_);
       }
     }
   }
@@ -104,10 +110,11 @@ class RunSummer {
  private:
   using Octet = typename Decoder::Octet;
 
-  // Summing Tiny codes times `scale * 2^100` gives the true sum times a power of two, exactly: an
-  // fp16 scale is a multiple of 2^-24 below 2^16, so nothing overflows or becomes subnormal. That
-  // does not hold for weights or fp32 scales.
-  static constexpr bool kTiny = Decoder::kHeaderBytes == 4 && !kWeighted;
+  // Octet::Subnormal saves an instruction for each element. Summing its results times `scale *
+  // 2^100` gives exactly the true sum times a power of two. That is because an fp16 scale is a
+  // multiple of 2^-24 below 2^16, so no product overflows or is subnormal. It does not hold with
+  // weights or with fp32 scales.
+  static constexpr bool kSubnormal = Decoder::kScale == ScaleType::kFp16 && !kWeighted;
 
   static constexpr bool kTwoBatches =
       tuning::UsesTwoBatches(Decoder::kFormat, Decoder::kWholeOctets);
@@ -155,17 +162,14 @@ class RunSummer {
       float factor = weight;
       if constexpr (Decoder::kInteger) {
         const float2 scale_and_bias = batch.headers[j].ScaleAndBias();
-        factor = scale_and_bias.x * (kTiny ? 0x1p100F : weight);
+        factor = scale_and_bias.x * (kSubnormal ? 0x1p100F : weight);
         biases_ = fmaf(weight, scale_and_bias.y, biases_);
       }
 #pragma unroll
       for (int i = 0; i < kOctetsPerLane * kOctet; ++i) {
         const Octet& octet = batch.octets[j][i / kOctet];
-        if constexpr (kTiny) {
-          sum.values[i] = fmaf(factor, octet.Tiny(i % kOctet), sum.values[i]);
-        } else {
-          sum.values[i] = fmaf(factor, octet.Stored(i % kOctet), sum.values[i]);
-        }
+        const float stored = kSubnormal ? octet.Subnormal(i % kOctet) : octet.Stored(i % kOctet);
+        sum.values[i] = fmaf(factor, stored, sum.values[i]);
       }
     }
   }
@@ -174,19 +178,21 @@ class RunSummer {
   typename Decoder::Loadable loadable_;
   const uint8_t* const* rows_;
   const float* weights_;
-  uint32_t first_;  // where the lane's first octet is in a row
-  int left_;        // rows
+  uint32_t first_;  // the byte at which the lane's first octet begins in a row
+  int left_;        // rows that are still to be added
   bool has_second_;
   float biases_ = 0;
 };
 
-// Shared memory in which the groups of a block pass their sums to one another.
+// An Exchange is the shared memory through which the groups of a block pass their sums to one
+// another.
 using Exchange = float4[Sum::kQuads][kThreads];
 
-// Consecutive groups have just summed consecutive runs. The first group of each segment adds those
-// after it. A segment that goes on in the next round is handed to group 0, whose own place in
-// `exchange` is never needed. Returns whether this group now has a whole segment. Every thread of
-// the block calls it; one without work passes a Run of zeros.
+// Adds up the runs of each segment, after consecutive groups have summed consecutive runs. The
+// first group of a segment adds the sums of those after it. A segment that goes on in the next
+// round is handed to group 0, whose own place in `exchange` is otherwise unused. Returns whether
+// this group now has the sum of a whole segment. Every thread of the block must call it, and one
+// without work passes a Run of zeros.
 template <int kQuads>
 __device__ __forceinline__ bool AddRunsOfSegment(Run run, int lanes, Exchange& exchange, Sum& sum) {
   const bool leads = run.before() == 0 || threadIdx.x < lanes;

@@ -1,41 +1,48 @@
-// Which ids a block of the pooled kernel sums.
+// This file decides which ids a block of the pooled kernel sums, and finds their rows. Those ids
+// are the block's tile.
 //
-// The host knows how many ids and bags a request has, but not how they are spread. So all the work
-// is laid out on one line: an id takes 1 of it, a bag `bag_cost` more, and a gap of `window` lies
-// between features. The line is cut into windows, some of them half size, and each block takes the
-// segments (see tbe/internal/lookup/summation.h) that begin in one. It finds them by searching the
-// offsets. That is its tile: a short bag's only segment and a long bag's hundredth are the same to
-// it. The gap keeps a tile to one feature, and `bag_cost` keeps it to one bag for each thread.
+// The host knows how many ids and bags a request has, but not how long each bag is. So the blocks
+// share out the work among themselves. Each id has a place, which measures the work that comes
+// before it: 1 for each earlier id, `bag_cost` for each earlier bag, and a gap of one window for
+// each earlier feature. The range of places is cut into windows, some of which are half the usual
+// size, and each block has one window. Its tile is all the segments (see
+// tbe/internal/lookup/summation.h) that begin in that window, and it finds them by searching the
+// offsets.
+//
+// So blocks get about equal work, whether it is many short bags or a part of a long one. The gap
+// keeps a tile to one feature, and `bag_cost` keeps it to at most one bag for each thread.
 #pragma once
 
 #include "cuda/kernels/checks.cuh"
 #include "cuda/kernels/kernels.h"
 #include "cuda/kernels/tuning.h"
+#include "quant/dispatch.h"
 
 namespace tbe::cuda {
 
 using tuning::kThreads;
 inline constexpr int kWarps = kThreads / 32;
 
-// A run of a tile, in one word.
+// A Run describes one run of a tile, packed into one word.
 struct Run {
   __device__ static Run Of(int start, int length, int bag, int before, int after) {
     return {static_cast<uint32_t>(start | length << 11 | bag << 17 | before << 24) |
             static_cast<uint32_t>(after) << 28};
   }
-  __device__ int start() const { return bits & 0x7FF; }  // among the tile's ids
+  __device__ int start() const { return bits & 0x7FF; }  // among the ids of the tile
   __device__ int length() const { return bits >> 11 & 0x3F; }
-  __device__ int bag() const { return bits >> 17 & 0x7F; }    // among the tile's bags
-  __device__ int before() const { return bits >> 24 & 0xF; }  // runs of the same segment
-  __device__ int after() const { return bits >> 28; }
+  __device__ int bag() const { return bits >> 17 & 0x7F; }    // among the bags of the tile
+  __device__ int before() const { return bits >> 24 & 0xF; }  // runs before it in its segment
+  __device__ int after() const { return bits >> 28; }         // runs after it in its segment
 
   uint32_t bits;
 };
 static_assert(kRunLength < 1 << 6 && kThreads <= 1 << 7 && kTreeFanOut <= 1 << 4);
 
-// Several small counts, packed so that one scan adds them all up. The runs that are a whole bag are
-// counted in four classes by length and listed class by class, since a warp takes as long as the
-// longest of its runs.
+// TileCounts holds several small counts, packed so that one prefix sum adds them all up. A shared
+// run is one of a bag that has several, and a lone run is a whole bag. The lone runs are counted in
+// four classes by length, and are listed class by class, since a warp takes as long as the longest
+// of its runs.
 struct TileCounts {
   __device__ static int ShiftOfClass(int length) {
     return length > 20 ? 0 : length > 10 ? 8 : length > 4 ? 16 : 24;
@@ -43,10 +50,11 @@ struct TileCounts {
 
   __device__ bool empty() const { return (totals | lone_runs) == 0; }
   __device__ int ids() const { return totals & 0xFFFF; }
-  __device__ int shared_runs() const { return totals >> 16; }  // of bags with several
+  __device__ int shared_runs() const { return totals >> 16; }
   __device__ int runs() const { return shared_runs() + (lone_runs * 0x01010101 >> 24); }
 
-  // Of all of a tile: where the lone run that follows those `before` it is listed.
+  // Returns where a lone run of this length is listed. Call it on the counts of the whole tile,
+  // with the counts of the bags `before` that run's.
   __device__ int IndexOfLoneRun(TileCounts before, int length) const {
     return shared_runs() +
            ((lone_runs * 0x01010100 + before.lone_runs) >> ShiftOfClass(length) & 0xFF);
@@ -61,20 +69,21 @@ struct TileCounts {
   uint32_t lone_runs;  // a byte for each class
 };
 
+// A BagExtent says where a bag's ids are in the request.
 struct BagExtent {
   int32_t begin;
   int32_t length;
 };
 
-// A segment of a bag that has several.
+// A LongSegment names one segment of a bag that has several.
 struct LongSegment {
-  int32_t bag;     // among the tile's
+  int32_t bag;     // among the bags of the tile
   int32_t number;  // in its bag
 };
 
-// What the lanes need to know of a tile's feature.
+// A TileFeature holds what the lanes need to know about the feature of their tile.
 struct TileFeature {
-  // Makes a sum a mean, if the feature asks for one.
+  // Turns the sum of a bag of `length` ids into its mean, if the feature asks for that.
   template <int kCount>
   __device__ __forceinline__ void Pool(int length, float (&values)[kCount]) const {
     if (!mean || length == 0) return;
@@ -84,41 +93,45 @@ struct TileFeature {
   }
 
   __device__ void* OutputOf(const PooledParams& call, uint32_t bag) const {
-    return out + uint64_t{bag << (call.out.type == FloatType::kF32 ? 2 : 1)} *
-                     static_cast<uint32_t>(call.out.row_stride);
+    return out +
+           uint64_t{bag * ElementBytes(call.out.type)} * static_cast<uint32_t>(call.out.row_stride);
   }
 
   RowShape shape;
-  uint8_t* out;  // for the tile's bag 0
+  uint8_t* out;  // the output of the tile's first bag
   GroupShape group;
   bool mean;
-  bool aligned_output;  // every octet of it is whole and aligned to 16 bytes
+  bool aligned_output;  // Every octet of the output is whole and aligned to 16 bytes.
 };
 
-// In shared memory.
+// A Tile is a block's work, laid out in shared memory: its bags, its runs and the addresses of its
+// rows.
 template <bool kWeighted>
 struct Tile {
   static constexpr int kMaxIds = tuning::kMaxWindow + kSegmentLength;
   static_assert(kMaxIds < 1 << 11);
 
   TileFeature feature;
-  // Of two that follow one another, one is full.
+  // Only a bag's last segment can be shorter than kSegmentLength. So of any two consecutive
+  // segments of long bags, at least one has the full length, which limits how many begin in a
+  // window.
   LongSegment long_segments[2 * (tuning::kMaxWindow / kSegmentLength + 2)];
   int32_t long_segment_count;
-  int32_t end_of_sharing;  // the rounds below this run number have runs that share a bag
+  // This is the count of shared runs, rounded up to whole rounds of the block's groups.
+  int32_t end_of_sharing;
   int32_t all_runs;
   int32_t first_bag;
-  int32_t first_position;  // of id 0
+  int32_t first_position;  // of the tile's first id, in the request
   int32_t feature_number;
   BlockFaults faults;
   TileCounts warp_counts[kWarps];
   BagExtent bags[kThreads];
-  Run runs[kThreads + kMaxIds / kRunLength];  // the shared ones first
-  const uint8_t* rows[kMaxIds + kRunLength];  // a run may look past its end
+  Run runs[kThreads + kMaxIds / kRunLength];  // The shared runs come first.
+  const uint8_t* rows[kMaxIds + kRunLength];  // A batch may read past the end of its run.
   float weights[kWeighted ? kMaxIds : 1];
 };
 
-// This block's stretch of the line.
+// A Window is the range of places in which this block's segments begin.
 struct Window {
   __device__ static Window Of(const PooledParams& call) {
     const PooledShape& tiling = call.tiling;
@@ -129,7 +142,7 @@ struct Window {
             tiling.half_window << (whole ? 1 : 0)};
   }
 
-  // Where a bag begins, measured from the start of the window.
+  // Returns the place of a bag that begins at `offset`, measured from the start of the window.
   __device__ int64_t Place(const PooledParams& call, int bag, int offset) const {
     const int halves = 2 * call.shape.map.FeatureOf(bag) - halves_before;
     return offset + int64_t{call.tiling.bag_cost} * bag + int64_t{call.tiling.half_window} * halves;
@@ -139,7 +152,8 @@ struct Window {
   int size;
 };
 
-// The last bag that begins no later than the window. One warp calls it, and searches 32 ways.
+// Returns the last bag that begins no later than the window. The block's first warp calls it, and
+// tries 32 bags in each step. Guessing the bag instead of searching would gain only about 1%.
 __device__ inline int FindFirstBag(const PooledParams& call, Window window) {
   uint32_t first = 0;
   uint32_t step = call.shape.bags;
@@ -153,12 +167,12 @@ __device__ inline int FindFirstBag(const PooledParams& call, Window window) {
   return first;
 }
 
-// The part of one bag that is in the tile.
+// A BagPart is the part of one bag that is in the tile.
 struct BagPart {
   BagExtent bag = {};
   int skipped = 0;  // ids of the bag that earlier tiles take
   int ids = 0;
-  int runs = 0;  // an empty bag has one
+  int runs = 0;  // An empty bag has one run.
 
   __device__ TileCounts counts() const {
     if (bag.length > kRunLength) return {static_cast<uint32_t>(ids | runs << 16), 0};
@@ -167,8 +181,10 @@ struct BagPart {
   }
 };
 
-// Returns false if the offsets are bad. As neighbours read the same offset, a tile in which no
-// thread says so has rising offsets, and stays within its limits whatever the others hold.
+// Finds the part of `bag` that is in the tile. Each thread calls it for one bag, and it returns
+// false if that bag's offsets are bad. Neighbouring threads read the offset between their bags
+// alike. So if no thread returns false, the tile's offsets rise, and the tile fits its arrays
+// whatever the other offsets hold.
 __device__ inline bool FindBagPart(const PooledParams& call, Window window, int bag,
                                    BagPart& part) {
   if (bag >= call.shape.bags) return true;
@@ -177,7 +193,7 @@ __device__ inline bool FindBagPart(const PooledParams& call, Window window, int 
   const int64_t place = window.Place(call, bag, begin);
   if (length < 0 || (threadIdx.x == 0) != (place <= 0)) return false;
   if (place >= window.size || place < -int64_t{length}) return true;
-  // How many of its ids are in segments that begin before `limit`.
+  // This returns how many of the bag's ids are in segments that begin before `limit`.
   const auto ids_before = [&](int limit) {
     return min(max((limit - static_cast<int>(place) + kSegmentLength - 1) & -kSegmentLength, 0),
                length);
@@ -198,10 +214,10 @@ __device__ inline void ListRuns(const BagPart& part, int first_id, Run* runs) {
   }
 }
 
-// Checks each id once and turns it into an address, so that the lanes that sum need to know nothing
-// of index types, remaps or faults.
+// Checks each of the tile's `count` ids and turns it into an address. The lanes that sum then need
+// to know nothing of index types, remaps or faults.
 template <bool kWeighted>
-__device__ void StageRows(const PooledParams& call, int count, Tile<kWeighted>& tile) {
+__device__ void FindRows(const PooledParams& call, int count, Tile<kWeighted>& tile) {
   constexpr int kInFlight = tuning::kIdsInFlight;
   const DeviceFeature& feature = call.features[tile.feature_number];
   const uint32_t plain_rows = feature.plain_rows;
@@ -235,17 +251,18 @@ __device__ void StageRows(const PooledParams& call, int count, Tile<kWeighted>& 
       const uint8_t* row = FindUnusualRow(call, tile.feature_number, first + i,
                                           blockIdx.y == 0 ? &tile.faults : nullptr);
       tile.rows[i] = row;
-      // Only adding -0 leaves every sum as it is.
+      // This weight makes the row's terms -0, which is the only value whose addition changes no
+      // sum.
       if (kWeighted && row == call.zero_row) tile.weights[i] = -0.0F;
     }
   }
 }
 
 template <bool kWeighted>
-__device__ void StageFeature(const PooledParams& call, Tile<kWeighted>& tile) {
+__device__ void LoadFeature(const PooledParams& call, Tile<kWeighted>& tile) {
   const DeviceFeature& feature = call.features[tile.feature_number];
   const int64_t sample = call.shape.map.OutputRow(tile.first_bag, tile.feature_number);
-  const int size = SizeOf(call.out.type);
+  const int size = ElementBytes(call.out.type);
   const uintptr_t out = reinterpret_cast<uintptr_t>(call.out.data) +
                         (sample * call.out.row_stride + feature.column) * size;
   const bool aligned =
@@ -256,7 +273,8 @@ __device__ void StageFeature(const PooledParams& call, Tile<kWeighted>& tile) {
                   feature.mean, aligned};
 }
 
-// The tile's feature is that of its first bag, or the next one. One warp calls it.
+// Prefetches the two features that the tile can have: that of its first bag, and the next one. One
+// warp calls it.
 __device__ inline void PrefetchFeatures(const PooledParams& call, int first_bag) {
   const int first = call.shape.map.FeatureOf(first_bag);
   const int bytes = min(2, call.feature_count - first) * sizeof(DeviceFeature);
@@ -265,7 +283,8 @@ __device__ inline void PrefetchFeatures(const PooledParams& call, int first_bag)
   asm volatile("prefetch.global.L1 [%0];" : : "l"(part));
 }
 
-// Fills `tile`. Returns false if it is empty, or if the offsets are bad.
+// Fills `tile`. Every thread of the block calls it, and takes one bag. Returns false if the tile is
+// empty or its offsets are bad.
 template <bool kWeighted>
 __device__ bool LoadTile(const PooledParams& call, Tile<kWeighted>& tile) {
   const int lane = threadIdx.x % 32;
@@ -278,7 +297,7 @@ __device__ bool LoadTile(const PooledParams& call, Tile<kWeighted>& tile) {
       tile.long_segment_count = 0;
       tile.faults = {};
     }
-  } else if (threadIdx.x == 32) {  // the second warp is idle during that search
+  } else if (threadIdx.x == 32) {  // The second warp is idle during that search.
     gate::Pass(call, gate::Look(call));
   }
   __syncthreads();
@@ -313,7 +332,7 @@ __device__ bool LoadTile(const PooledParams& call, Tile<kWeighted>& tile) {
     all += tile.warp_counts[i];
   }
   if (all.empty()) return false;
-  StageRows(call, all.ids(), tile);
+  FindRows(call, all.ids(), tile);
   ListRuns(part, before.ids(),
            tile.runs + (part.bag.length > kRunLength ? before.shared_runs()
                                                      : all.IndexOfLoneRun(before, part.ids)));
@@ -325,7 +344,7 @@ __device__ bool LoadTile(const PooledParams& call, Tile<kWeighted>& tile) {
     }
   }
   if (threadIdx.x == kThreads - 1) {
-    StageFeature(call, tile);
+    LoadFeature(call, tile);
     const int groups = kThreads >> tile.feature.group.lanes_log2;
     tile.end_of_sharing = (all.shared_runs() + groups - 1) & -groups;
     tile.all_runs = all.runs();

@@ -1,6 +1,7 @@
-// The upper levels of a long bag's tree, whose segments several blocks have summed. Each leaves its
-// segments in the context's scratch. Only the last to arrive at a node goes on, and adds the node's
-// children in order, so none waits for another.
+// This file adds up the segments of a long bag, which several blocks may have summed. Each block
+// leaves the sums of its segments in the context's scratch, and then climbs the summation tree.
+// Only the last warp to arrive at a node adds the node's children, in order, and goes on to its
+// parent. So no block waits for another, and no float is added atomically.
 #pragma once
 
 #include "cuda/kernels/load.cuh"
@@ -9,15 +10,16 @@
 
 namespace tbe::cuda {
 
-// Where the sum of the subtree that begins with this segment goes.
+// Returns where the sum of the subtree that begins with this segment is kept.
 __device__ inline float* SumsOf(const LongBagScratch& scratch, BagExtent bag, uint32_t segment) {
   const auto slot = static_cast<uint32_t>(LongBagScratch::FirstSlot(bag.begin)) + segment;
   return scratch.sums + uint64_t{slot} * static_cast<uint32_t>(scratch.sums_per_slot);
 }
 
-// Whether this warp is the last of `warps` to get here. It then sees what the others' blocks have
-// written. The count wraps to zero by itself. Only the last one acquires, as that empties the L1
-// cache of the whole multiprocessor.
+// Returns whether this warp is the last of `warps` to arrive. If so, it then sees what the blocks
+// of the others have written. The count wraps to zero by itself, ready for the next lookup. Only
+// the last warp runs an acquiring fence, because that empties the L1 cache of the whole
+// multiprocessor.
 __device__ inline bool ArrivesLast(uint32_t* arrivals, int warps) {
   __syncwarp();
   int arrived = 0;
@@ -36,7 +38,7 @@ __device__ inline bool ArrivesLast(uint32_t* arrivals, int warps) {
 // Adds four columns of `children` sums that lie `pitch` floats apart.
 __device__ inline void AddChildren(const float* first, uint64_t pitch, int children, float* quad) {
   constexpr int kInFlight = 8;
-  constexpr float kNothing = -0.0F;  // the one value whose addition changes no other
+  constexpr float kNothing = -0.0F;  // Only adding -0 changes no value.
 #pragma unroll
   for (int i = 0; i < 4; ++i) quad[i] = kNothing;
 #pragma unroll 1
@@ -53,8 +55,8 @@ __device__ inline void AddChildren(const float* first, uint64_t pitch, int child
   }
 }
 
-// A warp climbs from one segment, for the slices of its block, and writes the bag's output if it
-// reaches the root. A lane takes four columns at a time.
+// Climbs the tree from one segment, and writes the bag's output if it reaches the root. A warp owns
+// the climb, for the slices of its block, and a lane owns four columns at a time.
 template <bool kWeighted>
 __device__ void ClimbTree(const PooledParams& call, const Tile<kWeighted>& tile, LongSegment from) {
   const LongBagScratch& scratch = call.scratch;
@@ -66,7 +68,8 @@ __device__ void ClimbTree(const PooledParams& call, const Tile<kWeighted>& tile,
     const int node = from.number & -(child_size * kTreeFanOut);
     const int children = min(kTreeFanOut, (segments - node - 1) / child_size + 1);
     if (children == 1) continue;
-    // No two nodes have their second child in the same slot.
+    // A node counts its arrivals in the slot of its second child, which it shares with no other
+    // node.
     const int64_t slot = LongBagScratch::FirstSlot(bag.begin) + node + child_size;
     if (!ArrivesLast(&scratch.arrivals[slot * scratch.slices_per_slot + blockIdx.y], children))
       return;

@@ -1,38 +1,43 @@
-// The min/max quantizer. A group of lanes owns a row, and a lane every `lanes`-th octet of it. The
-// group reads the row once for its range and once more, from the cache, to encode it.
+// This file has the GPU's min/max quantizer. It makes the same bytes as the CPU's, because both
+// follow quant/recipe.h.
 #include <cuda_fp8.h>
 
 #include <algorithm>
 
-#include "cuda/kernels/decode.cuh"
-#include "cuda/kernels/kernels.h"
+#include "cuda/kernels/launch.cuh"
 #include "cuda/kernels/output.cuh"
 #include "cuda/kernels/quantize_rows.h"
-#include "cuda/kernels/tuning.h"
 #include "quant/recipe.h"
 #include "quant/row_fate.h"
 
 namespace tbe::cuda {
 namespace {
 
-using tuning::kThreads;
-
 struct Floats {
   float values[kOctet];
 };
 
+// This is the unsigned integer that holds one value of a float type.
 template <FloatType kType>
-__device__ float Widen(uint32_t bits) {
-  if constexpr (kType == FloatType::kF32) return __uint_as_float(bits);
-  if constexpr (kType == FloatType::kF16) return __half2float(__ushort_as_half(bits));
-  return __uint_as_float(bits << 16);
+using BitsOf = std::conditional_t<SizeOf(kType) == 4, uint32_t, uint16_t>;
+
+template <FloatType kType>
+__device__ float Widen(BitsOf<kType> bits) {
+  if constexpr (kType == FloatType::kF32) {
+    return __uint_as_float(bits);
+  } else if constexpr (kType == FloatType::kF16) {
+    return __half2float(__ushort_as_half(bits));
+  } else {
+    static_assert(kType == FloatType::kBf16, "the GPU cannot quantize this type");
+    return __uint_as_float(uint32_t{bits} << 16);
+  }
 }
 
-// Past the end of the row, its last element repeats.
+// Loads one octet of a row of floats. Past the end of the row it repeats the last element, which
+// changes no minimum or maximum.
 template <FloatType kType, bool kAligned>
 __device__ Floats LoadOctet(const uint8_t* row, int octet, int dim) {
-  using Element = std::conditional_t<kType == FloatType::kF32, uint32_t, uint16_t>;
-  alignas(16) Element elements[kOctet];
+  alignas(16) BitsOf<kType> elements[kOctet];
   if constexpr (kAligned) {
 #pragma unroll
     for (int i = 0; i < sizeof(elements) / 16; ++i) {
@@ -42,7 +47,8 @@ __device__ Floats LoadOctet(const uint8_t* row, int octet, int dim) {
   } else {
 #pragma unroll
     for (int i = 0; i < kOctet; ++i) {
-      elements[i] = __ldg(reinterpret_cast<const Element*>(row) + min(octet * kOctet + i, dim - 1));
+      elements[i] =
+          __ldg(reinterpret_cast<const BitsOf<kType>*>(row) + min(octet * kOctet + i, dim - 1));
     }
   }
   Floats floats;
@@ -51,7 +57,8 @@ __device__ Floats LoadOctet(const uint8_t* row, int octet, int dim) {
   return floats;
 }
 
-// In the order of FlipOrder, -0 below +0, but a NaN wins both.
+// A Range is the least and the greatest element seen so far. As in FlipOrder, -0 is below +0. A NaN
+// replaces both ends.
 struct Range {
   __device__ void Include(float low, float high) {
     asm("min.NaN.f32 %0, %0, %1;" : "+f"(lo) : "f"(low));
@@ -62,22 +69,27 @@ struct Range {
   float hi = -INFINITY;
 };
 
+// Returns the bits that store `value` in a row.
 template <RowFormat kFormat>
 __device__ uint32_t Encode(float value, const RowScaling& scaling) {
-  if constexpr (IsInteger(kFormat)) {
+  constexpr ElementKind kElement = TraitsOf(kFormat).element;
+  if constexpr (kElement == ElementKind::kCode && 8 % TraitsOf(kFormat).bits == 0) {
     // Adding 2^23 rounds to nearest even, and leaves the integer in the low bits.
     const float code = fminf(fmaxf((value - scaling.bias) * scaling.inverse, 0), MaxCode(kFormat));
     return __float_as_uint(code + 0x1p23F) & 0xFF;
-  } else if constexpr (kFormat == RowFormat::kFp8) {
+  } else if constexpr (kElement == ElementKind::kFp8) {
     return __nv_cvt_float_to_fp8(value, __NV_SATFINITE, __NV_E4M3);
-  } else if constexpr (kFormat == RowFormat::kFp32) {
-    return __float_as_uint(value);
+  } else if constexpr (kElement == ElementKind::kFp16) {
+    return RoundPair<FloatType::kF16>(value, 0);
+  } else if constexpr (kElement == ElementKind::kBf16) {
+    return RoundPair<FloatType::kBf16>(value, 0);
   } else {
-    return RoundPair(kFormat == RowFormat::kFp16 ? FloatType::kF16 : FloatType::kBf16, value, 0);
+    static_assert(kElement == ElementKind::kFp32, "the GPU cannot encode this format");
+    return __float_as_uint(value);
   }
 }
 
-// The first `count` of kBytes, to any address.
+// Stores the first `count` bytes of `words`, but at most kBytes, at any address.
 template <int kBytes>
 __device__ void StoreBytes(uint8_t* to, const uint32_t* words, int count) {
   constexpr int kWidth = std::min(kBytes, 16);
@@ -103,20 +115,23 @@ __device__ void StoreBytes(uint8_t* to, const uint32_t* words, int count) {
   }
 }
 
+// Writes this lane's octets of row `number`, or records that the row does not fit.
 template <RowFormat kFormat, FloatType kType, bool kAligned>
 __device__ void EncodeRow(const QuantizeParams& call, int64_t number, int lane, int lanes,
                           Range range) {
   constexpr int kBits = TraitsOf(kFormat).bits;
   constexpr int kHeaderBytes = TraitsOf(kFormat).header_bytes;
-  const RowScaling scaling = MinMaxScaling(kFormat, range.lo, range.hi);
-  auto* verdict = reinterpret_cast<unsigned long long*>(call.first_refused);
+  const RowScaling scaling = MinMaxScaling<kFormat>(range.lo, range.hi);
+  auto* refused = reinterpret_cast<AtomicWord*>(call.first_refused);
   if (!scaling.fits) {
-    if (lane == 0) atomicMin(verdict, number);
+    if (lane == 0) atomicMin(refused, number);
     return;
   }
-  // The plain load, which may be stale, spares a table of tiny rows nearly all of its atomics.
-  if (lane == 0 && IsTiny(kFormat, RowMagnitude(range.lo, range.hi)) && *verdict > kSomeRowIsTiny) {
-    atomicMin(verdict, kSomeRowIsTiny);
+  constexpr float kTiny = LimitsOf(kFormat).tiny;
+  const float magnitude = RowMagnitude(range.lo, range.hi);
+  // The plain load may be stale, but it spares a table of tiny rows nearly all of its atomics.
+  if (lane == 0 && magnitude != 0 && magnitude < kTiny && *refused > kSomeRowIsTiny) {
+    atomicMin(refused, kSomeRowIsTiny);
   }
   const uint8_t* from = call.floats + number * call.float_stride;
   uint8_t* to = call.out + number * call.stride;
@@ -143,7 +158,10 @@ __device__ void EncodeRow(const QuantizeParams& call, int64_t number, int lane, 
   for (int at = row_bytes + lane; at < call.stride; at += lanes) to[at] = 0;
 }
 
-// With kAligned, every octet of the floats is whole and aligned to 16 bytes.
+// A block owns consecutive rows, and a warp is divided into groups of `1 << lanes_log2` lanes. A
+// group owns one row, whose octets its lanes take in turn. The group reads the row once for its
+// range, and once more, from the cache, to encode it. With kAligned, every octet of the floats is
+// whole and aligned to 16 bytes.
 template <FloatType kType, bool kAligned>
 __global__ void __launch_bounds__(kThreads)
     Quantize(const __grid_constant__ QuantizeParams call, int lanes_log2) {
@@ -170,20 +188,21 @@ __global__ void __launch_bounds__(kThreads)
                   __shfl_xor_sync(~0U, range.hi, distance));
   }
   if (number >= call.rows) return;
-  WithFormat(call.format, [&](auto format) {
+  Dispatch<kRowFormats>(call.format, [&](auto format) {
     EncodeRow<decltype(format)::value, kType, kAligned>(call, number, lane, lanes, range);
   });
 }
 
-// A thread owns a row. Only tiny rows and rows of zeros are read to their end.
+// A block owns consecutive rows, and each lane owns one. A lane stops at the first element that is
+// not tiny, so most rows are hardly read.
 template <FloatType kType>
 __global__ void __launch_bounds__(kThreads)
-    CountRowFates(const __grid_constant__ QuantizeParams call, unsigned long long* counts) {
-  using Element = std::conditional_t<kType == FloatType::kF32, uint32_t, uint16_t>;
+    CountRowFates(const __grid_constant__ QuantizeParams call, AtomicWord* counts) {
   const int64_t number = int64_t{blockIdx.x} * kThreads + threadIdx.x;
   int fate = kRowFates;
   if (number < call.rows) {
-    const auto* row = reinterpret_cast<const Element*>(call.floats + number * call.float_stride);
+    const auto* row =
+        reinterpret_cast<const BitsOf<kType>*>(call.floats + number * call.float_stride);
     fate = static_cast<int>(FateOfRow(
         call.format, call.dim, [row](int column) { return Widen<kType>(__ldg(row + column)); }));
   }
@@ -191,13 +210,6 @@ __global__ void __launch_bounds__(kThreads)
     const int count = __syncthreads_count(fate == counted);
     if (threadIdx.x == 0 && count != 0) atomicAdd(counts + counted, count);
   }
-}
-
-template <FloatType kType>
-auto KernelFor(const QuantizeParams& call) {
-  const bool aligned = (reinterpret_cast<uintptr_t>(call.floats) | call.float_stride) % 16 == 0 &&
-                       call.dim % kOctet == 0;
-  return aligned ? Quantize<kType, true> : Quantize<kType, false>;
 }
 
 }  // namespace
@@ -210,29 +222,21 @@ cudaError_t LaunchQuantize(const QuantizeParams& call, cudaStream_t stream) {
                              octets * kOctet * SizeOf(call.type) / tuning::kQuantizerBytesPerLane);
   int lanes_log2 = 0;
   while (lanes_log2 < 5 && 1 << lanes_log2 < lanes) ++lanes_log2;
-  cudaLaunchConfig_t config = {};
-  config.gridDim = dim3(((call.rows << lanes_log2) + kThreads - 1) / kThreads);
-  config.blockDim = dim3(kThreads);
-  config.stream = stream;
-  return cudaLaunchKernelEx(&config,
-                            call.type == FloatType::kF32   ? KernelFor<FloatType::kF32>(call)
-                            : call.type == FloatType::kF16 ? KernelFor<FloatType::kF16>(call)
-                                                           : KernelFor<FloatType::kBf16>(call),
-                            call, lanes_log2);
+  const bool aligned = (reinterpret_cast<uintptr_t>(call.floats) | call.float_stride) % 16 == 0 &&
+                       call.dim % kOctet == 0;
+  return Dispatch<kFloatTypes>(call.type, [&](auto type) {
+    const auto kernel = aligned ? Quantize<type(), true> : Quantize<type(), false>;
+    return LaunchThreads(kernel, call.rows << lanes_log2, stream, call, lanes_log2);
+  });
 }
 
 cudaError_t LaunchCountRowFates(const QuantizeParams& call, int64_t* counts, cudaStream_t stream) {
   const cudaError_t error = cudaMemsetAsync(counts, 0, kRowFates * sizeof(int64_t), stream);
   if (error != cudaSuccess) return error;
-  cudaLaunchConfig_t config = {};
-  config.gridDim = dim3((call.rows + kThreads - 1) / kThreads);
-  config.blockDim = dim3(kThreads);
-  config.stream = stream;
-  return cudaLaunchKernelEx(&config,
-                            call.type == FloatType::kF32   ? CountRowFates<FloatType::kF32>
-                            : call.type == FloatType::kF16 ? CountRowFates<FloatType::kF16>
-                                                           : CountRowFates<FloatType::kBf16>,
-                            call, reinterpret_cast<unsigned long long*>(counts));
+  return Dispatch<kFloatTypes>(call.type, [&](auto type) {
+    return LaunchThreads(CountRowFates<type()>, call.rows, stream, call,
+                         reinterpret_cast<AtomicWord*>(counts));
+  });
 }
 
 }  // namespace tbe::cuda

@@ -1,4 +1,5 @@
-// What the GPU's quantizer needs, besides LaunchQuantize, to find rows that their format loses.
+// This file declares the second pass of the GPU's quantizer, which counts the rows that their
+// format loses. It is needed only if LaunchQuantize has met a tiny row (see quant/row_fate.h).
 #pragma once
 
 #include <cuda_runtime_api.h>
@@ -12,7 +13,7 @@ namespace tbe::cuda {
 // LaunchQuantize leaves this in `first_refused` if it refuses no row, but some row is tiny.
 inline constexpr uint64_t kSomeRowIsTiny = ~uint64_t{1};
 
-// Sets `counts`, in GPU memory, to the number of the call's rows that have each RowFate.
+// Counts how many of the rows have each RowFate. `counts` is kRowFates values in GPU memory.
 cudaError_t LaunchCountRowFates(const QuantizeParams& call, int64_t* counts, cudaStream_t stream);
 
 }  // namespace tbe::cuda

@@ -1,4 +1,5 @@
-// The kernels of swaps and updates.
+// This file has the kernels that change what lookups read. They write the features of a context
+// after a swap, and the rows of a table in an update.
 #include <algorithm>
 
 #include "cuda/kernels/graph_gate.cuh"
@@ -8,21 +9,22 @@
 namespace tbe::cuda {
 namespace {
 
-using tuning::kThreads;
-
+// SomeFeatures holds as many features as fit in the arguments of one kernel.
 struct SomeFeatures {
-  static constexpr int kMost = 4000 / sizeof(DeviceFeature);  // arguments may take 4 KiB
+  static constexpr int kMost = 4000 / sizeof(DeviceFeature);  // The limit is 4 KiB.
 
   DeviceFeature features[kMost];
   DeviceFeature* to;
   int count;
 };
 
+// The kernel has one block, and a lane copies one feature.
 __global__ void WriteFeatures(const __grid_constant__ SomeFeatures some) {
   if (threadIdx.x < some.count) some.to[threadIdx.x] = some.features[threadIdx.x];
 }
 
-// One block copies the features behind the gate.
+// The kernel has one block, which closes the context's gate while it copies. A lane copies whole
+// features.
 __global__ void SwitchFeatures(ControlBlock* control, DeviceFeature* to, const DeviceFeature* from,
                                int count) {
   gate::Close(&control, 1);
@@ -30,7 +32,7 @@ __global__ void SwitchFeatures(ControlBlock* control, DeviceFeature* to, const D
   gate::Open(&control, 1);
 }
 
-// A warp writes a piece.
+// Copies one piece from host memory. A whole warp calls it, and a lane copies every 32nd word.
 __device__ void WritePiece(ScatterPiece piece) {
   constexpr int kWords = ScatterPiece::kMaxBytes / 4 / 32;
   uint32_t words[kWords];
@@ -49,20 +51,22 @@ __device__ void WritePiece(ScatterPiece piece) {
   }
 }
 
-// Lookups wait for this kernel, so all its reads cross the bus at once.
+// A warp owns one piece, and a block four. Lookups wait for this kernel, so it has enough warps to
+// read all the pieces from host memory at once.
 __global__ void Scatter(const ScatterPiece* pieces, int64_t count) {
   const int64_t number = (int64_t{blockIdx.x} * kThreads + threadIdx.x) / 32;
   if (number < count) WritePiece(pieces[number]);
 }
 
-__device__ void AwaitCount(const volatile UpdateProgress::Count& counter, int64_t count) {
+__device__ void AwaitCount(const volatile AtomicWord& counter, int64_t count) {
   while (threadIdx.x == 0 && counter != count) __nanosleep(200);
   __syncthreads();
 }
 
-// The first block to start closes the gates, and opens them when all the pieces are written. The
-// warps take pieces as they come, so the kernel ends even if waiting lookups keep the other blocks
-// from starting.
+// This is Scatter for tables that captured lookups read. The first block to start closes the gates,
+// and opens them when all the pieces are written. A warp owns one piece at a time, and takes the
+// next from a shared counter. So the kernel ends even if lookups that wait at the gates keep the
+// other blocks from starting.
 __global__ void ScatterBetweenReplays(const ScatterPiece* pieces, int64_t count,
                                       ControlBlock* const* controls, int control_count,
                                       UpdateProgress* progress) {
@@ -96,7 +100,7 @@ cudaError_t LaunchWriteFeatures(DeviceFeature* to, const DeviceFeature* from, in
   for (int first = 0; first < count; first += SomeFeatures::kMost) {
     SomeFeatures some = {{}, to + first, std::min(SomeFeatures::kMost, count - first)};
     std::copy_n(from + first, some.count, some.features);
-    const cudaError_t error = Launch(WriteFeatures, 1, some, {stream, false});
+    const cudaError_t error = Launch(WriteFeatures, 1, {stream, false}, some);
     if (error != cudaSuccess) return error;
   }
   return cudaSuccess;

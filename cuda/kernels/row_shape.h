@@ -1,4 +1,5 @@
-// The state that the host and the kernels of one context share. Plain data.
+// This file has the descriptions of features and of their rows that the host prepares and the
+// kernels read. They are plain data.
 #pragma once
 
 #include <cstdint>
@@ -9,27 +10,29 @@
 
 namespace tbe::cuda {
 
-// Whether every octet, the last one too, can be read with aligned loads that stay inside the
-// table. Other tables take more loads, and shifts.
+// Returns whether every octet of the table, even the last of a row, can be read with aligned loads
+// that stay inside the table. Other tables take more loads, and shifts.
 inline bool HasWholeOctets(const TableLayout& table) {
   const uintptr_t bits = reinterpret_cast<uintptr_t>(table.data) | table.stride;
   return bits % LoadAlignment(table.format) == 0 &&
          table.stride >= WholeOctetStride(table.format, table.dim);
 }
 
-// How to read a table's rows, once their addresses are known.
+// A RowShape says how to read the rows of a table, once their addresses are known.
 struct alignas(16) RowShape {
-  static constexpr int kMargin = 8;  // more than unaligned loads reach beyond a row's octets
+  // An unaligned load reaches fewer than this many bytes beyond a row's octets.
+  static constexpr int kMargin = 8;
 
-  Divisor by_octets;
+  Divisor by_octets;  // This divides by the count of octets in a row.
   int32_t row_bytes;
   int16_t dim;
   RowFormat format;
   bool whole_octets;
-  const uint8_t* begin;  // of the table. Needed only without whole octets
+  // These three keep unaligned loads inside the table, and are unused if it has whole octets. A row
+  // is far enough from both ends if it begins within `inner_bytes` after `begin + kMargin`.
+  const uint8_t* begin;
   const uint8_t* end;
-  uint64_t
-      inner_bytes;  // after the first margin, in which a row may begin to be clear of both ends
+  uint64_t inner_bytes;
 
   static RowShape Of(const TableLayout& table) {
     const int64_t inner =
@@ -40,14 +43,15 @@ struct alignas(16) RowShape {
             table.data + table.bytes(),      inner > 0 ? static_cast<uint64_t>(inner) : 0};
   }
 
-  // Whether it serves for the rows of that table too.
+  // Returns whether the rows that `other` describes can be read with this shape too.
   bool Covers(const RowShape& other) const {
     return format == other.format && dim == other.dim && whole_octets == other.whole_octets &&
            (whole_octets || (begin == other.begin && end == other.end));
   }
 };
 
-// How a group of lanes shares a row in the pooled kernel. A wide row is summed slice by slice.
+// A GroupShape says how a group of lanes shares a row in the pooled kernel. A row that is wider
+// than the group's octets is cut into slices, which are summed separately.
 struct GroupShape {
   int32_t row_octets;
   int16_t slices;
@@ -55,21 +59,25 @@ struct GroupShape {
   int8_t octets_per_lane;
 };
 
-// Kernels find the rows only through these. Each context has its own, at a fixed address.
+// A DeviceFeature is all that the kernels know of a feature and its table. Each context keeps an
+// array of them at a fixed address, so a swap can rewrite it without changing a captured graph.
 struct DeviceFeature {
   RowShape shape;
   GroupShape group;
   GroupShape small_request_group;
   TableLayout table;
-  uint32_t plain_rows;   // ids below this are their own row numbers. Below 2^31, and 0 if none are
-  int32_t column;        // its first in the pooled output
-  int32_t span;          // the same for consecutive features of the same shape
-  uint32_t fetched_tag;  // 0 if the rows are on the GPU, or else see FetchedPlace
+  // The ids below this are plain, which means that they are their own row numbers. It is below
+  // 2^31, and it is 0 for a table that has a remap or whose rows are fetched.
+  uint32_t plain_rows;
+  int32_t column;        // its first column in a pooled output
+  int32_t span;          // Consecutive features that can share a RowShape have the same span.
+  uint32_t fetched_tag;  // FetchedPlace::TagOf its table, or 0 if the rows are on the GPU
   bool mean;
 };
 
-// Where the row of one id is among those staged for a lookup. It says which table it is of, as bad
-// offsets can give the id to a feature with other rows.
+// A FetchedPlace says where the row of one id is among the rows that were fetched for a lookup. Its
+// tag names the row's table, because bad offsets can give the id to a feature whose rows have
+// another size.
 struct FetchedPlace {
   static constexpr int kOffsetBits = 44;
 
@@ -80,7 +88,7 @@ struct FetchedPlace {
   TBE_HOST_DEVICE uint32_t tag() const { return bits >> kOffsetBits; }
   TBE_HOST_DEVICE uint64_t offset() const { return bits & ((uint64_t{1} << kOffsetBits) - 1); }
 
-  uint64_t bits;  // 0: the id has no row
+  uint64_t bits;  // 0 if the id has no row
 };
 
 }  // namespace tbe::cuda

@@ -1,8 +1,5 @@
-// Turns the lengths of bags into offsets.
-//
-// A block owns a chunk of consecutive bags. The first kernel adds up each chunk, and in the second
-// each block scans its own, starting from the sum of the chunks before it. CUB's DeviceScan would
-// do the same, but it clears the CUDA error that the calling thread has pending.
+// This file turns the lengths of bags into offsets, with a prefix sum in two kernels. CUB's
+// DeviceScan would do the same, but it clears any CUDA error that the calling thread has pending.
 #include <cub/block/block_reduce.cuh>
 #include <cub/block/block_scan.cuh>
 
@@ -11,8 +8,6 @@
 
 namespace tbe::cuda {
 namespace {
-
-using tuning::kThreads;
 
 constexpr int kPerThread = 8;
 constexpr int kStep = kThreads * kPerThread;
@@ -23,8 +18,10 @@ struct SaturatingAdd {
   }
 };
 
+// A Scan holds the parameters of both kernels. The bags are cut into chunks, one for each block.
 struct Scan {
-  // This thread's lengths in the step that begins at bag `first`. Past the last bag they are 0.
+  // Loads this thread's lengths in the step that begins at bag `first`. Bad lengths, and those past
+  // the last bag, count as 0.
   __device__ void Load(int first, uint32_t (&values)[kPerThread]) const {
 #pragma unroll
     for (int j = 0; j < kPerThread; ++j) {
@@ -41,13 +38,15 @@ struct Scan {
   uint32_t* offsets;
 };
 
-// Only thread 0 gets the result.
+// Adds up a value from each thread of the block. Only thread 0 gets the result.
 __device__ uint32_t AddUpBlock(uint32_t value) {
   using BlockReduce = cub::BlockReduce<uint32_t, kThreads>;
   __shared__ BlockReduce::TempStorage storage;
   return BlockReduce(storage).Reduce(value, SaturatingAdd());
 }
 
+// A block owns one chunk, and adds up its lengths. In each step a lane owns kPerThread consecutive
+// bags.
 __global__ void AddUpChunks(Scan scan) {
   uint32_t sum = 0;
   for (int at = 0; at < scan.chunk; at += kStep) {
@@ -59,6 +58,8 @@ __global__ void AddUpChunks(Scan scan) {
   if (threadIdx.x == 0) scan.chunk_sums[blockIdx.x] = sum;
 }
 
+// A block owns one chunk, and writes its offsets, starting from the sum of the chunks before it. In
+// each step a lane owns kPerThread consecutive bags.
 __global__ void ScanChunks(Scan scan) {
   using BlockScan = cub::BlockScan<uint32_t, kThreads>;
   __shared__ BlockScan::TempStorage storage;
@@ -67,7 +68,7 @@ __global__ void ScanChunks(Scan scan) {
     before = SaturatingAdd()(before, scan.chunk_sums[i]);
   }
   before = AddUpBlock(before);
-  auto advance = [&before](uint32_t sum) {  // CUB takes the result from thread 0
+  auto advance = [&before](uint32_t sum) {  // CUB takes the result from thread 0.
     const uint32_t start = before;
     before = SaturatingAdd()(before, sum);
     return start;
@@ -95,10 +96,10 @@ cudaError_t ScanLengths(const RequestShape& shape, const IndexSpan& lengths, uin
   const int chunks = (steps + steps_per_chunk - 1) / steps_per_chunk;
   const Scan scan = {shape, lengths, steps_per_chunk * kStep, chunk_sums, offsets};
   if (chunks > 1) {
-    const cudaError_t error = Launch(AddUpChunks, chunks - 1, scan, {stream, false});
+    const cudaError_t error = Launch(AddUpChunks, chunks - 1, {stream, false}, scan);
     if (error != cudaSuccess) return error;
   }
-  return Launch(ScanChunks, chunks, scan, {stream, false});
+  return Launch(ScanChunks, chunks, {stream, false}, scan);
 }
 
 cudaError_t LoadScanKernels() { return Load(AddUpChunks, ScanChunks); }

@@ -1,8 +1,8 @@
-// Lookups that write a row for each id: Sequence, GatherPacked and Dequantize.
+// This file has the GPU's kernels that write one output row for each id. They serve Sequence,
+// GatherPacked and Dequantize.
 //
-// A block owns consecutive ids, whatever bags they are in. First each thread turns one id into a
-// row's address. Then the threads share out the octets of those rows in the order of the output, so
-// that every lane is busy at any dim and a warp's stores are adjacent.
+// With random ids these kernels saturate the memory. So more loads in flight, other sizes of block
+// and streaming stores do not make them faster.
 #include <algorithm>
 
 #include "cuda/kernels/checks.cuh"
@@ -14,19 +14,19 @@
 namespace tbe::cuda {
 namespace {
 
-using tuning::kThreads;
-
-// With kDirect, the output is FP16 or BF16 and each octet of it is whole and aligned.
+// Decodes `count` rows of one shape to `out`. An item is one octet of the output, and the block's
+// threads take the items in turn. With kDirect, the output's type has 16 bits and each octet of it
+// is whole and aligned, so a lane writes its octet with one store.
 template <typename Decoder, bool kDirect>
 __device__ __forceinline__ void ExpandRows(const RowShape& shape, const uint8_t* const* rows,
                                            int count, FloatType type, void* out,
-                                           WarpStage* stages) {
+                                           WarpBuffer* buffers) {
   constexpr int kInFlight = std::min(tuning::kSequenceRowRegisters / Decoder::Registers(1),
                                      tuning::kMaxOctetsInFlight / (kDirect ? 1 : 2));
   const int row_octets = OctetCount(shape.dim);
   const int items = count * row_octets;
   const typename Decoder::Loadable loadable(shape);
-  const int end = kDirect ? items : (items + 31) & -32;  // whole warps
+  const int end = kDirect ? items : (items + 31) & -32;  // Otherwise whole warps must take part.
 #pragma unroll 1
   for (int base = Opaque(threadIdx.x); base < end; base += kInFlight * kThreads) {
     typename Decoder::Header headers[kInFlight];
@@ -60,27 +60,30 @@ __device__ __forceinline__ void ExpandRows(const RowShape& shape, const uint8_t*
         const int column = octet * kOctet;
         StoreOctetsOfWarp(type, out, i * shape.dim + column, values,
                           item < items ? min(shape.dim - column, kOctet) : 0,
-                          stages[threadIdx.x / 32]);
+                          buffers[threadIdx.x / 32]);
       }
     }
   }
 }
 
-// The two things that can be done with rows, and the size of a row in the output of each.
+// Expand and KeepPacked are the two Writers of the sequence kernel. A Writer has RowSize, which is
+// the size of a row in its output, and Write, which writes rows from `place` on. Expand decodes the
+// rows to floats, and counts in elements.
 template <bool kDirect>
 struct Expand {
   __device__ static int RowSize(const RowShape& shape) { return shape.dim; }
 
   __device__ static void Write(const RowShape& shape, const uint8_t* const* rows, int count,
                                FloatType type, void* out, int64_t place) {
-    __shared__ WarpStage stages[kThreads / 32];
-    void* first = static_cast<uint8_t*>(out) + place * SizeOf(type);
+    __shared__ WarpBuffer buffers[kThreads / 32];
+    void* first = static_cast<uint8_t*>(out) + place * ElementBytes(type);
     WithDecoder(shape, [&](auto decoder) {
-      ExpandRows<decltype(decoder), kDirect>(shape, rows, count, type, first, stages);
+      ExpandRows<decltype(decoder), kDirect>(shape, rows, count, type, first, buffers);
     });
   }
 };
 
+// KeepPacked copies the rows as they are, and counts in bytes.
 struct KeepPacked {
   __device__ static int RowSize(const RowShape& shape) { return shape.row_bytes; }
 
@@ -105,11 +108,11 @@ struct KeepPacked {
   }
 };
 
-// The last feature that begins no later than `position`. Even among bad offsets, a later position
-// never gets an earlier feature.
+// Returns the last feature that begins no later than `position`. Even with bad offsets, a later
+// position never gets an earlier feature.
 __device__ int FindFeature(const LookupParams& call, int position) {
   int first = 0;
-  // Four ways at a time, as each step waits for memory.
+  // Each step waits for memory, so it cuts the range in four rather than in two.
   for (int step = 1 << ((31 - __clz(call.feature_count - 1 | 1)) & ~1); step > 0; step /= 4) {
     int passed = 0;
 #pragma unroll
@@ -124,7 +127,8 @@ __device__ int FindFeature(const LookupParams& call, int position) {
   return first;
 }
 
-// How much output the ids before `position` take. Every thread of the block calls it, once.
+// Returns how much of the output the ids before `position` take. Every thread of the block must
+// call it, and only once.
 template <typename Writer>
 __device__ int64_t OutputBefore(const SequenceParams& call, int position) {
   if (call.row_size != 0) return int64_t{position} * call.row_size;
@@ -144,13 +148,15 @@ __device__ int64_t OutputBefore(const SequenceParams& call, int position) {
   return sum;
 }
 
-struct StagedRows {
+// BlockRows holds the rows of one block in shared memory, one for each thread. A span is some
+// consecutive rows that are read with one shape (see DeviceFeature::span).
+struct BlockRows {
   const uint8_t* addresses[kThreads];
   int32_t spans[kThreads];
   RowShape shapes[kThreads];
   BlockFaults faults;
 
-  // Where the span of row `begin` ends.
+  // Returns the end of the span that row `begin` is in, among the first `count` rows.
   __device__ int SpanEnd(int begin, int count) const {
     if (spans[count - 1] == spans[begin]) return count;
     int end = begin + 1;
@@ -163,6 +169,8 @@ __device__ int IdCount(const LookupParams& call) {
   return call.shape.ids_are_capacity ? ClampedOffset(call, call.shape.bags) : call.shape.ids;
 }
 
+// Checks this block's share of the offsets. The first block also checks that the output is large
+// enough.
 template <typename Writer>
 __device__ void CheckRequest(const SequenceParams& call, BlockFaults& faults) {
   BeginCheckBlock(call, faults);
@@ -176,65 +184,74 @@ __device__ void CheckRequest(const SequenceParams& call, BlockFaults& faults) {
   }
 }
 
-// Returns how many rows the block has, from position `first` on. It ends with a barrier.
+// Finds the rows of the block's ids, which begin at position `first`, and returns how many there
+// are. It ends with a barrier.
 //
 // To hide the wait at the gate, the threads first work out the addresses of plain ids from features
-// that a writer may be changing. They follow no pointer until they have passed the gate.
-__device__ int StageRows(const SequenceParams& call, int first, StagedRows& staged) {
+// that a writer may be changing. They follow no pointer until they have passed the gate, and they
+// start again if a writer has run.
+__device__ int FindRows(const SequenceParams& call, int first, BlockRows& rows) {
   const gate::Word gate_word = threadIdx.x == 0 ? gate::Look(call) : 0;
   const int position = min(first + static_cast<int>(threadIdx.x), call.shape.ids - 1);
   const RawId id = RawId::Load(call, position);
   const int count = min(call.rows_per_block, IdCount(call) - first);
   const bool has_row = static_cast<int>(threadIdx.x) < count;
   const int f = has_row ? FindFeature(call, position) : 0;
-  const auto stage_if_plain = [&] {
+  const auto find_if_plain = [&] {
     const DeviceFeature& feature = call.features[f];
-    staged.spans[threadIdx.x] = feature.span;
-    if (threadIdx.x == 0 || feature.span != 0) staged.shapes[threadIdx.x] = feature.shape;
-    staged.addresses[threadIdx.x] = feature.table.row(id.low);
+    rows.spans[threadIdx.x] = feature.span;
+    if (threadIdx.x == 0 || feature.span != 0) rows.shapes[threadIdx.x] = feature.shape;
+    rows.addresses[threadIdx.x] = feature.table.row(id.low);
     return id.IsPlain(feature.plain_rows);
   };
-  bool is_unfinished = has_row && !stage_if_plain();
+  bool is_unfinished = has_row && !find_if_plain();
   if (threadIdx.x == 0) {
-    staged.faults = {};
+    rows.faults = {};
     is_unfinished |= gate::Pass(call, gate_word);
   }
   if (!__syncthreads_or(is_unfinished)) return count;
 
-  if (has_row && !stage_if_plain()) {
-    staged.addresses[threadIdx.x] = FindUnusualRow(call, f, position, &staged.faults);
+  if (has_row && !find_if_plain()) {
+    rows.addresses[threadIdx.x] = FindUnusualRow(call, f, position, &rows.faults);
   }
   __syncthreads();
   return count;
 }
 
+// The first `call.check_blocks` blocks check the request. Each other block owns consecutive ids,
+// whatever bags they are in. First each lane turns one id into the address of its row. Then the
+// lanes take the octets of those rows in turn, in the order of the output. So a warp owns 32
+// consecutive octets at a time, its stores are adjacent, and every lane is busy at any dim.
 template <typename Writer>
 __global__ void __launch_bounds__(kThreads, tuning::kSequenceBlocksPerSm)
     Sequence(const __grid_constant__ SequenceParams call) {
-  __shared__ StagedRows staged;
+  __shared__ BlockRows rows;
 
   AwaitEarlierKernels();
   int count = 0;
   int64_t place = 0;
   if (blockIdx.x < call.check_blocks) {
-    CheckRequest<Writer>(call, staged.faults);  // it reads only row sizes, which no swap changes
+    // The checks read only the sizes of rows, which no swap changes.
+    CheckRequest<Writer>(call, rows.faults);
   } else {
     const int first = (blockIdx.x - call.check_blocks) * call.rows_per_block;
-    count = StageRows(call, first, staged);
+    count = FindRows(call, first, rows);
     place = OutputBefore<Writer>(call, first);
   }
   for (int begin = 0; begin < count;) {
-    const int end = staged.SpanEnd(begin, count);
-    const RowShape& shape = staged.shapes[begin];
+    const int end = rows.SpanEnd(begin, count);
+    const RowShape& shape = rows.shapes[begin];
     const int size = (end - begin) * Writer::RowSize(shape);
     if (place + size > call.room) break;
-    Writer::Write(shape, staged.addresses + begin, end - begin, call.out_type, call.out, place);
+    Writer::Write(shape, rows.addresses + begin, end - begin, call.out_type, call.out, place);
     place += size;
     begin = end;
   }
-  FinishBlock(call, staged.faults, [] {});
+  FinishBlock(call, rows.faults, [] {});
 }
 
+// A block owns consecutive packed rows. As in Sequence, a warp owns 32 consecutive octets of the
+// output at a time, and a lane owns one.
 template <bool kDirect>
 __global__ void __launch_bounds__(kThreads, tuning::kSequenceBlocksPerSm)
     Dequantize(const __grid_constant__ DequantizeParams call) {
@@ -255,32 +272,28 @@ bool CanStoreDirectly(FloatType type, const void* out, bool dims_are_octets) {
   return SizeOf(type) == 2 && reinterpret_cast<uintptr_t>(out) % 16 == 0 && dims_are_octets;
 }
 
-int64_t BlocksFor(int64_t rows, int rows_per_block) {
-  return (rows + rows_per_block - 1) / rows_per_block;
-}
-
 template <typename Writer>
-cudaError_t LaunchWith(const SequenceParams& call, LaunchTarget queue) {
-  const int64_t blocks = call.check_blocks + BlocksFor(call.shape.ids, call.rows_per_block);
-  return Launch(Sequence<Writer>, blocks, call, queue);
+cudaError_t LaunchWith(const SequenceParams& call, LaunchTarget target) {
+  const int64_t blocks = call.check_blocks + DivideUp(call.shape.ids, call.rows_per_block);
+  return Launch(Sequence<Writer>, blocks, target, call);
 }
 
 }  // namespace
 
-cudaError_t LaunchSequence(const SequenceParams& call, LaunchTarget queue) {
+cudaError_t LaunchSequence(const SequenceParams& call, LaunchTarget target) {
   return CanStoreDirectly(call.out_type, call.out, call.dims_are_octets)
-             ? LaunchWith<Expand<true>>(call, queue)
-             : LaunchWith<Expand<false>>(call, queue);
+             ? LaunchWith<Expand<true>>(call, target)
+             : LaunchWith<Expand<false>>(call, target);
 }
 
-cudaError_t LaunchGatherPacked(const SequenceParams& call, LaunchTarget queue) {
-  return LaunchWith<KeepPacked>(call, queue);
+cudaError_t LaunchGatherPacked(const SequenceParams& call, LaunchTarget target) {
+  return LaunchWith<KeepPacked>(call, target);
 }
 
-cudaError_t LaunchDequantize(const DequantizeParams& call, LaunchTarget queue) {
+cudaError_t LaunchDequantize(const DequantizeParams& call, LaunchTarget target) {
   const bool direct = CanStoreDirectly(call.out.type, call.out.data, call.rows.dim % kOctet == 0);
   return Launch(direct ? Dequantize<true> : Dequantize<false>,
-                BlocksFor(call.rows.rows, call.rows_per_block), call, queue);
+                DivideUp(call.rows.rows, call.rows_per_block), target, call);
 }
 
 cudaError_t LoadSequenceKernels() {

@@ -1,4 +1,7 @@
-// A thread owns one position of the request, and a warp copies its lanes' rows together.
+// This file has the kernels that find out which rows must be fetched, and that keep the GPU's cache
+// of rows. fetch_kernels.h gives the order in which they run. In each kernel a lane owns one item,
+// such as a position of the request, and a block owns consecutive items. The lanes of a warp work
+// together only to copy rows.
 #include "cuda/kernels/launch.cuh"
 #include "cuda/offload/fetch_kernels.h"
 
@@ -13,6 +16,7 @@ __device__ uint64_t HashOf(int64_t id, uint32_t generation) {
   return HashOfId(id ^ static_cast<int64_t>(generation * 0x9E3779B97F4A7C15));
 }
 
+// Returns the first way of the set in which the cache keeps this id.
 __device__ int64_t FirstWay(const CachePool& pool, int64_t id, uint32_t generation) {
   return int64_t{__umulhi(HashOf(id, generation) >> 32, pool.sets)} * kCacheWays;
 }
@@ -28,7 +32,8 @@ __device__ T* FromLane(T* pointer, int lane) {
   return reinterpret_cast<T*>(__shfl_sync(~0U, reinterpret_cast<uintptr_t>(pointer), lane));
 }
 
-// Every lane calls it. Eight lanes take a row, so that four rows are under way at once.
+// Makes the copies of all the lanes of a warp, each of which must call it. Eight lanes take a row,
+// so that four rows are under way at once.
 __device__ void CopyTogether(const RowCopy& own) {
   constexpr int kGroup = 8;
   const int group = threadIdx.x % 32 / kGroup;
@@ -46,9 +51,9 @@ __device__ void CopyTogether(const RowCopy& own) {
   }
 }
 
-// Every thread of the block calls it, once. Those that want one take consecutive numbers from their
-// counter. Atomics on one address are slow, so all that share the first thread's take theirs at
-// once.
+// Adds one to `counter` if `wanted`, and returns its earlier value. Every thread of the block must
+// call it, and only once. Atomics on one address are slow, so all the threads that have the same
+// counter as thread 0 take their numbers with one atomic.
 template <typename Count>
 __device__ Count TakeNumber(Count* counter, bool wanted) {
   __shared__ Count* usual;
@@ -67,11 +72,14 @@ __device__ Count TakeNumber(Count* counter, bool wanted) {
   return together ? base + rank : wanted ? atomicAdd(counter, 1) : 0;
 }
 
+// A lane owns one feature, and copies its first offset.
 __global__ void Starts(const LookupParams call, int64_t* starts) {
   const int64_t f = ThreadNumber();
   if (f <= call.feature_count) starts[f] = call.offsets[call.shape.map.FirstBag(f)];
 }
 
+// A lane owns one position. It finds the position's feature, and notes its id if a row may have to
+// be fetched for it. It also clears its share of the hash set.
 __global__ void Classify(const FetchParams call) {
   const int64_t position = ThreadNumber();
   if (position >= call.count) return;
@@ -86,7 +94,9 @@ __global__ void Classify(const FetchParams call) {
   reinterpret_cast<uint2*>(call.seen)[position] = {kNone, kNone};
 }
 
-// A slot of the set never changes once it is taken, so a plain load may spare the atomic.
+// Returns the first position for this table and id, which is the one that got into the hash set
+// first. A slot of the set never changes once it is taken, so a plain load can often spare the
+// atomic.
 __device__ uint32_t FindFirst(const FetchParams& call, const FetchedFeature& feature,
                               uint32_t position, int64_t id) {
   const uint32_t size = 2U * call.count;
@@ -96,13 +106,13 @@ __device__ uint32_t FindFirst(const FetchParams& call, const FetchedFeature& fea
     if (other == kNone) other = atomicCAS(call.seen + at, kNone, position);
     if (other == kNone) return position;
     if (call.ids[other] != id) continue;
-    const bool same_feature = other >= feature.start && other < feature.end;  // spares a load
+    const bool same_feature = other >= feature.start && other < feature.end;  // This spares a load.
     if (same_feature || call.features[call.feature_of[other]].generation == generation)
       return other;
   }
 }
 
-// The way that holds the id, or -1.
+// Returns the way that holds the id, or -1.
 __device__ int64_t FindInCache(const CachePool& pool, int64_t id, uint32_t generation) {
   if (pool.sets == 0) return -1;
   const int64_t first = FirstWay(pool, id, generation);
@@ -115,11 +125,14 @@ __device__ int64_t FindInCache(const CachePool& pool, int64_t id, uint32_t gener
   return found;
 }
 
-// Threads past the end take part in TakeNumber, with the last feature.
+// Returns the feature of a position. Threads past the end get that of the last position, so that
+// they can take part in TakeNumber.
 __device__ int FeatureAt(const FetchParams& call, int64_t position) {
   return call.feature_of[min(position, call.count - int64_t{1})];
 }
 
+// A lane owns one position. If that is the first for its id, the lane looks for the id in the
+// cache, and lists it among its feature's misses if it is not there.
 __global__ void Probe(const FetchParams call) {
   const int64_t position = ThreadNumber();
   const int64_t id = position < call.count ? call.ids[position] : kPrunedId;
@@ -137,7 +150,8 @@ __global__ void Probe(const FetchParams call) {
   call.misses[feature.start + slot] = id;
 }
 
-// Apart from Probe, so that the writes cross the bus in whole lines.
+// A lane owns one entry of the list of misses, and copies it to the host. This is a separate kernel
+// from Probe so that a warp's writes are adjacent, and cross the bus in whole cache lines.
 __global__ void Report(const FetchParams call) {
   const int64_t position = ThreadNumber();
   const int f = FeatureAt(call, position);
@@ -151,17 +165,20 @@ __global__ void Report(const FetchParams call) {
   }
 }
 
+// Returns where the copy of a cached row goes among the fetched rows.
 __device__ int64_t HitOffset(const FetchedFeature& feature, int64_t position) {
   return feature.hit_offset + (position - feature.start) * feature.stride;
 }
 
-// Or -1 if the remap has no row for it.
+// Returns where the row of a miss is among the fetched rows, or -1 if the remap has no row for it.
 __device__ int64_t MissOffset(const FetchParams& call, const FetchedFeature& feature,
                               int64_t miss) {
   const int64_t slot = feature.remapped ? call.miss_slots[feature.start + miss] : miss;
   return slot != kNoRow ? feature.miss_offset + slot * feature.stride : -1;
 }
 
+// A lane owns one position. If its row was found in the cache, the lane marks the row as used, and
+// the warp copies it to the context's own memory.
 __global__ void CopyHits(const FetchParams call) {
   const int64_t position = ThreadNumber();
   const int f = FeatureAt(call, position);
@@ -178,6 +195,7 @@ __global__ void CopyHits(const FetchParams call) {
   TakeNumber(&call.counters[f].cache_hits, way >= 0);
 }
 
+// A lane owns one position, and writes the place of its row for the lookup kernel.
 __global__ void Link(const FetchParams call) {
   const int64_t position = ThreadNumber();
   if (position >= call.count) return;
@@ -191,8 +209,9 @@ __global__ void Link(const FetchParams call) {
   call.places[position] = place;
 }
 
-// Takes a way for the id, unless another lookup has entered it meanwhile or this kernel has filled
-// the whole set. A thread owns a way once it has set `used` to this kernel's clock.
+// Takes a way of the cache for the id, and returns it. It returns -1 if another lookup has put the
+// id there meanwhile, or if this kernel has already filled the whole set. A thread owns a way once
+// it has set the way's `used` to this kernel's clock.
 __device__ int64_t EnterInCache(const CachePool& pool, int64_t id, uint32_t generation,
                                 uint32_t clock) {
   if (pool.sets == 0) return -1;
@@ -215,6 +234,8 @@ __device__ int64_t EnterInCache(const CachePool& pool, int64_t id, uint32_t gene
       const CacheTag& tag = tags[way];
       if (tag.used == clock) continue;
       if (tag.id == id && tag.generation == generation) return -1;
+      // A free way is the best to take, then one of the kind to drop, and then any other. Among
+      // equals, the one that has been unused for longest wins.
       const uint64_t kind = tag.generation == 0                         ? 3
                             : (tag.used & CacheTag::kWasHit) == to_drop ? 2
                                                                         : 1;
@@ -232,7 +253,9 @@ __device__ int64_t EnterInCache(const CachePool& pool, int64_t id, uint32_t gene
   }
 }
 
-// Here a thread owns an entry of the list of misses, so that its warp is busy or has nothing to do.
+// A lane owns one entry of the list of misses, and takes a way for it. The warp then copies the
+// rows into the cache. The entries of a feature are adjacent, so most warps are either full of work
+// or have none.
 __global__ void Admit(const FetchParams call) {
   const int64_t entry = ThreadNumber();
   const FetchedFeature& feature = call.features[FeatureAt(call, entry)];
@@ -248,7 +271,8 @@ __global__ void Admit(const FetchParams call) {
   CopyTogether(copy);
 }
 
-// A thread takes one way of an id's set, or without ids one way of the pool.
+// A lane owns one way of an id's set, or one way of the pool if there are no ids. It frees the way
+// if that holds a row to be dropped.
 __global__ void Forget(CachePool pool, uint32_t generation, const int64_t* ids, int64_t ways) {
   const int64_t number = ThreadNumber();
   if (number >= ways) return;

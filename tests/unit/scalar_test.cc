@@ -1,4 +1,5 @@
-// The conversions of quant/scalar.h, against arithmetic that shares no code with them.
+// These tests check the conversions of quant/scalar.h against arithmetic that shares no code with
+// them.
 #include "quant/scalar.h"
 
 #include <cmath>
@@ -11,6 +12,7 @@
 namespace tbe {
 namespace {
 
+// A Narrow describes a float type that is narrower than fp32, and computes its values in double.
 struct Narrow {
   int exponent_bits;
   int mantissa_bits;
@@ -18,7 +20,8 @@ struct Narrow {
   uint32_t sign() const { return 1U << (exponent_bits + mantissa_bits); }
   uint32_t infinity() const { return sign() - (1U << mantissa_bits); }
 
-  // Takes the highest exponent for an ordinary one.
+  // Returns the value of `bits`. It treats the highest exponent as an ordinary one, so the bits of
+  // infinity give the power of two that follows the greatest finite value.
   double Value(uint32_t bits) const {
     const int bias = (1 << (exponent_bits - 1)) - 1;
     const int exponent = static_cast<int>((bits & ~sign()) >> mantissa_bits);
@@ -47,7 +50,8 @@ void ExpectWidensEveryPattern(const Narrow& narrow, float (*widen)(uint16_t)) {
   }
 }
 
-// Each value, the tie between it and the next, and the floats on both sides of the tie.
+// Tries each value of the type, the tie between it and the next, and the floats on both sides of
+// that tie.
 void ExpectRoundsToNearestEven(const Narrow& narrow, uint16_t (*round)(float)) {
   for (const uint32_t sign : {0U, narrow.sign()}) {
     for (uint32_t low = sign; low < (sign | narrow.infinity()); ++low) {
@@ -88,6 +92,27 @@ TEST(Scalar, CodesStartInTheLowBitsAfterScaleAndBias) {
   EXPECT_EQ(DecodeElement(RowFormat::kInt4, row, 1), 27);
   EXPECT_EQ(DecodeElement(RowFormat::kInt4, row, 2), 13);
   EXPECT_EQ(DecodeElement(RowFormat::kInt8, row, 0), 455);
+}
+
+TEST(Scalar, TraitsAgreeWithTheLayoutOfRows) {
+  for (const RowFormat format : kRowFormats) {
+    const FormatTraits traits = TraitsOf(format);
+    const int scale_bytes = traits.scale == ScaleType::kFp32   ? 4
+                            : traits.scale == ScaleType::kFp16 ? 2
+                                                               : 0;
+    EXPECT_EQ(traits.header_bytes, 2 * scale_bytes) << traits.name;
+    EXPECT_EQ(IsInteger(format), traits.scale != ScaleType::kNone) << traits.name;
+  }
+}
+
+TEST(Scalar, EachTypeStoresTheNanOfItsTraits) {
+  for (const FloatType type : kFloatTypes) {
+    uint32_t bits = 0;
+    StoreFloat(type, -NAN, &bits, 0);
+    EXPECT_EQ(bits, TraitsOf(type).nan_bits) << TraitsOf(type).name;
+    EXPECT_TRUE(std::isnan(LoadFloat(type, &bits, 0))) << TraitsOf(type).name;
+  }
+  EXPECT_EQ(TraitsOf(static_cast<FloatType>(200)).bytes, 0);
 }
 
 TEST(Scalar, AnElementIsRoundedOnce) {
