@@ -1,6 +1,6 @@
 """What the Python package adds to a lookup: times calls of one id, with the package installed.
 
-"bare" is the library's own part, called with a context and buffers that are ready.
+"bare" is the library's own part, called with buffers that are ready.
 """
 
 import argparse
@@ -32,12 +32,12 @@ def main(device: str) -> None:
     ids, offsets = torch.tensor([3], device=device), torch.tensor([0, 1], device=device)
     weights, out = torch.ones(1, device=device), torch.empty(1, 64, device=device)
 
-    context = _native.new_context(model._engine.handle, 1, 1, False)
     export = library_of(ids).export
     arrays = (export(ids), export(offsets), None, None, export(out))
     for wait in (True, False) if device != "cpu" else (True,):
         print(f"{device}, wait={wait}")
-        report("  bare", partial(_native.lookup, context, *arrays, True, False, 0, wait))
+        flags = (True, False, False, wait, False)
+        report("  bare", partial(_native.lookup, model._engine.handle, *arrays, 0, 0, *flags))
         report("  PyTorch", partial(model.lookup, ids, offsets, wait=wait))
         report(
             "  PyTorch, weighted", partial(model.lookup, ids, offsets, "sum", weights, wait=wait)

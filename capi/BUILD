@@ -16,7 +16,6 @@ tbe_library(
     deps = [
         ":header",
         "//:cuda",
-        "//tbe:core",
     ],
     alwayslink = True,
 )

@@ -13,6 +13,8 @@ static_assert(TBE_INT2 == FromFormat(RowFormat::kInt2) &&
               TBE_INT8_F32 == FromFormat(RowFormat::kInt8F32) &&
               TBE_FP8 == FromFormat(RowFormat::kFp8) && TBE_FP16 == FromFormat(RowFormat::kFp16) &&
               TBE_BF16 == FromFormat(RowFormat::kBf16) && TBE_FP32 == FromFormat(RowFormat::kFp32));
+static_assert(TBE_FP32 == std::size(kRowFormats) && TBE_BFLOAT16 + 1 == std::size(kFloatTypes),
+              "tbe/capi/tbe.h and the Python package lack a format or a float type");
 static_assert(TBE_FLOAT16 == static_cast<int>(FloatType::kF16) &&
               TBE_BFLOAT16 == static_cast<int>(FloatType::kBf16));
 
@@ -92,10 +94,15 @@ absl::StatusOr<const char*> FromName(const std::string& name) {
                          " holds a NUL, so only C++ and the command can use it");
 }
 
-absl::StatusOr<RowFormat> ToFormat(tbe_format format) {
+std::optional<RowFormat> KnownFormat(tbe_format format) {
   for (const RowFormat known : kRowFormats) {
     if (FromFormat(known) == format) return known;
   }
+  return std::nullopt;
+}
+
+absl::StatusOr<RowFormat> ToFormat(tbe_format format) {
+  if (const std::optional<RowFormat> known = KnownFormat(format)) return *known;
   return InvalidArgument("unknown row format ", format);
 }
 

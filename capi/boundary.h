@@ -1,4 +1,5 @@
-// What every function of the C interface does where C meets C++.
+// This file has the helpers that all the functions of the C interface share. They check and convert
+// C arguments, and turn statuses and exceptions into a tbe_status.
 #pragma once
 
 #include <algorithm>
@@ -26,7 +27,7 @@ struct tbe_model {
 
 struct tbe_engine {
   std::string description;
-  std::shared_ptr<tbe::Engine> engine;
+  std::unique_ptr<tbe::Engine> engine;
 };
 
 #define TBE_REQUIRE(pointer) \
@@ -34,10 +35,10 @@ struct tbe_engine {
 
 namespace tbe::capi {
 
-// Keeps the message for tbe_last_error.
+// Keeps the message for tbe_last_error, and returns the code as a tbe_status.
 tbe_status Fail(absl::StatusCode code, absl::string_view message) noexcept;
 
-// Runs `body`, which returns an absl::Status.
+// Runs `body`, which returns an absl::Status, and turns its result or exception into a tbe_status.
 template <typename Body>
 tbe_status Guard(const Body& body) noexcept {
   try {
@@ -52,7 +53,8 @@ tbe_status Guard(const Body& body) noexcept {
   }
 }
 
-// Runs `body`, which returns an absl::StatusOr<Handle>.
+// Runs `body`, which returns an absl::StatusOr<Handle>, and moves the handle to the heap for the
+// caller. After a failure `*result` is null.
 template <typename Handle, typename Body>
 tbe_status Create(Handle** result, const Body& body) noexcept {
   return Guard([&]() -> absl::Status {
@@ -64,16 +66,19 @@ tbe_status Create(Handle** result, const Body& body) noexcept {
   });
 }
 
-// Copies the fields that the caller's version of a struct shares with ours, which is all zeros.
+// Reads a struct of `size` bytes from a caller who was compiled with another version of the header.
+// It copies the fields that both versions have into `ours`, which has `known` bytes and must begin
+// as all zeros.
 absl::Status ReadOtherVersion(const void* sized, size_t size, void* ours, size_t known,
                               const char* name);
 
-// Our version of a struct that starts with its size. `struct_size` stays the caller's.
+// Returns the library's version of a struct that starts with its size. The result keeps the
+// caller's `struct_size`.
 template <typename Sized>
 absl::StatusOr<Sized> ReadStruct(const Sized* sized, const char* name) {
   if (sized == nullptr) return InvalidArgument("`", name, "` is null");
   size_t size = 0;
-  std::memcpy(&size, sized, sizeof(size));  // what it points to may be shorter than a Sized
+  std::memcpy(&size, sized, sizeof(size));  // The caller's struct may be shorter than a Sized.
   if (size == sizeof(Sized)) return *sized;
   Sized ours = {};
   TBE_RETURN_IF_ERROR(ReadOtherVersion(sized, size, &ours, sizeof(Sized), name));
@@ -99,7 +104,8 @@ absl::Status CheckArray(const Element* array, int64_t count, int64_t limit, cons
   return absl::OkStatus();
 }
 
-// Refuses a table's name that holds a NUL: cut short, it might be another's.
+// Returns a table's name as a C string. It refuses a name that holds a NUL, because C would cut it
+// short, and might then take it for the name of another table.
 absl::StatusOr<const char*> FromName(const std::string& name);
 
 template <typename Options>
@@ -108,7 +114,7 @@ absl::StatusOr<Options> OptionsOrDefaults(const Options* options) {
   return ReadStruct(options, "options");
 }
 
-// For a C enum whose values are those of the C++ one, from 0 to `last`.
+// Converts the value of a C enum to the C++ enum that has the same values, from 0 to `last`.
 template <typename Enum>
 absl::StatusOr<Enum> ToEnum(int32_t value, Enum last, const char* what) {
   if (value < 0 || value > static_cast<int32_t>(last)) {
@@ -118,7 +124,7 @@ absl::StatusOr<Enum> ToEnum(int32_t value, Enum last, const char* what) {
 }
 
 inline absl::StatusOr<FloatType> ToFloatType(tbe_float_type type) {
-  return ToEnum(type, FloatType::kBf16, "float type");
+  return ToEnum(type, kFloatTypes[std::size(kFloatTypes) - 1], "float type");
 }
 
 inline absl::StatusOr<SaveOptions> ToSaveOptions(const tbe_save_options* options) {
@@ -126,6 +132,7 @@ inline absl::StatusOr<SaveOptions> ToSaveOptions(const tbe_save_options* options
   return SaveOptions{given.force != 0};
 }
 
+std::optional<RowFormat> KnownFormat(tbe_format format);
 absl::StatusOr<RowFormat> ToFormat(tbe_format format);
 constexpr tbe_format FromFormat(RowFormat format) { return static_cast<tbe_format>(format) + 1; }
 
@@ -138,7 +145,7 @@ inline IndexSpan ToSpan(const tbe_indices& indices) {
   return {static_cast<const int32_t*>(indices.data), indices.size};
 }
 
-// Both give null for a struct without callbacks.
+// These two wrap the caller's callbacks, and return null for a struct that has none.
 absl::StatusOr<std::shared_ptr<Allocator>> ToAllocator(const tbe_allocator& allocator);
 absl::StatusOr<std::shared_ptr<Executor>> ToExecutor(const tbe_executor& executor);
 

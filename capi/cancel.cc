@@ -1,4 +1,4 @@
-// Cancelling long calls.
+// This is the C function that cancels long calls.
 #include "tbe/cancel.h"
 
 #include "capi/boundary.h"

@@ -1,4 +1,4 @@
-// Checkpoints.
+// This is the C function that converts a checkpoint into a model file.
 #include "tbe/file/convert.h"
 
 #include <string>

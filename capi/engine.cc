@@ -1,4 +1,4 @@
-// Engines, their threads and their memory.
+// These are the C functions that make and describe engines, thread pools and buffers.
 #include <string>
 #include <vector>
 
@@ -70,17 +70,20 @@ absl::StatusOr<DeviceOptions> ToDeviceOptions(const tbe_engine_options* options)
   TBE_RETURN_IF_ERROR(ReadPlacement(given, result));
   result.threads = given.threads;
   if (given.target != nullptr) result.target = given.target;
-  if (given.log != nullptr) {
-    result.log = [log = given.log, user = given.log_user](absl::string_view line) {
+  const auto to_sink = [&](auto* log) -> LogSink {
+    if (log == nullptr) return nullptr;
+    return [log, user = given.log_user](absl::string_view line) {
       log(user, std::string(line).c_str());
     };
-  }
+  };
+  result.log = to_sink(given.log);
+  result.log_device = to_sink(given.log_device);
   return result;
 }
 
 }  // namespace
 
-// Functions of C linkage are the same in every namespace.
+// A function with C linkage is the same function in every namespace, so these can be defined here.
 extern "C" {
 
 tbe_status tbe_thread_pool_create(int32_t threads, tbe_thread_pool** pool) {
@@ -107,6 +110,17 @@ tbe_status tbe_engine_create(const tbe_model* model, const char* device,
     TBE_REQUIRE(device);
     TBE_ASSIGN_OR_RETURN(const DeviceOptions converted, ToDeviceOptions(options));
     TBE_ASSIGN_OR_RETURN(auto made, CreateEngine(model->model, device, converted));
+    return tbe_engine{made->description(), std::move(made)};
+  });
+}
+
+tbe_status tbe_engine_clone(const tbe_engine* engine, const char* device,
+                            const tbe_engine_options* options, tbe_engine** copy) {
+  return Create(copy, [&]() -> absl::StatusOr<tbe_engine> {
+    TBE_REQUIRE(engine);
+    TBE_REQUIRE(device);
+    TBE_ASSIGN_OR_RETURN(const DeviceOptions converted, ToDeviceOptions(options));
+    TBE_ASSIGN_OR_RETURN(auto made, CopyEngine(*engine->engine, device, converted));
     return tbe_engine{made->description(), std::move(made)};
   });
 }
@@ -179,10 +193,6 @@ tbe_status tbe_engine_allocate(const tbe_engine* engine, int64_t bytes, tbe_buff
 tbe_status tbe_engine_copy(const tbe_engine* engine, void* to, const void* from, int64_t bytes) {
   return Guard([&]() -> absl::Status {
     TBE_REQUIRE(engine);
-    if (bytes < 0) return InvalidArgument("cannot copy ", bytes, " bytes");
-    if (bytes == 0) return absl::OkStatus();
-    TBE_REQUIRE(to);
-    TBE_REQUIRE(from);
     return engine->engine->Copy(to, from, bytes);
   });
 }

@@ -1,9 +1,13 @@
-// Contexts and lookups.
+// These are the C functions for lookups, contexts and replays.
 #include "capi/boundary.h"
 #include "tbe/device/host_lookup.h"
 
 struct tbe_context {
   std::unique_ptr<tbe::Context> context;
+};
+
+struct tbe_replay {
+  tbe::Replay replay;
 };
 
 namespace tbe::capi {
@@ -49,9 +53,119 @@ tbe_status LookUpFromHost(decltype(PooledFromHost)* call, const tbe_engine* engi
   });
 }
 
+tbe_status LookUpInEngine(decltype(&Engine::Pooled) call, const tbe_engine* engine,
+                          const tbe_request* request, const tbe_output* out,
+                          const tbe_lookup_options* options) {
+  return Guard([&]() -> absl::Status {
+    TBE_REQUIRE(engine);
+    TBE_ASSIGN_OR_RETURN(const Request converted, ToRequest(request));
+    TBE_ASSIGN_OR_RETURN(const Output output, ToOutput(out));
+    TBE_ASSIGN_OR_RETURN(const auto given, OptionsOrDefaults(options));
+    LookupOptions how = {given.skip_bad_ids != 0 ? BadIds::kSkip : BadIds::kError, given.version};
+    if (given.on_gpu != 0) how.stream = given.stream;
+    how.wait = given.no_wait == 0;
+    how.graph = given.graph;
+    return (*engine->engine.*call)(converted, output, how);
+  });
+}
+
+tbe_status GiveShape(decltype(&Plan::PooledOutputShape) call, const tbe_engine* engine,
+                     const tbe_request* request, tbe_shape* shape) {
+  return Guard([&]() -> absl::Status {
+    TBE_REQUIRE(engine);
+    TBE_REQUIRE(shape);
+    TBE_ASSIGN_OR_RETURN(const Request converted, ToRequest(request));
+    TBE_ASSIGN_OR_RETURN(const OutputShape found, (engine->engine->plan().*call)(converted));
+    *shape = {found.rows, found.columns};
+    return absl::OkStatus();
+  });
+}
+
 }  // namespace
 
 extern "C" {
+
+tbe_status tbe_pooled_shape(const tbe_engine* engine, const tbe_request* request,
+                            tbe_shape* shape) {
+  return GiveShape(&Plan::PooledOutputShape, engine, request, shape);
+}
+
+tbe_status tbe_sequence_shape(const tbe_engine* engine, const tbe_request* request,
+                              tbe_shape* shape) {
+  return GiveShape(&Plan::SequenceOutputShape, engine, request, shape);
+}
+
+tbe_status tbe_sequence_shapes_by_feature(const tbe_engine* engine, const tbe_request* request,
+                                          tbe_shape* shapes) {
+  return Guard([&]() -> absl::Status {
+    TBE_REQUIRE(engine);
+    TBE_REQUIRE(shapes);
+    TBE_ASSIGN_OR_RETURN(const Request converted, ToRequest(request));
+    TBE_ASSIGN_OR_RETURN(const auto found,
+                         engine->engine->plan().SequenceShapesByFeature(converted));
+    for (const OutputShape& shape : found) *shapes++ = {shape.rows, shape.columns};
+    return absl::OkStatus();
+  });
+}
+
+tbe_status tbe_engine_pooled(const tbe_engine* engine, const tbe_request* request,
+                             const tbe_output* out, const tbe_lookup_options* options) {
+  return LookUpInEngine(&Engine::Pooled, engine, request, out, options);
+}
+
+tbe_status tbe_engine_sequence(const tbe_engine* engine, const tbe_request* request,
+                               const tbe_output* out, const tbe_lookup_options* options) {
+  return LookUpInEngine(&Engine::Sequence, engine, request, out, options);
+}
+
+tbe_status tbe_engine_wait(const tbe_engine* engine) {
+  return Guard([&]() -> absl::Status {
+    TBE_REQUIRE(engine);
+    return engine->engine->Wait();
+  });
+}
+
+int64_t tbe_engine_bad_id_count(const tbe_engine* engine) {
+  return engine != nullptr ? engine->engine->bad_id_count() : 0;
+}
+
+tbe_status tbe_engine_begin_replay(const tbe_engine* engine, uint64_t graph, tbe_stream stream,
+                                   tbe_replay** replay) {
+  return Create(replay, [&]() -> absl::StatusOr<tbe_replay> {
+    TBE_REQUIRE(engine);
+    TBE_ASSIGN_OR_RETURN(Replay begun, engine->engine->BeginReplay(stream, graph));
+    return tbe_replay{std::move(begun)};
+  });
+}
+
+void tbe_engine_forget_graph(const tbe_engine* engine, uint64_t graph) {
+  if (engine != nullptr) engine->engine->ForgetGraph(graph);
+}
+
+tbe_status tbe_replay_begin(tbe_context* const* contexts, int32_t count, tbe_stream stream,
+                            tbe_replay** replay) {
+  return Create(replay, [&]() -> absl::StatusOr<tbe_replay> {
+    TBE_RETURN_IF_ERROR(CheckArray(contexts, count, INT32_MAX, "contexts"));
+    std::vector<Context*> list(count);
+    for (int i = 0; i < count; ++i)
+      list[i] = contexts[i] != nullptr ? contexts[i]->context.get() : nullptr;
+    TBE_ASSIGN_OR_RETURN(Replay begun, Replay::Begin(list, stream));
+    return tbe_replay{std::move(begun)};
+  });
+}
+
+int64_t tbe_replay_version(const tbe_replay* replay) {
+  return replay != nullptr ? replay->replay.version() : 0;
+}
+
+tbe_status tbe_replay_end(tbe_replay* replay) {
+  return Guard([&]() -> absl::Status {
+    TBE_REQUIRE(replay);
+    return replay->replay.End();
+  });
+}
+
+void tbe_replay_free(tbe_replay* replay) { delete replay; }
 
 tbe_status tbe_context_create(const tbe_engine* engine, const tbe_context_options* options,
                               tbe_context** context) {

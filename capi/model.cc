@@ -1,4 +1,4 @@
-// Tables and models.
+// These are the C functions for tables and models.
 #include <chrono>
 #include <vector>
 
@@ -60,14 +60,30 @@ absl::StatusOr<const Table*> TableAt(const tbe_model* model, int32_t index) {
 
 }  // namespace
 
-// Functions of C linkage are the same in every namespace.
+// A function with C linkage is the same function in every namespace, so these can be defined here.
 extern "C" {
 
+const char* tbe_format_name(tbe_format format) {
+  const std::optional<RowFormat> known = KnownFormat(format);
+  return known ? TraitsOf(*known).name : nullptr;
+}
+
+tbe_format tbe_format_named(const char* name) {
+  std::optional<RowFormat> format;
+  Guard([&] {
+    if (name != nullptr) format = ParseRowFormat(name);
+    return absl::OkStatus();
+  });
+  return format ? FromFormat(*format) : 0;
+}
+
 int32_t tbe_row_bytes(tbe_format format, int32_t dim) {
-  for (const RowFormat known : kRowFormats) {
-    if (FromFormat(known) == format && dim >= 1 && dim <= kMaxDim) return RowBytes(known, dim);
-  }
-  return 0;
+  const std::optional<RowFormat> known = KnownFormat(format);
+  return known && dim >= 1 && dim <= kMaxDim ? RowBytes(*known, dim) : 0;
+}
+
+int32_t tbe_gpu_stride(tbe_format format, int32_t dim) {
+  return tbe_row_bytes(format, dim) != 0 ? GpuStride(*KnownFormat(format), dim) : 0;
 }
 
 tbe_status tbe_table_borrow(const char* name, const tbe_layout* layout, tbe_table** table) {

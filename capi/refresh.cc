@@ -1,10 +1,13 @@
-// Swaps and updates, and the tables that an engine serves.
+// These are the C functions that swap, update and read the tables that an engine serves.
 #include <cstring>
 #include <vector>
 
 #include "capi/boundary.h"
-#include "tbe/internal/rows/write_lock.h"
 #include "tbe/update.h"
+
+struct tbe_pause {
+  tbe::UpdatePause pause;
+};
 
 namespace tbe::capi {
 namespace {
@@ -55,41 +58,6 @@ absl::StatusOr<std::vector<RowChange>> ToBatch(const tbe_row_change* changes, in
     batch.push_back(*std::move(change));
   }
   return batch;
-}
-
-// One version of a table that an engine serves, on either device.
-struct ServedTable {
-  absl::Status Copy(void* to, const void* from, int64_t bytes) const {
-    const ReadLocks locks({&table, 1});
-    if (engine->version() != version) {
-      return absl::AbortedError("the engine changed while its tables were being copied");
-    }
-    if (bytes == 0) return absl::OkStatus();
-    if (table.gpu) return engine->Copy(to, from, bytes);
-    std::memcpy(to, from, bytes);
-    return absl::OkStatus();
-  }
-
-  std::shared_ptr<const Engine> engine;
-  int64_t version;
-  Table table;
-};
-
-absl::StatusOr<Table> Streamed(const ServedTable& served) {
-  if (!served.table.in_memory()) return served.table;
-  Table streamed = {served.table.name, served.table.layout};
-  if (Remap& remap = streamed.layout.remap; remap.bytes() != 0) {
-    TBE_ASSIGN_OR_RETURN(const Buffer copy, Buffer::Allocate(remap.bytes()));
-    TBE_RETURN_IF_ERROR(served.Copy(copy.data(), remap.data, remap.bytes()));
-    remap.data = copy.data();
-    streamed.owner = copy.owner();
-  }
-  streamed.layout.data = nullptr;
-  streamed.read = [served](int64_t first, int64_t count, uint8_t* out) {
-    const TableLayout& rows = served.table.layout;
-    return served.Copy(out, rows.data + first * rows.stride, count * rows.stride);
-  };
-  return streamed;
 }
 
 }  // namespace
@@ -154,16 +122,20 @@ tbe_status tbe_engine_model(const tbe_engine* engine, tbe_model** model) {
 tbe_status tbe_engine_stream_model(const tbe_engine* engine, tbe_model** model) {
   return Create(model, [&]() -> absl::StatusOr<tbe_model> {
     TBE_REQUIRE(engine);
-    const int64_t version = engine->engine->version();  // first, so that no change goes unseen
-    const Model served = engine->engine->model();
-    std::vector<Table> tables;
-    for (const Table& table : served.tables()) {
-      TBE_ASSIGN_OR_RETURN(tables.emplace_back(), Streamed({engine->engine, version, table}));
-    }
-    TBE_ASSIGN_OR_RETURN(Model streamed, served.WithTables(std::move(tables)));
+    TBE_ASSIGN_OR_RETURN(Model streamed, engine->engine->StreamModel());
     return tbe_model{std::move(streamed)};
   });
 }
+
+tbe_status tbe_engine_pause_updates(const tbe_engine* engine, tbe_pause** pause) {
+  return Create(pause, [&]() -> absl::StatusOr<tbe_pause> {
+    TBE_REQUIRE(engine);
+    TBE_ASSIGN_OR_RETURN(UpdatePause made, engine->engine->PauseUpdates());
+    return tbe_pause{std::move(made)};
+  });
+}
+
+void tbe_pause_free(tbe_pause* pause) { delete pause; }
 
 }  // extern "C"
 }  // namespace tbe::capi

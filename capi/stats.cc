@@ -1,4 +1,4 @@
-// An engine's counts.
+// These are the C functions that read an engine's counters.
 #include "tbe/stats.h"
 
 #include "capi/boundary.h"

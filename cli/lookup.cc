@@ -1,4 +1,4 @@
-// `tbe lookup`.
+// This file is the command `tbe lookup`, which looks up a request from a file and saves the output.
 #include <chrono>
 #include <iostream>
 #include <optional>
@@ -10,11 +10,9 @@
 #include "cli/commands.h"
 #include "cli/request_file.h"
 #include "cli/terminal.h"
-#include "tbe/device/host_lookup.h"
 #include "tbe/device/select.h"
 #include "tbe/internal/file/file_kind.h"
 #include "tbe/internal/file/safetensors.h"
-#include "tbe/internal/lookup/validate.h"
 #include "tbe/internal/rows/host_allocation.h"
 #include "tbe/status_macros.h"
 
@@ -95,8 +93,8 @@ absl::StatusOr<Model> LoadModel(const Arguments& arguments, const Settings& sett
   constexpr int kIdsPerMillisecond = 100;
   LoadOptions options;
   options.threads = settings.options.threads;
-  options.stream = true;  // only the features' tables are read, and a GPU's take no host memory
-  options.remote_cache_bytes = 0;  // no second request would use it
+  options.stream = true;           // Only the tables in use are read, straight to their device.
+  options.remote_cache_bytes = 0;  // No second request would use the cache.
   TBE_ASSIGN_OR_RETURN(
       options.remote_deadline,
       arguments.Time("deadline", options.remote_deadline +
@@ -122,38 +120,25 @@ absl::StatusOr<std::vector<Feature>> FeaturesOf(std::vector<std::string> names, 
   return features;
 }
 
-// The output's size follows from the offsets, so they are checked before it is allocated.
-absl::StatusOr<RequestShape> CheckBags(const Plan& plan, const Request& request) {
-  // Where the ids are a capacity, the size of the output is not checked.
-  const Request bags = {request.indices, request.offsets, request.lengths, nullptr, true};
-  TBE_ASSIGN_OR_RETURN(RequestShape shape, CheckSequence(plan, kLargestContext, bags, Output()));
-  shape.ids_are_capacity = false;
-  if (const std::optional<Fault> fault = FindOffsetFault(shape, request)) {
-    return FaultStatus(plan, shape, *fault);
+// Returns the tensors of the output file, which follow one another in the lookup's output too.
+absl::StatusOr<std::vector<MemoryTensor>> OutputTensors(const Plan& plan, const Request& request,
+                                                        const Settings& settings) {
+  // This checks the offsets, so that a bad request is refused before its output is allocated.
+  TBE_ASSIGN_OR_RETURN(std::vector<OutputShape> shapes, plan.SequenceShapesByFeature(request));
+  const bool is_one = settings.pooling || plan.min_dim() == plan.max_dim();
+  if (is_one) {
+    TBE_ASSIGN_OR_RETURN(const OutputShape whole, settings.pooling
+                                                      ? plan.PooledOutputShape(request)
+                                                      : plan.SequenceOutputShape(request));
+    shapes = {whole};
   }
-  return shape;
-}
-
-// They follow one another in the lookup's output as they do in the file.
-std::vector<MemoryTensor> OutputTensors(const Plan& plan, const Request& request,
-                                        const RequestShape& shape, const Settings& settings) {
-  const auto matrix = [&](std::string name, int64_t rows, int64_t columns) {
-    return MemoryTensor{{std::move(name),
-                         DtypeOf(settings.type),
-                         {rows, columns},
-                         rows * columns * SizeOf(settings.type)}};
-  };
-  if (settings.pooling) return {matrix("output", shape.map.samples(), plan.width())};
-  if (plan.min_dim() == plan.max_dim()) return {matrix("output", shape.ids, plan.max_dim())};
   std::vector<MemoryTensor> tensors;
-  int64_t bag = 0;
-  for (const PlannedFeature& feature : plan.features()) {
-    int64_t ids = 0;
-    for (const int64_t end = bag + shape.map.samples(); bag < end; ++bag) {
-      ids += request.offsets.size != 0 ? request.offsets[bag + 1] - request.offsets[bag]
-                                       : request.lengths[bag];
-    }
-    tensors.push_back(matrix(absl::StrCat("output.", tensors.size()), ids, feature.layout.dim));
+  for (const OutputShape& shape : shapes) {
+    const std::string name = is_one ? "output" : absl::StrCat("output.", tensors.size());
+    tensors.push_back({{name,
+                        DtypeOf(settings.type),
+                        {shape.rows, shape.columns},
+                        shape.size() * SizeOf(settings.type)}});
   }
   return tensors;
 }
@@ -161,7 +146,7 @@ std::vector<MemoryTensor> OutputTensors(const Plan& plan, const Request& request
 absl::StatusOr<Buffer> AllocateOutput(std::vector<MemoryTensor>& tensors) {
   int64_t bytes = 0;
   for (const MemoryTensor& tensor : tensors) bytes += tensor.bytes;
-  // The kernel may grant more than there is, and kill the process later.
+  // Linux may grant more than there is, and kill the process later.
   if (const int64_t memory = AvailableHostBytes(); bytes > memory) {
     return absl::ResourceExhaustedError(absl::StrCat("the output needs ", FormatBytes(bytes),
                                                      ", but only ", FormatBytes(memory),
@@ -195,22 +180,20 @@ absl::Status Lookup(const Arguments& arguments) {
                                                     settings.pooling.value_or(Pooling::kSum)));
   TBE_ASSIGN_OR_RETURN(const auto engine, CreateEngine(model, settings.device, options));
 
-  TBE_ASSIGN_OR_RETURN(const RequestShape shape, CheckBags(engine->plan(), file.request));
-  std::vector<MemoryTensor> tensors = OutputTensors(engine->plan(), file.request, shape, settings);
+  TBE_ASSIGN_OR_RETURN(auto tensors, OutputTensors(engine->plan(), file.request, settings));
   TBE_ASSIGN_OR_RETURN(const Buffer buffer, AllocateOutput(tensors));
-  TBE_ASSIGN_OR_RETURN(const auto context,
-                       engine->NewContext({shape.ids, shape.bags, settings.bad_ids}));
   const Output out(buffer.data(), buffer.size() / SizeOf(settings.type), settings.type);
-  const auto look_up = settings.pooling ? PooledFromHost : SequenceFromHost;
-  TBE_RETURN_IF_ERROR(look_up(*engine, *context, file.request, out));
+  TBE_RETURN_IF_ERROR(settings.pooling ? engine->Pooled(file.request, out, {settings.bad_ids})
+                                       : engine->Sequence(file.request, out, {settings.bad_ids}));
   if (!arguments.Has("force")) {
     TBE_RETURN_IF_ERROR(CheckReplaceable(out_path, FileKind::kLookupOutput));
   }
   TBE_RETURN_IF_ERROR(WriteSafetensors(out_path, tensors));
 
-  std::cout << "looked up " << shape.ids << " ids on " << engine->description() << "\n";
+  std::cout << "looked up " << file.request.indices.size << " ids on " << engine->description()
+            << "\n";
   if (settings.bad_ids == BadIds::kSkip) {
-    std::cout << "skipped " << context->bad_id_count() << " bad ids\n";
+    std::cout << "skipped " << engine->bad_id_count() << " bad ids\n";
   }
   return absl::OkStatus();
 }

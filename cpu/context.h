@@ -1,27 +1,24 @@
-// The CPU's Context: checks a request, and shares it among the threads.
+// This file declares the CPU's ContextBackend, which shares a lookup out among threads.
 #pragma once
 
 #include <memory>
 
-#include "absl/status/statusor.h"
 #include "cpu/kernels/kernels.h"
-#include "tbe/engine.h"
 #include "tbe/executor.h"
-#include "tbe/internal/versions/table_versions.h"
+#include "tbe/internal/lookup/backend.h"
 
 namespace tbe::cpu {
 
-// What an engine shares with its contexts, which may outlive it.
-struct EngineState {
-  std::shared_ptr<Store> store;
-  Plan plan;
+// All the contexts of an engine run with these.
+struct Processors {
   const Kernels* kernels;
   std::shared_ptr<Executor> executor;
   int threads;
-  std::shared_ptr<Allocator> allocator;
 };
 
-absl::StatusOr<std::unique_ptr<Context>> NewContext(std::shared_ptr<const EngineState> engine,
-                                                    const ContextOptions& options);
+// `processors` belongs to the engine's backend, and so outlives the context.
+absl::StatusOr<std::shared_ptr<ContextBackend>> NewContext(
+    std::shared_ptr<const EngineState> engine, const ContextOptions& options,
+    const Processors& processors);
 
 }  // namespace tbe::cpu

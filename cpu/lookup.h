@@ -1,4 +1,4 @@
-// One checked request, as all of its workers see it.
+// A Lookup is one checked request, in the form in which all its worker threads read it.
 #pragma once
 
 #include <algorithm>
@@ -6,7 +6,7 @@
 #include <cstdint>
 
 #include "cpu/kernels/kernels.h"
-#include "tbe/internal/lookup/bag_map.h"
+#include "tbe/internal/lookup/fault.h"
 #include "tbe/layout.h"
 #include "tbe/request.h"
 
@@ -18,23 +18,25 @@ struct TableTail {
   int64_t first_row;
   uint8_t* copy;
 
-  // The room that the copy needs, at any stride.
+  // Returns the room that the copy needs, at any stride.
   static int64_t Bytes(const Kernels& kernels, const TableLayout& table) {
     return int64_t{2} * kernels.ReadBytes(table);
   }
 };
 
+// This is a feature with the addresses of its table in one snapshot.
 struct BoundFeature {
   TableLayout table;
   TableTail tail;
   bool mean;
-  int32_t column;  // its first in a pooled output
+  int32_t column;  // Its result begins at this column of a pooled output.
   Prefetching prefetching;
-  bool is_remote = false;                   // its rows are Lookup::remote_rows
-  std::atomic<int64_t>* bad_ids = nullptr;  // the running count of its table
+  bool is_remote = false;                   // If so, its rows are in Lookup::remote_rows.
+  std::atomic<int64_t>* bad_ids = nullptr;  // The workers add the feature's bad ids to this.
 };
 
-// For `table`, among tables of `all_bytes`.
+// Chooses how far ahead to prefetch the rows of `table`, if all the tables together have
+// `all_bytes`.
 inline Prefetching PrefetchingFor(const TableLayout& table, int64_t all_bytes) {
   constexpr int64_t kCachedBytes = 512 << 10;  // half of a server core's second-level cache
   const bool from_memory = all_bytes > kCachedBytes;
@@ -42,8 +44,6 @@ inline Prefetching PrefetchingFor(const TableLayout& table, int64_t all_bytes) {
   return {std::clamp(bytes_in_flight / (table.row_bytes() + kCacheLine), 4, kMaxAhead),
           from_memory};
 }
-
-enum class Operation : uint8_t { kPooled, kSequence, kGatherPacked };
 
 struct Lookup {
   const Kernels* kernels;
@@ -54,30 +54,30 @@ struct Lookup {
   IndexSpan indices;
   const int32_t* offsets;
   const float* weights;
-  Destination out;                              // the stride is that of a pooled output
-  const uint8_t* const* remote_rows = nullptr;  // by position. Null for an id without a row
+  Destination out;                              // Its stride is that of a pooled output.
+  const uint8_t* const* remote_rows = nullptr;  // It has each id's row, or null.
 
-  // The position of a feature's first id. Past the last feature, the count of ids.
+  // Returns the position of a feature's first id. Past the last feature, that is the count of ids.
   int32_t Start(int32_t feature) const { return offsets[bags.FirstBag(feature)]; }
 
-  // The feature that has an id at `position`, which is `from` or a later one.
+  // Returns the feature that has an id at `position`, which is `from` or a later one.
   int32_t FeatureAt(int32_t position, int32_t from = 0) const {
     while (Start(from + 1) <= position) ++from;
     return from;
   }
 
-  // The bytes that one id or bag of `feature` takes in the output.
+  // Returns the bytes that one id or bag of `feature` takes in the output.
   int64_t OutputRowBytes(const BoundFeature& feature) const {
     if (operation == Operation::kGatherPacked) return feature.table.row_bytes();
     return int64_t{feature.table.dim} * SizeOf(out.type);
   }
 };
 
-struct BadIdTally {
+struct BadIdCount {
   int64_t count = 0;
   int32_t first_position = INT32_MAX;
 
-  void Add(const BadIdTally& other) {
+  void Add(const BadIdCount& other) {
     count += other.count;
     first_position = std::min(first_position, other.first_position);
   }

@@ -1,42 +1,40 @@
-// The rows that a lookup needs from sources, fetched before its workers start.
+// RemoteRows fetches the rows that a CPU lookup needs from remote tables, before its workers start.
 #pragma once
 
 #include <cstdint>
+#include <map>
 #include <vector>
 
 #include "absl/status/status.h"
 #include "cpu/lookup.h"
-#include "tbe/plan.h"
+#include "tbe/internal/versions/reader.h"
 
 namespace tbe::cpu {
 
-// Its memory grows to the largest request.
+// Each context has one. Its memory grows to the size of the largest request.
 class RemoteRows {
  public:
-  // Fetches each distinct row of the staged features once. `model` has the plan's tables.
-  absl::Status Fetch(const Lookup& lookup, const Plan& plan, const Model& model);
-
-  // For Lookup::remote_rows.
-  const uint8_t* const* rows() const { return addresses_.data(); }
-
-  // By the latest Fetch.
-  int64_t fetched_rows(int table) const { return static_cast<int64_t>(tables_[table].rows.size()); }
+  // Fetches each distinct row of the remote features once, and sets `lookup.remote_rows`, which is
+  // valid until the next call. It adds the fetched rows to the reader's counts.
+  absl::Status Fetch(Lookup& lookup, const Model& model, Reader& reader);
 
  private:
+  // These are the rows that the lookup needs of one table.
   struct Wanted {
-    // The place of `row` among `rows`, to which it is added if it is new.
+    // Returns the place of `row` among `rows`, to which it is added if it is new.
     uint32_t SlotOf(uint32_t row);
 
     std::vector<uint32_t> rows;
-    std::vector<uint32_t> seen;  // a hash set of places among `rows`
+    std::vector<uint32_t> seen;  // This is a hash set of places among `rows`.
+    int feature = 0;             // This is one of the features that read the table.
     int64_t ids = 0;
-    int64_t offset = 0;  // in `bytes_`
+    int64_t offset = 0;  // The rows go to this place in `bytes_`.
   };
 
-  void FindDistinctRows(const Lookup& lookup, const Plan& plan);
+  void FindDistinctRows(const Lookup& lookup, const Reader& reader);
 
-  std::vector<Wanted> tables_;
-  std::vector<uint32_t> slots_;  // by position: among its table's rows, or kNoRow
+  std::map<int, Wanted> tables_;
+  std::vector<uint32_t> slots_;  // For each id, this has its place among the rows, or kNoRow.
   std::vector<const uint8_t*> addresses_;
   std::vector<uint8_t> bytes_;
 };

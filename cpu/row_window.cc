@@ -15,7 +15,7 @@ constexpr float kWeightOfMiss = -0.0F;
 }  // namespace
 
 RowWindow::RowWindow(const Lookup& lookup, int32_t feature, int32_t begin, int32_t end,
-                     BadIdTally& bad_ids)
+                     BadIdCount& bad_ids)
     : lookup_(lookup),
       bad_ids_(bad_ids),
       feature_(feature),

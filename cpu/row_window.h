@@ -20,7 +20,7 @@ class RowWindow {
  public:
   // The window will slide over the positions from `begin` up to `end`. The first of them belongs to
   // `feature` or to a later one. Bad ids are added to `bad_ids`.
-  RowWindow(const Lookup& lookup, int32_t feature, int32_t begin, int32_t end, BadIdTally& bad_ids);
+  RowWindow(const Lookup& lookup, int32_t feature, int32_t begin, int32_t end, BadIdCount& bad_ids);
 
   // Returns the rows from position `begin` up to limit(), after sliding so that the limit is at
   // least `end`. `begin` must not fall from one call to the next, and `end` may be at most
@@ -45,7 +45,7 @@ class RowWindow {
   const uint8_t* Miss(const BoundFeature& feature, int32_t position);
 
   const Lookup& lookup_;
-  BadIdTally& bad_ids_;
+  BadIdCount& bad_ids_;
   const uint8_t* const zero_row_ = ZeroRow();
   int32_t feature_;  // that of position `found_`, or an earlier one
   int32_t base_;     // the position of rows_[0]

@@ -41,7 +41,7 @@ class Worker {
   // Writes an output row for each id of a Sequence or a GatherPacked.
   void WriteRows(const IdRange& range);
 
-  const BadIdTally& bad_ids() const { return bad_ids_; }
+  const BadIdCount& bad_ids() const { return bad_ids_; }
 
  private:
   Destination PlaceOf(int32_t bag) const;
@@ -49,7 +49,7 @@ class Worker {
 
   const Lookup& lookup_;
   float* scratch_;
-  BadIdTally bad_ids_;
+  BadIdCount bad_ids_;
 };
 
 // Decodes the rows of `table` from `begin` up to `end`. `out.data` is where row 0 would go.

@@ -31,6 +31,7 @@ absl::Status Captures::Capture(cudaStream_t stream, absl::FunctionRef<absl::Stat
   if (!latest_ || latest_->id != capture.id) {
     TBE_RETURN_IF_ERROR(CountGraph(capture.graph));
     latest_ = {capture.id};
+    has_captured_ = true;
   }
   TBE_RETURN_IF_ERROR(queue());
   return RecordAfterWork(stream);
@@ -55,14 +56,14 @@ absl::Status Captures::RecordAfterWork(cudaStream_t stream) {
   CaptureInfo capture;
   TBE_RETURN_IF_ERROR(capture.Read(stream));
   Latest& latest = *latest_;
-  cudaGraphNode_t work = capture.last_nodes[0];  // the kernel that has just been captured
+  cudaGraphNode_t work = capture.last_nodes[0];  // This is the kernel that has just been captured.
   if (latest.record == nullptr) {
     TBE_RETURN_IF_ERROR(Captured(
         cudaGraphAddEventRecordNode(&latest.record, capture.graph, &work, 1, replayed_.get())));
   } else {
     TBE_RETURN_IF_ERROR(
         Captured(cudaGraphAddDependencies(capture.graph, &work, &latest.record, nullptr, 1)));
-    if (latest.stream == stream) {  // the new kernel then follows the previous one
+    if (latest.stream == stream) {  // The new kernel then follows the previous one.
       TBE_RETURN_IF_ERROR(Captured(
           cudaGraphRemoveDependencies(capture.graph, &latest.work, &latest.record, nullptr, 1)));
     }
@@ -73,11 +74,11 @@ absl::Status Captures::RecordAfterWork(cudaStream_t stream) {
 }
 
 absl::Status Captures::WaitForReplays() const {
-  if (!latest_) return absl::OkStatus();
+  if (!has_captured_) return absl::OkStatus();
   return ToStatus(cudaEventSynchronize(replayed_.get()), "wait for the replays");
 }
 
-absl::Status Captures::FollowReplays(cudaStream_t stream) const {
+absl::Status Captures::OrderAfterReplays(cudaStream_t stream) const {
   if (!any_graph_exists()) return absl::OkStatus();
   return ToStatus(cudaStreamWaitEvent(stream, replayed_.get()), "wait for the replays");
 }

@@ -14,7 +14,8 @@
 
 namespace tbe::cuda {
 
-// One thread at a time may use it, with the context's GPU current. It must outlive the graphs.
+// Use it with the context's GPU current. One thread at a time may call Capture, and any thread may
+// call the rest. It must outlive the graphs.
 class Captures {
  public:
   explicit Captures(OwnedEvent replayed) : replayed_(std::move(replayed)) {}
@@ -26,13 +27,13 @@ class Captures {
   absl::Status WaitForReplays() const;
 
   // Makes `stream` wait for them instead.
-  absl::Status FollowReplays(cudaStream_t stream) const;
+  absl::Status OrderAfterReplays(cudaStream_t stream) const;
 
-  // Any thread may call it. CUDA reports the end of a graph a moment after its last replay.
+  // CUDA reports the end of a graph a moment after its last replay.
   bool any_graph_exists() const { return graphs_ != 0; }
 
  private:
-  // The latest capture that had work of the context.
+  // This is the latest capture that had work of the context.
   struct Latest {
     unsigned long long id;  // NOLINT(google-runtime-int): CUDA's type
     cudaStream_t stream = nullptr;
@@ -43,8 +44,9 @@ class Captures {
   absl::Status CountGraph(cudaGraph_t graph);
   absl::Status RecordAfterWork(cudaStream_t stream);
 
-  OwnedEvent replayed_;  // each replay records it
+  OwnedEvent replayed_;  // Each replay records it.
   std::optional<Latest> latest_;
+  std::atomic<bool> has_captured_ = false;
   std::atomic<int> graphs_ = 0;
 };
 

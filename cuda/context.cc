@@ -1,18 +1,15 @@
 #include "cuda/context.h"
 
-#include <chrono>
-#include <new>
-#include <thread>
 #include <utility>
 
 #include "cuda/fault_reader.h"
-#include "cuda/kernels/kernels.h"
+#include "cuda/host_staging.h"
+#include "cuda/kernels/launch_shape.h"
 #include "cuda/lookup_queue.h"
 #include "cuda/monitor.h"
 #include "cuda/offload/row_fetcher.h"
-#include "cuda/scratch.h"
-#include "tbe/internal/lookup/validate.h"
-#include "tbe/internal/util/exceptions.h"
+#include "tbe/internal/util/await.h"
+#include "tbe/internal/versions/table_versions.h"
 #include "tbe/status_macros.h"
 
 namespace tbe::cuda {
@@ -24,184 +21,172 @@ struct NamedBuffer {
   int64_t size;
 };
 
-// All that a context's lookups need, and so all that its graphs keep alive.
-struct Resources {
-  ~Resources() {
-    follower.reset();  // which waits for the lookups in flight
-    if (verdicts != nullptr) verdicts->LogUncollected();
-  }
+absl::Status Launched(cudaError_t error) { return ToStatus(error, "launch the lookup"); }
 
-  std::shared_ptr<const EngineState> engine;
-  Scratch scratch;
-  std::unique_ptr<RowFetcher> staging;  // null if all the features' rows are on the GPU
-  std::unique_ptr<LookupQueue> follower;
-  std::shared_ptr<FaultReader> verdicts;
-};
-
-class GpuContext final : public Context {
+// This has all that a context's lookups need, and so all that its graphs keep alive.
+class GpuContext final : public ContextBackend {
  public:
-  GpuContext(std::shared_ptr<Resources> resources, const ContextOptions& options)
-      : resources_(std::move(resources)),
-        engine_(resources_->engine.get()),
-        options_(options),
-        scratch_(resources_->scratch),
-        staging_(resources_->staging.get()),
-        follower_(resources_->follower.get()),
-        verdicts_(*resources_->verdicts) {}
+  GpuContext(std::shared_ptr<const EngineState> state, const ContextOptions& limits,
+             GpuTables& tables, std::shared_ptr<GpuReaderState> shared,
+             std::unique_ptr<RowFetcher> fetcher, OwnedEvent replayed)
+      : ContextBackend(std::move(state), limits, std::move(shared)),
+        tables_(tables),
+        gpu_(tables.device()),
+        scratch_(reader->gpu->scratch),
+        shapes_(plan(), gpu_.occupancy),
+        faults_(FaultReader::Create(scratch_.on_host, plan(), engine->versions->log())),
+        fetcher_(std::move(fetcher)),
+        queue_(*reader, tables, plan(), std::move(replayed)) {}
 
-  ~GpuContext() override {
+  ~GpuContext() override { Settle(); }
+
+  void Close(const std::shared_ptr<ContextBackend>& self) override {
+    if (reader->in_replay()) {
+      queue_.AbandonReplay();
+      reader->EndReplay();
+    }
     if (!in_graph()) return;
-    const ScopedSetup setup(gpu().device);
-    follower_->AbandonReplay();
-    follower_->WaitForQueued().IgnoreError();
-    verdicts_.LogUncollected();
-    if (engine_->tables->has_callbacks()) AwaitEndOfGraphs();
+    Settle();
+    // CUDA reports the end of a graph some 100 microseconds late. A caller who has destroyed the
+    // graphs and then the context may free their allocator or log sink next, so this waits for
+    // that.
+    if (tables_.has_callbacks()) Await([&] { return !in_graph(); }, std::chrono::milliseconds(50));
     if (!in_graph()) return;
     try {
-      KeepForGraphs([kept = resources_] { return kept->follower->in_graph(); });
+      KeepForGraphs([self] { return self->in_graph(); });
     } catch (const std::bad_alloc&) {
-      // The graphs may still run, so the only safe thing left is to leak the resources.
-      new (&resources_) std::shared_ptr<Resources>();
+      // The graphs may still run, so the only safe thing left is to leak the context.
+      leaked_ = self;
     }
   }
 
-  absl::Status Pooled(const Request& request, const Output& out, Stream stream) override {
-    const TraceRange range("tbe Pooled");
-    TBE_ASSIGN_OR_RETURN(const RequestShape shape, CheckPooled(plan(), options_, request, out));
-    PooledParams call = {NewCall(request, shape, PooledRegion(plan(), shape, out)), request.weights,
-                         out, scratch_.long_bags,
-                         engine_->shapes.Pooled(shape, request.weights != nullptr)};
-    if (out.row_stride == 0) call.out.row_stride = plan().width();
-    return Lookup(request, call, {"the output", out.data, out.size}, stream,
-                  [&](LaunchTarget queue) { return LaunchPooled(call, queue); });
-  }
-
-  absl::Status Sequence(const Request& request, const Output& out, Stream stream) override {
-    const TraceRange range("tbe Sequence");
-    TBE_ASSIGN_OR_RETURN(const RequestShape shape, CheckSequence(plan(), options_, request, out));
-    SequenceParams call = {NewCall(request, shape, SequenceRegion(plan(), shape, out)),
-                           out.data,
-                           out.size,
-                           out.type,
-                           engine_->shapes.dims_are_octets(),
-                           CommonSize(plan().min_dim(), plan().max_dim()),
-                           RowsPerBlock(shape)};
-    return Lookup(request, call, {"the output", out.data, out.size}, stream,
-                  [&](LaunchTarget queue) { return LaunchSequence(call, queue); });
-  }
-
-  absl::Status GatherPacked(const Request& request, const PackedOutput& out,
-                            Stream stream) override {
+  absl::Status Run(const CheckedLookup& lookup, Stream stream) override {
+    const Request& request = lookup.request;
+    // A request with no bags needs no kernel, unless it has one offset, which must be checked.
+    if (request.offsets.size == 0 && request.lengths.size == 0) {
+      reader->requests.Add(1);
+      return reader->Read([](const Snapshot&) { return absl::OkStatus(); });
+    }
+    switch (lookup.operation) {
+      case Operation::kPooled: {
+        const TraceRange range("tbe Pooled");
+        PooledParams call = {ParamsOf(lookup), request.weights, lookup.out, scratch_.long_bags,
+                             shapes_.Pooled(lookup.shape, request.weights != nullptr)};
+        return Queue(lookup, call, stream, [&] { return LaunchPooled(call, TargetOf(stream)); });
+      }
+      case Operation::kSequence: {
+        const TraceRange range("tbe Sequence");
+        SequenceParams call = SequenceParamsOf(lookup, plan().min_dim(), plan().max_dim());
+        call.dims_are_octets = shapes_.dims_are_octets();
+        return Queue(lookup, call, stream, [&] { return LaunchSequence(call, TargetOf(stream)); });
+      }
+      case Operation::kGatherPacked:
+        break;
+    }
     const TraceRange range("tbe GatherPacked");
-    TBE_ASSIGN_OR_RETURN(const RequestShape shape,
-                         CheckGatherPacked(plan(), options_, request, out));
-    SequenceParams call = {NewCall(request, shape, PackedRegion(plan(), shape, out)),
-                           out.data,
-                           out.bytes,
-                           {},
-                           false,
-                           CommonSize(plan().min_row_bytes(), plan().max_row_bytes()),
-                           RowsPerBlock(shape)};
-    return Lookup(request, call, {"the output", out.data, out.bytes}, stream,
-                  [&](LaunchTarget queue) { return LaunchGatherPacked(call, queue); });
+    SequenceParams call = SequenceParamsOf(lookup, plan().min_row_bytes(), plan().max_row_bytes());
+    return Queue(lookup, call, stream, [&] { return LaunchGatherPacked(call, TargetOf(stream)); });
+  }
+
+  absl::Status RunFromHost(const CheckedLookup& lookup) override {
+    const bool may_write_part =
+        lookup.operation != Operation::kPooled &&
+        (lookup.shape.ids_are_capacity || plan().min_dim() != plan().max_dim());
+    const auto run = [&](const CheckedLookup& on_gpu, Stream stream) {
+      return Run(on_gpu, stream);
+    };
+    TBE_RETURN_IF_ERROR(staging_.LookUp(gpu_, lookup, may_write_part, run));
+    return Poll(/*numbered=*/false);
   }
 
   absl::Status Dequantize(const PackedRows& rows, const Output& out, Stream stream) override {
     const TraceRange range("tbe Dequantize");
-    TBE_RETURN_IF_ERROR(CheckDequantize(rows, out));
     if (rows.rows == 0) return absl::OkStatus();
     const TableLayout layout = {static_cast<const uint8_t*>(rows.data), rows.rows, rows.dim,
                                 RowBytes(rows.format, rows.dim), rows.format};
     const DequantizeParams call = {scratch_.control, rows, RowShape::Of(layout), out,
-                                   engine_->shapes.RowsPerBlock(rows.rows, rows.dim)};
-    const ScopedDevice current(gpu().device);
+                                   shapes_.RowsPerBlock(rows.rows, rows.dim)};
+    const ScopedDevice current(gpu_.device);
     TBE_RETURN_IF_ERROR(current.status());
     TBE_ASSIGN_OR_RETURN(const bool capturing, IsCapturing(stream));
-    TBE_RETURN_IF_ERROR(
-        Admit({{"the packed rows", rows.data, rows.rows}, {"the output", out.data, out.size}},
-              capturing));
-    const auto queue = [&] { return Launched(LaunchDequantize(call, QueueOn(stream))); };
-    return capturing ? follower_->Capture(stream, queue) : follower_->Append(stream, queue);
+    TBE_RETURN_IF_ERROR(CheckReachable(
+        {{"the packed rows", rows.data, rows.rows}, {"the output", out.data, out.size}},
+        capturing));
+    const auto queue = [&] { return Launched(LaunchDequantize(call, TargetOf(stream))); };
+    return capturing ? queue_.Capture(stream, queue) : queue_.Append(stream, queue);
   }
 
-  absl::Status Wait(std::optional<Stream> replayed_on) override {
-    const ScopedSetup setup(gpu().device);
-    TBE_RETURN_IF_ERROR(setup.status());
-    TBE_RETURN_IF_ERROR(follower_->Wait(replayed_on));
-    return Poll();
-  }
-
-  absl::Status Poll() override { return verdicts_.Collect(); }
-
-  absl::Status BeginReplay(Stream stream) override {
-    const ScopedDevice current(gpu().device);
+  absl::Status BeginReplay(const Snapshot& now, Stream stream) override {
+    const ScopedDevice current(gpu_.device);
     TBE_RETURN_IF_ERROR(current.status());
-    if (follower_->in_replay()) return ReplayIsOpen();
-    return follower_->BeginReplay(stream);
+    return queue_.BeginReplay(now, stream);
   }
 
   absl::Status EndReplay(Stream stream) override {
-    const ScopedDevice current(gpu().device);
-    return follower_->EndReplay(stream);
+    const ScopedDevice current(gpu_.device);
+    return queue_.EndReplay(stream);
   }
 
-  int64_t version() const override { return follower_->version(); }
-  bool in_graph() const override { return follower_->in_graph(); }
-  int64_t bad_id_count() const override { return verdicts_.bad_ids(); }
+  absl::Status Wait(std::optional<Stream> replayed_on) override {
+    const ScopedSetup setup(gpu_.device);
+    TBE_RETURN_IF_ERROR(setup.status());
+    return queue_.Wait(replayed_on);
+  }
+
+  absl::Status Poll(bool numbered) override { return faults_->Collect(numbered); }
+  bool in_graph() const override { return queue_.in_graph(); }
+  int64_t bad_id_count() const override { return faults_->bad_ids(); }
 
   int64_t scratch_bytes() const override {
-    return scratch_.on_gpu.size() + (staging_ != nullptr ? staging_->gpu_bytes() : 0);
+    return scratch_.on_gpu.size() + staging_.bytes() +
+           (fetcher_ != nullptr ? fetcher_->gpu_bytes() : 0);
   }
 
  private:
-  using Launcher = absl::FunctionRef<cudaError_t(LaunchTarget)>;
+  LaunchTarget TargetOf(Stream stream) const { return {stream, gpu_.overlaps_launches}; }
 
-  static int32_t CommonSize(int least, int most) { return least == most ? least : 0; }
-
-  static absl::Status Launched(cudaError_t error) { return ToStatus(error, "launch the lookup"); }
-
-  const Plan& plan() const { return engine_->plan; }
-  const Gpu& gpu() const { return engine_->gpu(); }
-  LaunchTarget QueueOn(Stream stream) const { return {stream, gpu().overlaps_launches}; }
-
-  int32_t RowsPerBlock(const RequestShape& shape) const {
-    return engine_->shapes.RowsPerBlock(shape.ids, engine_->shapes.mean_dim());
+  // Waits for the queued lookups, and logs the faults that nobody has collected.
+  void Settle() {
+    const ScopedSetup setup(gpu_.device);
+    queue_.WaitForQueued().IgnoreError();
+    faults_->LogUncollected();
   }
 
-  // CUDA reports the end of a graph some 100 microseconds late. A caller who has destroyed the
-  // graphs and then the context expects no further call of their allocator or log sink, which they
-  // may free next.
-  void AwaitEndOfGraphs() const {
-    const auto limit = std::chrono::steady_clock::now() + std::chrono::milliseconds(50);
-    while (in_graph() && std::chrono::steady_clock::now() < limit) {
-      std::this_thread::sleep_for(std::chrono::microseconds(100));
-    }
-  }
-
-  LookupParams NewCall(const Request& request, const RequestShape& shape,
-                       const OutputRegion& region) const {
-    const IndexSpan scanned(reinterpret_cast<const int32_t*>(scratch_.offsets), shape.bags + 1);
+  LookupParams ParamsOf(const CheckedLookup& lookup) const {
+    const Request& request = lookup.request;
+    const IndexSpan scanned(reinterpret_cast<const int32_t*>(scratch_.offsets),
+                            lookup.shape.bags + 1);
     return {scratch_.features,
             scratch_.control,
             scratch_.report,
             scratch_.zero_row,
             plan().feature_count(),
-            LaunchShapes::CheckBlocks(shape),
-            options_.bad_ids == BadIds::kSkip,
+            LaunchShapes::CheckBlocks(lookup.shape),
+            options.bad_ids == BadIds::kSkip,
             false,
-            shape,
+            lookup.shape,
             request.indices,
             request.lengths.size != 0 ? scanned : request.offsets,
             request.lengths,
             scratch_.counters,
-            region};
+            lookup.region};
   }
 
-  absl::Status Admit(std::initializer_list<NamedBuffer> buffers, bool capturing) const {
-    if (follower_->in_replay()) return ReplayIsOpen();
+  // The features' rows take from `least` to `most` units of the output.
+  SequenceParams SequenceParamsOf(const CheckedLookup& lookup, int least, int most) const {
+    return {ParamsOf(lookup),
+            lookup.out.data,
+            lookup.out.size,
+            lookup.out.type,
+            false,
+            least == most ? least : 0,
+            shapes_.RowsPerBlock(lookup.shape.ids, shapes_.mean_dim())};
+  }
+
+  absl::Status CheckReachable(std::initializer_list<NamedBuffer> buffers, bool capturing) const {
     for (const NamedBuffer& buffer : buffers) {
       if (buffer.size == 0) continue;
-      TBE_RETURN_IF_ERROR(gpu().CheckReachable(buffer.data, buffer.name, capturing));
+      TBE_RETURN_IF_ERROR(gpu_.CheckReachable(buffer.data, buffer.name, capturing));
     }
     return absl::OkStatus();
   }
@@ -212,79 +197,76 @@ class GpuContext final : public Context {
         ScanLengths(call.shape, call.lengths, scratch_.chunk_sums, scratch_.offsets, stream));
   }
 
-  // `launch` launches `call`.
-  absl::Status Lookup(const Request& request, LookupParams& call, NamedBuffer out, Stream stream,
-                      Launcher launch) {
-    // An empty batch with one offset still has that one to check.
-    if (request.offsets.size == 0 && request.lengths.size == 0) return follower_->LookUpNothing();
-    const ScopedDevice current(gpu().device);
+  // Completes `call`, and has `launch` launch the kernel that takes it.
+  absl::Status Queue(const CheckedLookup& lookup, LookupParams& call, Stream stream,
+                     absl::FunctionRef<cudaError_t()> launch) {
+    const ScopedDevice current(gpu_.device);
     TBE_RETURN_IF_ERROR(current.status());
     TBE_ASSIGN_OR_RETURN(call.in_graph, IsCapturing(stream));
+    const Request& request = lookup.request;
     const int64_t ids = call.shape.ids;
-    TBE_RETURN_IF_ERROR(Admit({{"indices", request.indices.data, ids},
-                               {"offsets", request.offsets.data, request.offsets.size},
-                               {"lengths", request.lengths.data, request.lengths.size},
-                               {"weights", request.weights, request.weights != nullptr ? ids : 0},
-                               out},
-                              call.in_graph));
-    if (staging_ != nullptr)
-      return CatchExceptions([&] { return LookUpStaged(call, stream, launch); });
+    TBE_RETURN_IF_ERROR(
+        CheckReachable({{"indices", request.indices.data, ids},
+                        {"offsets", request.offsets.data, request.offsets.size},
+                        {"lengths", request.lengths.data, request.lengths.size},
+                        {"weights", request.weights, request.weights != nullptr ? ids : 0},
+                        {"the output", lookup.out.data, lookup.out.size}},
+                       call.in_graph));
+    if (fetcher_ != nullptr) return FetchAndQueue(call, stream, launch);
     const auto queue = [&] {
       TBE_RETURN_IF_ERROR(MakeOffsets(call, stream));
-      return Launched(launch(QueueOn(stream)));
+      return Launched(launch());
     };
-    if (!call.in_graph) return follower_->LookUp(stream, [&](const Snapshot&) { return queue(); });
+    if (!call.in_graph) return queue_.LookUp(stream, [&](const Snapshot&) { return queue(); });
     call.features = scratch_.graph_features;
-    return follower_->CaptureLookup(stream, queue);
+    return queue_.CaptureLookup(stream, queue);
   }
 
-  absl::Status LookUpStaged(LookupParams& call, Stream stream, Launcher launch) {
+  absl::Status FetchAndQueue(LookupParams& call, Stream stream,
+                             absl::FunctionRef<cudaError_t()> launch) {
     if (call.in_graph) {
       return absl::FailedPreconditionError(
           "a lookup in host or remote tables cannot be captured in a graph: the CPU takes part");
     }
-    const ScopedSetup setup(gpu().device);
+    const ScopedSetup setup(gpu_.device);
     // This wait may be long, so it comes before the lookup holds up any writer.
-    TBE_RETURN_IF_ERROR(follower_->Append(stream, [&] {
+    TBE_RETURN_IF_ERROR(queue_.Append(stream, [&] {
       TBE_RETURN_IF_ERROR(MakeOffsets(call, stream));
-      return staging_->AskForStarts(call, stream);
+      return fetcher_->AskForStarts(call, stream);
     }));
-    TBE_RETURN_IF_ERROR(follower_->WaitForQueued());
-    return engine_->store->upkeep().RetryOnNewVersion([&] {
-      return follower_->LookUp(stream, [&](const Snapshot& snapshot) {
-        TBE_RETURN_IF_ERROR(staging_->Stage(call, snapshot, follower_->seat(), stream));
-        return Launched(launch(QueueOn(stream)));
-      });
+    TBE_RETURN_IF_ERROR(queue_.WaitForQueued());
+    return queue_.LookUp(stream, [&](const Snapshot& now) {
+      TBE_RETURN_IF_ERROR(fetcher_->Fetch(call, now, *reader, stream));
+      return Launched(launch());
     });
   }
 
-  std::shared_ptr<Resources> resources_;  // the pointers and references below lead into it
-  const EngineState* const engine_;
-  const ContextOptions options_;
+  const GpuTables& tables_;
+  const Gpu& gpu_;
   const Scratch& scratch_;
-  RowFetcher* const staging_;
-  LookupQueue* const follower_;
-  FaultReader& verdicts_;
+  const LaunchShapes shapes_;
+  const std::shared_ptr<FaultReader> faults_;
+  const std::unique_ptr<RowFetcher>
+      fetcher_;  // It is null if all the features' rows are on the GPU.
+  HostStaging staging_;
+  LookupQueue queue_;
+  std::shared_ptr<ContextBackend> leaked_;
 };
 
 }  // namespace
 
-absl::StatusOr<std::unique_ptr<Context>> NewGpuContext(std::shared_ptr<const EngineState> engine,
-                                                       const ContextOptions& options) {
-  TBE_RETURN_IF_ERROR(CheckContextOptions(options));
-  const ScopedSetup setup(engine->gpu().device);
+absl::StatusOr<std::shared_ptr<ContextBackend>> NewContext(
+    std::shared_ptr<const EngineState> engine, const ContextOptions& options, GpuTables& tables) {
+  const ScopedSetup setup(tables.device().device);
   TBE_RETURN_IF_ERROR(setup.status());
-  return CatchExceptions([&]() -> absl::StatusOr<std::unique_ptr<Context>> {
-    const Plan& plan = engine->plan;
-    auto own = std::make_shared<Resources>();
-    own->engine = engine;
-    TBE_ASSIGN_OR_RETURN(own->scratch, Scratch::Create(engine->gpu(), plan, options));
-    TBE_ASSIGN_OR_RETURN(own->staging, RowFetcher::CreateIfNeeded(*engine->tables, plan));
-    TBE_ASSIGN_OR_RETURN(own->follower,
-                         LookupQueue::Create(*engine->store, *engine->tables, plan, own->scratch));
-    own->verdicts = FaultReader::Create(own->scratch.on_host, plan, engine->store->log());
-    return std::make_unique<GpuContext>(std::move(own), options);
-  });
+  const Plan& plan = engine->plan;
+  TBE_ASSIGN_OR_RETURN(const Scratch scratch, Scratch::Create(tables.device(), plan, options));
+  TBE_ASSIGN_OR_RETURN(auto fetcher, RowFetcher::CreateIfNeeded(tables, plan));
+  TBE_ASSIGN_OR_RETURN(OwnedEvent queued, NewEvent());
+  TBE_ASSIGN_OR_RETURN(OwnedEvent replayed, NewEvent());
+  auto shared = std::make_shared<GpuReaderState>(plan, scratch, std::move(queued));
+  return std::make_shared<GpuContext>(std::move(engine), options, tables, std::move(shared),
+                                      std::move(fetcher), std::move(replayed));
 }
 
 }  // namespace tbe::cuda

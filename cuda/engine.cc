@@ -1,3 +1,4 @@
+// This file has the GPU's Backend, and the factory that makes an engine of it.
 #include "tbe/cuda/engine.h"
 
 #include <utility>
@@ -14,52 +15,41 @@
 namespace tbe {
 namespace {
 
-class GpuEngine final : public CudaEngine {
+class CudaBackend final : public cuda::GpuTables {
  public:
-  static absl::StatusOr<std::unique_ptr<CudaEngine>> Over(std::shared_ptr<cuda::GpuTables> tables,
-                                                          std::shared_ptr<Store> store,
-                                                          absl::Span<const Feature> features) {
-    TBE_ASSIGN_OR_RETURN(Plan plan, store->NewPlan(features));
-    const cuda::LaunchShapes shapes(plan, tables->gpu().occupancy);
-    return std::make_unique<GpuEngine>(
-        cuda::EngineState{std::move(tables), std::move(store), std::move(plan), shapes});
+  using GpuTables::GpuTables;
+
+  absl::StatusOr<std::shared_ptr<ContextBackend>> NewContext(
+      std::shared_ptr<const EngineState> engine, const ContextOptions& options) override {
+    return cuda::NewContext(std::move(engine), options, *this);
   }
-
-  explicit GpuEngine(cuda::EngineState state)
-      : state_(std::make_shared<const cuda::EngineState>(std::move(state))) {}
-
-  absl::StatusOr<std::unique_ptr<Context>> NewContext(
-      const ContextOptions& options) const override {
-    return cuda::NewGpuContext(state_, options);
-  }
-
-  const Plan& plan() const override { return state_->plan; }
-
-  absl::StatusOr<std::unique_ptr<Engine>> WithFeatures(
-      absl::Span<const Feature> features) const override {
-    return CatchExceptions([&] { return Over(state_->tables, state_->store, features); });
-  }
-
-  std::optional<int> gpu() const override { return state_->gpu().device; }
 
   std::string description() const override {
-    return absl::StrCat("cuda:", state_->gpu().device, " (", cuda::GpuName(state_->gpu().device),
-                        ")");
+    return absl::StrCat("cuda:", *gpu(), " (", cuda::GpuName(*gpu()), ")");
   }
 
-  absl::StatusOr<Buffer> Allocate(int64_t bytes) const override {
-    return state_->gpu().Allocate(bytes);
-  }
+  absl::StatusOr<Buffer> Allocate(int64_t bytes) const override { return device().Allocate(bytes); }
 
   absl::Status Copy(void* to, const void* from, int64_t bytes) const override {
-    return state_->gpu().Copy(to, from, bytes);
+    return device().Copy(to, from, bytes);
   }
 
- private:
-  Store& store() const override { return *state_->store; }
-
-  std::shared_ptr<const cuda::EngineState> state_;
+  absl::StatusOr<bool> IsCapturing(Stream stream) const override {
+    const cuda::ScopedDevice current(*gpu());
+    TBE_RETURN_IF_ERROR(current.status());
+    return cuda::IsCapturing(stream);
+  }
 };
+
+absl::StatusOr<std::shared_ptr<Backend>> NewBackend(const CudaOptions& options) {
+  TBE_ASSIGN_OR_RETURN(cuda::Gpu gpu, cuda::Gpu::Open(options.device, options.allocator));
+  const cuda::ScopedSetup setup(gpu.device);
+  TBE_RETURN_IF_ERROR(setup.status());
+  TBE_ASSIGN_OR_RETURN(cuda::OwnedEvent updated, cuda::NewEvent());
+  auto backend = std::make_shared<CudaBackend>(std::move(gpu), options, std::move(updated));
+  TBE_RETURN_IF_ERROR(backend->CreateStreams());
+  return backend;
+}
 
 }  // namespace
 
@@ -86,10 +76,10 @@ absl::StatusOr<std::unique_ptr<CudaEngine>> CudaEngine::Create(const Model& mode
                                                                const CudaOptions& options) {
   return CatchExceptions([&]() -> absl::StatusOr<std::unique_ptr<CudaEngine>> {
     TBE_RETURN_IF_ERROR(cuda::CheckPlacement(model, options.placement));
-    TBE_ASSIGN_OR_RETURN(auto tables, cuda::GpuTables::Create(options));
+    TBE_ASSIGN_OR_RETURN(auto backend, NewBackend(options));
     cuda::FreeEndedGraphs();
-    TBE_ASSIGN_OR_RETURN(auto store, Store::Create(model, options, tables));
-    return GpuEngine::Over(std::move(tables), std::move(store), options.features);
+    TBE_ASSIGN_OR_RETURN(auto state, EngineState::Create(model, options, std::move(backend)));
+    return std::unique_ptr<CudaEngine>(new CudaEngine(std::move(state)));
   });
 }
 

@@ -18,13 +18,13 @@ FaultReader::FaultReader(Buffer report, Plan plan, LogSink log)
 
 std::shared_ptr<FaultReader> FaultReader::Create(Buffer report, const Plan& plan,
                                                  const LogSink& log) {
-  std::shared_ptr<FaultReader> verdicts(new FaultReader(std::move(report), plan, log));
-  Monitor([watched = std::weak_ptr(verdicts)] {
+  std::shared_ptr<FaultReader> reader(new FaultReader(std::move(report), plan, log));
+  Monitor([watched = std::weak_ptr(reader)] {
     const std::shared_ptr<FaultReader> alive = watched.lock();
     if (alive != nullptr) alive->LogIfOverdue();
     return alive != nullptr;
   });
-  return verdicts;
+  return reader;
 }
 
 bool FaultReader::HasFault() const {
@@ -41,28 +41,30 @@ int64_t FaultReader::bad_ids() const {
   return static_cast<int64_t>(__atomic_load_n(&report_->bad_ids, __ATOMIC_RELAXED));
 }
 
-absl::Status FaultReader::Peek() const {
-  return Within(FaultStatus(plan_, report_->shape, report_->fault), "call ", report_->call);
+absl::Status FaultReader::Peek(bool numbered) const {
+  const absl::Status fault = FaultStatus(plan_, report_->shape, report_->fault);
+  return numbered ? Within(fault, "call ", report_->call) : fault;
 }
 
-absl::Status FaultReader::Collect() {
+absl::Status FaultReader::Collect(bool numbered) {
   const uint64_t failures = Failures();
   if (!HasFault() && failures <= accounted_failures_) return absl::OkStatus();
   std::unique_lock lock(mutex_);
-  absl::Status verdict;
+  absl::Status fault;
   if (HasFault()) {
-    verdict = Peek();
+    fault = Peek(numbered);
     __atomic_store_n(&report_->full, 0, __ATOMIC_RELEASE);
     ++accounted_failures_;
     periods_waited_ = 0;
     is_logged_ = false;
   }
   UnlockAndLog(lock, absl::OkStatus(), failures);
-  return verdict;
+  return fault;
 }
 
 absl::Status FaultReader::TakeForLog() {
-  return HasFault() && !std::exchange(is_logged_, true) ? Peek() : absl::OkStatus();
+  return HasFault() && !std::exchange(is_logged_, true) ? Peek(/*numbered=*/true)
+                                                        : absl::OkStatus();
 }
 
 // The sink is called without the mutex, so that a slow one never blocks Poll on another thread.
@@ -94,7 +96,7 @@ void FaultReader::LogIfOverdue() {
 void FaultReader::LogUncollected() {
   std::unique_lock lock(mutex_);
   UnlockAndLog(lock, TakeForLog(), 0);
-  Collect().IgnoreError();
+  Collect(/*numbered=*/true).IgnoreError();
 }
 
 }  // namespace tbe::cuda

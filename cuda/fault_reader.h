@@ -1,5 +1,5 @@
-// FaultReader is the host's side of a context's report, where kernels post the faults that they
-// find.
+// A FaultReader collects the faults that a context's kernels find. The kernels write one fault at a
+// time into a FaultReport in pinned memory, and only count those that they find while it is full.
 #pragma once
 
 #include <atomic>
@@ -20,10 +20,11 @@ class FaultReader {
   // long.
   static std::shared_ptr<FaultReader> Create(Buffer report, const Plan& plan, const LogSink& log);
 
-  // The fault that waits in the report, if any. Logs how many found the report full.
-  absl::Status Collect();
+  // Returns the fault in the report, if there is one, and logs how many others found the report
+  // full.
+  absl::Status Collect(bool numbered);
 
-  // For the end of a context: logs what is still there.
+  // Logs what is still there, at the end of a context.
   void LogUncollected();
 
   int64_t bad_ids() const;
@@ -33,7 +34,7 @@ class FaultReader {
 
   bool HasFault() const;
   uint64_t Failures() const;
-  absl::Status Peek() const;
+  absl::Status Peek(bool numbered) const;
   void LogIfOverdue();
 
   // The caller of these two holds the mutex. The first returns the fault in the report, unless it
@@ -47,8 +48,8 @@ class FaultReader {
   const Plan plan_;
   const LogSink log_;
 
-  std::mutex mutex_;                              // guards all writes to what follows
-  std::atomic<uint64_t> accounted_failures_ = 0;  // handed over, or logged as a count
+  std::mutex mutex_;                              // It guards all writes to the fields below.
+  std::atomic<uint64_t> accounted_failures_ = 0;  // These were returned or logged.
 
   // These two describe the fault that waits in the report.
   int periods_waited_ = 0;

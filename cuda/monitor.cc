@@ -4,34 +4,34 @@
 #include <cstdlib>
 #include <list>
 #include <memory>
-#include <mutex>
 #include <optional>
 #include <thread>
 #include <utility>
 
 #include "absl/status/statusor.h"
 #include "tbe/internal/util/exceptions.h"
+#include "tbe/internal/util/mutex.h"
 #include "tbe/internal/util/periodic_thread.h"
 
 namespace tbe::cuda {
 namespace {
 
-// Tasks that are called again and again, each until it returns false.
+// This is a list of tasks that are called again and again, each until it returns false.
 class Tasks {
  public:
   void Add(std::function<bool()> task) {
-    const std::lock_guard lock(added_mutex_);
+    const MutexLock lock(added_mutex_);
     added_.push_back(std::move(task));
     ++count_;
   }
 
   // When it returns, the tasks that have ended are destroyed, also those that another thread ran.
   void Run() {
-    const std::lock_guard running(running_mutex_);
-    List ended;  // destroyed last, as freeing GPU memory may take too long to hold up a fork
-    const auto no_fork = HoldOffForks();
+    const LongMutexLock running(running_mutex_);
+    List ended;  // They are destroyed last, because a fork should not wait for cudaFree.
+    const ForkGuard no_fork;
     {
-      const std::lock_guard lock(added_mutex_);
+      const MutexLock lock(added_mutex_);
       running_.splice(running_.end(), added_);
       count_ = running_.size();
     }
@@ -48,10 +48,10 @@ class Tasks {
  private:
   using List = std::list<std::function<bool()>>;
 
-  std::mutex running_mutex_;
-  List running_;  // guarded by running_mutex_
-  std::mutex added_mutex_;
-  List added_;  // guarded by added_mutex_
+  LongMutex running_mutex_;
+  List running_ ABSL_GUARDED_BY(running_mutex_);
+  Mutex added_mutex_;
+  List added_ ABSL_GUARDED_BY(added_mutex_);
   std::atomic<size_t> count_ = 0;
 };
 
@@ -88,7 +88,7 @@ void KeepForGraphs(std::function<bool()> in_graph) {
 void FreeEndedGraphs() {
   Tasks& kept = MonitorState::Get().kept;
   if (kept.empty()) return;
-  std::this_thread::sleep_for(std::chrono::milliseconds(5));  // CUDA reports their end late
+  std::this_thread::sleep_for(std::chrono::milliseconds(5));  // CUDA reports their end late.
   kept.Run();
 }
 

@@ -9,7 +9,7 @@ namespace tbe::cuda {
 
 inline constexpr std::chrono::milliseconds kMonitorPeriod(200);
 
-// Any thread may call these. They throw if there is no memory, or at first no thread, to be had.
+// Any thread may call these. They throw if memory runs out, or if the thread cannot be started.
 
 // The monitor calls `task` once in each period until it returns false, and then destroys it.
 void Monitor(std::function<bool()> task);

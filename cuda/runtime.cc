@@ -17,8 +17,8 @@
 namespace tbe::cuda {
 namespace {
 
-// The calls of the driver that the runtime lacks. The runtime finds them, so that the library need
-// not link the driver.
+// These are the calls of the driver that the runtime lacks. The runtime finds them, so that the
+// library need not link the driver.
 class Driver {
  public:
   static Driver& Get() {
@@ -26,7 +26,7 @@ class Driver {
     return driver;
   }
 
-  // Null if the GPU cannot be used. The context is retained for the life of the process.
+  // Returns null if the GPU cannot be used. The context is retained for the life of the process.
   CUcontext PrimaryContext(int device) {
     if (!is_whole_ || static_cast<size_t>(device) >= primaries_.size()) return nullptr;
     CUcontext primary = primaries_[device];
@@ -61,7 +61,7 @@ Destroy OnCurrentGpu() {
   return destroy;
 }
 
-// The kernel tells, with no risk of a signal: a write from memory that cannot be read fails.
+// This asks Linux, with no risk of a signal: a write() from memory that cannot be read just fails.
 bool HostCanRead(const void* data) {
   int ends[2];
   if (pipe2(ends, O_CLOEXEC) != 0) return true;
@@ -222,9 +222,6 @@ absl::StatusOr<Buffer> Gpu::Allocate(int64_t bytes) const {
 }
 
 absl::Status Gpu::Copy(void* to, const void* from, int64_t bytes, cudaStream_t stream) const {
-  if (bytes < 0 || (bytes > 0 && (to == nullptr || from == nullptr))) {
-    return InvalidArgument("cannot copy ", bytes, " bytes: a negative count or a null pointer");
-  }
   if (bytes == 0) return absl::OkStatus();
   const ScopedSetup setup(device);
   TBE_RETURN_IF_ERROR(setup.status());

@@ -1,4 +1,5 @@
-// The CUDA runtime, with statuses and owners.
+// This file wraps the calls of the CUDA runtime that the engine makes. Errors become statuses, and
+// each event, stream and block of memory gets an owner.
 #pragma once
 
 #include <cuda_runtime_api.h>
@@ -22,8 +23,9 @@ absl::Status ToStatus(cudaError_t error, const char* action);
 
 std::string GpuName(int device);
 
-// Makes a GPU's primary context current while it lives, and then puts back the driver's context
-// that the thread had: another GPU's, a green one, or none. The GPU has passed Gpu::Open.
+// A ScopedDevice makes a GPU's primary context current while it lives, and then puts back the
+// driver's context that the thread had: another GPU's, a green one, or none. The GPU has passed
+// Gpu::Open.
 class ScopedDevice {
  public:
   explicit ScopedDevice(int device);
@@ -38,8 +40,9 @@ class ScopedDevice {
   cudaError_t error_ = cudaSuccess;
 };
 
-// The same, for work that allocates or waits. By default CUDA forbids such work while any thread
-// captures a graph, and would spoil that capture; this lifts the ban for the calling thread.
+// A ScopedSetup does the same for work that allocates or waits. By default CUDA forbids such work
+// while any thread captures a graph, and would spoil that capture; this lifts the ban for the
+// calling thread.
 class ScopedSetup : public ScopedDevice {
  public:
   explicit ScopedSetup(int device) : ScopedDevice(device) {
@@ -51,7 +54,8 @@ class ScopedSetup : public ScopedDevice {
   cudaStreamCaptureMode mode_ = cudaStreamCaptureModeRelaxed;
 };
 
-// A range for Nsight while it lives. Without a profiler it costs a few instructions.
+// A TraceRange marks its lifetime as a range in Nsight. Without a profiler it costs a few
+// instructions.
 class TraceRange {
  public:
   explicit TraceRange(const char* name);
@@ -60,7 +64,8 @@ class TraceRange {
   ~TraceRange();
 };
 
-// It makes the GPU current first, or the runtime would create a context on GPU 0 for the call.
+// This deleter makes the GPU current first, or the runtime would create a context on GPU 0 for the
+// call.
 struct Destroy {
   void operator()(cudaEvent_t event) const;
   void operator()(cudaStream_t stream) const;
@@ -70,17 +75,19 @@ struct Destroy {
 using OwnedEvent = std::unique_ptr<CUevent_st, Destroy>;
 using OwnedStream = std::unique_ptr<CUstream_st, Destroy>;
 
-// Of the current GPU. The stream waits for no other, and its kernels go first.
+// These two are on the current GPU. The stream waits for no other, and has the highest priority.
 absl::StatusOr<OwnedEvent> NewEvent();
 absl::StatusOr<OwnedStream> NewStream();
 
+// This is a GPU that is known to run the kernels. Any number of threads may use it at once.
 struct Gpu {
   int device;
   Occupancy occupancy;
   bool overlaps_launches;
-  std::shared_ptr<Allocator> allocator;  // may be called with any device current
+  std::shared_ptr<Allocator> allocator;  // It may be called with any device current.
 
-  // Unavailable, with the reason, unless it can run the kernels. A null `allocator` is cudaMalloc.
+  // Returns Unavailable, with the reason, if the GPU cannot run the kernels. A null `allocator`
+  // means cudaMalloc.
   static absl::StatusOr<Gpu> Open(int device, const std::shared_ptr<Allocator>& allocator);
 
   absl::StatusOr<Buffer> Allocate(int64_t bytes) const;
@@ -97,10 +104,10 @@ struct Gpu {
   absl::Status CheckReachable(const void* data, const char* name, bool in_graph = false) const;
 };
 
-// Host memory that every GPU can reach at the same address.
+// This allocates host memory that every GPU can reach at the same address.
 std::shared_ptr<Allocator> PinnedAllocator(int device);
 
-// Lays parts out one after another, so that one allocation holds them.
+// Parts lays arrays out one after another, so that one allocation holds them.
 class Parts {
  public:
   template <typename T>

@@ -18,7 +18,8 @@ absl::StatusOr<Scratch> Scratch::Create(const Gpu& gpu, const Plan& plan,
   Parts parts;
   const int64_t control = parts.Add<ControlBlock>(1);
   const int64_t features = parts.Add<DeviceFeature>(int64_t{3} * plan.feature_count());
-  const int64_t zero_row = parts.Add<float>(sums_per_slot + kOctet);  // room for any format
+  const int64_t zero_row =
+      parts.Add<float>(sums_per_slot + kOctet);  // This is room for any format.
   const int64_t counters = parts.Add<FeatureCounters>(plan.feature_count() + 1);
   const int64_t arrivals = parts.Add<uint32_t>(slots * slices);
   const int64_t sums = parts.Add<float>(slots * sums_per_slot);

@@ -1,4 +1,5 @@
-// All the memory that a context needs for tables on the GPU.
+// Scratch is all the memory that a context needs for lookups in tables on the GPU. It is allocated
+// once, so that a lookup allocates nothing.
 #pragma once
 
 #include "absl/status/statusor.h"
@@ -9,7 +10,7 @@
 namespace tbe::cuda {
 
 struct Scratch {
-  // Ready for the first lookup, on any stream, but for the features.
+  // The result is ready for a lookup on any stream, once its features have been written.
   static absl::StatusOr<Scratch> Create(const Gpu& gpu, const Plan& plan,
                                         const ContextOptions& options);
 
@@ -19,13 +20,13 @@ struct Scratch {
   Buffer on_gpu;
   ControlBlock* control = nullptr;
   DeviceFeature* features = nullptr;
-  DeviceFeature* graph_features = nullptr;  // see GraphTables for these two
+  DeviceFeature* graph_features = nullptr;  // GraphTables describes these two.
   DeviceFeature* next_graph_features = nullptr;
   const uint8_t* zero_row = nullptr;
   FeatureCounters* counters = nullptr;
   LongBagScratch long_bags = {};
-  uint32_t* offsets = nullptr;     // made from a request's lengths
-  uint32_t* chunk_sums = nullptr;  // for that scan
+  uint32_t* offsets = nullptr;     // These are made from a request's lengths.
+  uint32_t* chunk_sums = nullptr;  // The scan that makes them uses these.
 };
 
 }  // namespace tbe::cuda

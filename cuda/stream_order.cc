@@ -31,7 +31,7 @@ absl::Status StreamOrder::End(cudaStream_t stream) {
 absl::Status StreamOrder::Append(cudaStream_t stream, absl::FunctionRef<absl::Status()> queue) {
   TBE_RETURN_IF_ERROR(Begin(stream));
   absl::Status status = queue();
-  status.Update(End(stream));  // some of the work may be queued even after a failure
+  status.Update(End(stream));  // Some of the work may be queued even after a failure.
   return status;
 }
 

@@ -1,4 +1,5 @@
-// Keeps work that shares memory, such as the lookups of one context, in order across streams.
+// A StreamOrder keeps pieces of work that share memory, such as the lookups of one context, in
+// order even if they are queued on different streams.
 #pragma once
 
 #include <cuda_runtime_api.h>
@@ -24,17 +25,20 @@ class StreamOrder {
   absl::Status Begin(cudaStream_t stream);
   absl::Status End(cudaStream_t stream);
 
+  // Calls `queue` between Begin and End.
   absl::Status Append(cudaStream_t stream, absl::FunctionRef<absl::Status()> queue);
 
-  // Whether the latest Begin had this stream.
+  // Tells whether the latest Begin had this stream.
   bool IsOn(cudaStream_t stream) const;
 
-  // Any thread may call these two at any time. Neither disturbs another thread's capture.
+  // These two make `stream`, or the host, wait for the work so far. Any thread may call them at any
+  // time. Neither disturbs another thread's capture.
   absl::Status Precede(cudaStream_t stream) const;
   absl::Status Wait() const;
 
  private:
-  // An event, and not the stream itself: the caller may have destroyed that by the time we wait.
+  // This keeps an event and not the stream, which the caller may have destroyed before the next
+  // wait.
   OwnedEvent latest_;
   std::optional<unsigned long long> stream_id_;  // NOLINT(google-runtime-int): CUDA's type
 };

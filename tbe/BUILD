@@ -4,7 +4,10 @@ load("//tools:cc.bzl", "tbe_library")
 package(default_visibility = ["//:above_quant"])
 
 exports_files(
-    ["capi/tbe.h"],
+    [
+        "capi/tbe.h",
+        "tbe.h",
+    ],
     visibility = ["//:above_engines"],
 )
 

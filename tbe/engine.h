@@ -1,23 +1,6 @@
-// The calls. CpuEngine and CudaEngine both implement them, and write the same bits.
-//
-//   auto model = tbe::Model::Load(path);
-//   auto engine = tbe::CudaEngine::Create(*model);  // shared by all threads
-//   auto context = (*engine)->NewContext();         // one for each thread or stream
-//   absl::Status status = (*context)->Pooled(request, out, stream);
-//   if (status.ok()) status = (*context)->Wait();
-//
-// Bad input never aborts, and never makes a lookup touch memory outside its buffers and tables:
-//
-// - What the sizes and pointers alone show, such as a short output, is returned by the call, which
-//   then writes nothing.
-// - What only the contents show is returned by the call on the CPU, and by Wait or Poll on the
-//   GPU, where the lookup kernel does the checking. That is bad offsets or lengths first, then an
-//   output too short for features of different dims, then the bad id at the lowest position. A
-//   bad id acts as kPrunedId, so the output is whole. After the other two, all that the lookup
-//   might have written is NaN, or bytes of 0xFF from GatherPacked, so no earlier result stays
-//   there.
-//
-// Either way the next request is served as usual.
+// An Engine serves lookups in a model's tables on one device, which is the CPU or a GPU. It can
+// also replace or change those tables while it serves. CreateEngine (tbe/device/select.h) makes
+// one, and tbe/tbe.h introduces the words that this file uses.
 #pragma once
 
 #include <cstdint>
@@ -26,7 +9,6 @@
 #include <memory>
 #include <optional>
 #include <string>
-#include <utility>
 #include <vector>
 
 #include "absl/functional/function_ref.h"
@@ -34,175 +16,200 @@
 #include "absl/status/statusor.h"
 #include "absl/strings/string_view.h"
 #include "absl/types/span.h"
+#include "tbe/context.h"
 #include "tbe/memory.h"
 #include "tbe/plan.h"
 #include "tbe/request.h"
 #include "tbe/stats.h"
 #include "tbe/update.h"
 
-struct CUstream_st;
-
 namespace tbe {
 
-// A cudaStream_t, without the CUDA headers. The CPU ignores it.
-using Stream = CUstream_st*;
-
-// Takes one line without a newline. It may be called from any thread, the library's own included.
+// A LogSink takes one line of the library's log, without a newline. It may be called from any
+// thread, including the library's own, so it must be thread-safe.
 using LogSink = std::function<void(absl::string_view line)>;
 
-// What the options of every engine have in common.
+// These are the options that engines have on every device.
 struct EngineOptions {
-  std::vector<Feature> features = {};  // see Plan::Create
-  LogSink log = nullptr;               // null: standard error
+  // These are the features of each request, in order. With none, each table has one that sums.
+  std::vector<Feature> features = {};
 
-  // The keys that a keyed table may hold, by its name. The engine makes room for them, in every
-  // version that it is given, and refuses one that has more. Other keyed tables get no more room
-  // than they came with. A borrowed or mapped table that is named here is copied.
+  // With no sink, the log goes to standard error.
+  LogSink log = nullptr;
+
+  // This maps the name of a keyed table (tbe/remap.h) to the most keys that it may hold. The engine
+  // makes that much room, so that updates can insert keys, and refuses a version that has more. It
+  // copies such a table if the rows are borrowed or mapped. Other tables get no extra room.
   std::map<std::string, int64_t> capacities = {};
 };
 
-enum class BadIds : uint8_t {
-  kError,
-  kSkip,  // they are only counted. Bad offsets remain errors
-};
-
-// Larger requests than these are refused, on both engines.
-struct ContextOptions {
-  int64_t max_ids = 1 << 22;
-  int64_t max_bags = 1 << 22;  // features times batch size
+// These are the options of one call of Engine::Pooled or Engine::Sequence.
+struct LookupOptions {
   BadIds bad_ids = BadIds::kError;
+
+  // If this is not null, it receives the version of the tables that the lookup saw.
+  int64_t* version = nullptr;
+
+  // Without a stream, the buffers are in host memory. With one, they are in the memory of the
+  // engine's GPU or in pinned memory, and the lookup runs on that stream. The CPU engine ignores
+  // it.
+  std::optional<Stream> stream = std::nullopt;
+
+  // Set this to false to only queue a lookup that has a stream. Engine::Wait then returns the
+  // faults in its ids and offsets. A lookup on a stream that is capturing a CUDA graph never waits.
+  bool wait = true;
+
+  // This is a number of your choice for the CUDA graph that the stream is capturing, by which
+  // Engine::BeginReplay and Engine::ForgetGraph can single that graph out. 0 means no number.
+  uint64_t graph = 0;
 };
 
-// Owns all the scratch of a lookup, and keeps alive what it needs of its engine. One thread at a
-// time may use it. Its lookups never overlap; those of different contexts may.
+// An engine's updates wait for as long as an UpdatePause, or a copy of it, exists. Call reset() to
+// end it early. Any thread may end it.
+using UpdatePause = std::shared_ptr<void>;
+
+struct EngineState;
+class ContextPool;
+
+// Any number of threads may call any of its methods at once. No method throws or aborts.
 //
-// A CPU lookup has finished when it returns. A GPU lookup is queued on `stream`: it neither
-// allocates nor synchronizes, leaves the current device as it was, and can be captured in a graph.
-// Destroying a context waits for the lookups that it has queued.
+// The tables have a version, which starts at 1. Each swap and each update adds 1. Every lookup sees
+// one whole version, and one that begins after a swap or update has returned sees its result. If a
+// swap or update fails, the old version goes on serving.
 //
-// At each replay, a captured lookup serves the newest version, whole. The graph keeps alive all
-// that it reads of the library's, also once the context and the engine are gone, and lets go of
-// that when it is destroyed. Replays use the context's scratch. A later lookup waits for them, but
-// the caller must keep a replay without brackets from overlapping the context's earlier work.
-//
-// If a feature's rows are not on the engine's device, a lookup also waits for them, may allocate,
-// and cannot be captured. Rows that cannot be fetched are an error of the call.
-class Context {
- public:
-  virtual ~Context() = default;
-
-  // Writes [batch size, plan.width()]: for each sample, the sum or mean of each feature's bag.
-  virtual absl::Status Pooled(const Request& request, const Output& out,
-                              Stream stream = nullptr) = 0;
-
-  // Writes a row for each id, in the order of the ids, each as wide as its feature's dim.
-  virtual absl::Status Sequence(const Request& request, const Output& out,
-                                Stream stream = nullptr) = 0;
-
-  // Like Sequence, but the rows stay packed, without padding. A pruned row is all zero bytes.
-  virtual absl::Status GatherPacked(const Request& request, const PackedOutput& out,
-                                    Stream stream = nullptr) = 0;
-
-  // Expands packed rows, gathered on any device, to the bits that Sequence gives.
-  virtual absl::Status Dequantize(const PackedRows& rows, const Output& out,
-                                  Stream stream = nullptr) = 0;
-
-  // Waits for the queued lookups and for the replays that have been launched, then polls. It waits
-  // for no other work, unless it is given a stream, for all of whose work it then waits too.
-  virtual absl::Status Wait(std::optional<Stream> replayed_on = std::nullopt) = 0;
-
-  // Never blocks. Hands over, once, the first fault that a lookup has found, saying which call it
-  // was; that lookup may still be writing its output. A fault that nobody collects is logged
-  // within a second. Always OK on the CPU.
-  virtual absl::Status Poll() = 0;
-
-  // Bracket the launch of a graph with these to learn which version it serves, and to give all its
-  // lookups the same one: BeginReplay(stream), cudaGraphLaunch(graph, stream), EndReplay(stream).
-  // Neither waits for the GPU. Between them the context takes no other call, and updates wait. On
-  // the CPU they only set version().
-  virtual absl::Status BeginReplay(Stream stream) = 0;
-  virtual absl::Status EndReplay(Stream stream) = 0;
-
-  // The version that the latest lookup or BeginReplay saw, whole. It is known when that call
-  // returns, also on a GPU.
-  virtual int64_t version() const = 0;
-
-  // Whether a CUDA graph that has a lookup of this context still exists. CUDA reports the end of a
-  // graph a moment late.
-  virtual bool in_graph() const { return false; }
-
-  // The bad ids that the lookups have met so far, whether skipped or reported. Lookups with
-  // other faults do not count.
-  virtual int64_t bad_id_count() const = 0;
-
-  virtual int64_t scratch_bytes() const = 0;
-};
-
-class Store;
-
-// A plan on a device, and the tables that it uses. Any number of threads may use it at once.
-//
-// The tables have a version, which starts at 1. Each swap and each update adds 1, and a lookup that
-// begins after one has returned sees it. After an error, the old version goes on serving.
+// A forked child may go on using a CPU engine, even if other threads were calling it at the fork.
+// The child has its own copy of the tables, and starts its own threads.
 class Engine {
  public:
-  virtual ~Engine() = default;
+  Engine(const Engine&) = delete;
+  Engine& operator=(const Engine&) = delete;
 
-  virtual absl::StatusOr<std::unique_ptr<Context>> NewContext(
-      const ContextOptions& options = {}) const = 0;
+  // Waits for the lookups that Pooled and Sequence have queued. Contexts may outlive their engine.
+  virtual ~Engine();
 
-  // The features, dims and formats, which never change. Its tables have no rows: see model().
-  virtual const Plan& plan() const = 0;
+  // ---- Lookups
 
-  // Another plan over the same tables, or some of them. The two engines share the rows, the
-  // versions and the counts, so a swap or an update through either is one of both.
-  virtual absl::StatusOr<std::unique_ptr<Engine>> WithFeatures(
-      absl::Span<const Feature> features) const = 0;
-
-  // Replaces the tables that `model` has, and keeps the rest. They are placed as the old ones were,
-  // beside those, and lookups go on meanwhile. Refuses a table that the engine's first model lacked
-  // or that differs in dim, in format or in being keyed. Returns the new version, once the lookups
-  // of the old one have ended and the engine has let go of its memory.
+  // Pooled writes one row for each sample, which holds the sum or mean of each feature's bag in
+  // turn. Sequence writes one row for each id. Plan has the shapes of these outputs (tbe/plan.h).
   //
-  // Updates go on meanwhile, and the swap applies them to the new tables too before it switches. If
-  // a new table cannot take one of them, the swap fails. It also refuses a table whose rows this
-  // engine has updated in place since `model` was made, as the earlier rows are gone.
+  // By default the buffers are in host memory on either device, and the lookup has finished when
+  // the call returns. The caller owns the buffers. The engine keeps the scratch memory of its
+  // recent lookups, and a GPU engine also the memory through which it copies, to use them again.
+  //
+  // A bad id is OutOfRange. It then acts as kPrunedId, and the rest of the output is right. Bad
+  // offsets or lengths are InvalidArgument, and fill the output with NaN. Wrong sizes and pointers
+  // are InvalidArgument too, and leave the output as it was.
+  absl::Status Pooled(const Request& request, const Output& out,
+                      const LookupOptions& options = {}) const;
+  absl::Status Sequence(const Request& request, const Output& out,
+                        const LookupOptions& options = {}) const;
+
+  // Makes a Context (tbe/context.h), with which a server controls the scratch memory itself.
+  absl::StatusOr<std::unique_ptr<Context>> NewContext(const ContextOptions& options = {}) const;
+
+  // Makes an engine with other features over the same tables. The two share the rows, the versions
+  // and the counts, so a swap or an update through either is seen by both. The new engine is cheap:
+  // its cost is in proportion to its own features.
+  absl::StatusOr<std::unique_ptr<Engine>> WithFeatures(absl::Span<const Feature> features) const;
+
+  // ---- Lookups that Pooled and Sequence have queued or captured
+  //
+  // These calls concern the lookups made through this engine, and not those of a Context of yours.
+  // On an engine that does not come from WithFeatures, they also cover all those that come from it.
+
+  // Waits for the lookups that did not wait, including those in graphs that have been launched. It
+  // returns a fault if any of them had one, and logs the others.
+  absl::Status Wait() const;
+
+  // Returns how many bad ids all the finished lookups have met, whether skipped or reported.
+  int64_t bad_id_count() const;
+
+  // Begins a Replay (tbe/context.h) for the lookups that were captured with this number in
+  // LookupOptions::graph, or for all captured lookups if it is 0. If another thread has a replay of
+  // some of them open, it waits for the end of that. If this thread has, it is FailedPrecondition.
+  absl::StatusOr<Replay> BeginReplay(Stream stream, uint64_t graph = 0) const;
+
+  // Says that the graph with this number is no longer needed, so that its scratch memory is freed
+  // when the graph is destroyed. Without this, the engine keeps that memory for later captures.
+  void ForgetGraph(uint64_t graph) const;
+
+  // ---- Changing the tables
+
+  // Replaces the tables that `model` has, keeps the rest, and returns the new version. It loads the
+  // new tables beside the old ones while lookups go on, switches, and waits until no lookup reads
+  // the old ones. Swaps take effect in the order of their calls.
+  //
+  // A new table may have another count of rows. It is refused if the engine's first model had no
+  // table of its name, if it has another dim or format, or if only one of the two is keyed. It is
+  // also refused if this engine has served its rows in place and has updated them since `model` was
+  // made, because the rows that `model` stood for are then gone.
+  //
+  // Updates go on during a swap, which applies them to the new tables too before it switches. If a
+  // new table cannot take one of them, the swap fails with Aborted.
   absl::StatusOr<int64_t> Swap(const Model& model);
 
-  // Like Swap, for a model that takes time to open. The swap begins before it calls `open`, so it
-  // also keeps the updates that arrive meanwhile.
+  // Does the same, but also opens the model. Prefer it if updates arrive while you load a file,
+  // because Swap keeps only those that come after its own call. It calls `open` on this thread,
+  // once earlier swaps have ended. `open` must not start another swap.
   absl::StatusOr<int64_t> SwapFrom(absl::FunctionRef<absl::StatusOr<Model>()> open);
 
-  // Changes rows in place, and inserts and erases keys (tbe/update.h). The batch is checked whole,
-  // and lookups see all of it or none. Of two changes to one row the later wins. Refuses tables
-  // that are borrowed, mapped or remote, or that an engine with other versions serves too. Returns
-  // the new version, once it is in place.
+  // Changes rows in place, inserts and erases keys (tbe/update.h), and returns the new version. The
+  // whole batch is checked first, and a lookup sees all of it or none. If two changes write one
+  // row, the later wins. It refuses a table that is borrowed, mapped or remote. It also refuses
+  // rows that an unrelated engine serves in place too, because that engine would see them change.
   absl::StatusOr<int64_t> Update(absl::Span<const RowChange> batch);
 
-  // Writes one whole version as Model::Save does, from either device, and returns which. Lookups go
-  // on; swaps and updates wait. Refuses if the features left out a table of the first model.
+  // ---- Reading the tables
+
+  // Writes one whole version to a file as Model::Save does, from either device, and returns which
+  // version that was. Updates wait meanwhile. It is refused if the engine does not hold all the
+  // tables of its first model, because the file would silently lack some.
   absl::StatusOr<int64_t> Save(const std::string& path, const SaveOptions& options = {}) const;
 
-  // The tables as they are served now. The result keeps their memory alive.
+  // Returns the tables as they are served now. The result shares their memory and keeps it alive.
   Model model() const;
+
+  // Returns the same tables in a form that another engine copies rather than shares, on any device.
+  // Remote tables stay remote. If an update changes the rows before the copy is done, the copy
+  // fails with Aborted, so hold an UpdatePause until then. CopyEngine (tbe/device/select.h) does
+  // both.
+  absl::StatusOr<Model> StreamModel() const;
+
+  // Waits for the updates under way, and makes later ones wait until the result is destroyed.
+  // Lookups and swaps go on. A thread that calls Update while it holds a pause waits for ever.
+  absl::StatusOr<UpdatePause> PauseUpdates() const;
+
+  // ---- Facts about the engine
+
+  // Returns the features, with the dims and formats of their tables. These never change. The plan's
+  // tables have no rows, since those do change: model() has them.
+  const Plan& plan() const;
+
   int64_t version() const;
 
-  // Stops no lookup. On a GPU, lookups that are still queued may be missing from the counts.
+  // Returns the counters (tbe/stats.h), and holds up no lookup. On a GPU, the lookups that are
+  // still queued may be missing from them.
   absl::StatusOr<EngineStats> Stats() const;
 
-  // The GPU that it runs on, or none for the CPU.
-  virtual std::optional<int> gpu() const = 0;
+  // Returns the number of the GPU that the engine runs on, or none for the CPU.
+  std::optional<int> gpu() const;
 
-  // For people: "cpu (AVX2, 8 threads)" or "cuda:0 (NVIDIA H200)".
-  virtual std::string description() const = 0;
+  // Returns a line for people, such as "cpu (AVX2, 8 threads)" or "cuda:0 (NVIDIA H200)".
+  std::string description() const;
 
-  // Memory of the engine's device, and a blocking copy to or from it, for programs that serve
-  // either device without calling CUDA.
-  virtual absl::StatusOr<Buffer> Allocate(int64_t bytes) const = 0;
-  virtual absl::Status Copy(void* to, const void* from, int64_t bytes) const = 0;
+  // Allocate returns memory of the engine's device. Copy copies to or from such memory, and blocks.
+  // With these two, a program can use a Context on either device without calling CUDA itself.
+  absl::StatusOr<Buffer> Allocate(int64_t bytes) const;
+  absl::Status Copy(void* to, const void* from, int64_t bytes) const;
+
+ protected:
+  explicit Engine(std::shared_ptr<const EngineState> state,
+                  std::shared_ptr<ContextPool> shared_pool = nullptr);
 
  private:
-  virtual Store& store() const = 0;
+  const std::shared_ptr<const EngineState> state_;
+  const EngineState* const scope_;
+  const std::shared_ptr<ContextPool> pool_;
 };
 
 }  // namespace tbe

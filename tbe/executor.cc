@@ -1,7 +1,6 @@
 #include "tbe/executor.h"
 
 #include <sched.h>
-#include <unistd.h>
 
 #include <algorithm>
 #include <atomic>
@@ -13,6 +12,7 @@
 #include <vector>
 
 #include "tbe/internal/util/affinity.h"
+#include "tbe/internal/util/per_process.h"
 #include "tbe/internal/util/process_limits.h"
 #include "tbe/status_macros.h"
 
@@ -25,7 +25,7 @@ void SpinBriefly(Condition done) {
   const auto deadline = std::chrono::steady_clock::now() + std::chrono::microseconds(50);
   while (!done() && std::chrono::steady_clock::now() < deadline) {
 #if defined(__x86_64__)
-    __builtin_ia32_pause();  // leaves the core to its other thread
+    __builtin_ia32_pause();  // This leaves the core to its other hardware thread.
 #endif
   }
 }
@@ -37,9 +37,10 @@ void LockSoon(std::unique_lock<std::mutex>& lock) {
   if (!lock.owns_lock()) lock.lock();
 }
 
-class ThreadPool final : public Executor {
+// These are the threads of a pool in one process.
+class Threads {
  public:
-  ~ThreadPool() override {
+  ~Threads() {
     {
       const std::lock_guard lock(mutex_);
       stopping_ = true;
@@ -48,28 +49,26 @@ class ThreadPool final : public Executor {
     for (std::thread& thread : threads_) thread.join();
   }
 
-  void AddThreads(int count) {
-    if (count == 0) return;
+  // This throws if the system refuses a thread.
+  static std::unique_ptr<Threads> Start(int count) {
+    auto started = std::make_unique<Threads>();
+    if (count == 0) return started;
     const ScopedProcessAffinity affinity;
-    for (int i = 0; i < count; ++i) threads_.emplace_back(&ThreadPool::Serve, this);
+    for (int i = 0; i < count; ++i) started->threads_.emplace_back(&Threads::Serve, started.get());
+    return started;
   }
 
-  // A forked child has none of the threads, but their locks and waits as they left them. To wake,
-  // join or destroy any of that may block for ever.
-  bool inherited() const { return getpid() != process_; }
-
-  int concurrency() const override { return static_cast<int>(threads_.size()) + 1; }
-
-  void Run(int workers, absl::FunctionRef<void(int)> work) override {
-    Job job = {work, std::min(workers, concurrency())};
-    if (job.workers <= 1 || inherited()) return work(0);
+  void Run(int workers, absl::FunctionRef<void(int)> work) {
+    const int all = static_cast<int>(threads_.size()) + 1;
+    Job job = {work, std::min(workers, all)};
+    if (job.workers <= 1) return work(0);
     std::unique_lock lock(mutex_, std::defer_lock);
     LockSoon(lock);
     job.next = open_jobs_;
     open_jobs_ = &job;
     lock.unlock();
-    if (job.workers == concurrency()) {
-      job_posted_.notify_all();  // in one system call
+    if (job.workers == all) {
+      job_posted_.notify_all();  // This takes one system call.
     } else {
       for (int i = 1; i < job.workers; ++i) job_posted_.notify_one();
     }
@@ -83,12 +82,12 @@ class ThreadPool final : public Executor {
   }
 
  private:
-  // Lives on the stack of Run.
+  // A Job lives on the stack of Run.
   struct Job {
     absl::FunctionRef<void(int)> work;
     int workers;
     int started = 1;
-    std::atomic<int> running = 0;  // of the pool's threads
+    std::atomic<int> running = 0;  // It counts only the pool's threads.
     Job* next = nullptr;
   };
 
@@ -117,13 +116,32 @@ class ThreadPool final : public Executor {
     }
   }
 
-  const pid_t process_ = getpid();
-  std::mutex mutex_;  // guards every write below, and to a posted Job
+  std::mutex mutex_;  // It guards all writes to the fields below, and to a Job that is posted.
   std::condition_variable job_posted_;
   std::condition_variable job_finished_;
-  std::atomic<Job*> open_jobs_ = nullptr;  // those that can use more workers
+  std::atomic<Job*> open_jobs_ = nullptr;  // These can use more workers.
   bool stopping_ = false;
   std::vector<std::thread> threads_;
+};
+
+struct ThreadPool final : Executor {
+  int concurrency() const override { return size; }
+
+  // A forked child inherits no thread, so its first job starts them anew. If the system refuses
+  // them, the child's jobs run on the calling thread.
+  void Run(int workers, absl::FunctionRef<void(int)> work) override {
+    const auto restart = [this](const Threads* /*inherited*/) {
+      try {
+        return Threads::Start(size - 1);
+      } catch (const std::system_error&) {
+        return Threads::Start(0);
+      }
+    };
+    workers > 1 ? threads.Get(restart).Run(workers, work) : work(0);
+  }
+
+  int size = 1;
+  PerProcess<Threads> threads;
 };
 
 }  // namespace
@@ -143,16 +161,15 @@ absl::StatusOr<std::shared_ptr<Executor>> NewThreadPool(int threads) {
     return InvalidArgument("a thread count of ", threads, " is outside 0 to ", kMaxThreads);
   }
   if (threads == 0) threads = UsableCores();
-  std::shared_ptr<ThreadPool> pool(new ThreadPool, [](const ThreadPool* unused) {
-    if (!unused->inherited()) delete unused;
-  });
   try {
-    pool->AddThreads(threads - 1);
+    auto pool = std::make_shared<ThreadPool>();
+    pool->size = threads;
+    pool->threads.Get([&](const Threads* /*inherited*/) { return Threads::Start(threads - 1); });
+    return pool;
   } catch (const std::system_error& error) {
     return absl::ResourceExhaustedError(
         absl::StrCat("cannot start ", threads, " threads: ", error.what()));
   }
-  return pool;
 }
 
 }  // namespace tbe

@@ -18,7 +18,8 @@ class HugePages final : public Allocator {
  public:
   void* Allocate(int64_t bytes) override {
     if (bytes < kHugePage) return std::aligned_alloc(kAlignment, RoundUp(bytes, kAlignment));
-    // mmap aligns to small pages only, so take one huge page more and give the ends back.
+
+    // mmap aligns only to small pages, so this maps one huge page more and unmaps the ends.
     const int64_t size = RoundUp(bytes, kHugePage);
     void* mapping =
         mmap(nullptr, size + kHugePage, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
@@ -27,7 +28,7 @@ class HugePages final : public Allocator {
     char* data = static_cast<char*>(mapping) + head;
     if (head != 0) munmap(mapping, head);
     munmap(data + size, kHugePage - head);
-    madvise(data, size, MADV_HUGEPAGE);  // if refused, small pages serve
+    madvise(data, size, MADV_HUGEPAGE);  // If Linux refuses, the block has small pages.
     return data;
   }
 

@@ -1,3 +1,5 @@
+// This file checks the tables of a Model and puts them in order. Model::Load and Model::Save are in
+// tbe/internal/file/.
 #include "tbe/model.h"
 
 #include <algorithm>
@@ -84,7 +86,8 @@ absl::StatusOr<Model> Model::FromTables(std::vector<Table> tables) {
 }
 
 absl::StatusOr<Model> Model::WithTables(std::vector<Table> tables) const {
-  std::vector<int> places(given_order().size());  // by index in tables(): the place in that order
+  // For each index in tables(), this has that table's place in the given order.
+  std::vector<int> places(given_order().size());
   for (size_t i = 0; i < places.size(); ++i) places[given_order()[i]] = static_cast<int>(i);
   std::vector<int> keys;
   for (const Table& table : tables) {

@@ -1,4 +1,6 @@
-// A model: named tables of packed rows.
+// A Model is a set of embedding tables with names, and is what an Engine (tbe/engine.h) is made
+// from. This file declares Model and Table, and the options for loading and saving a model file.
+// tbe/tbe.h introduces the words that it uses.
 #pragma once
 
 #include <chrono>
@@ -23,104 +25,128 @@ inline constexpr int kMaxTables = 1 << 16;
 class RowSource;
 struct WriteLock;
 
+// A Table is one matrix of packed rows, with its name. Most programs get their tables from
+// QuantizeTable or Model::Load. To serve rows that you have packed yourself, fill in `name` and
+// `layout`, and pass the table to Model::FromTables.
 struct Table {
   std::string name;
-  TableLayout layout;
+  TableLayout layout;  // This gives the rows' address, count, dim and format (tbe/layout.h).
 
-  // Keeps the rows and the remap alive. Leave it null to lend memory of your own, which must then
-  // outlive the model and every engine made from it, and not change during a lookup. An engine that
-  // copies the rows to a GPU, or caches them there, sees a change only through Engine::Swap.
+  // This keeps the rows and the remap (tbe/remap.h) alive. If it is null, they are borrowed from
+  // you. They must then outlive the model and every engine made from it, and must not change during
+  // a lookup. An engine that copies the rows to a GPU, or caches them there, sees a change to them
+  // only if you pass it the table again with Engine::Swap.
   std::shared_ptr<const void> owner = nullptr;
 
-  // The GPU whose memory `layout` points to, or none for the host's.
+  // This is the number of the GPU whose memory `layout` points to, or none for host memory.
   std::optional<int> gpu = std::nullopt;
 
   // Only the library reads and sets this. It records whether Engine::Update may write to the rows,
   // which it may if the library allocated them.
   struct Internal {
     std::shared_ptr<WriteLock> write_lock = nullptr;
-    int64_t updates_seen = 0;  // The updates that the rows had taken when this Table was made.
+    int64_t updates_seen = 0;  // The rows had had so many updates when this Table was made.
   } internal = {};
 
-  // Rows that are in no memory have a null `layout.data`, and one of these. Their remap is in host
-  // memory all the same.
+  // A table whose rows are not in memory has a null `layout.data`, and either `read` or `source`.
+  // Its remap, if it has one, is still in host memory.
   //
-  // `read` puts `count` rows from row `first` on at `out`, `layout.stride` bytes apart, and may be
-  // called from several threads at once. An engine reads all such rows into memory of its own.
+  // A table with `read` is called streamed. An engine calls `read` to copy all the rows into memory
+  // of its own, possibly from several threads at once. Each call must write the `count` rows that
+  // begin with row `first` to `out`, `layout.stride` bytes apart.
   std::function<absl::Status(int64_t first, int64_t count, uint8_t* out)> read = nullptr;
 
-  // The rows of a source stay there, and each lookup fetches those it needs (tbe/row_source.h).
+  // A table with a `source` is called remote. Its rows stay in the source, and each lookup fetches
+  // those that it needs (tbe/row_source.h). The source knows the table by `number_in_source`.
   std::shared_ptr<const RowSource> source = nullptr;
   int number_in_source = 0;
 
   bool in_memory() const { return read == nullptr && source == nullptr; }
 };
 
+// LoadOptions says how Model::Load reads a model.
 struct LoadOptions {
-  // Check every row against the file's checksums. The header is checked in any case.
+  // If this is set, every row is checked against the file's checksums. The file's header is always
+  // checked.
   bool verify = true;
 
-  // Map the file read-only instead of reading it, so that processes share one copy. Lookups in
-  // large tables are then slower, as the page cache seldom has huge pages. The file must not be
-  // changed in place while it is mapped; replacing it, as Save does, is safe.
+  // If this is set, the file is mapped read-only instead of being read, so that processes share one
+  // copy. Lookups in large tables are then slower, because the page cache seldom has huge pages.
+  // The file must not be changed in place while it is mapped, but it is safe to replace it, as Save
+  // does.
   bool map = false;
 
-  // Leave the rows in the file, which stays open. An engine that is given the model reads and
-  // verifies them piece by piece, so they reach a GPU through a few MiB of host memory. Damage is
-  // then an error of Create or Swap. Not together with `map`.
+  // If this is set, the rows stay in the file, which stays open. An engine that is given the model
+  // reads and verifies them piece by piece, so they reach a GPU through a few MiB of host memory. A
+  // damaged row is then reported when the engine is created, or by Engine::Swap. This cannot be
+  // combined with `map`.
   bool stream = false;
 
-  int threads = 0;                                 // 0: one for each usable core
-  std::shared_ptr<Allocator> allocator = nullptr;  // null: HugePageAllocator()
+  // This many threads read the file. 0 means one for each usable core (tbe/executor.h).
+  int threads = 0;
 
-  // For an address: how long a lookup may wait for its rows, and the memory for hot ones.
+  // This supplies the memory for the rows. Null means HugePageAllocator().
+  std::shared_ptr<Allocator> allocator = nullptr;
+
+  // These two apply to a model in a cluster. The first is how long a lookup may wait for its rows.
+  // The second is the size of a cache in host memory for the rows that are fetched, or 0 for none.
   std::chrono::milliseconds remote_deadline = std::chrono::seconds(3);
   int64_t remote_cache_bytes = int64_t{256} << 20;
 };
 
+// SaveOptions says which files a save may replace.
 struct SaveOptions {
-  // Replace the file at the path even if it is not a model, such as a checkpoint. Without this,
-  // only a model, a damaged model or an empty file is replaced.
+  // By default a save replaces only a model, a damaged model or an empty file. If this is set, it
+  // also replaces any other file, such as a training checkpoint.
   bool force = false;
 };
 
-// Any number of threads may use it. Copies are cheap and share the rows. Those change only by
-// Engine::Update, on an engine that serves them in place.
+// A Model is a set of tables that have been checked. Any number of threads may use it at once.
+// Copies are cheap, because they share the rows.
+//
+// A CPU engine serves a model's rows in place, which means that it makes no copy of them. So does a
+// GPU engine, if the rows are on its GPU already or are to stay on the host. The updates of such an
+// engine (Engine::Update) therefore show in the Model too. Nothing else in the library changes it.
 class Model {
  public:
-  // Serves the rows where they are, without a copy. Refuses an empty list, a name that occurs
-  // twice, and a layout that is inconsistent or past the limits, naming the table.
+  // Makes a model that uses the tables' rows where they are, without a copy. It returns
+  // InvalidArgument for an empty list, a name that occurs twice, or a layout that is inconsistent
+  // or past the limits. The message names the table.
   static absl::StatusOr<Model> FromTables(std::vector<Table> tables);
 
-  // Like FromTables, for copies of some or all of this model's tables, in any order. The result
-  // takes its given_order() from this model. A name that this model lacks is refused.
+  // Does what FromTables does, for some or all of this model's tables, or for tables that replace
+  // them under the same names. Whatever the order of `tables`, the result has them in this model's
+  // given_order(). A name that this model lacks is InvalidArgument.
   absl::StatusOr<Model> WithTables(std::vector<Table> tables) const;
 
-  // Opens a model file. One that is damaged, cut short or no model is refused with the cause.
-  // In a program that links //:valkey, `path` may be an address, redis://HOST:PORT/NAME.
+  // Opens a model file. A missing file is NotFound. A file that is damaged, is cut short or is not
+  // a model is refused with a message that says which. In a program that links //:valkey, `path`
+  // may also be the address of a model in a cluster, such as redis://HOST:PORT/NAME.
   static absl::StatusOr<Model> Load(const std::string& path, const LoadOptions& options = {});
 
-  // Replaces the file at `path` atomically: after a failure or a crash, the old file is intact.
-  // The tables must not be on a GPU; Engine::Save takes those too.
+  // Writes the model to the file at `path`, which it replaces atomically. So after a failure or a
+  // crash, the old file is intact. It refuses tables that are on a GPU; use Engine::Save for those.
   absl::Status Save(const std::string& path, const SaveOptions& options = {}) const;
 
-  // In byte order of their names.
+  // Returns the tables, sorted by name in byte order, which is how std::string compares.
   absl::Span<const Table> tables() const { return contents_->tables; }
 
-  // The indices in tables() of the first table that FromTables was given, the second, and so on.
-  // Saving and publishing keep this order. The tables of a checkpoint count as given in byte order.
+  // Returns the order in which the tables were given to FromTables, as their indices in tables().
+  // Saving and publishing keep this order. A model that was converted from a checkpoint counts as
+  // given in byte order.
   absl::Span<const int> given_order() const { return contents_->given_order; }
 
-  // A lookup that names no features has one for each table, in byte order of the names. A caller
-  // may well expect another order: the given one, or that by number, in which "cat_2" comes before
-  // "cat_10". If either differs from byte order, this returns the names in that order, and the
-  // features must be named. Otherwise it returns no names.
+  // An engine that is given no features has one for each table, in byte order of the names. A
+  // caller may well expect another order: the given one, or the order by number, in which "cat_2"
+  // comes before "cat_10". If either differs from byte order, this returns the names in that other
+  // order, and the engine's lookups are refused unless you name its features. Otherwise it returns
+  // an empty list.
   std::vector<std::string> OrderInDoubt() const;
 
-  // Returns the error that a lookup without features gets if the order is in doubt, or else OK.
+  // Returns the error with which those lookups are refused, or OK if the order is not in doubt.
   absl::Status CheckDefaultOrder() const;
 
-  // The index of the table in tables().
+  // Returns the index in tables() of the table with this name, or none if the model lacks it.
   std::optional<int> Find(absl::string_view name) const;
 
  private:

@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <set>
 
+#include "tbe/internal/lookup/validate.h"
+#include "tbe/internal/util/exceptions.h"
 #include "tbe/status_macros.h"
 
 namespace tbe {
@@ -32,6 +34,32 @@ absl::StatusOr<Plan> Plan::Create(const Model& model, absl::Span<const Feature> 
     plan.Add(*table, feature.pooling);
   }
   return plan;
+}
+
+absl::StatusOr<OutputShape> Plan::PooledOutputShape(const Request& request) const {
+  TBE_ASSIGN_OR_RETURN(const RequestShape shape, CheckSizes(*this, kLargestContext, request));
+  return OutputShape{shape.map.samples(), width_};
+}
+
+absl::StatusOr<OutputShape> Plan::SequenceOutputShape(const Request& request) const {
+  TBE_ASSIGN_OR_RETURN(const RequestShape shape, CheckSizes(*this, kLargestContext, request));
+  return OutputShape{shape.ids, max_dim_};
+}
+
+absl::StatusOr<std::vector<OutputShape>> Plan::SequenceShapesByFeature(
+    const Request& request) const {
+  TBE_ASSIGN_OR_RETURN(const RequestShape shape, CheckSizes(*this, kLargestContext, request));
+  TBE_RETURN_IF_ERROR(CheckOffsets(*this, shape, request));
+  return CatchExceptions([&]() -> absl::StatusOr<std::vector<OutputShape>> {
+    std::vector<OutputShape> shapes;
+    for (const PlannedFeature& feature : features_) shapes.push_back({0, feature.layout.dim});
+    const IndexSpan& offsets = request.offsets;
+    for (int32_t bag = 0; bag < shape.bags; ++bag) {
+      shapes[shape.map.FeatureOf(bag)].rows +=
+          offsets.size != 0 ? offsets[bag + 1] - offsets[bag] : request.lengths[bag];
+    }
+    return shapes;
+  });
 }
 
 std::vector<int> Plan::tables() const {

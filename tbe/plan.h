@@ -1,5 +1,5 @@
-// A plan: which table, pooling and output columns each feature has. It is kept apart from the
-// tables, so that several plans can share one copy of them.
+// A Plan is a list of features that has been checked against a model. It says which table each
+// feature reads and where its result goes in the output. Engine::plan() returns an engine's.
 #pragma once
 
 #include <cstdint>
@@ -9,46 +9,71 @@
 #include "absl/status/statusor.h"
 #include "absl/types/span.h"
 #include "tbe/model.h"
+#include "tbe/request.h"
 
 namespace tbe {
 
 inline constexpr int kMaxFeatures = 1 << 16;
 
+// This says how a pooled lookup combines the rows of a bag. A mean divides the sum by the count of
+// the bag's ids, including pruned ones. An empty bag gives zeros.
 enum class Pooling : uint8_t { kSum, kMean };
 
+// A feature is one input of a request, such as the items that a user has clicked.
 struct Feature {
   std::string table;
-  Pooling pooling = Pooling::kSum;  // of no concern to a sequence lookup
+  Pooling pooling = Pooling::kSum;  // A sequence lookup ignores it.
 };
 
 struct PlannedFeature {
-  int table;           // its index in Model::tables()
-  TableLayout layout;  // of that table
+  int table;           // This is the table's index in Model::tables().
+  TableLayout layout;  // This is the table's layout.
   Pooling pooling;
-  int32_t column;  // its first in the pooled output
+  int32_t column;  // The feature's result begins at this column of a pooled output.
 };
 
-// Immutable, so any number of threads may read it. It keeps the model's rows alive.
+// An output is a matrix whose rows follow one another.
+struct OutputShape {
+  int64_t size() const { return rows * columns; }
+
+  int64_t rows;
+  int64_t columns;
+};
+
+// A plan never changes, so any number of threads may use it at once. It keeps its model alive.
 class Plan {
  public:
-  // Features may come in any order and share tables. No features means one for each table, in the
-  // model's order, that sums. A table that the model lacks is NotFound. Where that order is in
-  // doubt (Model::OrderInDoubt), the plan is made, but its lookups are refused.
+  // The features may come in any order, and several may read one table. A table that the model
+  // lacks is NotFound. With no features, each table has one that sums, in the order of
+  // Model::tables(). If a caller could mistake that order (Model::OrderInDoubt), the plan's lookups
+  // are refused.
   static absl::StatusOr<Plan> Create(const Model& model, absl::Span<const Feature> features = {});
+
+  // These two return the shape of the output that a request needs. A pooled output has a row for
+  // each sample and width() columns, and a sequence has a row for each id and max_dim() columns.
+  // They read only the sizes in `request`, and refuse sizes that a lookup would refuse.
+  absl::StatusOr<OutputShape> PooledOutputShape(const Request& request) const;
+  absl::StatusOr<OutputShape> SequenceOutputShape(const Request& request) const;
+
+  // If the features differ in dim, a sequence lookup writes one matrix for each feature, each right
+  // after the one before, and so fills only the start of that output. This returns the shapes of
+  // those matrices. It checks and reads the offsets or lengths, which must be in host memory.
+  absl::StatusOr<std::vector<OutputShape>> SequenceShapesByFeature(const Request& request) const;
 
   const Model& model() const { return model_; }
   absl::Span<const PlannedFeature> features() const { return features_; }
   int feature_count() const { return static_cast<int>(features_.size()); }
 
-  // The error that each lookup gets because the order of the features is in doubt, or else OK.
+  // Returns the error that each lookup gets because the order of the features is in doubt, or OK.
   const absl::Status& order_status() const { return order_status_; }
 
-  // The indices of the tables that the features use, each once and in order.
+  // Returns the indices of the tables that the features read, each once and in rising order.
   std::vector<int> tables() const;
 
-  // The columns of a pooled output: the sum of the features' dims.
+  // Returns the sum of the features' dims, which is the count of columns in a pooled output.
   int64_t width() const { return width_; }
 
+  // These return the least and the greatest dim, and size of a packed row, among the features.
   int min_dim() const { return min_dim_; }
   int max_dim() const { return max_dim_; }
   int min_row_bytes() const { return min_row_bytes_; }

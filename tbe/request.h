@@ -1,6 +1,9 @@
-// What a lookup reads and writes. These are views: the caller owns every buffer, keeps it alive
-// and unchanged until the lookup has finished, and places it where the engine's device can reach
-// it. Buffers need only the alignment of their elements. Inputs are never written.
+// A Request holds the ids of one lookup, and an Output says where its result goes. tbe/tbe.h has a
+// picture of both, and tbe/engine.h says what a lookup does with bad input.
+//
+// The types in this file only point to buffers. The caller owns those, and keeps them alive and
+// unchanged until the lookup has finished. A buffer needs only the alignment of its elements. A
+// lookup never writes to its inputs, so lookups that run at once may share them.
 #pragma once
 
 #include <cstdint>
@@ -10,10 +13,12 @@
 
 namespace tbe {
 
-inline constexpr int64_t kMaxIds = (int64_t{1} << 31) - (1 << 16);  // in one request
-inline constexpr int64_t kMaxBags = int64_t{1} << 30;               // features times batch size
+// One request may have at most so many ids, and so many bags.
+inline constexpr int64_t kMaxIds = (int64_t{1} << 31) - (1 << 16);
+inline constexpr int64_t kMaxBags = int64_t{1} << 30;
 
-// int32 or int64 values.
+// An IndexSpan points to an array of int32 or int64 values, such as ids or offsets. A std::vector
+// of either type converts to one, unless it is a temporary.
 struct IndexSpan {
   const void* data = nullptr;
   int64_t size = 0;
@@ -36,29 +41,37 @@ struct IndexSpan {
   TBE_HOST_DEVICE int64_t bytes() const { return size * element_bytes(); }
 };
 
-// A batch in TorchRec's jagged layout. With T features and B samples, bag `t * B + b` holds the
-// ids of feature t for sample b. B follows from the size of `offsets` or `lengths`: give one of
-// the two. With neither, the batch is empty.
+// A Request has the bags of a batch of samples, laid out as in TorchRec's KeyedJaggedTensor. With T
+// features and B samples, bag `t * B + b` holds the ids of feature t for sample b.
+//
+// Give either `offsets` or `lengths` to say where the bags are. The engine knows T, and works out B
+// from the size of that array. A request with neither has no samples.
 struct Request {
-  IndexSpan indices = {};
-  IndexSpan offsets = {};  // T * B + 1 values that rise from 0 to the count of ids
-  IndexSpan lengths = {};  // T * B values that add up to the count of ids
+  IndexSpan indices = {};  // This has the ids of all the bags, one bag after another.
+  IndexSpan offsets = {};  // This has T * B + 1 values, which rise from 0 to the count of ids.
+  IndexSpan lengths = {};  // This has T * B values, which add up to the count of ids.
 
-  // One for each of `indices`, or null. Pooled lookups only.
+  // If this is not null, it has a weight for each element of `indices`, by which a pooled lookup
+  // multiplies that id's row. Other lookups refuse weights.
   const float* weights = nullptr;
 
-  // If set, `indices.size` is only a capacity: the count of ids is the last offset, or the sum of
-  // the lengths, and the rest is ignored. One captured graph then serves requests of any size.
+  // If this is set, `indices` may be longer than the request needs. The count of ids is then the
+  // last offset, or the sum of the lengths, and the rest of `indices` is ignored. That lets one
+  // captured CUDA graph, whose buffers have fixed sizes, serve requests with any count of ids.
   bool indices_are_capacity = false;
 };
 
+// An Output is the buffer into which a lookup writes its floats. A std::vector<float> converts to
+// one. Plan (tbe/plan.h) tells how large it must be. It may be larger, and the rest then stays
+// untouched. It must not overlap the request.
 struct Output {
   void* data = nullptr;
-  int64_t size = 0;  // in elements; more than the lookup needs is fine, and stays untouched
+  int64_t size = 0;  // This counts elements, and not bytes.
   FloatType type = FloatType::kF32;
 
-  // Pooled lookups only: elements from one sample to the next, or 0 for the sum of the dims. The
-  // gaps stay untouched, so the output can be columns of a wider matrix.
+  // This is the distance in elements from one sample's row of a pooled output to the next. 0 means
+  // that the rows have no gaps between them. A lookup leaves the gaps untouched, so the output can
+  // be some columns of a wider matrix. Other lookups require 0.
   int64_t row_stride = 0;
 
   Output() = default;
@@ -68,15 +81,17 @@ struct Output {
       : data(values.data()), size(static_cast<int64_t>(values.size())) {}
 };
 
-// Where GatherPacked writes. Any alignment will do.
+// A PackedOutput is the buffer into which Context::GatherPacked writes. It needs no alignment.
 struct PackedOutput {
   void* data = nullptr;
   int64_t bytes = 0;
 };
 
-// Rows that follow one another without padding, as GatherPacked writes them for one feature.
+// PackedRows points to packed rows of one format and dim, with no padding between them. That is how
+// Context::GatherPacked writes the rows of a feature, and how Context::Dequantize and
+// RowChange::Packed read them.
 struct PackedRows {
-  const void* data = nullptr;  // `rows * RowBytes(format, dim)` bytes, at any address
+  const void* data = nullptr;  // This has `rows * RowBytes(format, dim)` bytes, at any address.
   int64_t rows = 0;
   int dim = 0;
   RowFormat format = RowFormat::kInt4;

@@ -1,3 +1,4 @@
+// This file has the functions of tbe/row_source.h, and the engines' own helpers for remote tables.
 #include "tbe/row_source.h"
 
 #include <cstring>
@@ -23,7 +24,8 @@ std::chrono::steady_clock::time_point LookupStart() {
 ScopedLookupStart::ScopedLookupStart() : outer_(lookup_start) { lookup_start = LookupStart(); }
 ScopedLookupStart::~ScopedLookupStart() { lookup_start = outer_; }
 
-// The ids of a keyed table would find wrong rows, or none, in another, and the other way round.
+// The signature says whether the table is keyed. Keys and row numbers are different kinds of id, so
+// a swap from one kind to the other would make requests find wrong rows, or none.
 std::string SwapSignature(const TableLayout& layout) {
   return absl::StrCat(layout.remap.kind == Remap::Kind::kHash ? "keyed " : "",
                       TraitsOf(layout.format).name, " of dim ", layout.dim);

@@ -1,5 +1,9 @@
-// The one interface under the engines for rows that stay elsewhere: on the host, or in a cluster. A
-// source hands over packed rows and no more: the engine pools them, so the bits are the same.
+// A RowSource supplies the rows of remote tables, which an engine fetches for each lookup instead
+// of holding them. The client of a Valkey or Redis cluster is one. To serve rows from storage of
+// your own, implement RowSource and set Table::source (tbe/model.h).
+//
+// A source only hands over packed rows. The engine does all the arithmetic, so the output has the
+// same bits as if the table were in memory.
 #pragma once
 
 #include <chrono>
@@ -13,44 +17,56 @@
 
 namespace tbe {
 
-// Rows of one table, and where they go.
+// A RowFetch asks for some rows of one table. The engine owns all that it points to, which is valid
+// only during the call of Fetch.
 struct RowFetch {
+  // The source tells its tables apart by `table->number_in_source`.
   const Table* table;
-  absl::Span<const uint32_t> rows;  // row numbers, each below the table's count. They may repeat
-  uint8_t* out;                     // the caller's. Row i goes to `out + i * stride`
-  int stride;                       // at least the size of a row; the padding is unspecified
+
+  // These are row numbers, each below the table's count of rows. A number may occur more than once.
+  absl::Span<const uint32_t> rows;
+
+  // The source writes the row `rows[i]` to `out + i * stride`. The stride is at least the size of a
+  // packed row, and it does not matter what the bytes between the rows hold afterwards.
+  uint8_t* out;
+  int stride;
 };
 
-// One version of a model's rows, which never change. Any number of threads may call it at once.
+// A RowSource holds one version of a model's rows, which never change. To change them, offer a new
+// model through Successor. Any number of threads may call it at once, so it must be thread-safe.
 class RowSource {
  public:
   virtual ~RowSource() = default;
 
-  // Blocks until all the rows are there, or returns why one is not; the outputs are then
-  // unspecified. An engine calls it once for each lookup. Table::number_in_source tells the tables.
+  // Writes all the rows that are asked for, and blocks until that is done. An engine calls it once
+  // for each lookup. If it returns an error, the lookup fails with that, and ignores the outputs.
   virtual absl::Status Fetch(absl::Span<const RowFetch> fetches) const = 0;
 
-  // The model that has replaced this one, if any. An engine asks every kFollowMilliseconds, on a
-  // thread of its own, and swaps it in. It also asks at once when Fetch returns DataLoss, since
-  // this version's rows may have been deleted, and then tries the lookup again in the successor.
+  // Returns the model that has replaced this one, or none. An engine asks every
+  // kFollowMilliseconds, on a thread of its own, and swaps the new model in. It also asks at once
+  // when Fetch returns DataLoss, because this version's rows may have been deleted. It then repeats
+  // the lookup in the new model.
   virtual absl::StatusOr<std::optional<Model>> Successor() const { return std::nullopt; }
 
-  // How long one lookup may take, counted from LookupStart(), with such further tries.
+  // Returns how long one lookup may take, from LookupStart() on and including such repeats.
   virtual std::chrono::milliseconds deadline() const { return std::chrono::seconds(3); }
 
-  // The rows that Fetch found in a cache of its own, and the memory of that cache.
+  // A source that has a cache of its own reports here how many rows of a table Fetch has found in
+  // it, and how much memory it takes. Engine::Stats passes both on.
   virtual int64_t cache_hits(const Table& /*table*/) const { return 0; }
   virtual int64_t cache_bytes() const { return 0; }
 };
 
 inline constexpr int kFollowMilliseconds = 250;
 
-// When the lookup began for which this thread is fetching rows, or the present time if there is no
-// such lookup. A source counts its deadline from here, so that further tries do not extend it.
+// Returns the time at which the lookup began for which this thread is fetching rows, or the present
+// time if there is no such lookup. A source counts its deadline from this time, so that repeating a
+// lookup does not extend the deadline.
 std::chrono::steady_clock::time_point LookupStart();
 
-// Copies `count` rows from row `first` on to `out`, `table.layout.stride` bytes apart, from
-// wherever the table has them, except from a GPU. Any number of calls may run at once.
+// Copies the `count` packed rows that begin with row `first` to `out`, `table.layout.stride` bytes
+// apart. The table may be in host memory, streamed or remote. The caller owns `out`, and any number
+// of calls may run at once. A table on a GPU, or a row that the table lacks, is InvalidArgument.
 absl::Status ReadRows(const Table& table, int64_t first, int64_t count, uint8_t* out);
 
 }  // namespace tbe

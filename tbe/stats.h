@@ -1,5 +1,9 @@
-// What Engine::Stats returns. Counts run from the engine's creation, across swaps, and cover the
-// engines made from it by WithFeatures, contexts that are gone, and the replays of graphs.
+// EngineStats has the counters of an engine and of each of its tables, for a server's monitoring.
+// Engine::Stats (tbe/engine.h) returns a copy of them, which the caller owns.
+//
+// The counts begin when the engine is created, and a swap does not reset them. They cover all
+// lookups in its tables: those of engines from Engine::WithFeatures, those of contexts that have
+// since been destroyed, and those in replayed CUDA graphs.
 #pragma once
 
 #include <cstdint>
@@ -8,50 +12,67 @@
 
 namespace tbe {
 
-// Where an engine keeps a table's rows.
+// This says where an engine keeps a table's rows: in host memory, in GPU memory, or in a RowSource
+// (tbe/row_source.h) such as a cluster.
 enum class Residence : uint8_t { kHost, kGpu, kRemote };
 
+// TableCounts counts the lookups in one table.
 struct TableCounts {
-  // On a GPU, a lookup with bad offsets or too short an output may add to these two.
+  // These count the ids that were looked up, and those of them that were outside the table. On a
+  // GPU they may include the ids of a lookup that failed because of bad offsets or a short output.
   int64_t ids = 0;
   int64_t bad_ids = 0;
 
-  // Where the rows are not on the engine's device, each distinct id of a lookup that has a row
-  // counts as one of these: it came from the engine's cache on the GPU, or it was fetched.
+  // These two apply to a table whose rows are not on the engine's device. Each distinct id of a
+  // lookup that has a row adds to one of them. It is a hit if the row was in the engine's cache on
+  // the GPU, and otherwise the row was fetched from host memory or from the table's source.
   int64_t cache_hits = 0;
   int64_t fetched_rows = 0;
 };
 
+// TableStats adds the present state of a table to its counts.
 struct TableStats : TableCounts {
   std::string name;
   Residence residence = Residence::kHost;
-  int64_t version = 0;  // the one that last changed it
+  int64_t version = 0;  // This is the version that last changed the table.
   int64_t rows = 0;
-  int64_t host_bytes = 0;  // rows, remap, and the index of free rows of a keyed table
+
+  // These two are the memory of the rows and the remap. The host's also includes what the engine
+  // keeps there to update a keyed table (tbe/remap.h).
+  int64_t host_bytes = 0;
   int64_t gpu_bytes = 0;
 
-  // Of a keyed table, and 0 for others.
+  // A keyed table has so many keys, and has room for `capacity`. Both are 0 for other tables.
   int64_t keys = 0;
   int64_t capacity = 0;
 
-  // Of the fetched rows, those that this version's RowSource had in its own cache.
+  // So many of the fetched rows came from the cache of the table's RowSource. This count begins
+  // again when a swap gives the table another source.
   int64_t source_cache_hits = 0;
 };
 
+// EngineStats has the totals of an engine, and the statistics of each table.
 struct EngineStats {
   int64_t version = 0;
   int64_t swaps = 0;
   int64_t updates = 0;
-  int64_t old_versions = 0;  // swapped out, but still held for a lookup or a replay's bracket
 
-  int64_t requests = 0;  // Pooled, Sequence and GatherPacked that were not refused for their sizes
+  // So many versions have been swapped out but are still in memory, because a lookup, a Replay or a
+  // save is using them.
+  int64_t old_versions = 0;
+
+  // This counts the calls of Pooled, Sequence and GatherPacked, except those that were refused for
+  // their sizes or pointers. The next two are sums over the tables.
+  int64_t requests = 0;
   int64_t ids = 0;
   int64_t bad_ids = 0;
 
+  // These are the sizes of the engine's cache of rows on the GPU, and of its RowSources' caches.
   int64_t gpu_cache_bytes = 0;
   int64_t source_cache_bytes = 0;
 
-  std::vector<TableStats> tables;  // those that the engine holds, in byte order of their names
+  // These are the tables that the engine holds, in byte order of their names.
+  std::vector<TableStats> tables;
 };
 
 }  // namespace tbe

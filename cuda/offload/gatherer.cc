@@ -18,7 +18,7 @@ void Gatherer::Cut(const Misses& misses) {
     const auto count = static_cast<int32_t>(feature.misses);
     if (count == 0) continue;
     const auto fit = static_cast<int32_t>(tuning::GatherPieceBytes(misses.bytes) / feature.stride);
-    const int32_t step = fit / 16 * 16 + 16;  // so that a piece is whole lines
+    const int32_t step = fit / 16 * 16 + 16;  // This makes a piece whole cache lines.
     for (int32_t first = 0; first < count; first += step) {
       pieces_.push_back({static_cast<int>(f), first, std::min(step, count - first),
                          feature.miss_offset + int64_t{first} * feature.stride});
@@ -49,7 +49,7 @@ RowFetch Gatherer::FindRows(const Misses& misses, const Table& table, Piece& pie
 }
 
 absl::Status Gatherer::Run(const Misses& misses, const Plan& plan, const Model& model,
-                           Executor& executor, cudaStream_t stream, Seat& seat) {
+                           Executor& executor, cudaStream_t stream, Reader& reader) {
   const TraceRange range("tbe gather");
   Cut(misses);
   const auto table_of = [&](const Piece& piece) { return plan.features()[piece.feature].table; };
@@ -63,8 +63,8 @@ absl::Status Gatherer::Run(const Misses& misses, const Plan& plan, const Model& 
   TBE_RETURN_IF_ERROR(FetchRows(remote));
 
   std::vector<std::atomic<bool>> done(pieces_.size());
-  size_t ready = 0;  // pieces from the first on
-  int64_t sent = 0;  // bytes
+  size_t ready = 0;  // So many pieces from the first on are done.
+  int64_t sent = 0;  // So many bytes are on their way.
   cudaError_t error = cudaSuccess;
   const auto send = [&](int64_t at_least) {
     while (ready < pieces_.size() && done[ready].load(std::memory_order_acquire)) ++ready;
@@ -91,7 +91,7 @@ absl::Status Gatherer::Run(const Misses& misses, const Plan& plan, const Model& 
     }
   });
   send(1);
-  for (const Piece& piece : pieces_) seat.tables[table_of(piece)].fetched_rows.Add(piece.found);
+  for (const Piece& piece : pieces_) reader.features[piece.feature].fetched_rows.Add(piece.found);
   return ToStatus(error, "send the rows");
 }
 

@@ -1,12 +1,10 @@
-// The CPU's part in a lookup of rows that are not on the GPU: it gathers them into pinned memory,
-// and sends what is ready while the rest is being gathered.
+// A Gatherer does the CPU's part of a lookup in rows that are not on the GPU. It gathers them into
+// pinned memory, and sends those that are ready while it gathers the rest.
 #pragma once
 
 #include <cuda_runtime_api.h>
 
-#include <atomic>
 #include <cstdint>
-#include <memory>
 #include <vector>
 
 #include "absl/status/status.h"
@@ -19,13 +17,13 @@
 
 namespace tbe::cuda {
 
-// What Probe has left to the host, and where it goes.
+// These are the ids whose rows the GPU's cache lacks, and the places where those rows go.
 struct Misses {
   absl::Span<const FetchedFeature> features;
-  const int64_t* ids;  // see FetchParams
+  const int64_t* ids;  // FetchParams describes this array and the next two.
   uint32_t* rows;
   uint32_t* slots;
-  uint8_t* on_host;  // a feature's rows are at its `miss_offset` from either
+  uint8_t* on_host;  // A feature's rows are at its `miss_offset` from here, and from `on_gpu`.
   uint8_t* on_gpu;
   int64_t bytes;
 };
@@ -35,10 +33,10 @@ class Gatherer {
   // `model` has the plan's tables. On return all the copies are queued on `stream`. Only the
   // calling thread uses CUDA.
   absl::Status Run(const Misses& misses, const Plan& plan, const Model& model, Executor& executor,
-                   cudaStream_t stream, Seat& seat);
+                   cudaStream_t stream, Reader& reader);
 
  private:
-  // Consecutive misses of one feature.
+  // A Piece is a run of consecutive misses of one feature.
   struct Piece {
     int feature;
     int32_t first;
@@ -50,7 +48,7 @@ class Gatherer {
   void Cut(const Misses& misses);
   static RowFetch FindRows(const Misses& misses, const Table& table, Piece& piece);
 
-  std::vector<Piece> pieces_;  // in the order of their bytes
+  std::vector<Piece> pieces_;  // They are in the order of their bytes.
 };
 
 }  // namespace tbe::cuda

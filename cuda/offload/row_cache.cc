@@ -48,8 +48,9 @@ absl::StatusOr<std::unique_ptr<RowCache>> RowCache::Create(const Gpu& gpu,
 
 absl::Status RowCache::Use(cudaStream_t stream, absl::FunctionRef<absl::Status(uint32_t)> queue) {
   if (memory_.size() == 0) return queue(0);
-  const std::lock_guard lock(mutex_);
-  return timeline_.Append(stream, [&] { return queue(clock_ += 2); });
+  const LongMutexLock lock(mutex_);
+  const uint32_t clock = clock_ += 2;
+  return order_.Append(stream, [&] { return queue(clock); });
 }
 
 }  // namespace tbe::cuda

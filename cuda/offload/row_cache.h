@@ -1,9 +1,9 @@
-// GPU memory for the hot rows of tables that are elsewhere. All the contexts of an engine share it.
+// A RowCache keeps the most used rows of host and remote tables in GPU memory. All the contexts of
+// an engine share one.
 #pragma once
 
 #include <map>
 #include <memory>
-#include <mutex>
 
 #include "absl/functional/function_ref.h"
 #include "absl/status/statusor.h"
@@ -11,11 +11,12 @@
 #include "cuda/offload/fetch_kernels.h"
 #include "cuda/runtime.h"
 #include "cuda/stream_order.h"
+#include "tbe/internal/util/mutex.h"
 #include "tbe/model.h"
 
 namespace tbe::cuda {
 
-// The stride of a table's rows in the cache and among the staged rows.
+// Returns the stride of a table's rows in the cache and among the fetched rows.
 inline int FetchedStride(const TableLayout& table) {
   return WholeOctetStride(table.format, table.dim);
 }
@@ -32,18 +33,19 @@ class RowCache {
   CachePool PoolOf(const TableLayout& table) const { return pools_.at(FetchedStride(table)); }
   int64_t bytes() const { return memory_.size(); }
 
-  // `queue` queues work that uses the cache, which then follows all such earlier work. So that it
-  // holds up no other, `stream` has no long work ahead of it.
+  // `queue` queues work that uses the cache, which then follows all such earlier work. `stream`
+  // must have no long work queued, because all the other users of the cache would wait for that
+  // too.
   absl::Status Use(cudaStream_t stream, absl::FunctionRef<absl::Status(uint32_t clock)> queue);
 
  private:
-  explicit RowCache(OwnedEvent event) : timeline_(std::move(event)) {}
+  explicit RowCache(OwnedEvent event) : order_(std::move(event)) {}
 
   Buffer memory_;
   std::map<int, CachePool> pools_;
-  std::mutex mutex_;
-  StreamOrder timeline_;
-  uint32_t clock_ = 0;
+  LongMutex mutex_;
+  StreamOrder order_ ABSL_GUARDED_BY(mutex_);
+  uint32_t clock_ ABSL_GUARDED_BY(mutex_) = 0;
 };
 
 }  // namespace tbe::cuda

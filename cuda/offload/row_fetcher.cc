@@ -8,7 +8,7 @@
 namespace tbe::cuda {
 namespace {
 
-// The room for a feature's rows, after which the next feature's begin a line.
+// Returns the room for a feature's rows, rounded up so that the next feature's begin a cache line.
 int64_t Room(int64_t rows, int stride) { return (rows * stride + 63) & -64; }
 
 template <typename T>
@@ -19,35 +19,35 @@ T* At(const Buffer& buffer, int64_t offset) {
 }  // namespace
 
 RowFetcher::RowFetcher(const GpuTables& tables, const Plan& plan, OwnedStream stream,
-                       OwnedEvent staged)
+                       OwnedEvent fetched)
     : tables_(tables),
       plan_(plan),
-      pinned_(PinnedAllocator(tables.gpu().device)),
+      pinned_(PinnedAllocator(tables.device().device)),
       stream_(std::move(stream)),
-      progress_(std::move(staged)) {}
+      progress_(std::move(fetched)) {}
 
 RowFetcher::~RowFetcher() {
-  const ScopedSetup setup(tables_.gpu().device);
+  const ScopedSetup setup(tables_.device().device);
   WaitForOwnWork().IgnoreError();
 }
 
 absl::StatusOr<std::unique_ptr<RowFetcher>> RowFetcher::CreateIfNeeded(const GpuTables& tables,
                                                                        const Plan& plan) {
-  const auto is_staged = [&](const PlannedFeature& feature) {
+  const auto is_offloaded = [&](const PlannedFeature& feature) {
     return tables.IsOffloaded(plan.model().tables()[feature.table].name);
   };
-  if (std::none_of(plan.features().begin(), plan.features().end(), is_staged)) return nullptr;
+  if (std::none_of(plan.features().begin(), plan.features().end(), is_offloaded)) return nullptr;
   TBE_ASSIGN_OR_RETURN(OwnedStream stream, NewStream());
   TBE_ASSIGN_OR_RETURN(OwnedEvent event, NewEvent());
-  std::unique_ptr<RowFetcher> staging(
+  std::unique_ptr<RowFetcher> fetcher(
       new RowFetcher(tables, plan, std::move(stream), std::move(event)));
   Parts parts;
   const int64_t starts = parts.Add<int64_t>(plan.feature_count() + 1);
   const int64_t features = parts.Add<FetchedFeature>(plan.feature_count());
-  TBE_ASSIGN_OR_RETURN(staging->head_, Buffer::Allocate(parts.bytes(), staging->pinned_));
-  staging->starts_ = At<int64_t>(staging->head_, starts);
-  staging->features_ = At<FetchedFeature>(staging->head_, features);
-  return staging;
+  TBE_ASSIGN_OR_RETURN(fetcher->head_, Buffer::Allocate(parts.bytes(), fetcher->pinned_));
+  fetcher->starts_ = At<int64_t>(fetcher->head_, starts);
+  fetcher->features_ = At<FetchedFeature>(fetcher->head_, features);
+  return fetcher;
 }
 
 absl::Status RowFetcher::AskForStarts(const LookupParams& call, cudaStream_t stream) {
@@ -60,7 +60,7 @@ bool RowFetcher::StartsAreSound(const RequestShape& shape) const {
          IsIdCount(shape, *last);
 }
 
-// Returns the most that the rows can take.
+// Describes the features to the kernels, and returns the most bytes that their rows can take.
 int64_t RowFetcher::Describe(const Snapshot& snapshot) {
   const auto room = [&](int f) { return Room(starts_[f + 1] - starts_[f], features_[f].stride); };
   int64_t bytes = 0;
@@ -101,7 +101,7 @@ absl::StatusOr<FetchParams> RowFetcher::Prepare(const LookupParams& call,
   // Link writes the places over the set, which Probe is done with.
   static_assert(sizeof(FetchedPlace) == 2 * sizeof(uint32_t));
   const int64_t places = parts.Add<FetchedPlace>(count);
-  const std::shared_ptr<Allocator>& on_gpu = tables_.gpu().allocator;
+  const std::shared_ptr<Allocator>& on_gpu = tables_.device().allocator;
   TBE_RETURN_IF_ERROR(Reserve(lists_, parts.bytes(), on_gpu));
   TBE_RETURN_IF_ERROR(Reserve(rows_, Describe(snapshot), on_gpu));
   Parts on_host;
@@ -135,34 +135,34 @@ absl::Status RowFetcher::Copy(void* to, const void* from, int64_t bytes) const {
   return ToStatus(cudaMemcpyAsync(to, from, bytes, cudaMemcpyDefault, stream_.get()), "copy");
 }
 
-absl::Status RowFetcher::Launch(FetchStep step, const FetchParams& staging) const {
-  return ToStatus(LaunchStep(step, staging, stream_.get()), "stage the rows");
+absl::Status RowFetcher::Launch(FetchStep step, const FetchParams& params) const {
+  return ToStatus(LaunchStep(step, params, stream_.get()), "fetch the rows");
 }
 
 absl::Status RowFetcher::WaitForOwnWork() const {
-  return ToStatus(cudaStreamSynchronize(stream_.get()), "wait for the staged rows");
+  return ToStatus(cudaStreamSynchronize(stream_.get()), "wait for the fetched rows");
 }
 
-absl::Status RowFetcher::FindMisses(FetchParams& staging) {
+absl::Status RowFetcher::FindMisses(FetchParams& params) {
   const TraceRange range("tbe probe");
   const int64_t bytes = plan_.feature_count() * int64_t{sizeof(FetchedFeature)};
   RowCache& cache = tables_.cache();
-  TBE_RETURN_IF_ERROR(Copy(staging.features, features_, bytes));
-  TBE_RETURN_IF_ERROR(Launch(FetchStep::kClassify, staging));
+  TBE_RETURN_IF_ERROR(Copy(params.features, features_, bytes));
+  TBE_RETURN_IF_ERROR(Launch(FetchStep::kClassify, params));
   TBE_RETURN_IF_ERROR(cache.Use(stream_.get(), [&](uint32_t clock) {
-    staging.clock = clock;
-    TBE_RETURN_IF_ERROR(Launch(FetchStep::kProbe, staging));
-    TBE_RETURN_IF_ERROR(Launch(FetchStep::kReport, staging));
+    params.clock = clock;
+    TBE_RETURN_IF_ERROR(Launch(FetchStep::kProbe, params));
+    TBE_RETURN_IF_ERROR(Launch(FetchStep::kReport, params));
     TBE_RETURN_IF_ERROR(progress_.End(stream_.get()));
-    return cache.bytes() != 0 ? Launch(FetchStep::kCopyHits, staging) : absl::OkStatus();
+    return cache.bytes() != 0 ? Launch(FetchStep::kCopyHits, params) : absl::OkStatus();
   }));
   return progress_.Wait();
 }
 
-absl::Status RowFetcher::SendMisses(FetchParams& staging, const Model& model, Seat& seat) {
+absl::Status RowFetcher::SendMisses(FetchParams& params, const Model& model, Reader& reader) {
   const absl::Span<FetchedFeature> features(features_, plan_.feature_count());
   int64_t bytes = 0;
-  int32_t remapped_begin = staging.count;
+  int32_t remapped_begin = params.count;
   int32_t remapped_end = 0;
   for (FetchedFeature& feature : features) {
     feature.miss_offset = std::exchange(bytes, bytes + Room(feature.misses, feature.stride));
@@ -172,34 +172,34 @@ absl::Status RowFetcher::SendMisses(FetchParams& staging, const Model& model, Se
   }
   TBE_RETURN_IF_ERROR(Within(Reserve(host_rows_, bytes, pinned_), "pinned memory for the rows"));
   TBE_RETURN_IF_ERROR(
-      Copy(staging.features, features_, plan_.feature_count() * int64_t{sizeof(FetchedFeature)}));
-  const bool needs_slots = remapped_begin < remapped_end;  // which the gatherer finds
-  if (!needs_slots) TBE_RETURN_IF_ERROR(Launch(FetchStep::kLink, staging));
-  TBE_RETURN_IF_ERROR(gatherer_.Run({features, staging.missed_ids, staging.missed_rows, miss_slots_,
-                                     host_rows_.data(), staging.rows, bytes},
-                                    plan_, model, tables_.executor(), stream_.get(), seat));
+      Copy(params.features, features_, plan_.feature_count() * int64_t{sizeof(FetchedFeature)}));
+  const bool needs_slots = remapped_begin < remapped_end;  // The gatherer finds those.
+  if (!needs_slots) TBE_RETURN_IF_ERROR(Launch(FetchStep::kLink, params));
+  TBE_RETURN_IF_ERROR(gatherer_.Run({features, params.missed_ids, params.missed_rows, miss_slots_,
+                                     host_rows_.data(), params.rows, bytes},
+                                    plan_, model, tables_.executor(), stream_.get(), reader));
   if (!needs_slots) return absl::OkStatus();
-  TBE_RETURN_IF_ERROR(Copy(staging.miss_slots + remapped_begin, miss_slots_ + remapped_begin,
+  TBE_RETURN_IF_ERROR(Copy(params.miss_slots + remapped_begin, miss_slots_ + remapped_begin,
                            (remapped_end - remapped_begin) * int64_t{sizeof(uint32_t)}));
-  return Launch(FetchStep::kLink, staging);
+  return Launch(FetchStep::kLink, params);
 }
 
-absl::Status RowFetcher::Stage(LookupParams& call, const Snapshot& snapshot, Seat& seat,
+absl::Status RowFetcher::Fetch(LookupParams& call, const Snapshot& snapshot, Reader& reader,
                                cudaStream_t stream) {
-  // With bad offsets the lookup kernel finds no rows, and gives the verdict as usual.
+  // With bad offsets the lookup kernel finds no rows, and reports the fault as usual.
   if (!StartsAreSound(call.shape) || starts_[plan_.feature_count()] == 0) return absl::OkStatus();
   TBE_RETURN_IF_ERROR(WaitForOwnWork());
-  absl::StatusOr<FetchParams> staging = Prepare(call, snapshot);
-  TBE_RETURN_IF_ERROR(Within(staging.status(), "staging the rows"));
-  TBE_RETURN_IF_ERROR(FindMisses(*staging));
-  TBE_RETURN_IF_ERROR(SendMisses(*staging, snapshot.model, seat));
+  absl::StatusOr<FetchParams> params = Prepare(call, snapshot);
+  TBE_RETURN_IF_ERROR(Within(params.status(), "fetching the rows"));
+  TBE_RETURN_IF_ERROR(FindMisses(*params));
+  TBE_RETURN_IF_ERROR(SendMisses(*params, snapshot.model, reader));
   TBE_RETURN_IF_ERROR(progress_.End(stream_.get()));
   TBE_RETURN_IF_ERROR(progress_.Precede(stream));
-  call.fetched = {staging->places, staging->rows, staging->count};
+  call.fetched = {params->places, params->rows, params->count};
   if (tables_.cache().bytes() == 0) return absl::OkStatus();
   return tables_.cache().Use(stream_.get(), [&](uint32_t clock) {
-    staging->clock = clock;
-    return Launch(FetchStep::kAdmit, *staging);
+    params->clock = clock;
+    return Launch(FetchStep::kAdmit, *params);
   });
 }
 

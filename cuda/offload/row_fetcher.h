@@ -1,5 +1,5 @@
-// Brings the rows that a lookup needs from host and remote tables to the GPU. See
-// staging_kernels.h for the steps.
+// A RowFetcher brings the rows that a lookup needs from host and remote tables to the GPU.
+// fetch_kernels.h describes the steps.
 #pragma once
 
 #include <memory>
@@ -11,10 +11,11 @@
 
 namespace tbe::cuda {
 
-// One for each context. Its memory grows to the largest request. Call it under a ScopedSetup.
+// Each context has one. Its memory grows to the size of the largest request. Call it under a
+// ScopedSetup.
 class RowFetcher {
  public:
-  // Null if the rows of all the plan's features are on the GPU. Both arguments outlive it.
+  // Returns null if the rows of all the plan's features are on the GPU. Both arguments outlive it.
   static absl::StatusOr<std::unique_ptr<RowFetcher>> CreateIfNeeded(const GpuTables& tables,
                                                                     const Plan& plan);
 
@@ -22,23 +23,25 @@ class RowFetcher {
   RowFetcher& operator=(const RowFetcher&) = delete;
   ~RowFetcher();
 
+  // Queues a kernel that tells the host where each feature's ids start.
   absl::Status AskForStarts(const LookupParams& call, cudaStream_t stream);
 
   // Call it when that work, and so the context's previous lookup, has ended. It points `call` to
   // the rows, and makes `stream` wait for them.
-  absl::Status Stage(LookupParams& call, const Snapshot& snapshot, Seat& seat, cudaStream_t stream);
+  absl::Status Fetch(LookupParams& call, const Snapshot& snapshot, Reader& reader,
+                     cudaStream_t stream);
 
   int64_t gpu_bytes() const { return lists_.size() + rows_.size(); }
 
  private:
-  RowFetcher(const GpuTables& tables, const Plan& plan, OwnedStream stream, OwnedEvent staged);
+  RowFetcher(const GpuTables& tables, const Plan& plan, OwnedStream stream, OwnedEvent fetched);
 
   bool StartsAreSound(const RequestShape& shape) const;
   int64_t Describe(const Snapshot& snapshot);
   absl::StatusOr<FetchParams> Prepare(const LookupParams& call, const Snapshot& snapshot);
-  absl::Status FindMisses(FetchParams& staging);
-  absl::Status SendMisses(FetchParams& staging, const Model& model, Seat& seat);
-  absl::Status Launch(FetchStep step, const FetchParams& staging) const;
+  absl::Status FindMisses(FetchParams& params);
+  absl::Status SendMisses(FetchParams& params, const Model& model, Reader& reader);
+  absl::Status Launch(FetchStep step, const FetchParams& params) const;
   absl::Status WaitForOwnWork() const;
   absl::Status Copy(void* to, const void* from, int64_t bytes) const;
 
@@ -46,19 +49,20 @@ class RowFetcher {
   const Plan& plan_;
   const std::shared_ptr<Allocator> pinned_;
 
-  // Its own, so that the shared cache never waits behind the caller's work.
+  // The fetcher has a stream of its own, so that the shared cache never waits behind the caller's
+  // work.
   OwnedStream stream_;
-  StreamOrder progress_;  // marks the steps on that stream that others wait for
+  StreamOrder progress_;  // It marks the steps on that stream that others wait for.
 
-  Buffer head_;  // pinned, for the next two
+  Buffer head_;  // This pinned memory holds the next two arrays.
   int64_t* starts_ = nullptr;
   FetchedFeature* features_ = nullptr;
 
-  Buffer lists_;  // those of a FetchParams
+  Buffer lists_;  // This holds the arrays that FetchParams points to.
   Buffer host_lists_;
-  uint32_t* miss_slots_ = nullptr;  // in `host_lists_`
+  uint32_t* miss_slots_ = nullptr;  // It points into `host_lists_`.
 
-  Buffer rows_;  // the misses, and after the room for all of them, the hits
+  Buffer rows_;  // The rows that the cache lacks come first, and its hits after the room for those.
   Buffer host_rows_;
   Gatherer gatherer_;
 };

@@ -13,15 +13,15 @@ absl::Status FeatureWriter::Write(const Model& model, DeviceFeature* to, cudaStr
   int32_t span = 0;
   for (int f = 0; f < count(); ++f) {
     const PlannedFeature& feature = plan_.features()[f];
-    const bool staged = !model.tables()[feature.table].gpu;
+    const bool fetched = !model.tables()[feature.table].gpu;
     TableLayout table = model.tables()[feature.table].layout;
-    if (staged) {
+    if (fetched) {
       table.data = nullptr;
       table.stride = FetchedStride(table);
     }
     const RowShape shape = RowShape::Of(table);
     if (f != 0 && !features_[f - 1].shape.Covers(shape)) ++span;
-    const int64_t plain_rows = !staged && table.remap.kind == Remap::Kind::kNone ? table.rows : 0;
+    const int64_t plain_rows = !fetched && table.remap.kind == Remap::Kind::kNone ? table.rows : 0;
     features_[f] = {shape,
                     GroupShapeOf(table.format, table.dim, shape.whole_octets, false),
                     GroupShapeOf(table.format, table.dim, shape.whole_octets, true),
@@ -29,7 +29,7 @@ absl::Status FeatureWriter::Write(const Model& model, DeviceFeature* to, cudaStr
                     static_cast<uint32_t>(std::min<int64_t>(plain_rows, INT32_MAX)),
                     feature.column,
                     span,
-                    staged ? FetchedPlace::TagOf(feature.table) : 0,
+                    fetched ? FetchedPlace::TagOf(feature.table) : 0,
                     feature.pooling == Pooling::kMean};
   }
   return ToStatus(LaunchWriteFeatures(to, features_.data(), count(), stream),

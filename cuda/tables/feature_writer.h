@@ -1,4 +1,4 @@
-// Describes a plan's tables to the kernels.
+// A FeatureWriter writes the array of DeviceFeatures through which kernels find a plan's tables.
 #pragma once
 
 #include <cuda_runtime_api.h>

@@ -9,25 +9,19 @@
 
 namespace tbe::cuda {
 
-GpuTables::GpuTables(Gpu gpu, const CudaOptions& options, OwnedEvent updated)
-    : gpu_(std::move(gpu)),
+GpuTables::GpuTables(Gpu device, const CudaOptions& options, OwnedEvent updated)
+    : gpu_(std::move(device)),
       options_(options.placement),
       log_(options.log),
       has_callbacks_(options.allocator || options.placement.host_allocator || options.log),
       updates_(std::move(updated)),
-      writes_(gpu_.device) {}
+      writes_(gpu_.device),
+      freeing_thread_(std::chrono::hours(1), [this] { FreeRetired(); }) {}
 
-absl::StatusOr<std::shared_ptr<GpuTables>> GpuTables::Create(const CudaOptions& options) {
-  TBE_ASSIGN_OR_RETURN(Gpu gpu, Gpu::Open(options.device, options.allocator));
-  const ScopedSetup setup(gpu.device);
-  TBE_RETURN_IF_ERROR(setup.status());
-  TBE_ASSIGN_OR_RETURN(OwnedEvent updated, NewEvent());
-  std::shared_ptr<GpuTables> tables(new GpuTables(std::move(gpu), options, std::move(updated)));
-  for (OwnedStream* stream :
-       {&tables->update_stream_, &tables->drain_stream_, &tables->download_stream_}) {
-    TBE_ASSIGN_OR_RETURN(*stream, NewStream());
-  }
-  return tables;
+absl::Status GpuTables::CreateStreams() {
+  TBE_ASSIGN_OR_RETURN(update_stream_, NewStream());
+  TBE_ASSIGN_OR_RETURN(download_stream_, NewStream());
+  return absl::OkStatus();
 }
 
 absl::Status GpuTables::Settle(absl::Span<const Table> tables) {
@@ -65,6 +59,10 @@ absl::Status GpuTables::CheckBudget(absl::Span<const Table> tables, const Model&
 absl::StatusOr<std::vector<Table>> GpuTables::Place(std::vector<Table> tables,
                                                     const Model* current) {
   const TraceRange range(current == nullptr ? "tbe load" : "tbe Swap: load");
+  if (current != nullptr) {
+    freeing_thread_.Start();  // Only a swap leaves snapshots to retire.
+    FreeRetired();            // The new tables may need their memory.
+  }
   TBE_RETURN_IF_ERROR(current == nullptr ? Settle(tables) : CheckBudget(tables, *current));
   const auto download = [this](void* to, const void* from, int64_t bytes) {
     return Download(to, from, bytes);
@@ -95,7 +93,22 @@ absl::Status GpuTables::CheckOnHost(const RowChange& change) const {
   return absl::OkStatus();
 }
 
-absl::Status GpuTables::Stage(const Snapshot& now, absl::Span<const TablePatch> patches) {
+// The kernels keep these counts, so they cover the replays of graphs too.
+absl::Status GpuTables::AddCounts(const Reader& reader, Counts& counts) const {
+  std::vector<FeatureCounters> counters(reader.features.size() + 1);
+  TBE_RETURN_IF_ERROR(Download(counters.data(), reader.gpu->scratch.counters,
+                               static_cast<int64_t>(counters.size() * sizeof(FeatureCounters))));
+  for (size_t f = 0; f < reader.features.size(); ++f) {
+    TableCounts& table = counts.tables[reader.features[f].table];
+    table.ids += static_cast<int64_t>(counters[f].ids);
+    table.cache_hits += static_cast<int64_t>(counters[f].cache_hits);
+    table.bad_ids += static_cast<int64_t>(counters[f].bad_ids);
+  }
+  counts.requests += static_cast<int64_t>(counters.back().ids);
+  return absl::OkStatus();
+}
+
+absl::Status GpuTables::PrepareUpdate(const Snapshot& now, absl::Span<const TablePatch> patches) {
   const TraceRange range("tbe Update: stage");
   std::vector<const Writes*> writes;
   for (const TablePatch& patch : patches) {
@@ -124,7 +137,8 @@ absl::Status GpuTables::StageOutdated(const Snapshot& now, absl::Span<const Tabl
   outdated_.clear();
   for (const TablePatch& patch : patches) {
     if (!is_cached(patch)) continue;
-    // The cache knows ids, and an array remap may give others the same rows.
+    // The cache is keyed by id. An array remap may give other ids the same rows, so all of such a
+    // table's rows are dropped.
     const TableLayout& layout = tables[patch.table].layout;
     const bool all = layout.remap.kind == Remap::Kind::kArray;
     outdated_.push_back({cache_->PoolOf(layout), now.table_generations[patch.table],
@@ -134,7 +148,7 @@ absl::Status GpuTables::StageOutdated(const Snapshot& now, absl::Span<const Tabl
   return absl::OkStatus();
 }
 
-absl::Status GpuTables::Queue(const Gate::Presences& seats) {
+absl::Status GpuTables::EnqueueUpdate(const Readers& readers) {
   const TraceRange range("tbe Update: queue");
   const ScopedSetup setup(gpu_.device);
   TBE_RETURN_IF_ERROR(setup.status());
@@ -145,21 +159,20 @@ absl::Status GpuTables::Queue(const Gate::Presences& seats) {
                       "launch the update");
     }));
   }
-  if (writes_.piece_count() != 0) TBE_RETURN_IF_ERROR(QueueScatter(seats));
+  if (writes_.piece_count() != 0) TBE_RETURN_IF_ERROR(QueueScatter(readers));
   return updates_.End(stream);
 }
 
-absl::Status GpuTables::QueueScatter(const Gate::Presences& seats) {
+absl::Status GpuTables::QueueScatter(const Readers& readers) {
   cudaStream_t stream = update_stream_.get();
   gated_.clear();
-  for (const std::shared_ptr<Presence>& presence : seats) {
-    auto& seat = static_cast<GpuSeat&>(*presence);
-    TBE_RETURN_IF_ERROR(seat.timeline.Precede(stream));
-    seat.lags_updates = true;
-    if (seat.graph_tables.is_bound()) gated_.push_back(presence);
+  for (const std::shared_ptr<Reader>& reader : readers) {
+    TBE_RETURN_IF_ERROR(reader->gpu->order.Precede(stream));
+    reader->gpu->lags_updates = true;
+    if (reader->gpu->graph_tables.is_bound()) gated_.push_back(reader);
   }
   if (gated_.empty()) return QueueRounds();
-  if (!writes_.all_are_staged()) {  // a first capture has come since Stage
+  if (!writes_.all_are_staged()) {  // A context has captured its first lookup since PrepareUpdate.
     writes_.Rewind();
     TBE_RETURN_IF_ERROR(writes_.StageRest());
   }
@@ -170,7 +183,7 @@ absl::Status GpuTables::QueueScatter(const Gate::Presences& seats) {
                               PinnedAllocator(gpu_.device)));
   auto* controls = reinterpret_cast<ControlBlock**>(controls_.data());
   for (int i = 0; i < count; ++i) {
-    controls[i] = static_cast<GpuSeat&>(*gated_[i]).graph_tables.control();
+    controls[i] = gated_[i]->gpu->scratch.control;
   }
   return ToStatus(LaunchScatterBetweenReplays(writes_.pieces(), writes_.piece_count(), controls,
                                               count, gpu_.occupancy, stream),
@@ -185,11 +198,11 @@ absl::Status GpuTables::QueueRounds() {
                                  "launch the update"));
     if (writes_.all_are_staged()) return absl::OkStatus();
     TBE_RETURN_IF_ERROR(ToStatus(cudaStreamSynchronize(stream), "wait for the update"));
-    TBE_RETURN_IF_ERROR(writes_.StageRound());  // which has its memory already
+    TBE_RETURN_IF_ERROR(writes_.StageRound());  // This allocates nothing.
   }
 }
 
-absl::Status GpuTables::Finish() {
+absl::Status GpuTables::WaitForUpdate() {
   const TraceRange range("tbe Update: wait");
   const ScopedSetup setup(gpu_.device);
   TBE_RETURN_IF_ERROR(updates_.Wait());
@@ -199,27 +212,42 @@ absl::Status GpuTables::Finish() {
   return absl::OkStatus();
 }
 
-void GpuTables::FinishSwap(SeatSpan seats, const Snapshot& now) {
-  const ScopedSetup setup(gpu_.device);
-  const auto graphs_of = [](const std::shared_ptr<Seat>& seat) -> GraphTables& {
-    return static_cast<GpuSeat&>(*seat).graph_tables;
-  };
-  for (const auto& seat : seats) graphs_of(seat).NoteSwap(now);
-  Drain(seats);
-  for (const auto& seat : seats) graphs_of(seat).QueueSwap(now, update_stream_.get());
-  ToStatus(cudaStreamSynchronize(update_stream_.get()), "wait for the replays").IgnoreError();
-  for (const auto& seat : seats) graphs_of(seat).FinishSwap(now);
-}
-
-// These calls fail only when the GPU has stopped all work.
-void GpuTables::Drain(SeatSpan seats) const {
-  if (seats.empty()) return;
+// The calls of CUDA here fail only when the GPU has stopped all work, so their errors do not
+// matter.
+void GpuTables::FinishSwap(const Readers& readers, const Snapshot& now) {
   const TraceRange range("tbe Swap: drain");
   const ScopedSetup setup(gpu_.device);
-  for (const std::shared_ptr<Seat>& seat : seats) {
-    static_cast<const GpuSeat&>(*seat).timeline.Precede(drain_stream_.get()).IgnoreError();
+  cudaStream_t stream = update_stream_.get();
+  for (const auto& reader : readers) reader->gpu->graph_tables.NoteSwap(now);
+  for (const auto& reader : readers) reader->gpu->order.Precede(stream).IgnoreError();
+  ToStatus(cudaStreamSynchronize(stream), "wait for the lookups").IgnoreError();
+  for (const auto& reader : readers) reader->gpu->graph_tables.QueueSwap(now, stream);
+  ToStatus(cudaStreamSynchronize(stream), "wait for the replays").IgnoreError();
+  for (const auto& reader : readers) reader->gpu->graph_tables.FinishSwap(now);
+}
+
+void GpuTables::Retire(std::shared_ptr<const Snapshot> snapshot,
+                       const std::shared_ptr<GpuReaderState>& holder) {
+  if (snapshot == nullptr) return;
+  try {
+    const MutexLock lock(retired_mutex_);
+    retired_.emplace_back(snapshot, holder);
+    snapshot = nullptr;  // The caller's thread must not be the one that frees it.
+  } catch (const std::bad_alloc&) {
+    holder->order.Wait().IgnoreError();
   }
-  ToStatus(cudaStreamSynchronize(drain_stream_.get()), "wait for the lookups").IgnoreError();
+  freeing_thread_.Wake();
+}
+
+void GpuTables::FreeRetired() {
+  const LongMutexLock freeing(freeing_mutex_);
+  std::vector<Retired> retired;
+  {
+    const MutexLock lock(retired_mutex_);
+    retired.swap(retired_);
+  }
+  const ScopedSetup setup(gpu_.device);
+  for (const auto& [snapshot, holder] : retired) holder->order.Wait().IgnoreError();
 }
 
 }  // namespace tbe::cuda

@@ -1,4 +1,6 @@
-// The GPU engine's side of its store: it places tables, and applies updates in stream order.
+// GpuTables is the GPU's side of swaps and updates. It decides which tables go to the GPU and
+// copies them there. It also orders each update and swap after the lookups that contexts have
+// queued, by their CUDA events, so that the host need not hold lookups up while the GPU works.
 #pragma once
 
 #include <atomic>
@@ -8,67 +10,74 @@
 #include <utility>
 #include <vector>
 
-#include "absl/status/statusor.h"
 #include "cuda/offload/row_cache.h"
-#include "cuda/runtime.h"
-#include "cuda/stream_order.h"
 #include "cuda/tables/graph_tables.h"
 #include "cuda/tables/staged_writes.h"
 #include "tbe/cuda/options.h"
-#include "tbe/internal/versions/table_versions.h"
+#include "tbe/internal/lookup/backend.h"
+#include "tbe/internal/util/mutex.h"
+#include "tbe/internal/util/periodic_thread.h"
 
-namespace tbe::cuda {
+namespace tbe {
 
-// Every seat of a GPU engine's store is one.
-class GpuSeat : public Seat {
- public:
-  GpuSeat(const Plan& plan, const Scratch& scratch, OwnedEvent event)
-      : Seat(plan), timeline(std::move(event)), graph_tables(plan, scratch) {}
+// This is the part of a GPU context that writers use too. The context's Reader holds it.
+struct GpuReaderState {
+  GpuReaderState(const Plan& plan, const cuda::Scratch& scratch, cuda::OwnedEvent event)
+      : scratch(scratch), order(std::move(event)), graph_tables(plan, this->scratch) {}
 
-  StreamOrder timeline;  // of the context's lookups
-  GraphTables graph_tables;
+  const cuda::Scratch scratch;
+  cuda::StreamOrder order;  // It has all the work that the context queues.
+  cuda::GraphTables graph_tables;
 
-  // Whether its next lookup must call FollowUpdates. The store's gate guards it.
+  // If this is set, the next lookup must first wait for the updates. The ReaderGate guards it.
   bool lags_updates = true;
 };
 
-class GpuTables final : public Store::Device {
- public:
-  static absl::StatusOr<std::shared_ptr<GpuTables>> Create(const CudaOptions& options);
+namespace cuda {
 
+class GpuTables : public Backend {
+ public:
+  GpuTables(Gpu device, const CudaOptions& options, OwnedEvent updated);
+  absl::Status CreateStreams();
+
+  std::optional<int> gpu() const override { return gpu_.device; }
   absl::StatusOr<std::vector<Table>> Place(std::vector<Table> tables,
                                            const Model* current) override;
   absl::Status Download(void* to, const void* from, int64_t bytes) const override;
   absl::Status CheckOnHost(const RowChange& change) const override;
-  absl::Status Stage(const Snapshot& now, absl::Span<const TablePatch> patches) override;
-  absl::Status Queue(const Gate::Presences& seats) override;
-  absl::Status Finish() override;
-  void Drain(SeatSpan seats) const override;
-  void FinishSwap(SeatSpan seats, const Snapshot& now) override;
-  bool replays_graphs() const override { return true; }
+  absl::Status AddCounts(const Reader& reader, Counts& counts) const override;
   int64_t cache_bytes() const override { return cache_->bytes(); }
+  absl::Status PrepareUpdate(const Snapshot& now, absl::Span<const TablePatch> patches) override;
+  absl::Status EnqueueUpdate(const Readers& readers) override;
+  absl::Status WaitForUpdate() override;
+  void FinishSwap(const Readers& readers, const Snapshot& now) override;
 
-  const Gpu& gpu() const { return gpu_; }
+  // ---- Contexts call the rest, from any thread.
 
-  // Makes `stream` wait for the updates so far. Call it during a visit.
-  absl::Status FollowUpdates(cudaStream_t stream) const { return updates_.Precede(stream); }
+  const Gpu& device() const { return gpu_; }
 
-  // Makes the host wait for them instead.
-  absl::Status WaitForUpdates() const { return updates_.Wait(); }
+  // This orders work after the updates so far. Use it inside Reader::Read.
+  const StreamOrder& updates() const { return updates_; }
+
+  // Frees a snapshot that a context's graphs held, once the work that the context has queued so far
+  // has ended. A background thread does that, because freeing GPU memory waits for the GPU.
+  void Retire(std::shared_ptr<const Snapshot> snapshot,
+              const std::shared_ptr<GpuReaderState>& holder);
 
   // A context adds 1 when it first captures a lookup, and -1 when it and its graphs are gone.
-  void CountCapturedContexts(int change) const { captured_contexts_ += change; }
+  void CountCapturedContexts(int change) { captured_contexts_ += change; }
 
-  // Whether the user has supplied an allocator or a log sink.
+  // Tells whether the user has supplied an allocator or a log sink.
   bool has_callbacks() const { return has_callbacks_; }
 
-  // The first placement settles these. A staged table is one whose rows are not on the GPU.
+  // The engine's first tables settle these three. A table is offloaded if its rows are in host
+  // memory or remote, so that each lookup must fetch them.
   bool IsOffloaded(const std::string& table) const { return offloaded_.count(table) != 0; }
   RowCache& cache() const { return *cache_; }
   Executor& executor() const { return *options_.executor; }
 
  private:
-  // Rows that an update outdates in the cache.
+  // These are rows in the cache that an update makes out of date.
   struct Outdated {
     CachePool pool;
     uint32_t generation;
@@ -76,13 +85,14 @@ class GpuTables final : public Store::Device {
     int64_t count;
   };
 
-  GpuTables(Gpu gpu, const CudaOptions& options, OwnedEvent updated);
+  using Retired = std::pair<std::shared_ptr<const Snapshot>, std::shared_ptr<GpuReaderState>>;
 
   absl::Status StageOutdated(const Snapshot& now, absl::Span<const TablePatch> patches);
-  absl::Status QueueScatter(const Gate::Presences& seats);
+  absl::Status QueueScatter(const Readers& readers);
   absl::Status QueueRounds();
   absl::Status Settle(absl::Span<const Table> tables);
   absl::Status CheckBudget(absl::Span<const Table> tables, const Model& current) const;
+  void FreeRetired();
 
   const Gpu gpu_;
   PlacementOptions options_;
@@ -90,20 +100,26 @@ class GpuTables final : public Store::Device {
   const bool has_callbacks_;
   std::set<std::string> offloaded_;
   std::unique_ptr<RowCache> cache_;
-  mutable std::atomic<int> captured_contexts_ = 0;
+  std::atomic<int> captured_contexts_ = 0;
 
-  // One each, so that none waits behind another's wait.
+  // Downloads have a stream of their own, so that they never wait behind a writer's wait.
   OwnedStream update_stream_;
-  OwnedStream drain_stream_;
   OwnedStream download_stream_;
 
-  // The update under way. Its buffers are pinned.
+  // These belong to the update under way, so TableVersions::write_mutex_ guards them. The buffers
+  // are in pinned memory.
   StreamOrder updates_;
   StagedWrites writes_;
   std::vector<Outdated> outdated_;
   Buffer outdated_ids_;
-  Buffer controls_;  // of the contexts that have graphs, whose gates on the GPU the update closes
-  Gate::Presences gated_;  // keeps those controls alive
+  Readers gated_;    // These have graphs, so the update closes their gates on the GPU.
+  Buffer controls_;  // This lists their ControlBlocks.
+
+  LongMutex freeing_mutex_;  // It makes FreeRetired wait for another thread that is freeing.
+  Mutex retired_mutex_;
+  std::vector<Retired> retired_ ABSL_GUARDED_BY(retired_mutex_);
+  PeriodicThread freeing_thread_;  // It is the last member, so that it stops first.
 };
 
-}  // namespace tbe::cuda
+}  // namespace cuda
+}  // namespace tbe

@@ -9,7 +9,7 @@
 namespace tbe::cuda {
 
 bool GraphTables::is_bound() const {
-  const std::lock_guard lock(mutex_);
+  const LongMutexLock lock(mutex_);
   return held_ != nullptr;
 }
 
@@ -33,47 +33,47 @@ absl::StatusOr<GraphTables::SnapshotPtr> GraphTables::MoveToLocked(const Snapsho
 
 absl::StatusOr<GraphTables::SnapshotPtr> GraphTables::MoveTo(const Snapshot& snapshot,
                                                              cudaStream_t stream) {
-  const std::lock_guard lock(mutex_);
+  const LongMutexLock lock(mutex_);
   return MoveToLocked(snapshot, stream);
 }
 
-void GraphTables::BeginBracket() {
-  const std::lock_guard lock(mutex_);
-  in_bracket_ = true;
+void GraphTables::BeginReplay() {
+  const LongMutexLock lock(mutex_);
+  in_replay_ = true;
 }
 
-absl::StatusOr<GraphTables::SnapshotPtr> GraphTables::EndBracket(
-    const Store& store, cudaStream_t stream, absl::FunctionRef<absl::Status()> record) {
-  const std::lock_guard lock(mutex_);
-  in_bracket_ = false;
+absl::StatusOr<GraphTables::SnapshotPtr> GraphTables::EndReplay(
+    const Reader& reader, cudaStream_t stream, absl::FunctionRef<absl::Status()> record) {
+  const LongMutexLock lock(mutex_);
+  in_replay_ = false;
   absl::StatusOr<SnapshotPtr> old = nullptr;
-  if (held_ != nullptr && held_->first_version != store.published_first_version()) {
-    old = MoveToLocked(*store.current(), stream);
+  if (const SnapshotPtr next = held_ != nullptr ? reader.SuccessorOf(*held_) : nullptr) {
+    old = MoveToLocked(*next, stream);
   }
   TBE_RETURN_IF_ERROR(record());
   return old;
 }
 
 void GraphTables::Release() {
-  SnapshotPtr old;  // freed after the lock is released
-  const std::lock_guard lock(mutex_);
+  SnapshotPtr old;  // It is freed after the lock is released.
+  const LongMutexLock lock(mutex_);
   old = std::move(held_);
   is_left_to_swap_ = false;
 }
 
 void GraphTables::NoteSwap(const Snapshot& now) {
-  const std::lock_guard lock(mutex_);
-  is_left_to_swap_ = held_ != nullptr && held_.get() != &now && !in_bracket_;
+  const LongMutexLock lock(mutex_);
+  is_left_to_swap_ = held_ != nullptr && held_.get() != &now && !in_replay_;
 }
 
 // If the launch fails, the graphs keep the old version, and its memory with it.
 void GraphTables::QueueSwap(const Snapshot& now, cudaStream_t stream) {
-  const std::lock_guard lock(mutex_);
+  const LongMutexLock lock(mutex_);
   if (is_left_to_swap_) is_left_to_swap_ = QueueSwitch(now, stream).ok();
 }
 
 void GraphTables::FinishSwap(const Snapshot& now) {
-  const std::lock_guard lock(mutex_);
+  const LongMutexLock lock(mutex_);
   if (std::exchange(is_left_to_swap_, false)) held_ = now.shared_from_this();
 }
 

@@ -11,13 +11,13 @@
 #include <cuda_runtime_api.h>
 
 #include <memory>
-#include <mutex>
 
 #include "absl/functional/function_ref.h"
 #include "absl/status/status.h"
 #include "cuda/scratch.h"
 #include "cuda/tables/feature_writer.h"
-#include "tbe/internal/versions/table_versions.h"
+#include "tbe/internal/util/mutex.h"
+#include "tbe/internal/versions/reader.h"
 
 namespace tbe::cuda {
 
@@ -26,48 +26,53 @@ class GraphTables {
  public:
   using SnapshotPtr = std::shared_ptr<const Snapshot>;
 
-  // The plan lives until Release.
-  GraphTables(const Plan& plan, Scratch scratch) : scratch_(std::move(scratch)), writer_(plan) {}
+  // The scratch outlives it, and the plan lives until Release.
+  GraphTables(const Plan& plan, const Scratch& scratch) : scratch_(scratch), writer_(plan) {}
 
-  // Whether the context has captured a lookup in tables.
+  // Tells whether the context has captured a lookup in tables.
   bool is_bound() const;
-  ControlBlock* control() const { return scratch_.control; }
 
-  // ---- For the context. The result is the snapshot that it held before, if it holds another now.
-  // The caller keeps that until `stream` has done the work that is queued so far.
+  // ---- The context calls these. If the graphs move to another snapshot, the result is the one
+  // that they had before. The caller keeps that alive until `stream` has done the work that is
+  // queued so far.
 
   // Queues the switch to `snapshot`, unless it has been made or queued already.
   absl::StatusOr<SnapshotPtr> MoveTo(const Snapshot& snapshot, cudaStream_t stream);
 
-  // From this call to EndBracket, swaps leave the graphs alone.
-  void BeginBracket();
+  // From this call to EndReplay, swaps leave the graphs alone.
+  void BeginReplay();
 
-  // Catches up with a swap that came during the bracket. Then it calls `record`, which must make
-  // the bracket's work known to later swaps.
-  absl::StatusOr<SnapshotPtr> EndBracket(const Store& store, cudaStream_t stream,
-                                         absl::FunctionRef<absl::Status()> record);
+  // Catches up with a swap that came since BeginReplay. Then it calls `record`, which must make
+  // the replay's work known to later swaps.
+  absl::StatusOr<SnapshotPtr> EndReplay(const Reader& reader, cudaStream_t stream,
+                                        absl::FunctionRef<absl::Status()> record);
 
-  // For the end of the context and all its graphs.
+  // Lets go of the snapshot, once the context and all its graphs are gone.
   void Release();
 
-  // ---- For a swap that has published `now`, in this order. Between the first two it waits for the
-  // context's queued work, which may include bracketed replays of the old version.
+  // ---- A swap that has published `now` calls these in this order. Between the first two it waits
+  // for the context's queued work, which may include replays that BeginReplay has tied to the old
+  // version.
 
   void NoteSwap(const Snapshot& now);
   void QueueSwap(const Snapshot& now, cudaStream_t stream);
-  void FinishSwap(const Snapshot& now);  // once `stream` is done
+  void FinishSwap(const Snapshot& now);  // `stream` has finished by then.
 
  private:
-  absl::Status QueueSwitch(const Snapshot& snapshot, cudaStream_t stream);
-  absl::StatusOr<SnapshotPtr> MoveToLocked(const Snapshot& snapshot, cudaStream_t stream);
+  absl::Status QueueSwitch(const Snapshot& snapshot, cudaStream_t stream)
+      ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  absl::StatusOr<SnapshotPtr> MoveToLocked(const Snapshot& snapshot, cudaStream_t stream)
+      ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
 
-  const Scratch scratch_;  // a writer may still use it when the context is gone
+  const Scratch& scratch_;
 
-  mutable std::mutex mutex_;  // guards all that follows
-  FeatureWriter writer_;
-  SnapshotPtr held_;  // null until the first capture
-  bool in_bracket_ = false;
-  bool is_left_to_swap_ = false;  // the swap under way is to make the switch
+  mutable LongMutex mutex_;
+  FeatureWriter writer_ ABSL_GUARDED_BY(mutex_);
+  SnapshotPtr held_ ABSL_GUARDED_BY(mutex_);  // It is null until the first capture.
+  bool in_replay_ ABSL_GUARDED_BY(mutex_) = false;
+
+  // If this is set, the swap under way is to switch the graphs to its snapshot.
+  bool is_left_to_swap_ ABSL_GUARDED_BY(mutex_) = false;
 };
 
 }  // namespace tbe::cuda

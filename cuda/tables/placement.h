@@ -1,4 +1,4 @@
-// Which tables go on the GPU.
+// These functions decide which of a model's tables go to the GPU, and which stay in host memory.
 #pragma once
 
 #include <vector>
@@ -9,10 +9,11 @@
 
 namespace tbe::cuda {
 
+// Refuses options that name a table which the model lacks, or whose sizes cannot be met.
 absl::Status CheckPlacement(const Model& model, const PlacementOptions& options);
 
-// For each table, whether it goes on the GPU. Under a budget the smallest go first: that leaves
-// the fewest to the host, and the rows of small tables are read the most often.
+// Returns for each table whether it goes to the GPU. Under a budget the smallest tables go first.
+// That leaves the fewest tables on the host, and the rows of small tables are read the most often.
 std::vector<bool> ChooseGpuTables(absl::Span<const Table> tables, const PlacementOptions& options,
                                   const LogSink& log);
 

@@ -19,7 +19,7 @@ namespace tbe::cuda {
 // One thread at a time may use it.
 class StagedWrites {
  public:
-  // The pinned memory that a round takes.
+  // A round takes this much pinned memory.
   static constexpr int64_t kRoundBytes = 16 << 20;
 
   explicit StagedWrites(int device) : device_(device) {}
@@ -46,11 +46,11 @@ class StagedWrites {
 
   const int device_;
   std::vector<const Writes*> tables_;
-  size_t table_ = 0;                      // the one that has the next write to stage
-  std::optional<Writes::Iterator> next_;  // that write, unless it is the table's first
+  size_t table_ = 0;                      // This table has the next write to stage.
+  std::optional<Writes::Iterator> next_;  // This is that write, or none for the table's first.
   int64_t bytes_left_ = 0;
 
-  Buffer pinned_;  // has the pieces at its start, and their bytes at its end
+  Buffer pinned_;  // It has the pieces at its start, and their bytes at its end.
   int64_t piece_count_ = 0;
 };
 

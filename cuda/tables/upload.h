@@ -1,3 +1,4 @@
+// These functions copy tables to a GPU, in the layout that its kernels read fastest.
 #pragma once
 
 #include "absl/status/statusor.h"
@@ -6,10 +7,11 @@
 
 namespace tbe::cuda {
 
-// What UploadTable's result takes.
+// Returns how much GPU memory the result of UploadTable takes.
 int64_t BytesOnGpu(const Table& table);
 
-// The table on `gpu`: a copy of it, made a few MiB at a time, or itself if it is there already.
+// Returns a copy of the table on `gpu`, made a few MiB at a time, or the table if it is there
+// already.
 absl::StatusOr<Table> UploadTable(const Gpu& gpu, const Table& table);
 
 }  // namespace tbe::cuda

@@ -1,4 +1,5 @@
-// lookup [cpu|cuda|auto]: quantizes a table of three rows, and prints row 1.
+// This program quantizes a table of three rows, and sums one bag, which has only the id 1. Its
+// optional argument is the device: cpu, cuda or auto.
 #include <stdio.h>
 #include <tbe/capi/tbe.h>
 
@@ -14,19 +15,16 @@ int main(int argc, char** argv) {
   tbe_table* table = NULL;
   tbe_model* model = NULL;
   tbe_engine* engine = NULL;
-  tbe_context* context = NULL;
   tbe_status status = tbe_table_quantize("items", &floats, NULL, &table);
   if (!status) status = tbe_model_create(&table, 1, &model);
   if (!status) status = tbe_engine_create(model, argc > 1 ? argv[1] : "cpu", NULL, &engine);
-  if (!status) status = tbe_context_create(engine, NULL, &context);
-  if (!status) status = tbe_pooled_from_host(engine, context, &request, &out);
+  if (!status) status = tbe_engine_pooled(engine, &request, &out, NULL);
 
   if (status) {
     fprintf(stderr, "error %d: %s\n", status, tbe_last_error());
   } else {
     printf("%g %g %g %g\n", sum[0], sum[1], sum[2], sum[3]);
   }
-  tbe_context_free(context);
   tbe_engine_free(engine);
   tbe_model_free(model);
   tbe_table_free(table);

@@ -1,4 +1,4 @@
-// Cancelling long calls from another thread.
+// This function lets one thread cancel the long calls of another.
 #include "python/native/module.h"
 
 typedef struct {

@@ -1,52 +1,24 @@
-// Engines, their threads and their counts.
+// These functions make engines and their threads, and read their counts.
 #include "python/native/module.h"
 
 // Python.h comes before any system header.
-#include <stdatomic.h>
-#include <stdlib.h>
-#include <unistd.h>
+#include <stdio.h>
 
 #define THREAD_POOL "tbe.thread_pool"
 
-// A pool that starts anew in a forked child, whose engines would otherwise have no threads. It is
-// never freed, as its engines do not own it.
-typedef struct {
-  _Atomic(tbe_thread_pool*) pool;
-  _Atomic(pid_t) process;
-  int32_t threads;
-} ThreadPool;
-
-static void RunOnPool(void* user, int32_t workers, void (*work)(void*, int32_t), void* job) {
-  ThreadPool* self = user;
-  const pid_t process = getpid();
-  tbe_thread_pool* fresh;
-  if (self->process != process && atomic_exchange(&self->process, process) != process &&
-      tbe_thread_pool_create(self->threads, &fresh) == TBE_OK) {
-    self->pool = fresh;
-  }
-  const tbe_executor executor = tbe_thread_pool_executor(self->pool);
-  executor.run(executor.user, workers, work, job);
-}
-
+// The pool is never freed, because the engines that use it do not own it.
 static PyObject* NewThreadPool(PyObject* Py_UNUSED(module), PyObject* args) {
   int threads;
   if (!PyArg_ParseTuple(args, "i", &threads)) return NULL;
   tbe_thread_pool* pool;
   const tbe_status status = tbe_thread_pool_create(threads, &pool);
-  if (status != TBE_OK) return Raise(status);
-  ThreadPool* self = malloc(sizeof(ThreadPool));
-  if (self == NULL) {
-    tbe_thread_pool_free(pool);
-    return PyErr_NoMemory();
-  }
-  *self = (ThreadPool){pool, getpid(), tbe_thread_pool_executor(pool).concurrency};
-  return PyCapsule_New(self, THREAD_POOL, NULL);
+  return status != TBE_OK ? Raise(status) : PyCapsule_New(pool, THREAD_POOL, NULL);
 }
 
 static int ToExecutor(PyObject* capsule, tbe_executor* executor) {
   if (capsule == Py_None) return true;
-  ThreadPool* pool = PyCapsule_GetPointer(capsule, THREAD_POOL);
-  if (pool != NULL) *executor = (tbe_executor){pool, pool->threads, RunOnPool};
+  const tbe_thread_pool* pool = PyCapsule_GetPointer(capsule, THREAD_POOL);
+  *executor = tbe_thread_pool_executor(pool);
   return pool != NULL;
 }
 
@@ -72,14 +44,22 @@ static bool ReadFeature(PyObject* pair, void* element) {
   return PyArg_ParseTuple(pair, "si", &feature->table, &feature->pooling);
 }
 
+enum { kLineBytes = 1024 };
+
+static void KeepLine(void* kept, const char* line) { snprintf(kept, kLineBytes, "%s", line); }
+
+// The source is a model, or an engine whose tables are to be copied.
 static PyObject* NewEngine(PyObject* Py_UNUSED(module), PyObject* args) {
-  tbe_model* model;
+  tbe_model* model = NULL;
+  tbe_engine* original = NULL;
   const char* device;
-  PyObject *capacities, *host_tables;
-  tbe_engine_options options = {.struct_size = sizeof options};
-  if (!PyArg_ParseTuple(args, "O&sO&O!O!O&O&", ToModel, &model, &device, ToExecutor,
-                        &options.executor, &PyTuple_Type, &capacities, &PyTuple_Type, &host_tables,
-                        ToBudget, &options, ToInt64, &options.gpu_cache_bytes)) {
+  PyObject *source, *capacities, *host_tables;
+  char line[kLineBytes] = "";
+  tbe_engine_options options = {sizeof options, .log_user = line, .log_device = KeepLine};
+  if (!PyArg_ParseTuple(args, "OsO&O!O!O&O&", &source, &device, ToExecutor, &options.executor,
+                        &PyTuple_Type, &capacities, &PyTuple_Type, &host_tables, ToBudget, &options,
+                        ToInt64, &options.gpu_cache_bytes) ||
+      !(PyCapsule_IsValid(source, MODEL) ? ToModel(source, &model) : ToEngine(source, &original))) {
     return NULL;
   }
   options.capacity_count = PyTuple_Size(capacities);
@@ -89,8 +69,10 @@ static PyObject* NewEngine(PyObject* Py_UNUSED(module), PyObject* args) {
       (options.host_tables = ReadTuple(host_tables, sizeof(char*), ReadName)) != NULL) {
     tbe_engine* engine;
     tbe_status status;
-    WITHOUT_GIL(status = tbe_engine_create(model, device, &options, &engine));
-    result = EngineOrRaise(status, engine);
+    WITHOUT_GIL(status = model != NULL ? tbe_engine_create(model, device, &options, &engine)
+                                       : tbe_engine_clone(original, device, &options, &engine));
+    const int gpu = tbe_engine_gpu(engine);
+    result = Py_BuildValue("Niy", EngineOrRaise(status, engine), gpu, line);
   }
   PyMem_Free((void*)options.capacities);
   PyMem_Free((void*)options.host_tables);
@@ -105,7 +87,7 @@ static PyObject* WithFeatures(PyObject* Py_UNUSED(module), PyObject* args) {
   if (features == NULL) return NULL;
   const int32_t count = (int32_t)PyTuple_Size(pairs);
   tbe_status status;
-  SHORT_CALL(engine, status = tbe_engine_with_features(engine, features, count, &sibling));
+  WITHOUT_GIL(status = tbe_engine_with_features(engine, features, count, &sibling));
   PyMem_Free(features);
   return EngineOrRaise(status, sibling);
 }
@@ -139,7 +121,7 @@ static PyObject* Stats(PyObject* Py_UNUSED(module), PyObject* capsule) {
   if (!ToEngine(capsule, &engine)) return NULL;
   tbe_stats* stats;
   tbe_status status;
-  SHORT_CALL(engine, status = tbe_engine_stats(engine, &stats));
+  WITHOUT_GIL(status = tbe_engine_stats(engine, &stats));
   PyObject* result = status != TBE_OK ? Raise(status) : DescribeStats(stats);
   tbe_stats_free(stats);
   return result;

@@ -1,4 +1,4 @@
-// Models.
+// These functions make, load and describe models.
 #include "python/native/module.h"
 
 static bool ReadTable(PyObject* capsule, void* table) { return ToTable(capsule, table); }
@@ -9,7 +9,7 @@ static PyObject* NewModel(PyObject* Py_UNUSED(module), PyObject* capsules) {
   tbe_model* model;
   const int32_t count = (int32_t)PyTuple_Size(capsules);
   tbe_status status;
-  WITHOUT_GIL(status = tbe_model_create(tables, count, &model));  // it reads borrowed rows
+  WITHOUT_GIL(status = tbe_model_create(tables, count, &model));  // It reads borrowed rows.
   PyMem_Free((void*)tables);
   return ModelOrRaise(status, model);
 }

@@ -1,7 +1,7 @@
 #include "python/native/module.h"
 
 PyObject* Raise(tbe_status status) {
-  // Copied first, as Python code may call the library again.
+  // The message is copied first, because Python code may call the library again.
   PyObject* message = PyBytes_FromString(tbe_last_error());
   PyObject* errors = message != NULL ? PyImport_ImportModule("tbe._errors") : NULL;
   PyObject* error =
@@ -39,6 +39,7 @@ PyObject* VersionOrRaise(tbe_status status, int64_t version) {
 DEFINE_HANDLE(Table, tbe_table, TABLE)
 DEFINE_HANDLE(Model, tbe_model, MODEL)
 DEFINE_HANDLE(Engine, tbe_engine, ENGINE)
+DEFINE_HANDLE(Replay, tbe_replay, REPLAY)
 
 void* ReadTuple(PyObject* tuple, size_t size, bool (*read)(PyObject* item, void* element)) {
   const Py_ssize_t count = PyTuple_Size(tuple);
@@ -57,8 +58,7 @@ void* ReadTuple(PyObject* tuple, size_t size, bool (*read)(PyObject* item, void*
 PyMODINIT_FUNC PyInit__native(void) {
   static PyModuleDef definition = {PyModuleDef_HEAD_INIT, .m_name = "tbe._native"};
   PyMethodDef* const parts[] = {table_functions,   model_functions,  engine_functions,
-                                refresh_functions, lookup_functions, replay_functions,
-                                cancel_functions};
+                                refresh_functions, lookup_functions, cancel_functions};
   PyObject* module = PyModule_Create(&definition);
   for (size_t i = 0; module != NULL && i < Py_ARRAY_LENGTH(parts); ++i) {
     if (PyModule_AddFunctions(module, parts[i]) < 0) Py_CLEAR(module);

@@ -1,5 +1,6 @@
-// What the parts of the extension module share. It uses Python's limited API alone, so one build
-// serves every later Python. tbe/_native.pyi declares its functions.
+// The extension module converts Python's arguments and calls the C interface. This file has what
+// its parts share. It uses only Python's limited API, so one build serves every later Python.
+// tbe/_native.pyi declares its functions.
 #pragma once
 
 #define PY_SSIZE_T_CLEAN
@@ -12,28 +13,18 @@
 #define TABLE "tbe.table"
 #define MODEL "tbe.model"
 #define ENGINE "tbe.engine"
+#define REPLAY "tbe.replay"
 
-// Stands for the host where a GPU's number is expected.
+// This stands for the host where a GPU's number is expected.
 enum { kHost = -1 };
 
-// Runs `statement` without the GIL. That is for long calls, and for any that may wait for a lock of
-// the library, whose holder may be waiting for a Python thread to end a replay.
+// Runs `statement` without the GIL. Every call that may take long or may wait for a lock of the
+// library needs this, because the lock's holder may be waiting for a Python thread to end a replay.
 #define WITHOUT_GIL(statement)                         \
   do {                                                 \
     PyThreadState* const thread = PyEval_SaveThread(); \
     statement;                                         \
     PyEval_RestoreThread(thread);                      \
-  } while (0)
-
-// For a call that takes the locks of `engine` briefly. On the CPU it keeps the GIL, so that no fork
-// falls inside it and leaves the child those locks held. On a GPU it may have to wait.
-#define SHORT_CALL(engine, statement)      \
-  do {                                     \
-    if (tbe_engine_gpu(engine) == kHost) { \
-      statement;                           \
-    } else {                               \
-      WITHOUT_GIL(statement);              \
-    }                                      \
   } while (0)
 
 // Raises this thread's latest failure in the library, and returns NULL.
@@ -42,27 +33,26 @@ PyObject* Raise(tbe_status status);
 PyObject* NoneOrRaise(tbe_status status);
 PyObject* VersionOrRaise(tbe_status status, int64_t version);
 
-// Capsules that own the handle which a call has made, or else that call's failure.
+// These return a capsule that owns the handle which a call has made, or raise that call's failure.
 PyObject* TableOrRaise(tbe_status status, tbe_table* table);
 PyObject* ModelOrRaise(tbe_status status, tbe_model* model);
 PyObject* EngineOrRaise(tbe_status status, tbe_engine* engine);
+PyObject* ReplayOrRaise(tbe_status status, tbe_replay* replay);
 
-// Converters for PyArg_ParseTuple.
+// These are converters for PyArg_ParseTuple.
 int ToTable(PyObject* capsule, tbe_table** table);
 int ToModel(PyObject* capsule, tbe_model** model);
 int ToEngine(PyObject* capsule, tbe_engine** engine);
+int ToReplay(PyObject* capsule, tbe_replay** replay);
 
-// An array, for PyMem_Free, with an element of `size` bytes for each item of `tuple`. `read` fills
-// one, which starts as zeros. Either returns false or NULL with an exception set.
+// Returns an array, to be freed by PyMem_Free, with an element of `size` bytes for each item of
+// `tuple`. `read` fills one, which starts as zeros. Either returns false or NULL with an exception
+// set.
 void* ReadTuple(PyObject* tuple, size_t size, bool (*read)(PyObject* item, void* element));
-
-// For ReadTuple: the element is a tbe_context*.
-bool ReadContext(PyObject* capsule, void* context);
 
 extern PyMethodDef table_functions[];
 extern PyMethodDef model_functions[];
 extern PyMethodDef engine_functions[];
 extern PyMethodDef refresh_functions[];
 extern PyMethodDef lookup_functions[];
-extern PyMethodDef replay_functions[];
 extern PyMethodDef cancel_functions[];

@@ -1,4 +1,4 @@
-// Swaps and updates, and the tables that an engine serves.
+// These functions swap, update, save and publish the tables that an engine serves.
 #include "python/native/array.h"
 #include "python/native/module.h"
 
@@ -6,13 +6,13 @@ static PyObject* Version(PyObject* Py_UNUSED(module), PyObject* capsule) {
   tbe_engine* engine;
   if (!ToEngine(capsule, &engine)) return NULL;
   int64_t version;
-  SHORT_CALL(engine, version = tbe_engine_version(engine));
+  WITHOUT_GIL(version = tbe_engine_version(engine));
   return PyLong_FromLongLong(version);
 }
 
 typedef struct {
   PyObject* open;
-  PyObject* opened;  // the model's capsule, which must outlive the swap
+  PyObject* opened;  // This is the model's capsule, which must outlive the swap.
 } Opening;
 
 // The library calls this on the thread of the swap, so an exception stays set for Swap to raise.
@@ -80,29 +80,29 @@ static bool ReadChange(PyObject* fields, void* element) {
   return false;
 }
 
-static bool CallMethod(PyObject* object, const char* name) {
-  PyObject* result = PyObject_CallMethod(object, name, NULL);
-  Py_XDECREF(result);
-  return result != NULL;
-}
-
-// The lock is taken here because Python runs no signal handler inside a C function that is not
-// waiting. A handler that saves or updates the model would otherwise wait for its own thread.
 static PyObject* Update(PyObject* Py_UNUSED(module), PyObject* args) {
   tbe_engine* engine;
-  PyObject *batch, *lock;
-  if (!PyArg_ParseTuple(args, "O&OO", ToEngine, &engine, &batch, &lock)) return NULL;
+  PyObject* batch;
+  if (!PyArg_ParseTuple(args, "O&O", ToEngine, &engine, &batch)) return NULL;
   tbe_row_change* changes = ReadTuple(batch, sizeof(tbe_row_change), ReadChange);
   if (changes == NULL) return NULL;
   const int64_t count = PyTuple_Size(batch);
-  PyObject* result = NULL;
-  if (CallMethod(lock, "acquire")) {
-    int64_t version = 0;
-    tbe_status status;
-    WITHOUT_GIL(status = tbe_engine_update(engine, changes, count, &version));
-    if (CallMethod(lock, "release")) result = VersionOrRaise(status, version);
-  }
+  int64_t version = 0;
+  tbe_status status;
+  WITHOUT_GIL(status = tbe_engine_update(engine, changes, count, &version));
   PyMem_Free(changes);
+  return VersionOrRaise(status, version);
+}
+
+static PyObject* WithUpdatesPaused(PyObject* Py_UNUSED(module), PyObject* args) {
+  tbe_engine* engine;
+  PyObject* function;
+  if (!PyArg_ParseTuple(args, "O&O", ToEngine, &engine, &function)) return NULL;
+  tbe_pause* pause;
+  tbe_status status;
+  WITHOUT_GIL(status = tbe_engine_pause_updates(engine, &pause));
+  PyObject* result = status != TBE_OK ? Raise(status) : PyObject_CallNoArgs(function);
+  tbe_pause_free(pause);
   return result;
 }
 
@@ -118,28 +118,17 @@ static PyObject* Save(PyObject* Py_UNUSED(module), PyObject* args) {
   return VersionOrRaise(status, version);
 }
 
-static void CallSwitched(void* function) {
-  const PyGILState_STATE gil = PyGILState_Ensure();
-  PyObject* result = PyObject_CallNoArgs(function);
-  if (result == NULL) PyErr_WriteUnraisable(function);
-  Py_XDECREF(result);
-  PyGILState_Release(gil);
-}
-
 static PyObject* Publish(PyObject* Py_UNUSED(module), PyObject* args) {
-  tbe_model* model;
+  tbe_engine* engine;
   const char* address;
   long long grace, deadline;
   int force;
-  PyObject* switched;
-  if (!PyArg_ParseTuple(args, "O&yLLpO", ToModel, &model, &address, &grace, &deadline, &force,
-                        &switched)) {
+  if (!PyArg_ParseTuple(args, "O&yLLp", ToEngine, &engine, &address, &grace, &deadline, &force))
     return NULL;
-  }
   const tbe_publish_options options = {sizeof options, .grace_ms = grace, .deadline_ms = deadline,
-                                       .force = force, .user = switched,  .switched = CallSwitched};
+                                       .force = force};
   tbe_status status;
-  WITHOUT_GIL(status = tbe_model_publish(model, address, &options));
+  WITHOUT_GIL(status = tbe_engine_publish(engine, address, &options));
   return NoneOrRaise(status);
 }
 
@@ -148,7 +137,7 @@ static PyObject* ServedModel(PyObject* Py_UNUSED(module), PyObject* capsule) {
   if (!ToEngine(capsule, &engine)) return NULL;
   tbe_model* model;
   tbe_status status;
-  SHORT_CALL(engine, status = tbe_engine_model(engine, &model));
+  WITHOUT_GIL(status = tbe_engine_model(engine, &model));
   return ModelOrRaise(status, model);
 }
 
@@ -162,8 +151,13 @@ static PyObject* StreamModel(PyObject* Py_UNUSED(module), PyObject* capsule) {
 }
 
 PyMethodDef refresh_functions[] = {
-    {"version", Version, METH_O, NULL},          {"swap", Swap, METH_VARARGS, NULL},
-    {"update", Update, METH_VARARGS, NULL},      {"save", Save, METH_VARARGS, NULL},
-    {"publish", Publish, METH_VARARGS, NULL},    {"served_model", ServedModel, METH_O, NULL},
-    {"stream_model", StreamModel, METH_O, NULL}, {NULL, NULL, 0, NULL},
+    {"version", Version, METH_O, NULL},
+    {"swap", Swap, METH_VARARGS, NULL},
+    {"update", Update, METH_VARARGS, NULL},
+    {"save", Save, METH_VARARGS, NULL},
+    {"publish", Publish, METH_VARARGS, NULL},
+    {"served_model", ServedModel, METH_O, NULL},
+    {"stream_model", StreamModel, METH_O, NULL},
+    {"with_updates_paused", WithUpdatesPaused, METH_VARARGS, NULL},
+    {NULL, NULL, 0, NULL},
 };

@@ -1,11 +1,21 @@
-// Tables.
+// These functions make tables, and describe the formats of their rows.
 #include "python/native/array.h"
 #include "python/native/module.h"
 
-static PyObject* RowBytes(PyObject* Py_UNUSED(module), PyObject* args) {
+static PyObject* RowSizes(PyObject* Py_UNUSED(module), PyObject* args) {
   int format, dim;
   if (!PyArg_ParseTuple(args, "ii", &format, &dim)) return NULL;
-  return PyLong_FromLong(tbe_row_bytes(format, dim));
+  return Py_BuildValue("ii", tbe_row_bytes(format, dim), tbe_gpu_stride(format, dim));
+}
+
+static PyObject* FormatName(PyObject* Py_UNUSED(module), PyObject* args) {
+  int format;
+  return PyArg_ParseTuple(args, "i", &format) ? Py_BuildValue("z", tbe_format_name(format)) : NULL;
+}
+
+static PyObject* FormatNamed(PyObject* Py_UNUSED(module), PyObject* args) {
+  const char* name;
+  return PyArg_ParseTuple(args, "s", &name) ? PyLong_FromLong(tbe_format_named(name)) : NULL;
 }
 
 static PyObject* Quantize(PyObject* Py_UNUSED(module), PyObject* args) {
@@ -77,7 +87,12 @@ static PyObject* ShareTable(PyObject* Py_UNUSED(module), PyObject* args) {
 }
 
 PyMethodDef table_functions[] = {
-    {"row_bytes", RowBytes, METH_VARARGS, NULL},     {"quantize", Quantize, METH_VARARGS, NULL},
-    {"borrow", Borrow, METH_VARARGS, NULL},          {"set_keys", SetKeys, METH_VARARGS, NULL},
-    {"share_table", ShareTable, METH_VARARGS, NULL}, {NULL, NULL, 0, NULL},
+    {"row_sizes", RowSizes, METH_VARARGS, NULL},
+    {"format_name", FormatName, METH_VARARGS, NULL},
+    {"format_named", FormatNamed, METH_VARARGS, NULL},
+    {"quantize", Quantize, METH_VARARGS, NULL},
+    {"borrow", Borrow, METH_VARARGS, NULL},
+    {"set_keys", SetKeys, METH_VARARGS, NULL},
+    {"share_table", ShareTable, METH_VARARGS, NULL},
+    {NULL, NULL, 0, NULL},
 };

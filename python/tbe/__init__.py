@@ -1,7 +1,14 @@
-"""Lookups in quantized embedding tables, with the same bits on CPU and GPU.
+"""tbe looks up rows of quantized embedding tables, with the same bits on the CPU and on a GPU.
 
-model = tbe.load("model.tbe", device="cuda")
-sums = model.lookup(indices, offsets)
+    model = tbe.load("model.tbe", device="cuda")
+    sums = model.lookup(indices, offsets)
+
+A table is a matrix with a row for each id, and its dim is its count of columns. A `Model` is a set
+of tables with names. A feature is one input of a request, and reads one table. A bag is the list of
+ids that one sample of a batch has for one feature. `Model.lookup` gives the sum or mean of each
+bag's rows, which is called pooling, or else the row of every id, which is called a sequence.
+
+`load`, `quantize` and `from_packed` make a model, and `tbe.torch` has modules for PyTorch.
 """
 
 from tbe._changes import Erase, PackedRows, Rows

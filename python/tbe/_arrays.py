@@ -1,4 +1,7 @@
-"""What a lookup needs of an array library. PyTorch is never imported here, only recognised."""
+"""This file gives lookups one interface to NumPy arrays and PyTorch tensors.
+
+It never imports PyTorch, and only recognises its tensors if the program has imported it.
+"""
 
 from __future__ import annotations
 
@@ -8,6 +11,7 @@ from typing import TYPE_CHECKING, Any, NoReturn, Protocol, TypeAlias, cast
 
 import numpy as np
 
+from tbe import _native
 from tbe._errors import choice
 
 if TYPE_CHECKING:
@@ -16,17 +20,9 @@ if TYPE_CHECKING:
     from tbe._native import DLPack
 
 Array: TypeAlias = Any
-"""A NumPy array or a PyTorch tensor."""
+"""This is a NumPy array or a PyTorch tensor."""
 
 _FLOAT_TYPES = ("float32", "float16", "bfloat16")
-_SHORT_NAMES = {
-    "f32": "float32",
-    "fp32": "float32",
-    "f16": "float16",
-    "fp16": "float16",
-    "half": "float16",
-    "bf16": "bfloat16",
-}
 
 # The extension reads the types in _WIDE_INTS as they are. Those in _WIDENED are converted first.
 _WIDE_INTS = ("int32", "int64", "uint64")
@@ -40,17 +36,16 @@ _WIDENED = {
 
 
 class Library(Protocol):
+    """A Library has the operations that a lookup needs, for either NumPy or PyTorch."""
+
     def dense(self, array: Array, name: str) -> Array:
-        """The array itself, or a copy if it is strided."""
+        """Returns the array itself, or a copy if its elements are not contiguous."""
 
     def ints(self, array: Array, name: str) -> Array:
-        """A dense array of int32, int64 or uint64. Python's ints become the same 64 bits."""
-
-    def signed(self, array: Array) -> Array:
-        """A view of uint64 as int64, or else the array itself."""
+        """Returns a dense array of int32, int64 or uint64. Python's ints keep their 64 bits."""
 
     def floats(self, array: Array, name: str, *, narrow: bool) -> Array:
-        """A dense array of float32. With `narrow`, 16-bit floats stay as they are."""
+        """Returns a dense array of float32. With `narrow`, 16-bit floats stay as they are."""
 
     def to_host(self, array: Array) -> Array: ...
 
@@ -59,7 +54,7 @@ class Library(Protocol):
     def empty(self, like: Array, rows: int, columns: int, dtype: object) -> Array: ...
 
     def claim_output(self, out: Array, dtype: object) -> None:
-        """Refuses what the extension cannot see to be wrong, and tells autograd of the write."""
+        """Makes the checks of `out` that the extension cannot, and tells autograd of the write."""
 
     def clear(self, out: Array) -> None:
         """Writes zeros, on the stream of the lookup."""
@@ -69,16 +64,17 @@ class Library(Protocol):
     def export(self, array: Array) -> DLPack: ...
 
     def stream(self, array: Array) -> int | None:
-        """The CUDA stream that work on the array belongs on, or None on the host."""
+        """Returns the CUDA stream for work on the array, or None if it is on the host."""
 
 
 @cache
 def float_name(dtype: Any) -> str:  # noqa: ANN401
-    """The name that NumPy and PyTorch have for an output type, given in any of its spellings."""
+    """Returns the name that NumPy and PyTorch have for an output type, given in any spelling."""
     name = "float32" if dtype is None else getattr(dtype, "__name__", str(dtype)).lower()
-    name = _SHORT_NAMES.get(name, name.removeprefix("torch."))
-    choice("dtype", name, _FLOAT_TYPES)
-    return name
+    name = name.removeprefix("torch.")
+    code = _native.format_named(name) if name != "float" else 0  # Python's float has 64 bits.
+    same = [each for each in _FLOAT_TYPES if _native.format_named(each) == code]
+    return _FLOAT_TYPES[choice("dtype", same[0] if same else name, _FLOAT_TYPES)]
 
 
 def _check_output_type(out: Array, dtype: object) -> None:
@@ -91,7 +87,7 @@ def _refuse_ints(name: str, dtype: object) -> NoReturn:
 
 
 def _tensor_under(array: object) -> object:
-    """The tensor that a NumPy array is a view of, or None if the array does not know of one."""
+    """Returns the tensor that a NumPy array is a view of, or None if the array knows of none."""
     torch = sys.modules.get("torch")
     if torch is None:
         return None
@@ -101,7 +97,7 @@ def _tensor_under(array: object) -> object:
 
 
 def as_int64(number: int, name: str) -> int:
-    """The id that has the same 64 bits."""
+    """Returns the signed id that has the same 64 bits as `number`."""
     if not -(2**63) <= number < 2**64:
         raise ValueError(f"an id of `{name}` does not fit in 64 bits")
     return number - 2**64 if number >= 2**63 else number
@@ -127,9 +123,6 @@ class _NumPy:
         if maybe_ints and ints.ndim == 1 and all(isinstance(x, int | np.integer) for x in array):
             return np.array([as_int64(int(each), name) for each in array], np.int64)
         _refuse_ints(name, ints.dtype)
-
-    def signed(self, array: Array) -> Array:
-        return array.view(np.int64) if array.dtype == np.uint64 else array
 
     def floats(self, array: Array, name: str, *, narrow: bool) -> Array:
         array = np.asarray(array)
@@ -182,7 +175,8 @@ class _PyTorch:
         self._dtypes = {name: getattr(self._torch, name) for name in _FLOAT_TYPES}
         self._floats = set(self._dtypes.values())
         self._wide_ints = {getattr(self._torch, name) for name in _WIDE_INTS}
-        # Tensor.__dlpack__ takes several times as long, to order streams that are one here.
+        # Tensor.__dlpack__ takes several times as long, because it orders the producer's stream
+        # before the consumer's. Here those are the same stream.
         self.export = self._torch.utils.dlpack.to_dlpack
         # This is what torch.autograd.graph.increment_version calls.
         self._increment_version = self._torch._C._increment_version
@@ -191,16 +185,13 @@ class _PyTorch:
         if not isinstance(array, self._tensor):
             raise TypeError(f"`{name}` must be a tensor, as `indices` is")
         array = array.contiguous()
-        return array.resolve_neg() if array.is_neg() else array  # DLPack would drop the sign
+        return array.resolve_neg() if array.is_neg() else array  # DLPack would drop the sign.
 
     def ints(self, array: Array, name: str) -> Array:
         # Each lookup comes here, so the usual tensor is spared the call of `dense`.
         if type(array) is self._tensor and array.dtype in self._wide_ints and not array.is_neg():
             return array.contiguous()
         return widen_tensor(self.dense(array, name), name)
-
-    def signed(self, array: Array) -> Array:
-        return array.view(self._torch.int64) if array.dtype is self._torch.uint64 else array
 
     def floats(self, array: Array, name: str, *, narrow: bool) -> Array:
         array = self.dense(array, name)
@@ -239,7 +230,7 @@ class _PyTorch:
     def stream(self, array: Array) -> int | None:
         if not array.is_cuda:
             return None
-        # As PyTorch's compiled code does: a Stream object costs more than the rest of the call.
+        # PyTorch's compiled code does this too. A Stream object would cost more than the lookup.
         stream: int = self._torch._C._cuda_getCurrentRawStream(array.get_device())
         return stream
 
@@ -261,7 +252,7 @@ def is_array(value: object) -> bool:
 
 
 def widen_tensor(tensor: Tensor, name: str) -> Tensor:
-    """A tensor of integers as int32 or int64, which all of PyTorch's operators take.
+    """Returns a tensor of integers as int32 or int64, which all of PyTorch's operators take.
 
     uint64 keeps its bits. `torch.compile` can trace this function.
     """
@@ -276,8 +267,8 @@ def widen_tensor(tensor: Tensor, name: str) -> Tensor:
     return tensor.to(getattr(torch, _WIDENED.get(kind, "int64")))
 
 
-# These three are for what the host reads, wherever the array is. With `copy`, the result does not
-# share the memory of `array`.
+# These three export an array that the library reads on the host, and first move it there if it is
+# on a GPU. With `copy`, the result does not share the memory of `array`.
 
 
 def export_bytes_from_host(array: Array, name: str, *, copy: bool = False) -> DLPack:
@@ -307,6 +298,6 @@ def export_floats_from_host(
 
 
 def is_capturing() -> bool:
-    """Whether PyTorch is capturing a CUDA graph on this thread's current stream."""
+    """Tells whether PyTorch is capturing a CUDA graph on this thread's current stream."""
     cuda = sys.modules.get("torch.cuda")
     return cuda is not None and cuda.is_initialized() and cuda.is_current_stream_capturing()

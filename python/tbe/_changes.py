@@ -1,4 +1,7 @@
-"""What `Model.update` takes. A change refers to its arrays or tensors, and that call reads them."""
+"""These are the changes that `Model.update` takes.
+
+A change only refers to its arrays or tensors, and `update` reads them.
+"""
 
 from __future__ import annotations
 
@@ -16,7 +19,10 @@ _WRITE_FLOATS, _WRITE_PACKED, _ERASE = range(3)
 
 @dataclass(frozen=True, eq=False)
 class Rows(Watched):
-    """Floats, [ids, dim], to quantize and write. A keyed table inserts the ids that it lacks."""
+    """This change quantizes `floats`, of shape [ids, dim], and writes them as the rows of `ids`.
+
+    A keyed table inserts the ids that it lacks. `method` is as in `quantize`.
+    """
 
     table: str
     ids: Array
@@ -27,7 +33,10 @@ class Rows(Watched):
 
 @dataclass(frozen=True, eq=False)
 class PackedRows(Watched):
-    """The same with rows in the table's format: uint8 [ids, bytes a row], without padding."""
+    """This change is like `Rows`, but for rows that are already in the table's format.
+
+    `data` is a uint8 array of shape [ids, bytes in a row], without padding.
+    """
 
     table: str
     ids: Array
@@ -36,7 +45,7 @@ class PackedRows(Watched):
 
 @dataclass(frozen=True, eq=False)
 class Erase(Watched):
-    """Ids that a keyed table is to treat as pruned. Those that it lacks are passed over."""
+    """This change removes ids from a keyed table. It ignores those that the table lacks."""
 
     table: str
     ids: Array

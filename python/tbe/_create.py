@@ -1,4 +1,4 @@
-"""The ways to get a model."""
+"""These functions make a `Model` from a file, from floats or from packed rows."""
 
 from __future__ import annotations
 
@@ -27,11 +27,13 @@ def load(
     verify: bool = True,
     **options: Unpack[Options],
 ) -> Model:
-    """Opens a model file, whose rows stream to the device, or an address: redis://HOST:PORT/NAME.
+    """Returns the model in a file, or at the address of a cluster, redis://HOST:PORT/NAME.
+
+    A file's rows go to the device piece by piece, so a GPU needs no copy of them on the host.
 
     Args:
         device: "cpu", "cuda", "cuda:N", a `torch.device`, or "auto" for a GPU if one is usable.
-        threads: The most that a lookup uses on the CPU. By default, one for each usable core.
+        threads: The most threads that a lookup uses. By default there is one for each usable core.
         map: Map the file read-only, so that processes share one copy.
         verify: Check the rows against the file's checksums.
         options: See `Options`.
@@ -50,15 +52,17 @@ def quantize(
     threads: int | None = None,
     **options: Unpack[Options],
 ) -> Model:
-    """Makes a model, on the CPU, of 2-D float arrays or tensors.
+    """Makes a model on the CPU from `tables`, which maps names to 2-D float arrays or tensors.
 
-    A table that its format would mostly lose is refused. The model's `quantization_errors` say what
-    the others have lost.
+    A table is refused if it has a NaN or an infinity, or if its values are too large or too small
+    for the format. The model's `quantization_errors` say how much accuracy each table has lost.
 
     Args:
-        format: One of `FORMATS`, or one for each table by name.
-        method: "minmax", or "search" for the range with the least error.
-        keys: Makes the tables that it names keyed ones: it gives the id of each row.
+        format: One of `FORMATS`, or a dict that has one for each table's name.
+        method: "minmax" covers each row's range from its least value to its greatest. "search"
+            takes longer, and looks for the range that gives the least error.
+        keys: Maps a table's name to the ids of its rows, in their order. That makes it a keyed
+            table, whose ids may be any numbers from 0 to 2^63 - 1.
         options: See `Options`.
     """
     if not isinstance(tables, Mapping):
@@ -90,12 +94,15 @@ def from_packed(
     threads: int | None = None,
     **options: Unpack[Options],
 ) -> Model:
-    """Serves rows that are already packed, FBGEMM's for one, in place on the CPU.
+    """Makes a model on the CPU from rows that are already packed, such as FBGEMM's.
 
-    Each table is (data, dim, format). `data` is uint8 [rows, bytes a row], padded or not. The model
-    keeps it alive and never writes to it, and it must not change during a lookup. A table with a
-    capacity is copied instead. Rows that are evidently in another layout, such as those that end in
-    their scale and bias, are refused. The other arguments are those of `quantize`.
+    `tables` maps each name to (data, dim, format), where `data` is a uint8 array with one packed
+    row in each of its rows, padded or not. The model serves `data` without a copy. It keeps it
+    alive and never writes to it, and you must not change it during a lookup. A table that has an
+    entry in `capacities` is copied instead.
+
+    Rows are refused if their bytes show that they have another layout than `format`, for example
+    because they end in their scale and bias. The other arguments are those of `quantize`.
     """
     settings = Settings(threads=threads or 0, **options)
     handles, lenders = {}, {}
@@ -114,7 +121,7 @@ def from_packed(
 
 
 def save(model: Model, path: Path, *, force: bool = False) -> int:
-    """The same as `model.save(path, force=force)`."""
+    """Does the same as `model.save(path, force=force)`."""
     return model.save(path, force=force)
 
 

@@ -1,4 +1,4 @@
-"""The library's statuses as exceptions."""
+"""These are the exceptions that stand for the library's status codes."""
 
 import logging
 from collections.abc import Sequence
@@ -7,19 +7,19 @@ log = logging.getLogger("tbe")
 
 
 class Error(Exception):
-    """A failure that the library reported."""
+    """This is the base class of all the failures that the library reports."""
 
 
 class InvalidArgumentError(Error, ValueError):
-    """Such as offsets that fall, or a row that its format cannot hold."""
+    """The input is wrong. For example, offsets decrease, or a row does not fit its format."""
 
 
 class BadIdError(Error, IndexError):
-    """An id outside its table."""
+    """An id is outside its table."""
 
 
 class DamagedFileError(Error, ValueError):
-    """A model file that is cut short or fails its checksums."""
+    """A model file is cut short or fails its checksums, or a cluster has lost rows."""
 
 
 class ResourceExhaustedError(Error):
@@ -31,11 +31,11 @@ class UnavailableError(Error, RuntimeError):
 
 
 class DeadlineExceededError(Error, TimeoutError):
-    """Remote rows did not come in time."""
+    """A cluster did not answer in time."""
 
 
 class FailedPreconditionError(Error, RuntimeError):
-    """Such as an update of read-only rows, or the capture of a lookup in host tables."""
+    """The call is not possible in the present state, such as an update of read-only rows."""
 
 
 class NotFoundError(Error, FileNotFoundError):
@@ -43,7 +43,7 @@ class NotFoundError(Error, FileNotFoundError):
 
 
 class PermissionDeniedError(Error, PermissionError):
-    pass
+    """The file system or a cluster's server has refused access."""
 
 
 _BY_STATUS: dict[int, type[Error]] = {
@@ -64,15 +64,8 @@ def from_status(status: int, message: bytes) -> Error:
     return _BY_STATUS.get(status, Error)(message.decode(errors="backslashreplace"))
 
 
-def raise_first(faults: Sequence[Error]) -> None:
-    for fault in faults[1:]:
-        log.warning("another lookup failed too: %s", fault)
-    if faults:
-        raise faults[0]
-
-
 def choice(what: str, value: str, choices: Sequence[str]) -> int:
-    """The position of `value` among `choices`."""
+    """Returns the position of `value` among `choices`, or raises a ValueError that lists them."""
     if value not in choices:
         raise ValueError(f"unknown {what} {value!r}: use one of {', '.join(choices)}")
     return choices.index(value)

@@ -1,4 +1,7 @@
-"""Paths and addresses. An address may hold a password, so none is kept or repeated."""
+"""These functions open a model by its path or address.
+
+An address might hold a password, so they never keep one or repeat it in a message.
+"""
 
 from __future__ import annotations
 
@@ -21,7 +24,7 @@ def encode_path(path: Path) -> bytes:
 
 
 def open_model(path: Path, settings: Settings, verify: bool) -> _native.Model:
-    """The rows of a file stay there until an engine reads them."""
+    """Opens a model. The rows of a file stay there until an engine reads them."""
     return _native.load(
         encode_path(path),
         not verify,

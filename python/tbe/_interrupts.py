@@ -1,16 +1,15 @@
 """Lets Ctrl-C, or any signal handler that raises, interrupt a long call.
 
 Python runs signal handlers on the main thread, and only between calls of the extension. So the main
-thread hands a long call to a worker thread, and waits. The worker takes all the locks, which leaves
-a handler free to use the model.
+thread hands a long call to a worker thread, and waits. Only the worker is ever inside the library,
+which leaves a handler free to use the model.
 """
 
 from __future__ import annotations
 
 import threading
-from collections.abc import Callable, Iterator
-from concurrent.futures import CancelledError, Future, wait
-from contextlib import contextmanager
+from collections.abc import Callable
+from concurrent.futures import Future, wait
 from typing import TypeVar
 
 from tbe import _native
@@ -21,13 +20,6 @@ Result = TypeVar("Result")
 _STEP_SECONDS = 0.05
 
 
-class _Worker(threading.local):
-    cancelled = bytearray(1)  # Its one byte is set to cancel this thread's call.
-
-
-_worker = _Worker()
-
-
 def interruptibly(call: Callable[[], Result]) -> Result:
     """Returns or raises what `call` does.
 
@@ -36,7 +28,7 @@ def interruptibly(call: Callable[[], Result]) -> Result:
     """
     if threading.current_thread() is not threading.main_thread():
         return call()
-    cancelled = bytearray(1)
+    cancelled = bytearray(1)  # Its one byte is set to cancel the call.
     outcome: Future[Result] = Future()
     thread = threading.Thread(target=_work, args=(call, cancelled, outcome), name="tbe")
     try:
@@ -66,21 +58,8 @@ def _start(thread: threading.Thread) -> bool:
 def _work(call: Callable[[], Result], cancelled: bytearray, outcome: Future[Result]) -> None:
     if not outcome.set_running_or_notify_cancel():
         return
-    _worker.cancelled = cancelled
     try:
         outcome.set_result(_native.with_cancellation(cancelled, call))
     except BaseException as error:
         outcome.set_exception(error)
-        del outcome  # as in `interruptibly`
-
-
-@contextmanager
-def locked(lock: threading.Lock) -> Iterator[None]:
-    """Like `with lock`, but a call that has been interrupted gives up waiting for it."""
-    while not lock.acquire(timeout=_STEP_SECONDS):
-        if _worker.cancelled[0]:
-            raise CancelledError
-    try:
-        yield
-    finally:
-        lock.release()
+        del outcome  # The reason is the same as in `interruptibly`.

@@ -1,65 +1,68 @@
-"""A model that is being served."""
+"""`Model` is the package's main class. It serves lookups, and can be changed while it does."""
 
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
-from contextlib import AbstractContextManager, ExitStack
+from contextlib import AbstractContextManager
 from dataclasses import replace
+from functools import lru_cache, partial
 from typing import Any, NoReturn, TypeAlias, Unpack
 
 from tbe import _native
 from tbe._arrays import Array
 from tbe._changes import Change, export_batch
-from tbe._contexts import Contexts
-from tbe._engine import Engine, Tables, excluding, holding
-from tbe._errors import raise_first
+from tbe._engine import Engine, Tables
 from tbe._files import Path, encode_path, open_model
-from tbe._fork import SWAPS, UPDATES
 from tbe._interrupts import interruptibly
 from tbe._plan import Plan, assign_pooling, in_order
-from tbe._plan_cache import PlanCache
 from tbe._settings import Options, as_names, device_name
 from tbe._stats import Stats, read_stats
 from tbe._table import HOST, QuantizationReport, Table
+
+MAX_PLANS = 256  # A model keeps the plans of so many choices of `features` and `pooling`.
 
 Names: TypeAlias = str | Sequence[str]
 
 
 class Model:
-    """Named tables on one device, from `load`, `quantize` or `from_packed`.
+    """A model is a set of named tables on one device, from `load`, `quantize` or `from_packed`.
 
-    Any number of threads may use it at once, and each lookup sees one whole version. No swap or
-    update of one model changes another.
+    Any number of threads may use it at once, even while `swap` or `update` changes its tables. Each
+    lookup sees one whole version of them. A change to one model never affects another.
     """
 
     def __init__(self, engine: Engine) -> None:
         self._engine = engine
-        self._plans = PlanCache()
+        self._recent_plan = lru_cache(MAX_PLANS)(partial(_new_plan, engine))
+        self._followed_plans: dict[tuple[Names | None, Names], Plan] = {}  # Modules use these.
 
     @property
     def tables(self) -> Mapping[str, Table]:
-        """The tables as they are served now, in byte order of their names."""
+        """Maps each name to its table as it is served now, in byte order of the names."""
         return Tables(self._engine)
 
     @property
     def quantization_errors(self) -> dict[str, QuantizationReport]:
-        """What `quantize` cost each table. Copies keep these, and a swap drops its tables'."""
+        """Maps each table's name to the accuracy that it lost in `quantize`.
+
+        A copy of the model keeps these. A swap drops the entries of the tables that it replaces.
+        """
         return self._engine.quantization_errors.copy()
 
     @property
     def device(self) -> str:
-        """Either "cpu" or "cuda:N"."""
+        """Says where the model runs, which is "cpu" or "cuda:N"."""
         return "cpu" if self._engine.gpu == HOST else f"cuda:{self._engine.gpu}"
 
     @property
     def version(self) -> int:
-        """It starts at 1, and each swap and each update adds 1."""
+        """Gives the version of the tables. It starts at 1, and each swap and each update adds 1."""
         return _native.version(self._engine.handle)
 
     @property
     def bad_id_count(self) -> int:
-        """The bad ids that finished lookups have met, whether skipped or reported."""
-        return self._plans.bad_id_count()
+        """Counts the ids outside their tables that finished lookups have skipped or reported."""
+        return _native.bad_id_count(self._engine.handle)
 
     def lookup(
         self,
@@ -76,25 +79,30 @@ class Model:
         wait: bool = True,
         return_version: bool = False,
     ) -> Any:  # noqa: ANN401
-        """Looks up T features of B samples, and returns the kind of array that `indices` is.
+        """Looks up a batch of B samples with T features, and returns an array or a tensor.
+
+        The result is of the same kind, and on the same device, as `indices`.
 
         Args:
-            indices: The ids, of any integer type. Bag `t * B + b` is feature t of sample b.
-            offsets: T * B + 1 values that rise from 0 to the count of ids.
-            pooling: "sum", "mean", or one of those for each feature, gives [B, sum of the dims].
-                "none" gives [ids, dim], or a list with such an array for each feature if their
-                dims differ.
-            weights: A float for each id.
-            dtype: Of the output: float32 (the default), float16 or bfloat16.
+            indices: The ids of all the bags, one bag after another, of any integer type. Bag
+                `t * B + b` holds the ids of feature t for sample b. The id -1 gives zeros.
+            offsets: Where each bag starts in `indices`, and then the count of ids. That makes
+                T * B + 1 values.
+            pooling: With "sum" or "mean", or a list with one of those for each feature, the output
+                has the shape [B, sum of the dims]. With "none" it has a row for each id. If the
+                features then differ in dim, it is a list with an array for each feature.
+            weights: A float for each id, by which a pooled lookup multiplies that id's row.
+            dtype: The type of the output, which is float32 (the default), float16 or bfloat16.
             lengths: The T * B sizes of the bags, in place of `offsets`.
             features: The table of each feature. By default each table has one, in byte order of
                 the names. That default is refused if the tables were given in another order, or
-                have another order by number.
-            out: Where to write. A pooled output may be columns of a wider matrix.
+                if their names have another order by number, as "cat_2" and "cat_10" do.
+            out: An array to write into. A pooled output may be some columns of a wider matrix.
             indices_are_capacity: Ignore the ids past the last bag, so that one CUDA graph serves
                 requests of any size. Their rows in a sequence are zeros.
-            wait: For CUDA tensors only. If it is false, or while a CUDA graph is captured, bad ids
-                and offsets raise at `check`. A lookup of host arrays always raises them itself.
+            wait: If this is false, a lookup of CUDA tensors returns without waiting for the GPU,
+                and `check` then raises for its bad ids and offsets. The same holds while a CUDA
+                graph is captured. A lookup of arrays on the host always waits, and raises itself.
             return_version: Return a pair: the output, and the version that this lookup saw.
 
         Raises:
@@ -105,7 +113,7 @@ class Model:
             features if features is None or isinstance(features, str) else in_order(features),
             pooling if isinstance(pooling, str) else tuple(pooling),
         )
-        plan = self._plans.by_key.get(key) or self._plan(*key)
+        plan = self._followed_plans.get(key) or self._recent_plan(*key)
         return plan.lookup(
             indices,
             offsets,
@@ -119,8 +127,8 @@ class Model:
         )
 
     def check(self) -> None:
-        """Waits for the lookups that did not wait, and raises a fault if one of them had any."""
-        raise_first(self._plans.collect_faults())
+        """Waits for the GPU lookups that did not wait, and raises if one had bad ids or offsets."""
+        _native.wait(self._engine.handle)
 
     def swap(
         self, source: Model | Path, *, tables: Names | None = None, verify: bool = True
@@ -132,35 +140,34 @@ class Model:
         error, the old version goes on serving.
 
         Args:
-            source: A file or an address, which is opened as `load` opened the first, or a model,
-                whose rows are copied.
-            tables: Take only these.
+            source: A model, whose rows are copied, or the path or address of one. A file is mapped
+                if this model was loaded with `map=True`.
+            tables: The names of the tables to take from `source`. By default it takes them all.
             verify: Check a file's rows against its checksums.
         """
-
-        def open_source(held: ExitStack) -> _native.Model:
-            if isinstance(source, Model):
-                held.enter_context(excluding(SWAPS, self._engine, source._engine))
-                held.enter_context(excluding(UPDATES, source._engine))
-                return _only(tables, _native.stream_model(source._engine.handle))
-            # The lock comes first, so that no swap replaces a newer file than the one it opened.
-            held.enter_context(excluding(SWAPS, self._engine))
-            return _only(tables, open_model(source, self._engine.settings, verify))
-
-        return self._engine.swap(open_source)
+        engine = self._engine
+        if not isinstance(source, Model):
+            open_file = partial(open_model, source, engine.settings, verify)
+            return interruptibly(lambda: engine.swap(lambda: _only(tables, open_file())))
+        other = source._engine.handle
+        swap = partial(engine.swap, lambda: _only(tables, _native.stream_model(other)))
+        return interruptibly(lambda: _native.with_updates_paused(other, swap))
 
     def update(self, *batch: Change | Iterable[Change]) -> int:
         """Applies `Rows`, `PackedRows` and `Erase` in place, and returns the new version.
 
-        The batch is checked whole, and lookups see all of it or none. Of two changes to one row the
-        later wins. A change that a generator yields has the values that its arrays have just then.
-        Arguments and lists are read when this is called, so their changes cannot take turns with
-        one buffer.
+        The whole batch is checked first, and a lookup sees all of it or none. If two changes write
+        one row, the later wins.
+
+        Each argument is a change, a list of changes, or a generator of them. A generator may refill
+        one buffer for each change, because its changes are copied as they are yielded. Other
+        changes are read only during this call, so each of them needs a buffer of its own.
 
         Raises:
-            FailedPreconditionError: A table is remote, or borrowed or mapped without a capacity.
+            FailedPreconditionError: A table is read-only. That is so if it is in a cluster, or if
+                it was mapped or made by `from_packed` and has no entry in `capacities`.
         """
-        return self._engine.update(export_batch(batch, self._engine.shapes))
+        return _native.update(self._engine.handle, export_batch(batch, self._engine.shapes))
 
     def capturing(self, graph: object) -> AbstractContextManager[None]:
         """Says that the lookups which this thread captures inside it are those of `graph`.
@@ -168,7 +175,8 @@ class Model:
             with torch.cuda.graph(graph), model.capturing(graph):
                 out = model.lookup(ids, offsets)
 
-        `replaying` can then take that graph alone, and the scratch of its lookups is freed with it.
+        You can then pass `graph` to `replaying`, and the scratch memory of its lookups is freed
+        when it is destroyed.
         """
         return self._engine.graphs.capturing(graph)
 
@@ -183,73 +191,68 @@ class Model:
             with model.replaying() as version:
                 graph.replay()
 
-        Without it, each lookup of a replay sees the version that is newest as it starts. Updates
-        wait for the end of the block, and so do other blocks that cover the same graphs. It does
-        not wait for the GPU.
+        Outside such a block, each lookup in a graph sees the version that is newest as it starts.
+        Updates wait for the end of the block, and so do other blocks that cover the same graphs.
+        The block does not wait for the GPU.
 
         Args:
             stream: The `torch.cuda.Stream` to replay on, which is current inside the block. By
                 default, the current one. Do not replay on another.
-            graph: The only one that the block covers, from `capturing`. By default it covers all.
+            graph: The one graph that the block covers, which must have been given to `capturing`.
+                By default the block covers all the graphs that have lookups of this model.
         """
         return self._engine.graphs.replaying(stream, graph)
 
     def stats(self) -> Stats:
-        """Counts, versions and memory. On a GPU, lookups that are still queued may be missing."""
+        """Returns the model's counters. On a GPU, they may lack lookups that are still queued."""
         return read_stats(self._engine.handle)
 
     def save(self, path: Path, *, force: bool = False) -> int:
-        """Replaces the file atomically with one whole version, and returns which.
+        """Writes one whole version to a file, and returns which version that was.
+
+        It replaces any old file atomically. Updates wait meanwhile.
 
         Raises:
             FailedPreconditionError: The file there is neither a model nor empty, and `force` is
                 false.
         """
-
-        def write() -> int:
-            with excluding(UPDATES, self._engine):
-                return _native.save(self._engine.handle, encode_path(path), force)
-
-        return interruptibly(write)
+        return interruptibly(lambda: _native.save(self._engine.handle, encode_path(path), force))
 
     def publish(
         self, address: str, *, grace: float = 2.0, deadline: float = 5.0, force: bool = False
     ) -> None:
-        """Uploads one whole version to redis://HOST:PORT/NAME, and switches the name to it.
+        """Uploads one whole version to a Valkey or Redis cluster, and switches the address to it.
 
-        Swaps and updates wait until the switch. The call then waits `grace` seconds, and deletes
-        the old version. Each step may take `deadline` seconds. It takes `force` to drop a served
-        table, or change its dim or format: running models that use it then fail.
+        Models that were loaded from that address move to the new version by themselves. This
+        model's updates wait until the switch.
+
+        Args:
+            address: It has the form redis://HOST:PORT/NAME.
+            grace: The seconds to wait after the switch, before the old version is deleted.
+            deadline: The seconds that each exchange with the cluster may take.
+            force: Publish even if that drops a table of the old version, or changes its dim, its
+                format or whether it is keyed. Running models that use such a table then fail.
         """
         if not (0 <= grace <= 86400 and 0 < deadline <= 86400):
             raise ValueError("`grace` and `deadline` are seconds, up to a day")
         grace_ms, deadline_ms = (max(round(seconds * 1000), 1) for seconds in (grace, deadline))
-        encoded = encode_path(address)
-
-        def upload() -> None:
-            with ExitStack() as held:
-                held.enter_context(holding(self._engine))
-                streamed = _native.stream_model(self._engine.handle)
-                _native.publish(streamed, encoded, grace_ms, deadline_ms, force, held.close)
-
-        interruptibly(upload)
+        arguments = (self._engine.handle, encode_path(address), grace_ms, deadline_ms, force)
+        interruptibly(lambda: _native.publish(*arguments))
 
     def to(
         self, device: object = None, threads: int | None = None, **options: Unpack[Options]
     ) -> Model:
-        """A copy at version 1, on `device`, with this model's settings but for those given."""
+        """Returns an independent copy of the model on `device`, which by default is its own.
+
+        The copy starts at version 1, and inherits each setting that is not given here.
+        """
         name = self.device if device is None else device_name(device)
         settings = replace(self._engine.settings, map=False, **options)
         if threads is not None:
             settings = replace(settings, threads=threads)
-
-        def copy() -> Model:
-            with holding(self._engine):
-                engine = Engine(_native.stream_model(self._engine.handle), name, settings)
-                engine.quantization_errors = self.quantization_errors
-            return Model(engine)
-
-        return interruptibly(copy)
+        copy = interruptibly(lambda: Engine(self._engine.handle, name, settings))
+        copy.quantization_errors = self.quantization_errors
+        return Model(copy)
 
     def __copy__(self) -> Model:
         return self.to()
@@ -263,20 +266,22 @@ class Model:
     def __repr__(self) -> str:
         return f"<tbe.Model of {len(self._engine.shapes)} tables on {self.device}>"
 
-    def _plan(self, features: Names | None, pooling: Names) -> Plan:
-        key = (features, pooling)
-        if (plan := self._plans.by_key.get(key)) is not None:
-            return plan
-        names = self._feature_names(features)
-        dims = [self._engine.shapes[name].dim for name in names]
-        contexts = Contexts(self._engine, tuple(assign_pooling(names, pooling)))
-        return self._plans.add(key, Plan(contexts, dims, pooling != "none"))
+    def _followed_plan(self, features: Names, pooling: Names) -> Plan:
+        """Returns a plan that lives as long as the model, because a module refers to it by name."""
+        return self._followed_plans.setdefault(
+            (features, pooling), self._recent_plan(features, pooling)
+        )
 
-    def _feature_names(self, features: Names | None) -> tuple[str, ...]:
-        if features is not None:
-            return (features,) if isinstance(features, str) else in_order(features)
-        _native.check_default_order(_native.served_model(self._engine.handle))
-        return tuple(self._engine.shapes)
+
+def feature_names(engine: Engine, features: Names | None) -> tuple[str, ...]:
+    if features is not None:
+        return (features,) if isinstance(features, str) else in_order(features)
+    _native.check_default_order(_native.served_model(engine.handle))
+    return tuple(engine.shapes)
+
+
+def _new_plan(engine: Engine, features: Names | None, pooling: Names) -> Plan:
+    return Plan(engine, assign_pooling(feature_names(engine, features), pooling), pooling != "none")
 
 
 def _only(tables: Names | None, model: _native.Model) -> _native.Model:

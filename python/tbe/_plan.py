@@ -1,4 +1,4 @@
-"""A lookup, from arrays to the extension's call."""
+"""Turns the arrays of a lookup into the arguments of the extension's call."""
 
 from __future__ import annotations
 
@@ -7,8 +7,8 @@ from typing import Any
 
 from tbe import _native
 from tbe._arrays import Array, is_capturing, library_of
-from tbe._contexts import MAX_BAGS, MAX_IDS, Contexts
-from tbe._errors import Error, choice
+from tbe._engine import Engine
+from tbe._errors import choice
 
 POOLINGS = ("sum", "mean")
 _SETS = (set, frozenset)
@@ -21,7 +21,7 @@ def in_order(features: Iterable[str]) -> tuple[str, ...]:
 
 
 def assign_pooling(features: Sequence[str], pooling: str | Sequence[str]) -> list[tuple[str, int]]:
-    """Each feature's table, with the code of its pooling. A sequence lookup ignores the code."""
+    """Pairs each feature's table with the code of its pooling, which a sequence lookup ignores."""
     if not features:
         raise ValueError("a lookup needs at least one feature")
     if isinstance(pooling, str):
@@ -34,16 +34,14 @@ def assign_pooling(features: Sequence[str], pooling: str | Sequence[str]) -> lis
 
 
 class Plan:
-    """Features on a device, pooled or not. Any number of threads may use it at once."""
+    """A Plan looks up one list of features in an engine. Any number of threads may share it."""
 
-    def __init__(self, contexts: Contexts, dims: Sequence[int], pooled: bool) -> None:
-        self.contexts = contexts
-        self.is_pinned = False  # A module, a graph or a queued lookup depends on this very plan.
-        self._dims = dims
-        self._features = len(dims)
-        self._pooled = pooled
-        self._columns = sum(dims) if pooled else max(dims)
-        self._ragged = not pooled and min(dims) != max(dims)
+    def __init__(self, engine: Engine, features: Sequence[tuple[str, int]], pooled: bool) -> None:
+        self.dims = [engine.shapes[name].dim for name, _ in features]
+        self.pooled = pooled
+        self.handle = _native.with_features(engine.handle, tuple(features))
+        self._engine = engine
+        self._ragged = not pooled and min(self.dims) != max(self.dims)
 
     def lookup(
         self,
@@ -61,102 +59,67 @@ class Plan:
         indices = library.ints(indices, "indices")
         if (offsets is None) == (lengths is None):
             raise TypeError("a lookup takes either `offsets` or `lengths`")
-        if offsets is not None:
-            bounds = library.ints(offsets, "offsets")
-        else:
-            bounds = library.ints(lengths, "lengths")
-        ids, bags = self._count(indices.shape, bounds.shape, offsets is not None)
+        name = "offsets" if offsets is not None else "lengths"
+        bags = library.ints(offsets if offsets is not None else lengths, name)
+        ids_shape, bags_shape = indices.shape, bags.shape
+        if len(ids_shape) != 1 or len(bags_shape) != 1:
+            raise ValueError(
+                f"`indices` and `{name}` must be 1-D, not {list(ids_shape)} and {list(bags_shape)}"
+            )
+        if offsets is not None and bags_shape[0] == 0:
+            raise ValueError("`offsets` has 0 values, but it has one more than there are bags")
+        counts = (bags_shape[0], 0) if offsets is not None else (0, bags_shape[0])
+        shape = _native.output_shape(
+            self.handle, self.pooled, ids_shape[0], *counts, indices_are_capacity
+        )
         if weights is not None:
-            if not self._pooled:
+            if not self.pooled:  # The library would take an empty array of them for none.
                 raise ValueError("a sequence lookup takes no weights")
             weights = library.export(library.floats(weights, "weights", narrow=False))
         stream = library.stream(indices)
-        capturing = stream is not None and is_capturing()
-        if self._ragged and (out is not None or capturing or not wait):
+        if self._ragged and (
+            out is not None or not wait or (stream is not None and is_capturing())
+        ):
             raise ValueError("a sequence lookup of different dims must wait, and takes no `out`")
-        if capturing and return_version:
-            raise ValueError("a captured lookup has no one version: `replaying` gives a replay's")
 
-        rows = bags // self._features if self._pooled else ids
         if out is None:
-            out = library.empty(indices, rows, self._columns, dtype)
+            out = library.empty(indices, *shape, dtype)
         else:
             library.claim_output(out, dtype)
-            if out.shape != (rows, self._columns):
-                raise ValueError(f"`out` is {list(out.shape)}, not {[rows, self._columns]}")
-        if indices_are_capacity and not self._pooled:
+            if out.shape != shape:
+                raise ValueError(f"`out` is {list(out.shape)}, not {list(shape)}")
+        if indices_are_capacity and not self.pooled:
             library.clear(out)  # The library leaves the rows past the last bag as they were.
 
-        # A lookup of host arrays has ended when it returns, so it raises whatever `wait` says.
-        queued = stream is not None and (capturing or not wait)
-        if stream is None or not queued:
-            context = self.contexts.take(ids, bags)
-        elif capturing:
-            self.is_pinned = True
-            context = self.contexts.for_graph(ids, bags)
-        else:
-            self.is_pinned = True
-            context = self.contexts.for_stream(stream, ids, bags)
-        try:
-            exported = library.export(bounds)
-            with context.lock:
-                _native.lookup(
-                    context.handle,
-                    library.export(indices),
-                    exported if offsets is not None else None,
-                    exported if offsets is None else None,
-                    weights,
-                    library.export(out),
-                    self._pooled,
-                    indices_are_capacity,
-                    stream or 0,
-                    not queued,
-                )
-                version = _native.version_seen(context.handle) if return_version else None
-        finally:
-            if not queued:
-                self.contexts.give_back(context)
-            elif capturing:
-                self.contexts.end_capture(context)
+        exported = library.export(bags)
+        version = _native.lookup(
+            self.handle,
+            library.export(indices),
+            exported if offsets is not None else None,
+            exported if offsets is None else None,
+            weights,
+            library.export(out),
+            stream or 0,
+            0 if stream is None else self._engine.graphs.capture.number,
+            self.pooled,
+            indices_are_capacity,
+            self._engine.skip_bad_ids,
+            wait,
+            return_version,
+        )
         if self._ragged:
-            out = self._split(out, library.signed(bounds), offsets is not None)
+            on_host = library.export(library.to_host(bags))
+            given = (on_host, None) if offsets is not None else (None, on_host)
+            out = _split(out, _native.shapes_by_feature(self.handle, ids_shape[0], *given))
         return (out, version) if return_version else out
 
-    def output_shape(self, ids: int, bags: int) -> tuple[int, int]:
-        return bags // self._features if self._pooled else ids, self._columns
 
-    def collect_faults(self) -> list[Error]:
-        """Waits for the lookups that did not, and hands over their faults, once."""
-        return self.contexts.collect_faults()
-
-    def _count(
-        self, indices: Sequence[int], bounds: Sequence[int], are_offsets: bool
-    ) -> tuple[int, int]:
-        name = "offsets" if are_offsets else "lengths"
-        if len(indices) != 1 or len(bounds) != 1:
-            raise ValueError(
-                f"`indices` and `{name}` must be 1-D, not {list(indices)} and {list(bounds)}"
-            )
-        ids, bags = indices[0], bounds[0] - are_offsets
-        if bags < 0 or bags % self._features != 0:
-            raise ValueError(
-                f"`{name}` has {bounds[0]} values, but {self._features} features need a multiple"
-                f" of {self._features}{', plus one' if are_offsets else ''}"
-            )
-        if ids > MAX_IDS or bags > MAX_BAGS:
-            raise ValueError(
-                f"{ids} ids in {bags} bags are past the limits of {MAX_IDS} and {MAX_BAGS}"
-            )
-        return ids, bags
-
-    def _split(self, out: Array, bounds: Array, are_offsets: bool) -> list[Array]:
-        """The features' blocks of rows, which follow one another at the start of `out`."""
-        lengths = bounds[1:] - bounds[:-1] if are_offsets else bounds
-        counts = lengths.reshape(self._features, len(lengths) // self._features).sum(1).tolist()
-        rest = out.reshape(-1)
-        blocks = []
-        for count, dim in zip(counts, self._dims, strict=True):
-            blocks.append(rest[: count * dim].reshape(count, dim))
-            rest = rest[count * dim :]
-        rest[:] = 0  # The blocks keep this memory too, and `torch.save` would write it out.
-        return blocks
+def _split(out: Array, shapes: Iterable[tuple[int, int]]) -> list[Array]:
+    """Returns the features' matrices, which follow one another at the start of `out`."""
+    rest = out.reshape(-1)
+    blocks = []
+    for rows, columns in shapes:
+        blocks.append(rest[: rows * columns].reshape(rows, columns))
+        rest = rest[rows * columns :]
+    rest[:] = 0  # The blocks keep this memory too, and `torch.save` would write it out.
+    return blocks

@@ -1,8 +1,8 @@
-"""Refuses a batch whose changes took turns with one buffer, as in `update(*generator)`.
+"""This file refuses a batch in which one buffer was refilled for several changes.
 
-Such a buffer holds only the last change's values when `update` is called. A change cannot copy its
-arrays to prevent that, because a caller may make it once and refill it for each update. So it
-remembers just the first row of each.
+That can happen in `update(*generator)`. The buffer then holds only the last change's values when
+`update` is called. A change cannot copy its arrays to prevent that, because a caller may make it
+once and refill it for each update. So it remembers just the first row of each.
 """
 
 from __future__ import annotations
@@ -14,9 +14,9 @@ from tbe._arrays import Array, is_array, library_of
 
 
 class Watched:
-    """A base for the dataclasses of changes."""
+    """This base class makes a change remember the first row of each of its arrays."""
 
-    # Each array or list, and its first row when the change was made.
+    # This pairs each array or list with the first row that it had when the change was made.
     _first_rows: Sequence[tuple[Array, Array]] = ()
 
     def __post_init__(self) -> None:

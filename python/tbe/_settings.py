@@ -1,4 +1,4 @@
-"""How a model is opened and served."""
+"""These are the settings that say how a model is opened and served."""
 
 from __future__ import annotations
 
@@ -13,22 +13,22 @@ _LONGEST_DEADLINE = 24 * 3600
 
 
 class Options(TypedDict, total=False):
-    """The keywords that `load`, `quantize`, `from_packed` and `Model.to` have in common."""
+    """These are the keywords that `load`, `quantize`, `from_packed` and `Model.to` all take."""
 
     bad_ids: str
-    """"error", or "skip" to treat them as -1 and only count them."""
+    """With "error", an id outside its table raises. With "skip", it is counted and acts as -1."""
     capacities: Mapping[str, int]
-    """The keys that a keyed table may hold. Without one, it gets no more room than it came with."""
+    """This maps a keyed table's name to the most keys that it may hold, and makes room for them."""
     host_tables: str | Sequence[str]
-    """The tables that a GPU leaves in host memory."""
+    """A model on a GPU leaves the tables of these names in host memory."""
     gpu_budget_bytes: int | None
-    """Lets a GPU leave further tables on the host, so that the rest and the cache fit in this."""
+    """It also leaves its largest tables there, until the rest and the cache fit in this size."""
     gpu_cache_bytes: int
-    """GPU memory for the hot rows of the tables that are not on the GPU."""
+    """So much GPU memory caches the most used rows of the tables that are not on the GPU."""
     remote_deadline: float
-    """The seconds that a lookup may wait for rows at an address."""
+    """A lookup may wait so many seconds for rows from a cluster."""
     remote_cache_bytes: int
-    """Host memory for the hot ones of those."""
+    """So much host memory caches the rows that have been fetched from a cluster."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -52,7 +52,7 @@ class Settings:
         for name in ("gpu_budget_bytes", "gpu_cache_bytes", "remote_cache_bytes"):
             if (getattr(self, name) or 0) < 0:
                 raise ValueError(f"`{name}` is negative")
-        # The caller's own may change before a copy of the model inherits them.
+        # These are copied, because the caller may change them before `Model.to` inherits them.
         object.__setattr__(self, "capacities", dict(self.capacities))
         object.__setattr__(self, "host_tables", as_names(self.host_tables))
 

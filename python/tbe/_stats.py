@@ -1,4 +1,4 @@
-"""What `Model.stats` returns. Counts run from the model's creation, across swaps."""
+"""These are the counters that `Model.stats` returns. A swap does not reset them."""
 
 from __future__ import annotations
 
@@ -11,33 +11,37 @@ _RESIDENCES = ("host", "gpu", "remote")
 
 @dataclass(frozen=True)
 class TableStats:
+    """These are the counters and the present state of one table."""
+
     residence: str
-    """Where the rows are: "host", "gpu" or "remote"."""
+    """This says where the rows are: "host", "gpu", or "remote" for a cluster."""
     version: int
-    """The one that last changed it."""
+    """This is the version that last changed the table."""
     rows: int
     host_bytes: int
     gpu_bytes: int
     keys: int
-    """Of a keyed table, as is `capacity`, and 0 for others."""
+    """A keyed table has so many keys, and room for `capacity`. Both are 0 for other tables."""
     capacity: int
     ids: int
     bad_ids: int
     cache_hits: int
-    """The distinct ids of each lookup whose rows came from the cache on the GPU."""
+    """So many rows came from the cache on the GPU. An id counts once in each lookup."""
     fetched_rows: int
-    """Those whose rows came from the host or an address instead."""
+    """So many rows were fetched from host memory or a cluster instead, counted the same way."""
     source_cache_hits: int
-    """Of the fetched rows, those that this version's client had in its own cache."""
+    """So many of the fetched rows of this version came from the cache of a cluster's client."""
 
 
 @dataclass(frozen=True)
 class Stats:
+    """These are the counters of a whole model, since it was made."""
+
     version: int
     swaps: int
     updates: int
     old_versions: int
-    """Swapped out, but still held for a lookup or a `replaying` block."""
+    """So many versions are swapped out, but still used by a lookup, a replay or a save."""
     requests: int
     ids: int
     bad_ids: int

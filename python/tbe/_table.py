@@ -1,8 +1,9 @@
-"""Tables of packed rows."""
+"""These classes describe a model's tables, and these functions name their formats."""
 
 from __future__ import annotations
 
 from dataclasses import dataclass, field
+from itertools import count, takewhile
 from typing import NamedTuple, NoReturn
 
 import numpy as np
@@ -11,53 +12,48 @@ from numpy.typing import NDArray
 from tbe import _native
 from tbe._errors import choice
 
-FORMATS = ("int2", "int4", "int8", "int8_f32", "fp8", "fp16", "bf16", "fp32")
-HOST = -1  # where a GPU's number is expected
-_OTHER_FORMAT_NAMES = {
-    "f16": "fp16",
-    "float16": "fp16",
-    "half": "fp16",
-    "bfloat16": "bf16",
-    "f32": "fp32",
-    "float32": "fp32",
-    "float": "fp32",
-}
+FORMATS = tuple(map(str, takewhile(bool, map(_native.format_name, count(1)))))
+HOST = -1  # This stands for the host where a GPU's number is expected.
 _METHODS = ("minmax", "search")
 _NO_REMAP, _HASH_REMAP = 0, 2
 
 
 @dataclass(frozen=True, eq=False)
 class Table:
-    """One table of a model, as it was when asked for."""
+    """This describes one table of a model, as it was when `Model.tables` was asked for it."""
 
     rows: int
     dim: int
     format: str
     has_remap: bool
-    """Whether ids go through a remap, as those of a pruned table do."""
+    """This is true if ids are translated into row numbers, as in a pruned or keyed table."""
     keyed: bool
-    """Whether any id from 0 up is valid, and updates insert and erase them."""
+    """This is true if any id from 0 up is valid, and updates can insert and erase ids."""
     data: NDArray[np.uint8] | None = field(repr=False)
-    """A read-only view of the packed rows, [rows, bytes a row], or None off the host.
+    """This is a read-only view of the packed rows, or None if they are not in host memory.
 
-    It shows updates, but not swaps, and keeps its memory alive.
+    Its shape is [rows, bytes in a row]. It shows later updates but not swaps, and keeps its memory
+    alive.
     """
 
 
 @dataclass(frozen=True)
 class QuantizationReport:
-    """What quantizing a table has cost."""
+    """This says how much accuracy a table has lost by being quantized.
+
+    A relative error is the norm of the difference from the floats, divided by their own norm.
+    """
 
     relative: float
-    """The norm of the difference between the rows and their floats, over the norm of the floats."""
+    """This is the relative error of the whole table."""
     worst_row: int | None
-    """The first row of the greatest relative error, or None if all rows are exact."""
+    """This is the first row that has the greatest relative error, or None if all are exact."""
     worst_row_relative: float
-    """That row's relative error."""
+    """This is that row's relative error."""
 
 
 class Shape(NamedTuple):
-    """What no swap changes."""
+    """These are the properties of a table that no swap changes."""
 
     dim: int
     format_code: int
@@ -73,8 +69,7 @@ class Shapes(dict[str, Shape]):
 
 
 def format_code(format: str) -> int:
-    name = str(format).lower()
-    return choice("format", _OTHER_FORMAT_NAMES.get(name, name), FORMATS) + 1
+    return _native.format_named(str(format)) or choice("format", str(format).lower(), FORMATS)
 
 
 def method_code(method: str) -> int:
@@ -82,7 +77,7 @@ def method_code(method: str) -> int:
 
 
 def row_bytes(format: str, dim: int) -> int:
-    return _native.row_bytes(format_code(format), dim)
+    return _native.row_sizes(format_code(format), dim)[0]
 
 
 @dataclass
@@ -94,7 +89,7 @@ class _Memory:
 
 
 def describe(model: _native.Model, name: str, lender: object) -> Table:
-    """The result keeps no other table of the model alive."""
+    """Describes one table, in a way that keeps no other table of the model alive."""
     alone = _native.new_model(_native.share_table(model, name))
     ((_, address, rows, dim, stride, code, remap),) = _native.describe_tables(alone)
     format = FORMATS[code - 1]

@@ -1,23 +1,47 @@
-// The C interface of libtbe.so. It mirrors the C++ one, whose headers state the contracts in full:
-// tbe/engine.h for lookups and bad input, tbe/request.h for buffers, tbe/model.h for models.
+// This is the C interface of tbe, which looks up rows of quantized embedding tables on the CPU or
+// on an NVIDIA GPU. Link libtbe.so. The simplest use loads a model, makes an engine, and looks up:
 //
-//   tbe_model_load(path, NULL, &model);
-//   tbe_engine_create(model, "auto", NULL, &engine);  // shared by all threads
-//   tbe_context_create(engine, NULL, &context);       // one for each thread or stream
-//   if (tbe_pooled(context, &request, &out, stream) || tbe_wait(context)) puts(tbe_last_error());
+//   const int32_t ids[] = {0, 1, 2}, offsets[] = {0, 2, 3};  // the bags {0, 1} and {2}
+//   float sums[2 * 4];                                       // for a model of one table of dim 4
+//   tbe_request request = {sizeof request, .indices = {ids, 3, 0}, .offsets = {offsets, 3, 0}};
+//   tbe_output out = {sizeof out, .data = sums, .size = 8};
+//
+//   tbe_model* model = NULL;
+//   tbe_engine* engine = NULL;  // All threads can share it.
+//   tbe_status status = tbe_model_load("model.tbe", NULL, &model);
+//   if (!status) status = tbe_engine_create(model, "auto", NULL, &engine);
+//   if (!status) status = tbe_engine_pooled(engine, &request, &out, NULL);
+//   if (status) puts(tbe_last_error());
+//   tbe_engine_free(engine);
+//   tbe_model_free(model);
+//
+// A table is a matrix with a row for each id, and its dim is its count of columns. Its rows are
+// stored packed, in a format such as 4 bits for each element. A model is a set of tables with
+// names, and an engine serves a model on one device. A feature is one input of a request, and reads
+// one table. A bag is the list of ids that one sample of a batch has for one feature. A pooled
+// lookup gives the sum or mean of each bag's rows, and a sequence lookup gives the row of every id.
+// The id -1 stands for a row that has been pruned, and gives zeros. docs/concepts.md in tbe's
+// source has pictures. The C++ headers that the comments below name are there too, and have further
+// details.
+//
+// These rules hold for all the functions:
 //
 // - A function that can fail returns a tbe_status. None aborts or lets an exception out. A null
-//   pointer is refused, except for options, where it means the defaults. A failed creation sets
-//   its handle to NULL.
-// - Handles may be freed in any order, as each keeps alive what it needs. Freeing NULL is fine.
-//   Free a model once an engine has it, or its memory outlives an upload or a swap.
-// - Structs and strings are read during the call only. The buffers that a lookup names, and the
-//   rows of a borrowed table, remain the caller's.
-// - Callbacks may be called from any thread, until all that was made with them has been freed.
-// - A struct that may grow starts with its own size, and a field of zero means the default:
-//   `tbe_request request = {sizeof request};`. A newer library takes the fields that a shorter
-//   struct lacks as zero. An older one refuses fields that it does not know unless they are zero.
-//   The elements of an array of such structs all have one size.
+//   pointer is refused, except that null options mean the defaults. A function that fails to create
+//   a handle sets it to NULL.
+// - Any number of threads may use a model or an engine at once. Other handles are for one thread at
+//   a time, unless their comments say otherwise.
+// - You free each handle that you get. Any order will do, because each keeps alive what it needs,
+//   and freeing NULL does nothing. Free a model as soon as an engine has been made from it.
+//   Otherwise it keeps its rows in memory after the engine has copied them to a GPU or swapped them
+//   out.
+// - Structs and strings are read only during the call. You own the buffers of a lookup, and the
+//   rows of a borrowed table.
+// - A callback may be called from any thread, until all that was made with it has been freed.
+// - A struct that may grow in later releases starts with `struct_size`. Set that to its size, and
+//   leave zero in each field whose default you want: `tbe_request request = {sizeof request};`. A
+//   newer library takes the fields that your struct lacks as zero. An older library refuses a field
+//   that it does not know, unless that is zero. In an array, all such structs must have one size.
 #ifndef TBE_CAPI_TBE_H_
 #define TBE_CAPI_TBE_H_
 
@@ -28,150 +52,187 @@
 extern "C" {
 #endif
 
-typedef struct tbe_table tbe_table;
-typedef struct tbe_model tbe_model;      // any number of threads may use it at once
-typedef struct tbe_engine tbe_engine;    // likewise
-typedef struct tbe_context tbe_context;  // one thread at a time
-typedef struct tbe_buffer tbe_buffer;
-typedef struct tbe_stats tbe_stats;
-typedef struct tbe_thread_pool tbe_thread_pool;
-typedef struct CUstream_st* tbe_stream;  // a cudaStream_t; the CPU ignores it
+typedef struct tbe_table tbe_table;      // This is one table, from which to make a model.
+typedef struct tbe_model tbe_model;      // This is a set of tables with names.
+typedef struct tbe_engine tbe_engine;    // This serves a model on one device.
+typedef struct tbe_context tbe_context;  // This has the scratch memory for one thread's lookups.
+typedef struct tbe_replay tbe_replay;    // This gives a CUDA graph one version of the tables.
+typedef struct tbe_pause tbe_pause;      // This makes an engine's updates wait.
+typedef struct tbe_buffer tbe_buffer;    // This is a block of memory on an engine's device.
+typedef struct tbe_stats tbe_stats;      // This is a copy of an engine's counters.
+typedef struct tbe_thread_pool tbe_thread_pool;  // This has threads that engines can share.
+typedef struct CUstream_st* tbe_stream;          // This is a cudaStream_t. The CPU ignores it.
 
 // ---- Errors ----
 
-// Any of the canonical codes of Abseil and gRPC. These are the usual ones.
+// A status is TBE_OK or an error code. The codes are those of Abseil and gRPC, of which these are
+// the usual ones. docs/errors.md says what to do about each.
 typedef int32_t tbe_status;
 enum {
   TBE_OK = 0,
   TBE_CANCELLED = 1,
   TBE_INVALID_ARGUMENT = 3,
   TBE_DEADLINE_EXCEEDED = 4,
-  TBE_NOT_FOUND = 5,  // no such file, nothing at an address, or no table for a feature
+  TBE_NOT_FOUND = 5,  // A file, a published model or a feature's table does not exist.
   TBE_PERMISSION_DENIED = 7,
   TBE_RESOURCE_EXHAUSTED = 8,
   TBE_FAILED_PRECONDITION = 9,
   TBE_ABORTED = 10,
-  TBE_OUT_OF_RANGE = 11,  // a bad id
+  TBE_OUT_OF_RANGE = 11,  // An id is outside its table. Such an id is called a bad id.
   TBE_UNIMPLEMENTED = 12,
   TBE_INTERNAL = 13,
-  TBE_UNAVAILABLE = 14,  // no usable GPU, or no server at an address
+  TBE_UNAVAILABLE = 14,  // No GPU is usable, or no server of a cluster answers.
   TBE_DATA_LOSS = 15,
 };
 
-// The message of this thread's latest failure, valid until its next one.
+// Returns the message of this thread's latest failure. It is valid until the thread's next failure.
 const char* tbe_last_error(void);
 
 // ---- Cancelling ----
 
-// Runs `calls(user)` on this thread, and returns its status. The long calls that it makes (loading,
-// quantizing, converting, creating an engine, swapping, saving and publishing) stop with
-// TBE_CANCELLED once `is_cancelled(user)` is not 0, and leave files and engines as they were.
-// `is_cancelled` is called often and from several threads at once, so it must be quick and
-// thread-safe. Neither function is called after this one has returned.
+// Lets you stop long calls, which are those that load, quantize, convert, create an engine, swap,
+// save or publish. It runs `calls(user)` on this thread, and returns its status. Once
+// `is_cancelled(user)` is not 0, the long calls inside it return TBE_CANCELLED, and leave files and
+// engines as they were. `is_cancelled` is called often and from several threads at once, so it must
+// be quick and thread-safe. Neither callback is called after this function has returned.
 tbe_status tbe_with_cancellation(int32_t (*is_cancelled)(void* user),
                                  tbe_status (*calls)(void* user), void* user);
 
 // ---- Plain data ----
 
-typedef int32_t tbe_format;  // see tbe/quant/format.h
+// A format says how the rows of a table are packed. docs/formats.md gives the bytes of each.
+typedef int32_t tbe_format;
 enum { TBE_INT2 = 1, TBE_INT4, TBE_INT8, TBE_INT8_F32, TBE_FP8, TBE_FP16, TBE_BF16, TBE_FP32 };
 
+// This is the type of the floats that a lookup writes, or that are to be quantized.
 typedef int32_t tbe_float_type;
 enum { TBE_FLOAT32, TBE_FLOAT16, TBE_BFLOAT16 };
 
-// The size of a row without padding, or 0 if there is no such format or dim.
+// Returns the size of a packed row without padding, or 0 if the format or the dim is not valid.
 int32_t tbe_row_bytes(tbe_format format, int32_t dim);
 
-// Unsigned 64-bit ids pass as int64, so 2^64 - 1 is -1, the id of a pruned row.
+// Returns the distance in bytes between rows at which a GPU reads them fastest, or 0 if the format
+// or the dim is not valid.
+int32_t tbe_gpu_stride(tbe_format format, int32_t dim);
+
+// Returns a format's name, such as "int4". Formats count from 1, and past the last this is NULL.
+const char* tbe_format_name(tbe_format format);
+
+// Returns the format of a name that a person has typed, such as "INT4" or "float16", or 0 if none.
+tbe_format tbe_format_named(const char* name);
+
+// This points to an array of integers, such as ids or offsets. Pass unsigned 64-bit ids as int64,
+// so that 2^64 - 1 is the pruned id, -1.
 typedef struct {
   const void* data;
-  int64_t size;      // in values
-  int32_t is_int64;  // int32 otherwise
+  int64_t size;      // This counts values, and not bytes.
+  int32_t is_int64;  // If this is 0, the values are int32.
 } tbe_indices;
 
-// Returns memory aligned to 256 bytes, or NULL if there is none.
+// An allocator lets you supply the library's memory. `allocate` must return memory that is aligned
+// to 256 bytes, or NULL if there is not enough. Both callbacks must be thread-safe. An allocator
+// that is all zeros means the library's own.
 typedef struct {
   void* user;
   void* (*allocate)(void* user, int64_t bytes);
   void (*deallocate)(void* user, void* data, int64_t bytes);
 } tbe_allocator;
 
-// `run` calls `work(job, 0)`, and `work(job, 1)` to `work(job, workers - 1)` at most once each, on
-// any threads, and returns when those calls have. See tbe/executor.h.
+// An executor lets the library run its work on your threads. `concurrency` is the most workers that
+// the library should ask for, and is at least 1. `run` must call `work(job, 0)`, and may call each
+// of `work(job, 1)` to `work(job, workers - 1)` at most once. It may make the calls on any threads,
+// and must return only when they have all returned. It must be thread-safe.
 typedef struct {
   void* user;
   int32_t concurrency;
   void (*run)(void* user, int32_t workers, void (*work)(void* job, int32_t worker), void* job);
 } tbe_executor;
 
-// Threads for several engines to share, in place of a pool for each. The calling thread counts as
-// one; 0 means one for each usable core. Free the pool after all that was made with its executor.
+// By default each engine starts threads of its own. To share threads, make a pool and give its
+// executor to each engine. The thread that looks up counts as one of the `threads`. Here and in all
+// options, 0 threads means one for each core that the process may use (UsableCores in
+// tbe/executor.h). Free the pool only after all that was made with its executor.
 tbe_status tbe_thread_pool_create(int32_t threads, tbe_thread_pool** pool);
 tbe_executor tbe_thread_pool_executor(const tbe_thread_pool* pool);
 void tbe_thread_pool_free(tbe_thread_pool* pool);
 
 // ---- Tables ----
 
+// Without a remap, an id is a row number. A remap is an array or a hash table that translates ids
+// into row numbers. A table with a hash remap is called keyed: any id from 0 up may be looked up in
+// it, one that it lacks acts as -1, and updates can insert and erase ids.
 enum { TBE_REMAP_NONE, TBE_REMAP_ARRAY, TBE_REMAP_HASH };
 
+// A layout says where the packed rows of a table are, and how they are arranged.
 typedef struct {
   size_t struct_size;
   const void* data;
   int64_t rows;
   int32_t dim;
-  int32_t stride;  // bytes from a row to the next; 0: no padding
+  int32_t stride;  // Rows begin this many bytes apart. 0 means that they have no padding.
   tbe_format format;
-  int32_t on_gpu;  // whether the pointers are to the memory of GPU `gpu`, or else the host's
+  int32_t on_gpu;  // If this is not 0, both pointers are to the memory of the GPU `gpu`.
   int32_t gpu;
-  int32_t remap_kind;  // a remap as tbe/layout.h lays it out
+
+  // These three describe the remap, if there is one. Its entries are as in tbe/layout.h.
+  int32_t remap_kind;
   int64_t remap_size;
   const void* remap_data;
 } tbe_layout;
 
-// Serves the caller's rows in place. They must outlive every model, engine and context made from
-// the table, and not change during a lookup. tbe_model_create checks the layout, and also the rows
-// if they are in host memory, so fill them before that call.
+// Makes a borrowed table, which uses your rows where they are. They must outlive every model,
+// engine and context that is made from the table, and must not change during a lookup.
+// tbe_model_create checks the layout, and also the rows if they are in host memory, so fill them in
+// before that call.
 tbe_status tbe_table_borrow(const char* name, const tbe_layout* layout, tbe_table** table);
 
+// This points to a matrix of floats that is to be quantized.
 typedef struct {
   size_t struct_size;
   const void* data;
   int64_t rows;
   int32_t dim;
   tbe_float_type type;
-  int64_t row_stride;  // elements from a row to the next; 0: `dim`
-  int32_t on_gpu;      // whether `data` is in the memory of GPU `gpu`, or else the host's
+  int64_t row_stride;  // Rows begin this many elements apart. 0 means `dim`.
+  int32_t on_gpu;      // If this is not 0, `data` is in the memory of the GPU `gpu`.
   int32_t gpu;
-  tbe_stream stream;  // GPU: the quantizer follows what is queued there
+  tbe_stream stream;  // On a GPU, the quantizer runs after all that is queued on this stream.
 } tbe_floats;
 
+// These are the methods of quantizing. TBE_MIN_MAX covers each row's range from its least value to
+// its greatest. TBE_SEARCH takes longer, and looks for the range that gives the least error.
 enum { TBE_MIN_MAX, TBE_SEARCH };
 
-// What quantizing has cost: the norm of the difference over that of the input.
+// This says how much accuracy a table has lost by being quantized. A relative error is the norm of
+// the difference from the floats, divided by the norm of the floats.
 typedef struct {
-  double relative;
-  int64_t worst_row;  // -1 if all are exact
-  double worst_row_relative;
+  double relative;    // This is the relative error of the whole table.
+  int64_t worst_row;  // This row has the greatest relative error. It is -1 if all are exact.
+  double worst_row_relative;  // This is that row's relative error.
 } tbe_quantization_error;
 
+// These are the options of tbe_table_quantize.
 typedef struct {
   size_t struct_size;
-  tbe_format format;  // 0: TBE_INT4
-  int32_t method;
-  int32_t stride;                 // 0: no padding
-  int32_t threads;                // CPU: 0: one for each usable core
-  tbe_allocator allocator;        // for the device of the floats; zeros: the library's own
-  tbe_quantization_error* error;  // set on success, unless NULL
+  tbe_format format;              // 0 means TBE_INT4.
+  int32_t method;                 // This is TBE_MIN_MAX or TBE_SEARCH.
+  int32_t stride;                 // This is as in tbe_layout.
+  int32_t threads;                // A GPU ignores this.
+  tbe_allocator allocator;        // This supplies memory on the device of the floats.
+  tbe_quantization_error* error;  // If this is not NULL, it receives the error.
 } tbe_quantize_options;
 
-// Blocks. The table owns its rows, which are on the device of the floats. A table that the format
-// would mostly lose is refused. A GPU makes the CPU's bytes, but refuses TBE_SEARCH and `error`.
+// Makes a table from floats, and blocks until that is done. The table owns its rows, which are on
+// the same device as the floats. It refuses a NaN, an infinity, and values that are too large or
+// too small for the format. A GPU makes the same bytes as the CPU, but refuses TBE_SEARCH and
+// `error`.
 tbe_status tbe_table_quantize(const char* name, const tbe_floats* floats,
                               const tbe_quantize_options* options, tbe_table** table);
 
-// These copy their input, and are for tables in host memory; see tbe/remap.h. `rows[id]` is the row
-// of `id`, or -1. `pairs` holds an id, its row, an id, its row and so on. `keys[i]` is the id of
-// row i. The last two make a keyed table, in which updates insert and erase ids.
+// These three give a remap to a table in host memory, and copy their input. `rows[id]` is the row
+// of `id`, or -1 if that id is pruned. `pairs` holds an id, its row, the next id, its row and so
+// on. `keys[i]` is the id of row i. The last two functions make a keyed table. tbe/remap.h says
+// what each refuses.
 tbe_status tbe_table_set_array_remap(tbe_table* table, tbe_indices rows);
 tbe_status tbe_table_set_hash_remap(tbe_table* table, tbe_indices pairs);
 tbe_status tbe_table_set_keys(tbe_table* table, tbe_indices keys);
@@ -180,204 +241,244 @@ void tbe_table_free(tbe_table* table);
 
 // ---- Models ----
 
-// Shares the rows of the tables, which may be freed at once. The model remembers the order of
-// `tables`: see tbe_model_check_default_order. Borrowed rows in host memory are refused if they are
-// evidently in another layout than their format's (tbe/file/check_packed.h).
+// Makes a model that shares the rows of the tables, whose handles you may then free. The model
+// remembers the order of `tables` (see tbe_model_check_default_order). It refuses borrowed rows in
+// host memory if their bytes show that they are not laid out as their format says
+// (tbe/file/check_packed.h).
 tbe_status tbe_model_create(tbe_table* const* tables, int32_t count, tbe_model** model);
 
+// These are the options of tbe_model_load.
 typedef struct {
   size_t struct_size;
-  int32_t skip_verify;  // leave the rows' checksums unchecked
-  int32_t map;          // map the file read-only, so that processes share one copy
-  int32_t threads;      // 0: one for each usable core
+  int32_t skip_verify;  // If this is not 0, the rows are not checked against their checksums.
+  int32_t map;          // If this is not 0, the file is mapped read-only, so processes share it.
+  int32_t threads;      // This many threads read the file.
   tbe_allocator allocator;
 
-  // Leave the rows in the file. An engine that is given the model reads and verifies them piece by
-  // piece, so a GPU needs no copy of them on the host. Remaps are read whole. Not with `map`.
+  // If this is not 0, the model is streamed, which means that its rows stay in the file. An engine
+  // that is given the model reads and verifies them piece by piece, so a GPU needs no copy of them
+  // on the host. Remaps are still read whole. This cannot be combined with `map`.
   int64_t stream;
 
-  // For an address: how long a lookup may wait for its rows, and the memory for hot ones.
-  int64_t remote_deadline_ms;  // 0: 3 seconds
-  int64_t remote_cache_bytes;  // 0: 256 MiB; TBE_NO_CACHE: none
+  // These two apply to a model in a cluster. The first is how long a lookup may wait for its rows.
+  // The second is the size of a cache in host memory for the rows that are fetched.
+  int64_t remote_deadline_ms;  // 0 means 3 seconds.
+  int64_t remote_cache_bytes;  // 0 means 256 MiB, and TBE_NO_CACHE means no cache.
 } tbe_load_options;
 
 enum { TBE_NO_CACHE = -1 };
 
-// `path` is that of a file, or with libtbe_valkey an address: redis://HOST:PORT/NAME.
+// Opens a model file. With libtbe_valkey.so, `path` may also be the address of a model in a Valkey
+// or Redis cluster, such as redis://HOST:PORT/NAME. The tables of such a model are called remote,
+// because their rows stay in the cluster, and each lookup fetches those that it needs.
 tbe_status tbe_model_load(const char* path, const tbe_load_options* options, tbe_model** model);
 
+// These are the options of the functions that save a model file.
 typedef struct {
   size_t struct_size;
-  int64_t force;  // not 0: replace the file even if it is no model
+  int64_t force;  // If this is not 0, even a file that is not a model is replaced.
 } tbe_save_options;
 
-// These replace the file atomically. Without `force`, a file that is neither a model nor empty is
-// left alone, with TBE_FAILED_PRECONDITION. The tables must not be on a GPU; tbe_engine_save takes
-// those too.
+// These two write a model file, and replace any old one atomically. Without `force`, they leave
+// alone a file that is neither a model nor empty, and return TBE_FAILED_PRECONDITION. They refuse
+// tables that are on a GPU; use tbe_engine_save for those.
 tbe_status tbe_model_save(const tbe_model* model, const char* path);
 tbe_status tbe_model_save_with_options(const tbe_model* model, const char* path,
                                        const tbe_save_options* options);
 
-// tbe/valkey/publish.h describes these.
+// These are the options of publishing. tbe/valkey/publish.h describes them in full.
 typedef struct {
   size_t struct_size;
-  int64_t grace_ms;     // 0: 2 seconds
-  int64_t deadline_ms;  // 0: 5 seconds
-  void* user;
-  void (*progress)(void* user, int64_t done_bytes, int64_t total_bytes);  // may be NULL
-  int64_t force;  // not 0: even a model that running engines cannot follow
+  int64_t grace_ms;     // The old version is kept for this long. 0 means 2 seconds.
+  int64_t deadline_ms;  // Each exchange with the cluster may take this long. 0 means 5 seconds.
+  void* user;           // The two callbacks get this.
+  void (*progress)(void* user, int64_t done_bytes, int64_t total_bytes);  // It may be NULL.
+  int64_t force;  // If this is not 0, it publishes even what running engines cannot move to.
 
-  // Called on this thread once the address serves the new version, before the wait for the grace.
-  // The model is not read after that. It may be NULL.
+  // If this is not NULL, it is called on this thread as soon as the address serves the new version,
+  // before the wait of `grace_ms`. The model is not read after that.
   void (*switched)(void* user);
 } tbe_publish_options;
 
-// Uploads the model, and switches the address to it atomically. It needs libtbe_valkey.so. If it is
-// cancelled after the switch, it returns TBE_OK at once, and the next publish deletes the old
-// version.
+// Uploads the model to a cluster, and then switches the address to it atomically. It needs
+// libtbe_valkey.so. If it is cancelled after the switch, it returns TBE_OK at once, and the next
+// publish deletes the old version.
 tbe_status tbe_model_publish(const tbe_model* model, const char* address,
                              const tbe_publish_options* options);
 
-// The same model on a GPU, for engines with different features to share. `allocator` may be NULL.
+// Makes a copy of the model on a GPU, which several engines can then serve without copies of their
+// own. `allocator` may be NULL.
 tbe_status tbe_model_upload(const tbe_model* model, int32_t gpu, const tbe_allocator* allocator,
                             tbe_model** uploaded);
 
-// 0 for NULL, as the other counts below are.
+// Returns the count of tables. This and the other functions that return a count return 0 for NULL.
 int32_t tbe_model_table_count(const tbe_model* model);
 
-// The index of the table, or -1 if there is none of that name.
+// Returns the index of the table with this name, or -1 if the model lacks it.
 int32_t tbe_model_find(const tbe_model* model, const char* name);
 
-// Tables are in byte order of their names. The caller sets `layout->struct_size`. What `name` and
-// `layout` then point to lives as long as the model. Streamed and remote rows have a NULL `data`.
+// Gives the name and the layout of a table. Tables are sorted by name in byte order, as strcmp
+// compares. Set `layout->struct_size` before the call. What `name` and `layout` then point to lives
+// as long as the model. A streamed or remote table has a NULL `data`.
 tbe_status tbe_model_table(const tbe_model* model, int32_t index, const char** name,
                            tbe_layout* layout);
 
-// An engine without features has one for each table, in byte order of the names. If the tables were
-// given in another order, or have another order by number ("cat_2" before "cat_10"), the lookups of
-// such an engine are refused. This returns their error, whose message lists the features to pass,
-// or else TBE_OK.
+// An engine that is given no features has one for each table, in byte order of the names. That
+// order is easy to mistake if the tables were given in another one, or if their names have another
+// order by number ("cat_2" before "cat_10"). The lookups of such an engine are then refused. This
+// returns their error, whose message lists the features to pass, or TBE_OK if the order is not in
+// doubt.
 tbe_status tbe_model_check_default_order(const tbe_model* model);
 
-// A table that shares the rows of the model's, and keeps no others alive. A model of such tables
-// swaps in a part of a file.
+// Makes a table that shares the rows of one of the model's tables, and does not keep the others
+// alive. To swap in only some tables of a file, make a model of such tables.
 tbe_status tbe_model_share_table(const tbe_model* model, int32_t index, tbe_table** table);
 
 void tbe_model_free(tbe_model* model);
 
 // ---- Checkpoints ----
 
+// This says what a checkpoint holds. Floats are quantized. Rows that PyTorch or TorchRec has
+// already packed are imported with their values unchanged.
 enum { TBE_FROM_FLOATS, TBE_FROM_PYTORCH, TBE_FROM_TORCHREC };
 
-// Where one table differs from the rest. Zero: as the rest.
+// This gives one table another format or dim than tbe_convert_options does. A field that is 0 keeps
+// the value from there.
 typedef struct {
   const char* table;
   tbe_format format;
   int32_t dim;
 } tbe_table_setting;
 
+// These are the options of tbe_convert_checkpoint.
 typedef struct {
   size_t struct_size;
-  int32_t from;       // floats are quantized, and packed rows imported
-  tbe_format format;  // 0: TBE_INT4 for floats. Packed rows need one
-  int32_t dim;        // packed rows only, where padding leaves it open
-  int32_t method;     // floats only
-  int32_t threads;    // 0: one for each usable core
+  int32_t from;       // This is one of the TBE_FROM values.
+  tbe_format format;  // For floats, 0 means TBE_INT4. Packed rows must be given a format.
+  int32_t dim;        // Packed rows need this if their padding hides their dim.
+  int32_t method;     // For floats, this is TBE_MIN_MAX or TBE_SEARCH.
+  int32_t threads;
   int32_t setting_count;
   const tbe_table_setting* settings;
-  const char* remaps;  // the path of a file with the remaps of pruned tables, or NULL
+  const char* remaps;  // This is the path of a file with the tables' remaps, or NULL.
 
-  // Each may be NULL. The last two are called once the model is written.
+  // Each callback may be NULL. `select` returns whether to convert the tensor with this key. Once
+  // the model is written, `converted` is called for each table, and `left_out` for each tensor that
+  // was left out.
   void* user;
-  int32_t (*select)(void* user, const char* key);  // whether to take this tensor
+  int32_t (*select)(void* user, const char* key);
   void (*progress)(void* user, int64_t done_bytes, int64_t total_bytes);
   void (*converted)(void* user, const char* table, const tbe_quantization_error* error);
   void (*left_out)(void* user, const char* key, const char* reason);
 
-  int64_t force;  // not 0: replace `output` even if it is no model
+  int64_t force;  // If this is not 0, `output` is replaced even if it is not a model.
 } tbe_convert_options;
 
-// Streams a safetensors checkpoint into a model file; see tbe/file/convert.h.
+// Converts the safetensors checkpoint `input` into the model file `output`. It works piece by
+// piece, and so needs little memory. tbe/file/convert.h has the details.
 tbe_status tbe_convert_checkpoint(const char* input, const char* output,
                                   const tbe_convert_options* options);
 
 // ---- Engines ----
 
+// A pooled lookup gives either the sum or the mean of a bag's rows.
 enum { TBE_SUM, TBE_MEAN };
 
+// A feature names the table that it reads, and has TBE_SUM or TBE_MEAN as its pooling.
 typedef struct {
   const char* table;
   int32_t pooling;
 } tbe_feature;
 
-// The keys that a keyed table may hold. Without one, it gets no more room than it came with. With
-// one, borrowed or mapped rows are copied, and then take updates.
+// A capacity is the most keys that a keyed table may hold. The engine makes that much room, so that
+// updates can insert keys. If the table's rows are borrowed or mapped, the engine copies them, and
+// can then update them. A table without a capacity gets no more room than it came with.
 typedef struct {
   const char* table;
   int64_t keys;
 } tbe_capacity;
 
+// These are the options of an engine. Each device ignores those that it has no use for.
 typedef struct {
   size_t struct_size;
-  const tbe_feature* features;
-  int32_t feature_count;  // 0: one for each table that sums; see tbe_model_check_default_order
 
-  // These and `cpu_allocator` also serve the host tables of a GPU.
-  int32_t threads;        // CPU: the most that one lookup uses; 0: one for each usable core
-  const char* target;     // CPU: one of tbe_cpu_target's; NULL: the best
-  tbe_executor executor;  // CPU: the server's own threads, in place of `threads`
+  // These are the features of each request, in order. With a count of 0, each table has one feature
+  // that sums (see tbe_model_check_default_order).
+  const tbe_feature* features;
+  int32_t feature_count;
+
+  // These three are for the CPU. A GPU engine also uses `threads`, `executor` and `cpu_allocator`
+  // for the tables that it leaves in host memory.
+  int32_t threads;        // One lookup uses at most so many threads.
+  const char* target;     // This is an instruction set from tbe_cpu_target, or NULL for the best.
+  tbe_executor executor;  // If this is set, lookups run on it, and `threads` is ignored.
 
   tbe_allocator cpu_allocator;
   tbe_allocator gpu_allocator;
 
-  void (*log)(void* user, const char* line);  // NULL: standard error
+  // This takes each line of the library's log. If it is NULL, the log goes to standard error.
+  void (*log)(void* user, const char* line);
   void* log_user;
 
   const tbe_capacity* capacities;
   int64_t capacity_count;
 
-  // GPU: the tables that stay in host memory; see PlacementOptions in tbe/cuda/options.h. A budget
-  // lets the engine leave further ones there, so that the rest and the cache take at most so much.
+  // These are for a model that is too large for its GPU. The `host_tables` stay in host memory. If
+  // `has_gpu_budget` is not 0, the engine also leaves its largest tables there, until the other
+  // tables and the cache fit in `gpu_budget_bytes`. The cache keeps the most used rows of host and
+  // remote tables in GPU memory. See PlacementOptions in tbe/cuda/options.h.
   const char* const* host_tables;
   int64_t host_table_count;
   int64_t has_gpu_budget;
   int64_t gpu_budget_bytes;
-  int64_t gpu_cache_bytes;  // for the hot rows of tables that are not on the GPU; 0: no cache
+  int64_t gpu_cache_bytes;  // 0 means no cache.
+
+  // If this is not NULL, it takes the line that says which device "auto" picked, in place of `log`.
+  // It gets `log_user` too, and is called only on the thread that creates the engine.
+  void (*log_device)(void* user, const char* line);
 } tbe_engine_options;
 
-// `device` is "cpu", "cuda", "cuda:N" or "auto", which logs what it picked and why.
+// Makes an engine that serves the model on `device`, which is "cpu", "cuda", "cuda:N" or "auto".
+// "auto" takes the first GPU if it is usable and the model fits on it, and otherwise the CPU. It
+// logs which it took, and why. The engine holds only the tables that its features use.
 tbe_status tbe_engine_create(const tbe_model* model, const char* device,
                              const tbe_engine_options* options, tbe_engine** engine);
 
-// Other features over the engine's tables. The two engines share the rows, the versions and the
-// counts, so a swap or an update through either is one of both.
+// Makes an independent engine, on any device, with a copy of one whole version of `engine`'s
+// tables. The updates of `engine` wait during the call, while its lookups go on. Remote tables stay
+// remote.
+tbe_status tbe_engine_clone(const tbe_engine* engine, const char* device,
+                            const tbe_engine_options* options, tbe_engine** copy);
+
+// Makes an engine with other features over the same tables. The two engines share the rows, the
+// versions and the counts, so a swap or an update through either is seen by both.
 tbe_status tbe_engine_with_features(const tbe_engine* engine, const tbe_feature* features,
                                     int32_t count, tbe_engine** sibling);
 
-// TBE_OK if the GPU can run lookups, or else TBE_UNAVAILABLE with the reason.
+// Returns TBE_OK if the GPU can run lookups, and otherwise TBE_UNAVAILABLE with the reason.
 tbe_status tbe_check_gpu(int32_t gpu);
 
-// The instruction sets that this processor can run, best first, and NULL past the last.
+// Returns the name of an instruction set that this processor can run. Index 0 is the best one, and
+// past the last the result is NULL.
 const char* tbe_cpu_target(int32_t index);
 
-// The GPU that the engine runs on, or -1 for the CPU.
+// Returns the number of the GPU that the engine runs on, or -1 for the CPU.
 int32_t tbe_engine_gpu(const tbe_engine* engine);
 int32_t tbe_engine_feature_count(const tbe_engine* engine);
 
-// The columns of a pooled output.
+// Returns the count of columns in a pooled output, which is the sum of the features' dims.
 int64_t tbe_engine_width(const tbe_engine* engine);
 
-// The index of a feature's table, and its first column in a pooled output. The index is for the
-// model that tbe_engine_model gives, which lacks the tables that the first engine's features left
-// out.
+// Gives the index of a feature's table, and the feature's first column in a pooled output. That
+// index is for the model from tbe_engine_model, which has only the tables that the engine holds.
 tbe_status tbe_engine_feature(const tbe_engine* engine, int32_t index, int32_t* table,
                               int64_t* column);
 
-// For people. It lives as long as the engine.
+// Returns a line for people, such as "cuda:0 (NVIDIA H200)". It lives as long as the engine.
 const char* tbe_engine_description(const tbe_engine* engine);
 
-// Memory of the engine's device, and a blocking copy to or from it, for programs that serve either
-// device without calling CUDA.
+// The first of these allocates memory on the engine's device. The second copies to or from such
+// memory, and blocks. With them, a program can use a context on either device without calling CUDA.
 tbe_status tbe_engine_allocate(const tbe_engine* engine, int64_t bytes, tbe_buffer** buffer);
 tbe_status tbe_engine_copy(const tbe_engine* engine, void* to, const void* from, int64_t bytes);
 void* tbe_buffer_data(const tbe_buffer* buffer);
@@ -387,69 +488,87 @@ void tbe_engine_free(tbe_engine* engine);
 
 // ---- Refreshing an engine while it serves ----
 
-// The tables have a version, which starts at 1. Each swap and each update adds 1, and each lookup
-// sees one whole version. After a failure the old one goes on serving. Below, `version` is set on
-// success unless it is NULL. These calls block, and any thread may make them.
+// Returns the version of the engine's tables. It starts at 1, and each swap and each update adds 1.
+// Every lookup sees one whole version. If a swap or an update fails, the old version goes on
+// serving.
+//
+// Any thread may call the functions of this section while others look up, and each blocks until it
+// is done. If its `version` is not NULL, that receives the version which the call made or saved.
 int64_t tbe_engine_version(const tbe_engine* engine);
 
-// Replaces the tables that `model` has, and keeps the rest. Row counts may change; names, dims,
-// formats and which tables are keyed may not. Returns once the engine has let go of the old
-// version's memory.
+// Replaces the tables that `model` has, and keeps the rest. A new table may have another count of
+// rows. It must have the name, dim and format of the one that it replaces, and must be keyed if and
+// only if that one is. The call returns when no lookup reads the old tables any more.
 //
 // Updates go on meanwhile, and the swap applies them to the new tables too. If a new table cannot
-// take one of them, the swap fails with TBE_ABORTED. A table whose rows this engine has updated in
-// place since `model` was made is refused, as the earlier rows are gone.
+// take one of them, the swap fails with TBE_ABORTED. A table is also refused if this engine has
+// served its rows without a copy and has updated them since `model` was made, because the rows that
+// `model` stood for are then gone.
 tbe_status tbe_engine_swap(tbe_engine* engine, const tbe_model* model, int64_t* version);
 
 // Like tbe_engine_swap, but the swap begins before the model is opened, so it also keeps the
-// updates that arrive during tbe_model_load. It calls `open` once, on this thread, and only then
-// waits for other swaps. `open` sets `*model`, which the caller frees after the swap has returned.
-// If `open` fails, the swap returns its status, and tbe_last_error keeps the message that it had
-// then.
+// updates that arrive during tbe_model_load. It calls `open` once, on this thread, after the swaps
+// that were called earlier have ended. `open` sets `*model`, which the caller frees after the swap
+// has returned. If `open` fails, the swap returns its status, and tbe_last_error keeps the message
+// that it had then.
 tbe_status tbe_engine_swap_from(tbe_engine* engine,
                                 tbe_status (*open)(void* user, const tbe_model** model), void* user,
                                 int64_t* version);
 
+// These are the kinds of change in an update.
 enum { TBE_WRITE_FLOATS, TBE_WRITE_PACKED, TBE_ERASE };
 
-// Writes a row for each id, which a keyed table inserts if it lacks it, or erases keys. The ids and
-// rows are in host memory. See tbe/update.h.
+// A change writes a row for each id, or erases ids from a keyed table. It quantizes floats to the
+// table's format, while packed rows must have that format already and no padding. A keyed table
+// inserts the ids that it lacks. The ids and rows must be in host memory. See tbe/update.h.
 typedef struct {
   size_t struct_size;
   const char* table;
-  int32_t kind;
+  int32_t kind;  // This is TBE_WRITE_FLOATS, TBE_WRITE_PACKED or TBE_ERASE.
   tbe_indices ids;
-  const void* rows;  // `ids.size` of them
+  const void* rows;  // This has one row for each id.
   int32_t dim;
-  tbe_format format;    // packed rows, which have no padding
-  tbe_float_type type;  // floats, as are the next two
+  tbe_format format;    // Only packed rows use this.
+  tbe_float_type type;  // Only floats use this and the next two.
   int32_t method;
-  int64_t row_stride;  // elements from a row to the next; 0: `dim`
+  int64_t row_stride;  // Rows begin this many elements apart. 0 means `dim`.
 } tbe_row_change;
 
-// Changes rows in place. The batch is checked whole, and lookups see all of it or none. Of two
-// changes to one row the later wins. Refuses tables that are borrowed, mapped or remote, or that an
-// engine with other versions serves too.
+// Changes rows in place. The whole batch is checked first, and a lookup sees all of it or none. If
+// two changes write one row, the later wins. It refuses a table that is borrowed, mapped or remote.
+// It also refuses rows that an unrelated engine serves too, because that engine would see them
+// change. The engines from tbe_engine_with_features do not count as unrelated.
 tbe_status tbe_engine_update(tbe_engine* engine, const tbe_row_change* changes, int64_t count,
                              int64_t* version);
 
-// These write one whole version, from either device, as tbe_model_save does. Swaps and updates
-// wait. They refuse if the features left out a table of the first model.
+// These two write one whole version to a file as tbe_model_save does, from either device. Updates
+// wait meanwhile. They are refused if the engine does not hold all the tables of its first model,
+// because the file would silently lack some.
 tbe_status tbe_engine_save(const tbe_engine* engine, const char* path, int64_t* version);
 tbe_status tbe_engine_save_with_options(const tbe_engine* engine, const char* path,
                                         const tbe_save_options* options, int64_t* version);
 
-// The tables as they are served now. The model keeps their memory alive.
+// Gives the tables as they are served now. The model shares their memory and keeps it alive.
 tbe_status tbe_engine_model(const tbe_engine* engine, tbe_model** model);
 
-// The same as a streamed model: an engine that is given it, on any device, copies the rows and is
-// then independent of this one. That fails with TBE_ABORTED if this engine has changed meanwhile.
-// Remote tables stay remote.
+// Gives the same tables as a streamed model. An engine that is given it, on any device, copies the
+// rows and is then independent of this one. The copy fails with TBE_ABORTED if an update changes
+// the rows meanwhile, so hold a pause until it is done. Remote tables stay remote.
 tbe_status tbe_engine_stream_model(const tbe_engine* engine, tbe_model** model);
+
+// Waits for the updates under way, and makes later ones wait until any thread frees the pause.
+// Lookups and swaps go on. A thread that updates the engine while it holds a pause waits for ever.
+tbe_status tbe_engine_pause_updates(const tbe_engine* engine, tbe_pause** pause);
+void tbe_pause_free(tbe_pause* pause);
+
+// Publishes one whole version of the engine's tables as tbe_model_publish does, from either device.
+// Updates wait until the address has been switched.
+tbe_status tbe_engine_publish(const tbe_engine* engine, const char* address,
+                              const tbe_publish_options* options);
 
 // ---- Counts ----
 
-// tbe/stats.h describes the fields of these two.
+// These are the counters of a whole engine. EngineStats in tbe/stats.h describes the fields.
 typedef struct {
   size_t struct_size;
   int64_t version;
@@ -464,11 +583,13 @@ typedef struct {
   int64_t table_count;
 } tbe_totals;
 
+// These are the values of `residence`, which says where a table's rows are.
 enum { TBE_ON_HOST, TBE_ON_GPU, TBE_REMOTE };
 
+// These are the counters of one table. TableStats in tbe/stats.h describes the fields.
 typedef struct {
   size_t struct_size;
-  const char* name;  // lives as long as the tbe_stats
+  const char* name;  // This lives as long as the tbe_stats.
   int64_t residence;
   int64_t version;
   int64_t rows;
@@ -483,8 +604,9 @@ typedef struct {
   int64_t source_cache_hits;
 } tbe_table_stats;
 
-// Reads the counts, which stops no lookup. The caller sets the `struct_size` of what it then asks
-// for. Tables are in byte order of their names.
+// The first of these copies the engine's counters, and holds up no lookup. The next two read that
+// copy into a struct, whose `struct_size` you must set first. Tables are in byte order of their
+// names.
 tbe_status tbe_engine_stats(const tbe_engine* engine, tbe_stats** stats);
 tbe_status tbe_stats_totals(const tbe_stats* stats, tbe_totals* totals);
 tbe_status tbe_stats_table(const tbe_stats* stats, int32_t index, tbe_table_stats* table);
@@ -492,42 +614,123 @@ void tbe_stats_free(tbe_stats* stats);
 
 // ---- Lookups ----
 
+// A request has the bags of a batch of samples. With T features and B samples, bag `t * B + b`
+// holds the ids of feature t for sample b. Give either `offsets` or `lengths` to say where the bags
+// are.
 typedef struct {
   size_t struct_size;
-  int64_t max_ids;       // 0: 2^22
-  int64_t max_bags;      // features times batch size; 0: 2^22
-  int64_t skip_bad_ids;  // only count them
+  tbe_indices indices;   // This has the ids of all the bags, one bag after another.
+  tbe_indices offsets;   // This has T * B + 1 values, which rise from 0 to the count of ids.
+  tbe_indices lengths;   // This has T * B values, which add up to the count of ids.
+  const float* weights;  // A pooled lookup may have a factor for each id's row here.
+
+  // If this is not 0, `indices` may be longer than the request needs. The offsets or lengths then
+  // give the count of ids, and the rest of `indices` is ignored. A sequence lookup then fills only
+  // the start of its output, and leaves the rest as it was.
+  int64_t indices_are_capacity;
+} tbe_request;
+
+// An output is the buffer into which a lookup writes. A pooled lookup writes a row for each sample,
+// with the features side by side. A sequence lookup writes a row for each id.
+typedef struct {
+  size_t struct_size;
+  void* data;
+  int64_t size;  // This counts elements, and not bytes.
+  tbe_float_type type;
+
+  // The rows of a pooled output begin this many elements apart. 0 means that they have no gaps
+  // between them. Other lookups require 0.
+  int64_t row_stride;
+} tbe_output;
+
+// This is the shape of an output, which is a matrix whose rows follow one another.
+typedef struct {
+  int64_t rows;
+  int64_t columns;
+} tbe_shape;
+
+// These two give the shape of the output that a request needs, and read only the request's sizes.
+// If the features of a sequence differ in dim, its shape has room for rows of the greatest dim.
+tbe_status tbe_pooled_shape(const tbe_engine* engine, const tbe_request* request, tbe_shape* shape);
+tbe_status tbe_sequence_shape(const tbe_engine* engine, const tbe_request* request,
+                              tbe_shape* shape);
+
+// A sequence lookup writes a matrix for each feature, each right after the one before. This gives
+// their shapes, so `shapes` needs room for one for each feature. It reads the offsets or lengths,
+// which must be in host memory.
+tbe_status tbe_sequence_shapes_by_feature(const tbe_engine* engine, const tbe_request* request,
+                                          tbe_shape* shapes);
+
+// These are the options of one lookup. LookupOptions in tbe/engine.h describes them in full.
+typedef struct {
+  size_t struct_size;
+  int64_t skip_bad_ids;  // If this is not 0, bad ids are only counted.
+  int64_t* version;      // If this is not NULL, it receives the version that the lookup saw.
+
+  // If this is not 0, the buffers are in the memory of the engine's GPU or in pinned host memory,
+  // and the next three fields apply.
+  int64_t on_gpu;
+  tbe_stream stream;  // The lookup runs on this stream.
+
+  // If this is not 0, the lookup is only queued, and tbe_engine_wait returns its faults.
+  int64_t no_wait;
+
+  // This is a number of your choice for the CUDA graph that `stream` is capturing, or 0 for none.
+  uint64_t graph;
+} tbe_lookup_options;
+
+// These two are the simplest way to look up. Any number of threads may call them at once. By
+// default the buffers are in host memory on either device, and the lookup has finished when the
+// call returns.
+//
+// An error in the contents of a request is called a fault. A bad id is TBE_OUT_OF_RANGE and acts as
+// -1, so the rest of the output is right. Bad offsets or lengths are TBE_INVALID_ARGUMENT, and fill
+// the output with NaN. Wrong sizes and pointers are TBE_INVALID_ARGUMENT too, and leave the output
+// as it was.
+tbe_status tbe_engine_pooled(const tbe_engine* engine, const tbe_request* request,
+                             const tbe_output* out, const tbe_lookup_options* options);
+tbe_status tbe_engine_sequence(const tbe_engine* engine, const tbe_request* request,
+                               const tbe_output* out, const tbe_lookup_options* options);
+
+// The next four concern the lookups of those two functions. On an engine that does not come from
+// tbe_engine_with_features, they also cover all the engines that come from it.
+
+// Waits for the lookups that were queued or captured, and returns a fault if any of them had one.
+tbe_status tbe_engine_wait(const tbe_engine* engine);
+
+// Returns how many bad ids the finished lookups have met, whether skipped or reported.
+int64_t tbe_engine_bad_id_count(const tbe_engine* engine);
+
+// Begins a replay (see tbe_replay_begin) of the lookups that were captured with this number for
+// their graph, or of all captured lookups if it is 0.
+tbe_status tbe_engine_begin_replay(const tbe_engine* engine, uint64_t graph, tbe_stream stream,
+                                   tbe_replay** replay);
+
+// Lets the scratch memory of the graph with this number be freed when that graph is destroyed.
+void tbe_engine_forget_graph(const tbe_engine* engine, uint64_t graph);
+
+// ---- Lookups with a context of your own ----
+
+// A context owns the scratch memory for the lookups of one thread or stream, so that they need no
+// allocation and no lock. That memory is sized for these limits, and a larger request is refused.
+typedef struct {
+  size_t struct_size;
+  int64_t max_ids;       // 0 means 2^22.
+  int64_t max_bags;      // 0 means 2^22. A request has as many bags as features times samples.
+  int64_t skip_bad_ids;  // If this is not 0, bad ids are only counted.
 } tbe_context_options;
 
 tbe_status tbe_context_create(const tbe_engine* engine, const tbe_context_options* options,
                               tbe_context** context);
 
-// With T features and B samples, bag `t * B + b` holds the ids of feature t for sample b.
-typedef struct {
-  size_t struct_size;
-  tbe_indices indices;
-  tbe_indices offsets;   // T * B + 1 values,
-  tbe_indices lengths;   // or T * B of these
-  const float* weights;  // one for each id, or NULL; pooled lookups only
-
-  // If not 0, the offsets or lengths give the count of ids, and the rest of `indices` is ignored. A
-  // sequence then fills only the start of its output, and the rest stays as it was.
-  int64_t indices_are_capacity;
-} tbe_request;
-
-typedef struct {
-  size_t struct_size;
-  void* data;
-  int64_t size;  // in elements
-  tbe_float_type type;
-  int64_t row_stride;  // pooled lookups only: elements from a sample to the next; 0: no gaps
-} tbe_output;
-
-// On the CPU these have finished when they return. On a GPU they are queued on `stream`, and a
-// fault in the ids or offsets is returned by tbe_wait or tbe_poll. With host or remote tables they
-// take the same buffers, but block, and give TBE_FAILED_PRECONDITION while a graph is captured.
-// After a bad id the output is whole, as if that id were -1. After bad offsets or lengths it is all
-// NaN, or bytes of 0xFF from tbe_gather_packed.
+// These four take buffers on the engine's device. On the CPU they have finished when they return.
+// On a GPU they are only queued on `stream`, so tbe_wait or tbe_poll returns their faults. A GPU
+// lookup in host or remote tables blocks while their rows are fetched, and gives
+// TBE_FAILED_PRECONDITION if `stream` is capturing a graph.
+//
+// tbe_gather_packed writes the rows of a sequence still packed, and tbe_dequantize expands such
+// rows to floats. Bad input gets what it gets from tbe_engine_pooled, except that tbe_gather_packed
+// writes bytes of 0xFF in place of NaN.
 tbe_status tbe_pooled(tbe_context* context, const tbe_request* request, const tbe_output* out,
                       tbe_stream stream);
 tbe_status tbe_sequence(tbe_context* context, const tbe_request* request, const tbe_output* out,
@@ -537,35 +740,53 @@ tbe_status tbe_gather_packed(tbe_context* context, const tbe_request* request, v
 tbe_status tbe_dequantize(tbe_context* context, const void* packed, int64_t rows, int32_t dim,
                           tbe_format format, const tbe_output* out, tbe_stream stream);
 
-// From host memory to host memory on either device, with one of the engine's contexts. They block,
-// and return the whole verdict. On a GPU they allocate and copy, so they suit tools, not servers.
+// These two look up from host memory into host memory on either device, with one of the engine's
+// contexts. They block, and return any fault themselves. On a GPU the context keeps the memory
+// through which it copies.
 tbe_status tbe_pooled_from_host(const tbe_engine* engine, tbe_context* context,
                                 const tbe_request* request, const tbe_output* out);
 tbe_status tbe_sequence_from_host(const tbe_engine* engine, tbe_context* context,
                                   const tbe_request* request, const tbe_output* out);
 
-// tbe_wait waits for the context's queued lookups and for the replays that have been launched, and
-// for no other work. tbe_wait_on also waits for all the work of one stream. tbe_poll never blocks.
-// A fault that none of them collects is logged within a second.
+// These three return the first fault of the context's GPU lookups that has not been returned yet.
+// tbe_wait first waits for the context's queued lookups, including those in graphs that have been
+// launched, and for no other work. tbe_wait_on also waits for all the work on one stream. tbe_poll
+// never blocks. A fault that none of them collects is logged within a second.
 tbe_status tbe_wait(tbe_context* context);
 tbe_status tbe_wait_on(tbe_context* context, tbe_stream replayed_on);
 tbe_status tbe_poll(tbe_context* context);
 
-// Each replay of a captured lookup serves the newest version, whole. Bracket the launch of a graph
-// with these two to learn that version, and to give all the context's lookups in it the same one.
-// Neither waits for the GPU. Between them the context takes no other call, and updates wait.
+// A replay is a launch of a CUDA graph that has captured lookups. Each lookup in it serves the
+// newest version of the tables. Call these two before and after the launch to learn which version
+// that is, and to give the same one to all the context's lookups in the graph. Neither waits for
+// the GPU. Between them the context takes no other lookup, and updates wait.
 tbe_status tbe_begin_replay(tbe_context* context, tbe_stream stream);
 tbe_status tbe_end_replay(tbe_context* context, tbe_stream stream);
 
-// Nonzero while a graph that has a lookup of this context exists. Such a graph keeps the scratch
-// and the tables alive, even after tbe_context_free and tbe_engine_free, and the library frees them
-// a little after the graph's end. So if you supply an allocator or a log callback that does not
-// last for ever, destroy the graphs first. Neither is then called once the engine has been freed.
+// These do the same for a graph with the lookups of several contexts, which all get one version.
+// The contexts must share their tables, and must outlive the replay. Call tbe_replay_end right
+// after the graph's launch. Freeing a replay ends it too, but cannot report an error.
+tbe_status tbe_replay_begin(tbe_context* const* contexts, int32_t count, tbe_stream stream,
+                            tbe_replay** replay);
+int64_t tbe_replay_version(const tbe_replay* replay);
+tbe_status tbe_replay_end(tbe_replay* replay);
+void tbe_replay_free(tbe_replay* replay);
+
+// Returns 1 while a CUDA graph that has a lookup of this context exists, and otherwise 0. Such a
+// graph keeps the scratch memory and the tables alive, even after tbe_context_free and
+// tbe_engine_free. The library frees them a little after the graph is destroyed, and may call your
+// allocator or log callback until then. To be sure that those calls have ended, destroy the graphs
+// first, then free the contexts, and then the engine.
 int32_t tbe_context_in_graph(const tbe_context* context);
 
-// The version that the latest lookup or tbe_begin_replay saw. It is known when that call returns.
+// Returns the version that the latest lookup or tbe_begin_replay saw. It is known as soon as that
+// call returns, also on a GPU.
 int64_t tbe_context_version(const tbe_context* context);
+
+// Returns how many bad ids the context's finished lookups have met, whether skipped or reported.
 int64_t tbe_context_bad_id_count(const tbe_context* context);
+
+// Returns the size of the context's scratch memory on the engine's device.
 int64_t tbe_context_scratch_bytes(const tbe_context* context);
 
 void tbe_context_free(tbe_context* context);

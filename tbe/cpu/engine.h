@@ -1,4 +1,4 @@
-// The CPU engine. See tbe/engine.h for the calls.
+// A CpuEngine is an Engine (tbe/engine.h) that looks up with the processor's vector instructions.
 #pragma once
 
 #include <memory>
@@ -12,29 +12,35 @@
 namespace tbe {
 
 struct CpuOptions : EngineOptions {
-  // The most that one lookup uses, the calling thread included; 0 means one for each usable core.
-  // A small request stays on the calling thread.
+  // One lookup uses at most so many threads, counting the caller's. 0 means one for each usable
+  // core. A small request stays on the calling thread.
   int threads = 0;
 
-  // The server's own threads, in place of `threads`.
+  // If this is set, lookups run on the server's own threads, and `threads` is ignored.
   std::shared_ptr<Executor> executor = nullptr;
 
-  // One of CpuEngine::Targets(), or empty for the best. The bits are the same on all.
+  // This is the instruction set to use, from CpuEngine::Targets(). An empty name means the best
+  // one. All of them give the same bits.
   std::string target = {};
 
-  // For scratch, Engine::Allocate and the tables that it reads itself. Null: HugePageAllocator().
+  // This supplies scratch memory, Engine::Allocate, and the memory of tables that the engine reads
+  // from a file itself. Null means HugePageAllocator().
   std::shared_ptr<Allocator> allocator = nullptr;
 };
 
 class CpuEngine : public Engine {
  public:
-  // Serves rows in host memory in place, reads those of a streamed file, and fetches remote ones
-  // for each lookup. It holds only the tables that the features use, and refuses any on a GPU.
+  // The engine holds only the tables that its features use. It serves rows in host memory where
+  // they are, reads those of a streamed file into memory, and fetches remote rows for each lookup.
+  // A table that is on a GPU is refused.
   static absl::StatusOr<std::unique_ptr<CpuEngine>> Create(const Model& model,
                                                            const CpuOptions& options = {});
 
-  // The instruction sets that this processor can run, best first. The last is "scalar".
+  // Returns the instruction sets that this processor can run, best first. The last is "scalar".
   static std::vector<std::string> Targets();
+
+ private:
+  using Engine::Engine;
 };
 
 }  // namespace tbe

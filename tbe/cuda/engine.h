@@ -1,5 +1,6 @@
-// The GPU engine. See tbe/engine.h for the calls. This header needs no CUDA Toolkit, and in a
-// build without one, everything here returns Unavailable.
+// A CudaEngine is an Engine (tbe/engine.h) that looks up on an NVIDIA GPU. This header needs no
+// CUDA Toolkit. In a build without one, or a program that does not link //:cuda, each call here
+// returns Unavailable.
 #pragma once
 
 #include <memory>
@@ -13,18 +14,21 @@ namespace tbe {
 
 class CudaEngine : public Engine {
  public:
-  // Copies the tables that the features use to the GPU, and keeps no hold on their host memory.
-  // Tables that are on that GPU already (Table::gpu) are served in place, and so are those that
-  // `options.placement` leaves on the host. Remote tables stay remote.
+  // The engine copies the tables that its features use to the GPU, and does not keep their host
+  // memory alive. It makes no copy of a table that is on that GPU already, or that
+  // `options.placement` leaves in host memory. Remote tables stay remote.
   static absl::StatusOr<std::unique_ptr<CudaEngine>> Create(const Model& model,
                                                             const CudaOptions& options = {});
 
-  // The same model on the GPU, so that engines with different features can share one copy of it.
-  // Only `options.device` and `options.allocator` count.
+  // Returns a copy of the model on the GPU, which several engines can then serve without copies of
+  // their own. Of the options, it reads only `device` and `allocator`.
   static absl::StatusOr<Model> Upload(const Model& model, const CudaOptions& options = {});
 
-  // OK if the GPU can run lookups, or else Unavailable with the reason.
+  // Returns OK if the GPU can run lookups, and otherwise Unavailable with the reason.
   static absl::Status CheckDevice(int device = 0);
+
+ private:
+  using Engine::Engine;
 };
 
 }  // namespace tbe

@@ -1,4 +1,4 @@
-// The options of the GPU engine (tbe/cuda/engine.h).
+// These are the options of the GPU engine (tbe/cuda/engine.h).
 #pragma once
 
 #include <cstdint>
@@ -12,29 +12,33 @@
 
 namespace tbe {
 
-// Tables too large for the GPU stay in host memory. For each lookup the CPU gathers their packed
-// rows, which travel in bulk, and the GPU expands or pools them. By default all are on the GPU.
+// By default all tables are on the GPU. These options leave some in host memory, for models that
+// are too large. For each lookup in such a host table, the CPU gathers the packed rows and sends
+// them to the GPU, which expands or pools them.
 struct PlacementOptions {
+  // The tables of these names stay in host memory.
   std::vector<std::string> host_tables = {};
 
-  // Allows the engine to leave further tables on the host, so that one version of the rest and the
-  // cache take at most so much GPU memory. Contexts, and the second copy during a swap, come on
-  // top. The engine logs its choice, which Engine::Stats has too, and swaps keep to that.
+  // With a budget, the engine also leaves its largest tables on the host, until the other tables
+  // and the cache fit in so many bytes. It logs that choice, and later swaps keep to it. The budget
+  // does not cover scratch memory, or the second copy of a table that exists during a swap.
   std::optional<int64_t> gpu_budget_bytes = std::nullopt;
 
-  // GPU memory for the hot rows of the tables that are not on the GPU. 0: no cache.
+  // So much GPU memory caches the most used rows of host and remote tables. 0 means no cache.
   int64_t cache_bytes = 0;
 
-  // Who gathers, as in CpuOptions, and the memory of host tables that the engine reads itself.
+  // These two choose the threads that gather rows, as in CpuOptions.
   int threads = 0;
   std::shared_ptr<Executor> executor = nullptr;
+
+  // This supplies the memory of host tables that the engine reads from a file itself.
   std::shared_ptr<Allocator> host_allocator = nullptr;
 };
 
 struct CudaOptions : EngineOptions {
-  int device = 0;
+  int device = 0;  // This is CUDA's number for the GPU.
 
-  // Supplies all GPU memory, and is called with `device` current. Null: cudaMalloc.
+  // This supplies all GPU memory, and is called with `device` current. Null means cudaMalloc.
   std::shared_ptr<Allocator> allocator = nullptr;
 
   PlacementOptions placement = {};

@@ -1,5 +1,9 @@
-// The min/max quantizer on a GPU, for floats that are there already. It makes the CPU's bytes. This
-// header needs no CUDA Toolkit, and in a build without one, everything here returns Unavailable.
+// These functions quantize floats that are already in GPU memory, without bringing them to the
+// host. They use the min/max method (tbe/quant/quantize.h), and make the same bytes as the CPU
+// does.
+//
+// This header needs no CUDA Toolkit. In a build without one, or a program that does not link
+// //:cuda, both functions return Unavailable.
 #pragma once
 
 #include <cstdint>
@@ -13,22 +17,35 @@
 
 namespace tbe {
 
+// GpuQuantizeOptions says how the rows are stored, and where the work runs.
 struct GpuQuantizeOptions {
   RowFormat format = RowFormat::kInt4;
-  int stride = 0;  // bytes from a packed row to the next, or 0 for no padding
+
+  // This is the distance in bytes from one packed row to the next. 0 means that rows have no
+  // padding.
+  int stride = 0;
+
+  // This is CUDA's number for the GPU.
   int device = 0;
-  Stream stream = nullptr;                         // the work follows what is queued there
-  std::shared_ptr<Allocator> allocator = nullptr;  // see CudaOptions
+
+  // The work runs after all that is already queued on this stream.
+  Stream stream = nullptr;
+
+  // This supplies GPU memory. Null means cudaMalloc.
+  std::shared_ptr<Allocator> allocator = nullptr;
 };
 
-// Both block until the rows are written, and any number of calls may run at once. The caller owns
-// `floats` and `out`, which the GPU must be able to reach; `floats` is aligned to its elements.
-// They refuse what QuantizeRows and QuantizeTable do, in the same words, and `out` is then
-// unspecified.
+// Writes the packed rows to `out`, and blocks until that is done. Any number of calls may run at
+// once. The caller owns `floats` and `out`, which must be in the memory of this GPU or in pinned
+// host memory. The floats must be aligned to their elements.
+//
+// It refuses what QuantizeRows (tbe/quant/quantize.h) refuses, such as a NaN, with the same
+// messages. The contents of `out` are then unspecified.
 absl::Status QuantizeRowsOnGpu(const FloatRows& floats, uint8_t* out,
                                const GpuQuantizeOptions& options = {});
 
-// The table owns its rows, which are on the GPU.
+// Does the same, but returns a table that owns its rows, which are on the GPU. It refuses what
+// QuantizeTable (tbe/file/quantize_table.h) refuses.
 absl::StatusOr<Table> QuantizeTableOnGpu(absl::string_view name, const FloatRows& floats,
                                          const GpuQuantizeOptions& options = {});
 

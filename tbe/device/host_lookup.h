@@ -1,4 +1,6 @@
-// Lookups from host memory to host memory, on whichever device the engine has.
+// These two functions look up from host memory into host memory with a context of your own, on
+// whichever device the engine has. Engine::Pooled and Engine::Sequence do the same and need no
+// context. Use these to set a limit on the size of requests, or to count bad ids for each context.
 #pragma once
 
 #include "absl/status/status.h"
@@ -6,9 +8,9 @@
 
 namespace tbe {
 
-// Each blocks, and returns the lookup's whole verdict. `context` is one of `engine`'s. On a GPU
-// they allocate, and copy the request in and `out` both ways, so they suit tools and first
-// programs; a server keeps its buffers on the GPU and calls the context.
+// `context` must be one of `engine`'s, and no other thread may be using it. The caller owns the
+// buffers. The lookup has finished when the call returns, and bad input gets what it gets from
+// Engine::Pooled. On a GPU the context keeps the memory through which it copies, to use it again.
 absl::Status PooledFromHost(const Engine& engine, Context& context, const Request& request,
                             const Output& out);
 absl::Status SequenceFromHost(const Engine& engine, Context& context, const Request& request,

@@ -22,15 +22,23 @@ std::optional<int> GpuNamed(absl::string_view device) {
 }
 
 EngineOr CreateOnCpu(const Model& model, const DeviceOptions& options) {
-  return CpuEngine::Create(
-      model, {options, options.threads, options.executor, options.target, options.cpu_allocator});
+  CpuOptions cpu = {options};
+  cpu.threads = options.threads;
+  cpu.executor = options.executor;
+  cpu.target = options.target;
+  cpu.allocator = options.cpu_allocator;
+  return CpuEngine::Create(model, cpu);
 }
 
 EngineOr CreateOnGpu(const Model& model, int gpu, const DeviceOptions& options) {
-  const PlacementOptions placement = {options.host_tables,     options.gpu_budget_bytes,
-                                      options.gpu_cache_bytes, options.threads,
-                                      options.executor,        options.cpu_allocator};
-  return CudaEngine::Create(model, {options, gpu, options.gpu_allocator, placement});
+  CudaOptions cuda = {options, gpu, options.gpu_allocator};
+  cuda.placement.host_tables = options.host_tables;
+  cuda.placement.gpu_budget_bytes = options.gpu_budget_bytes;
+  cuda.placement.cache_bytes = options.gpu_cache_bytes;
+  cuda.placement.threads = options.threads;
+  cuda.placement.executor = options.executor;
+  cuda.placement.host_allocator = options.cpu_allocator;
+  return CudaEngine::Create(model, cuda);
 }
 
 EngineOr CreateOnEither(const Model& model, const DeviceOptions& options) {
@@ -41,7 +49,8 @@ EngineOr CreateOnEither(const Model& model, const DeviceOptions& options) {
     engine = CreateOnCpu(model, options);
   }
   if (engine.ok()) {
-    Log(options.log, absl::StrCat("device auto picked ", (*engine)->description(), ": ", why));
+    Log(options.log_device ? options.log_device : options.log,
+        absl::StrCat("device auto picked ", (*engine)->description(), ": ", why));
   }
   return engine;
 }
@@ -59,6 +68,12 @@ EngineOr CreateEngine(const Model& model, absl::string_view device, const Device
     if (const std::optional<int> gpu = GpuNamed(device)) return CreateOnGpu(model, *gpu, options);
     return InvalidArgument("unknown device ", Quoted(device), ": use cpu, cuda, cuda:N or auto");
   });
+}
+
+EngineOr CopyEngine(const Engine& engine, absl::string_view device, const DeviceOptions& options) {
+  TBE_ASSIGN_OR_RETURN(const UpdatePause pause, engine.PauseUpdates());
+  TBE_ASSIGN_OR_RETURN(const Model model, engine.StreamModel());
+  return CreateEngine(model, device, options);
 }
 
 }  // namespace tbe

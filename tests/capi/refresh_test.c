@@ -416,6 +416,84 @@ static void TestPlacement(const char* device) {
   tbe_engine_free(engine);
 }
 
+static void TestClonesAndPauses(const char* device) {
+  tbe_engine* engine = Serve(TwoTables(), device, NULL);
+  tbe_engine* copy;
+  tbe_pause* pause;
+  CHECK_OK(tbe_engine_pause_updates(engine, &pause));
+  CHECK_OK(tbe_engine_clone(engine, "cpu", NULL, &copy));
+  tbe_pause_free(pause);
+  const tbe_row_change change = Write("keyed", &kKeys[1], kFloats[2]);
+  CHECK_OK(tbe_engine_update(engine, &change, 1, NULL));
+  CHECK(Gives(engine, "keyed", 7, kFloats[2]) && Gives(copy, "keyed", 7, kFloats[1]));
+  CHECK_FAILS(tbe_engine_publish(engine, "redis://127.0.0.1:1/m", NULL), TBE_UNIMPLEMENTED,
+              "libtbe_valkey");
+  CHECK_OK(tbe_engine_update(engine, &change, 1, NULL));
+  tbe_engine_free(copy);
+  CHECK_FAILS(tbe_engine_clone(NULL, "cpu", NULL, &copy), TBE_INVALID_ARGUMENT, "null");
+  tbe_engine_free(engine);
+}
+
+static void KeepLine(void* kept, const char* line) { snprintf(kept, 200, "%s", line); }
+
+static void TestLookupsWithoutAContext(const char* device) {
+  tbe_table* table = Quantize("a");
+  tbe_model* model;
+  CHECK_OK(tbe_model_create(&table, 1, &model));
+  tbe_table_free(table);
+  char line[200] = "";
+  const tbe_engine_options options = {sizeof options, .log_user = line, .log_device = KeepLine};
+  Server server = Start(model, device, &options, NULL);
+  tbe_model_free(model);
+  CHECK((strstr(line, "auto picked") != NULL) == (strcmp(device, "auto") == 0));
+
+  const int32_t ids[] = {1, 3};
+  const int32_t lengths[] = {2};
+  tbe_request request = {sizeof request, .indices = INT32S(ids), .lengths = INT32S(lengths)};
+  tbe_shape shape;
+  CHECK_OK(tbe_pooled_shape(server.engine, &request, &shape));
+  CHECK(shape.rows == 1 && shape.columns == kDim);
+  CHECK_OK(tbe_sequence_shape(server.engine, &request, &shape));
+  CHECK(shape.rows == 2 && shape.columns == kDim);
+  CHECK_OK(tbe_sequence_shapes_by_feature(server.engine, &request, &shape));
+  CHECK(shape.rows == 2 && shape.columns == kDim);
+
+  float rows[2 * kDim];
+  const tbe_output on_host = {sizeof on_host, .data = rows, .size = 2 * kDim};
+  CHECK_FAILS(tbe_engine_sequence(server.engine, &request, &on_host, NULL), TBE_OUT_OF_RANGE,
+              "id 3");
+  CHECK(Equal(rows, kFloats[1], sizeof kFloats[1]));
+
+  int64_t version = 0;
+  const tbe_lookup_options queued = {sizeof queued, .skip_bad_ids = 1, .version = &version,
+                                     .on_gpu = 1, .no_wait = 1};
+  request.indices = Send(&server, request.indices);
+  request.lengths = Send(&server, request.lengths);
+  const tbe_output out = NewOutput(&server);
+  CHECK_OK(tbe_engine_pooled(server.engine, &request, &out, &queued));
+  CHECK_OK(tbe_engine_wait(server.engine));
+  CHECK(Holds(&server, &out, kFloats[1], sizeof kFloats[1]));
+  CHECK(version == 1 && tbe_engine_bad_id_count(server.engine) == 2);
+
+  tbe_replay* replay;
+  CHECK_OK(tbe_replay_begin(&server.context, 1, NULL, &replay));
+  CHECK(tbe_replay_version(replay) == 1);
+  CHECK_FAILS(tbe_pooled(server.context, &request, &out, NULL), TBE_FAILED_PRECONDITION, "Replay");
+  CHECK_OK(tbe_replay_end(replay));
+  tbe_replay_free(replay);
+  CHECK_OK(tbe_engine_begin_replay(server.engine, 0, NULL, &replay));
+  CHECK(tbe_replay_version(replay) == 1);
+  tbe_replay_free(replay);
+  Stop(&server);
+}
+
+static void TestNamesOfFormats(void) {
+  CHECK(strcmp(tbe_format_name(TBE_INT4), "int4") == 0 && tbe_format_name(TBE_FP32 + 1) == NULL);
+  CHECK(tbe_format_named("Float16") == TBE_FP16 && tbe_format_named("int5") == 0);
+  CHECK(tbe_gpu_stride(TBE_INT4, 30) == 20 && tbe_gpu_stride(TBE_FP32, 1) == 4 &&
+        tbe_gpu_stride(0, 8) == 0);
+}
+
 static void TestWrongOptions(void) {
   const char* const no_name[] = {NULL};
   const tbe_capacity twice[] = {{"keyed", 4}, {"keyed", 5}};
@@ -454,7 +532,10 @@ int main(void) {
     TestCopiesAreIndependent(devices[i]);
     TestReplayBrackets(devices[i]);
     TestPlacement(devices[i]);
+    TestClonesAndPauses(devices[i]);
+    TestLookupsWithoutAContext(devices[i]);
   }
+  TestNamesOfFormats();
   TestStructsOfOtherVersions();
   TestForce();
   TestWrongOptions();

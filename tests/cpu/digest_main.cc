@@ -18,7 +18,7 @@ void LookUp(const cpu::Kernels& kernels, const DigestLookup& given, std::vector<
       given.table, {given.table.rows, nullptr}, given.mean, 0, {cpu::kMaxAhead, true}};
   const cpu::Lookup lookup = {
       &kernels,
-      given.pooled ? cpu::Operation::kPooled : cpu::Operation::kSequence,
+      given.pooled ? Operation::kPooled : Operation::kSequence,
       &feature,
       1,
       BagMap(bags),

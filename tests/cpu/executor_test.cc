@@ -100,16 +100,18 @@ TEST(ThreadPool, AJobMayStartAnother) {
   EXPECT_EQ(inner, outer);
 }
 
-TEST(ThreadPool, AForkedChildMayUseAndFreeIt) {
+TEST(ThreadPool, AForkedChildStartsItsOwnThreadsAndMayFreeIt) {
+#ifdef __SANITIZE_THREAD__
+  GTEST_SKIP() << "ThreadSanitizer cannot follow threads that start after a fork";
+#endif
   auto pool = Must(NewThreadPool(3));
   RunOnAllThreads(*pool);
   const pid_t child = fork();
   if (child == 0) {
-    alarm(20);
-    int calls = 0;
-    for (int job = 0; job < 10; ++job) pool->Run(3, [&](int /*worker*/) { ++calls; });
+    alarm(60);
+    RunOnAllThreads(*pool);
     pool.reset();
-    _exit(calls == 10 ? 0 : 1);
+    _exit(HasFailure() ? 1 : 0);
   }
   int status = -1;
   ASSERT_EQ(waitpid(child, &status, 0), child);

@@ -1,4 +1,4 @@
-load("//tools:cc.bzl", "tbe_binary")
+load("//tools:cc.bzl", "tbe_binary", "tbe_test")
 
 # The scripts here use tbe from outside the checkout: `.ci/run packaging` runs them.
 
@@ -10,5 +10,15 @@ tbe_binary(
         "//:cpu",
         "@abseil-cpp//absl/status",
         "@abseil-cpp//absl/strings",
+    ],
+)
+
+tbe_test(
+    name = "released_names_test",
+    srcs = ["released_names_test.cc"],
+    deps = [
+        "//:cpu",
+        "//capi:header",
+        "@googletest//:gtest_main",
     ],
 )

@@ -9,7 +9,7 @@ import tbe.torch
 import torch
 import torch._inductor.config
 from tables import A, exact_table, restamp, stamped
-from tbe._plan_cache import MAX_PLANS
+from tbe._model import MAX_PLANS
 from torch import Tensor, nn
 
 import tbe

@@ -6,11 +6,9 @@ import subprocess
 import sys
 import threading
 import time
-import weakref
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import nullcontext
-from functools import partial
 
 import pytest
 import tbe.torch
@@ -18,7 +16,6 @@ import torch
 from tables import restamp, stamped
 
 import tbe
-from tbe import _native
 
 POOLINGS = ("sum", "mean", "none")
 
@@ -58,15 +55,6 @@ def restamp_often(model: tbe.Model, done: threading.Event) -> None:
         done.set()
 
 
-def pretend_to_capture(model: tbe.Model, count: int) -> list:
-    """Contexts that are bracketed as those of a graph are, which the CPU allows too."""
-    contexts = model._plan(None, "sum").contexts
-    made = [contexts.for_graph(1, 1) for _ in range(count)]
-    for context in made:
-        contexts.end_capture(context)
-    return made
-
-
 def test_without_graphs_the_block_gives_the_current_version(device: str) -> None:
     model = stamped(1).to(device)
     restamp(model)
@@ -76,20 +64,10 @@ def test_without_graphs_the_block_gives_the_current_version(device: str) -> None
         pass
 
 
-def test_all_contexts_begin_on_one_version() -> None:
-    model, new = stamped(1), stamped(1)
-    contexts = pretend_to_capture(model, 300)
-    with ThreadPoolExecutor(1) as thread:
-        swaps = thread.submit(lambda: [model.swap(new) for _ in range(500)])
-        while not swaps.done():
-            with model.replaying() as version:
-                assert {_native.version_seen(each.handle) for each in contexts} == {version}
-        swaps.result()
-
-
-def test_the_bracket_ends_whatever_happens_inside() -> None:
-    model = stamped(1)
-    pretend_to_capture(model, 2)
+@pytest.mark.gpu
+def test_the_block_ends_whatever_happens_inside() -> None:
+    model = stamped(1).to("cuda")
+    _captured = capture(model)
     with pytest.raises(ZeroDivisionError), model.replaying():
         raise ZeroDivisionError
     with model.replaying(), pytest.raises(tbe.FailedPreconditionError), model.replaying():
@@ -99,41 +77,25 @@ def test_the_bracket_ends_whatever_happens_inside() -> None:
         assert version == 2
 
 
-class Graph:
-    pass
-
-
-def test_a_named_graph_is_bracketed_alone_and_takes_its_contexts_with_it() -> None:
-    model, graphs = stamped(1), [Graph(), Graph()]
-    contexts = pretend_to_capture(model, 1)
-    for graph in graphs:
-        with model.capturing(graph):
-            contexts += pretend_to_capture(model, 1)
-
-    def replay(graph: object) -> list[int]:
-        with model.replaying(graph=graph):
-            return [_native.version_seen(each.handle) for each in contexts]
-
-    restamp(model)
-    assert replay(graphs[0]) == [1, 2, 1]
-    with ThreadPoolExecutor(1) as thread, model.replaying(graph=graphs[0]):
-        assert thread.submit(replay, graphs[1]).result(60) == [1, 2, 2]
-    restamp(model)
-    assert replay(None) == [3, 3, 3]
-    with pytest.raises(ValueError, match="not captured inside"):
-        replay(Graph())
-
-    engine = weakref.ref(model._engine)
-    del graph, graphs[1]
-    assert model._plan(None, "sum").contexts._all == contexts[:2]
-    model = None
-    assert engine() is not None
-    graphs.clear()
-    assert engine() is None
+@pytest.mark.gpu
+def test_a_block_covers_only_the_graph_that_it_names() -> None:
+    model = stamped(1).to("cuda")
+    (first, first_out, _a), (second, second_out, _b) = (capture(model, named=True) for _ in "ab")
+    with model.replaying(graph=first):
+        model.swap(stamped(2))
+        with model.replaying(graph=second) as version:
+            first.replay()
+            second.replay()
+    assert (first_out.unique().tolist(), second_out.unique().tolist(), version) == ([1], [2], 2)
+    with (
+        pytest.raises(ValueError, match="not captured inside"),
+        model.replaying(graph=torch.cuda.CUDAGraph()),
+    ):
+        pass
 
 
 @pytest.mark.gpu
-def test_named_graphs_follow_side_by_side_and_let_go_when_they_are_freed() -> None:
+def test_named_graphs_follow_side_by_side() -> None:
     model, done = stamped(1).to("cuda"), threading.Event()
     captured = [capture(model, named=True) for _ in range(3)]
     torch.cuda.synchronize()
@@ -146,9 +108,6 @@ def test_named_graphs_follow_side_by_side_and_let_go_when_they_are_freed() -> No
         assert [each.result() for each in replays] == [41] * 3
     model.swap(stamped(42))
     assert model.stats().old_versions == 0
-    captured.clear()
-    gc.collect()
-    assert all(not plan.contexts._all for plan in map(partial(model._plan, None), POOLINGS))
 
 
 @pytest.mark.gpu
@@ -200,19 +159,23 @@ def test_a_graph_keeps_its_tables_until_it_is_destroyed() -> None:
 
 
 @pytest.mark.gpu
-def test_captures_use_the_scratch_of_destroyed_graphs_again() -> None:
+@pytest.mark.parametrize("named", [False, True])
+def test_the_scratch_of_destroyed_graphs_does_not_pile_up(named: bool) -> None:
     model = stamped(1).to("cuda")
-    contexts = model._plan(None, "mean").contexts
-    kept, kept_out, _kept_inputs = capture(model)
-    for version in range(2, 6):
-        graph, out, _inputs = capture(model)
+    ids = torch.zeros(1 << 22, dtype=torch.int32, device="cuda")  # Their scratch is over 16 MiB.
+    lengths, out = torch.ones_like(ids), torch.empty(len(ids), 8, device="cuda")
+    free = []
+    for version in range(2, 10):
+        graph = torch.cuda.CUDAGraph()
+        with torch.cuda.graph(graph), model.capturing(graph) if named else nullcontext():
+            model.lookup(ids, lengths=lengths, features="a", out=out)
         restamp(model)
         graph.replay()
-        kept.replay()
-        assert out.unique().tolist() == kept_out.unique().tolist() == [version]
-        assert len(contexts._all) == 2
+        assert out[-1, 0].item() == version
         del graph
-        assert eventually(lambda: sum(_native.in_graph(each.handle) for each in contexts._all) == 1)
+        time.sleep(0.05)  # CUDA reports the end of a graph late.
+        free.append(torch.cuda.mem_get_info()[0])
+    assert eventually(lambda: free[0] - torch.cuda.mem_get_info()[0] < 64 << 20)
 
 
 @pytest.mark.gpu

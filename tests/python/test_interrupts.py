@@ -8,7 +8,7 @@ import time
 import weakref
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from types import FrameType
 from unittest import mock
@@ -17,18 +17,10 @@ import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
 from tables import A, rows_of
-from test_threads import PATIENCE, stalled
+from test_threads import PATIENCE, Gate
 
 import tbe
-from tbe import _interrupts, _native
-
-
-def interrupt_and_wait() -> None:
-    """On a call's worker thread: presses Ctrl-C, and returns once the call has been cancelled."""
-    signal.raise_signal(signal.SIGINT)
-    give_up = time.monotonic() + PATIENCE
-    while not _interrupts._worker.cancelled[0] and time.monotonic() < give_up:
-        time.sleep(0.001)
+from tbe import _native
 
 
 @contextmanager
@@ -62,32 +54,47 @@ def test_ctrl_c_stops_the_library_and_changes_nothing(
         "swap": ("swap", lambda: model.swap(path)),
         "swap a model": ("swap", lambda: model.swap(other)),
     }[call]
-    with before(name, interrupt_and_wait) as errors, pytest.raises(KeyboardInterrupt):
+    flags, real = [], _native.with_cancellation
+
+    def with_cancellation(flag: bytearray, work: Callable) -> object:
+        flags.append(flag)
+        return real(flag, work)
+
+    def interrupt_and_wait() -> None:
+        """On the call's worker thread, this presses Ctrl-C and waits until that has cancelled it."""
+        signal.raise_signal(signal.SIGINT)
+        give_up = time.monotonic() + PATIENCE
+        while not flags[-1][0] and time.monotonic() < give_up:
+            time.sleep(0.001)
+
+    with (
+        mock.patch.object(_native, "with_cancellation", with_cancellation),
+        before(name, interrupt_and_wait) as errors,
+        pytest.raises(KeyboardInterrupt),
+    ):
         run()
     assert ["cancelled" in error for error in errors] == [True]
     assert list(tmp_path.iterdir()) == [path]
     assert_array_equal(rows_of(tbe.load(path)), 2 * A)
     assert_array_equal(rows_of(model), A)
-    assert not any(lock.locked() for each in (model, other) for lock in each._engine.locks.values())
+    assert other.update(tbe.Rows("a", [0], A[:1])) == 2
     assert [model.update(tbe.Rows("a", [0], A[:1])), model.swap(other)] == [2, 3]
 
 
-def test_ctrl_c_ends_the_wait_for_another_threads_call(tmp_path: Path) -> None:
-    model = tbe.quantize({"a": A})
-    real = _interrupts.locked
-
-    def locked(lock: threading.Lock) -> object:
-        if lock.locked():
-            signal.raise_signal(signal.SIGINT)
-        return real(lock)
-
-    with (
-        stalled("save", lambda: model.save(tmp_path / "m")),
-        mock.patch("tbe._engine.locked", locked),
-        pytest.raises(KeyboardInterrupt),
-    ):
-        model.to()
-    assert model.swap(model) == 2
+def test_ctrl_c_ends_the_wait_for_another_threads_swap(tmp_path: Path) -> None:
+    model, gate = tbe.quantize({"a": A}), Gate(tmp_path / "m")
+    model.save(tmp_path / "m")
+    with ThreadPoolExecutor(1) as thread:
+        first = thread.submit(model.swap, gate)
+        assert gate.reached.wait(PATIENCE)
+        with (
+            before("swap", lambda: signal.raise_signal(signal.SIGINT)),
+            pytest.raises(KeyboardInterrupt),
+        ):
+            model.swap(tmp_path / "m")
+        gate.opened.set()
+        assert first.result() == 2
+    assert model.swap(model) == 3
 
 
 @contextmanager
@@ -99,8 +106,12 @@ def handling(handler: Callable) -> Iterator[None]:
         signal.signal(signal.SIGUSR1, previous)
 
 
-def test_a_signal_handler_may_update_the_model_that_is_being_saved(tmp_path: Path) -> None:
-    model, handling_began = tbe.quantize({"a": A}), threading.Event()
+def test_a_signal_handler_may_update_the_model_that_is_being_copied() -> None:
+    model, copy, handling_began = (
+        tbe.quantize({"a": A}),
+        tbe.quantize({"a": 2 * A}),
+        threading.Event(),
+    )
 
     def handler() -> None:
         handling_began.set()
@@ -110,26 +121,58 @@ def test_a_signal_handler_may_update_the_model_that_is_being_saved(tmp_path: Pat
         signal.raise_signal(signal.SIGUSR1)
         assert handling_began.wait(PATIENCE)
 
-    with handling(handler), before("save", send):
-        assert model.save(tmp_path / "m") == 1
+    with handling(handler), before("stream_model", send):
+        copy.swap(model)
+    assert_array_equal(rows_of(copy), A)
     assert model.version == 2
 
 
-def test_no_signal_handler_runs_while_an_update_holds_its_lock() -> None:
-    model, held = tbe.quantize({"a": np.zeros((20_000, 16))}), []
+def test_a_signal_handler_may_swap_while_the_handler_before_it_does(tmp_path: Path) -> None:
+    model, began, versions = tbe.quantize({"a": A}), [], []
+    model.save(tmp_path / "m")
+
+    class Signalling:
+        def __fspath__(self) -> str:
+            if len(began) == 1:
+                signal.raise_signal(signal.SIGUSR1)
+                while len(began) == 1:
+                    time.sleep(0.001)
+            return str(tmp_path / "m")
+
+    def handler() -> None:
+        began.append(True)
+        versions.append(model.swap(Signalling()))
+
+    with handling(handler):
+        signal.raise_signal(signal.SIGUSR1)
+    assert versions == [3, 2]
+
+
+@pytest.mark.parametrize("raises", [False, True])
+def test_signals_amid_updates_leave_nothing_held(raises: bool, tmp_path: Path) -> None:
+    model, saved, armed = tbe.quantize({"a": np.zeros((20_000, 16))}), [], []
     change = tbe.Rows("a", np.arange(20_000), np.ones((20_000, 16), np.float32))
 
+    def handler() -> None:
+        if armed:
+            armed.clear()
+            saved.append(model.save(tmp_path / "m"))
+            if raises:
+                raise KeyboardInterrupt
+
     def send() -> None:
-        while len(held) < 20:
+        while len(saved) < 20:
             signal.raise_signal(signal.SIGUSR1)
             time.sleep(0.001)
 
-    locks = model._engine.locks.values()
-    with handling(lambda: held.append(any(x.locked() for x in locks))), ThreadPoolExecutor(1) as it:
-        sent = it.submit(send)
+    with handling(handler), ThreadPoolExecutor(1) as thread:
+        sent = thread.submit(send)
         while not sent.done():
-            model.update(change)
-    assert not any(held)
+            with suppress(KeyboardInterrupt):
+                armed.append(True)
+                model.update(change)
+                armed.clear()
+    assert model.update(change) == model.save(tmp_path / "m") > saved[0]
 
 
 def test_a_signal_handler_may_save_at_any_point_of_an_update(tmp_path: Path) -> None:
@@ -140,8 +183,7 @@ def test_a_signal_handler_may_save_at_any_point_of_an_update(tmp_path: Path) -> 
         return save_at_each_line
 
     def trace(frame: FrameType, *_: object) -> Callable | None:
-        in_locking = frame.f_code.co_filename.endswith(("_engine.py", "_fork.py", "_swaps.py"))
-        return save_at_each_line if in_locking else None
+        return save_at_each_line if frame.f_code.co_filename.endswith("_model.py") else None
 
     sys.settrace(trace)
     try:

@@ -3,14 +3,16 @@
 import sys
 import threading
 import tracemalloc
+import mmap
 import weakref
+from pathlib import Path
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
 from tables import A, exact_table, random_bags, sums
-from tbe._plan_cache import MAX_PLANS
+from tbe._model import MAX_PLANS
 
 import tbe
 
@@ -138,12 +140,24 @@ def test_features_need_an_order(model: tbe.Model) -> None:
 
 def test_ever_new_features_take_bounded_memory_and_lose_no_count(device: str) -> None:
     model = tbe.quantize({"a": A}).to(device, bad_ids="skip")
-    first = weakref.ref(model._plan(("a",), "sum").contexts)
+    first = weakref.ref(model._recent_plan(("a",), "sum"))
     for count in range(1, MAX_PLANS + 10):
         out = model.lookup([1, 7], lengths=[2] + [0] * (count - 1), features=["a"] * count)
         assert_array_equal(out[0, :4], A[1])
     assert first() is None
     assert model.bad_id_count == MAX_PLANS + 9
+
+
+def resident_bytes() -> int:
+    return int(Path("/proc/self/statm").read_text().split()[1]) * mmap.PAGESIZE
+
+
+def test_a_plan_takes_memory_for_its_own_features_alone() -> None:
+    model = tbe.quantize({f"t{number:04}": A for number in range(3000)}, threads=1)
+    before = resident_bytes()
+    for name in model.tables:
+        assert_array_equal(model.lookup([1], [0, 1], features=name), [A[1]])
+    assert resident_bytes() - before < 16 << 20
 
 
 def test_bad_input_raises_and_the_next_request_is_served(model: tbe.Model) -> None:

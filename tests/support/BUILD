@@ -3,7 +3,10 @@ load("//tools:cuda.bzl", "HAVE_CUDA")
 
 package(
     default_testonly = True,
-    default_visibility = ["//tests:__subpackages__"],
+    default_visibility = [
+        "//examples:__pkg__",
+        "//tests:__subpackages__",
+    ],
 )
 
 tbe_library(

@@ -100,15 +100,15 @@ Outcome Call::ByReference(const ContextOptions& options) const {
   outcome.output.assign(output_size_ * output_unit(), kSentinel);
   const Request request = RequestAt(ids_.data(), bags_.data(), weights_.data());
   const Output out = OutputAt(outcome.output.data());
-  const auto run = [&](auto check, auto lookup, const auto& output) {
-    outcome.status = check(*plan_, options, request, output).status();
+  const auto run = [&](Operation operation, auto lookup, const auto& output) {
+    outcome.status = CheckLookup(*plan_, options, operation, request, out).status();
     outcome.refused = !outcome.status.ok();
     if (!outcome.refused) outcome.status = lookup(*plan_, request, output, options.bad_ids);
   };
-  if (form_.lookup == Lookup::kPooled) run(CheckPooled, reference::Pooled, out);
-  if (form_.lookup == Lookup::kSequence) run(CheckSequence, reference::Sequence, out);
+  if (form_.lookup == Lookup::kPooled) run(Operation::kPooled, reference::Pooled, out);
+  if (form_.lookup == Lookup::kSequence) run(Operation::kSequence, reference::Sequence, out);
   if (form_.lookup == Lookup::kGatherPacked) {
-    run(CheckGatherPacked, reference::GatherPacked, PackedOutput{out.data, out.size});
+    run(Operation::kGatherPacked, reference::GatherPacked, PackedOutput{out.data, out.size});
   }
   if (!absl::IsInvalidArgument(outcome.status)) outcome.bad_ids = CountBadIds(request);
   return outcome;

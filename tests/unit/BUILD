@@ -30,3 +30,14 @@ tbe_test(
         "@googletest//:gtest_main",
     ],
 )
+
+tbe_test(
+    name = "fork_test",
+    size = "medium",
+    srcs = ["fork_test.cc"],
+    deps = [
+        "//:cpu",
+        "//tests/support:status",
+        "@googletest//:gtest_main",
+    ],
+)

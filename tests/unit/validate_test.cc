@@ -14,7 +14,7 @@ using Ints = std::vector<int32_t>;
 class Validate : public testing::Test {
  protected:
   absl::Status Pooled(const Request& request, const Output& output) const {
-    return CheckPooled(plan, {}, request, output).status();
+    return CheckLookup(plan, {}, Operation::kPooled, request, output).status();
   }
 
   // The message for the offsets or lengths of a request with three ids.
@@ -22,9 +22,7 @@ class Validate : public testing::Test {
     Request request = {ids};
     (as_lengths ? request.lengths : request.offsets) = values;
     request.indices_are_capacity = capacity;
-    const RequestShape shape = Must(CheckPooled(plan, {}, request, out));
-    const std::optional<Fault> fault = FindOffsetFault(shape, request);
-    return fault ? std::string(FaultStatus(plan, shape, *fault).message()) : "";
+    return std::string(CheckOffsets(plan, Must(CheckSizes(plan, {}, request)), request).message());
   }
 
   Plan plan = Must(Plan::Create(Must(Model::FromTables({SmallTable("a"), SmallTable("b")}))));
@@ -34,10 +32,38 @@ class Validate : public testing::Test {
 };
 
 TEST_F(Validate, GivesTheShape) {
-  const RequestShape shape = Must(CheckPooled(plan, {3, 4}, {ids, offsets}, out));
+  const RequestShape shape = Must(CheckSizes(plan, {3, 4}, {ids, offsets}));
   EXPECT_EQ(shape.map.samples(), 2);
   EXPECT_EQ(shape.bags, 4);
   EXPECT_EQ(shape.ids, 3);
+}
+
+TEST(OutputShapes, FollowFromTheRequest) {
+  const Table wide = ExactTable("b", RowFormat::kFp32, {{{1, 2, 3, 4, 5, 6}}});
+  const Plan plan = Must(Plan::Create(Must(Model::FromTables({SmallTable("a"), wide}))));
+  const auto pair = [](const OutputShape& shape) {
+    return Ints{static_cast<int>(shape.rows), static_cast<int>(shape.columns)};
+  };
+  const int32_t* unread = nullptr;
+  EXPECT_EQ(pair(Must(plan.PooledOutputShape({{unread, 7}, {unread, 5}}))), (Ints{2, 10}));
+  EXPECT_EQ(pair(Must(plan.SequenceOutputShape({{unread, 7}, {}, {unread, 4}}))), (Ints{7, 6}));
+  EXPECT_TRUE(
+      IsInvalid(plan.PooledOutputShape({{unread, 7}, {unread, 4}}).status(), "multiple of 2"));
+  EXPECT_TRUE(
+      IsInvalid(plan.SequenceOutputShape({{unread, -1}, {unread, 5}}).status(), "negative"));
+
+  const Ints offsets = {0, 1, 3, 3, 7};
+  const Ints lengths = {1, 2, 0, 4};
+  for (const Request& request :
+       {Request{{unread, 7}, offsets}, Request{{unread, 9}, {}, lengths, nullptr, true}}) {
+    const std::vector<OutputShape> shapes = Must(plan.SequenceShapesByFeature(request));
+    ASSERT_EQ(shapes.size(), 2U);
+    EXPECT_EQ(pair(shapes[0]), (Ints{3, 4}));
+    EXPECT_EQ(pair(shapes[1]), (Ints{4, 6}));
+  }
+  EXPECT_TRUE(
+      IsInvalid(plan.SequenceShapesByFeature({{unread, 6}, offsets}).status(), "offsets[4] is 7"));
+  EXPECT_TRUE(IsInvalid(plan.SequenceShapesByFeature({{unread, 7}, {unread, 5}}).status(), "null"));
 }
 
 TEST_F(Validate, RefusesImpossibleInputs) {
@@ -77,7 +103,9 @@ TEST_F(Validate, RefusesAnOutputOverAnInput) {
   const Output front = {out.data(), 16, FloatType::kF32};
   EXPECT_OK(Pooled({ids, offsets, {}, &out[16]}, front));
   EXPECT_TRUE(IsInvalid(Pooled({ids, offsets, {}, &out[15]}, front), "overlaps weights"));
-  EXPECT_TRUE(IsInvalid(CheckGatherPacked(plan, {}, {ids, offsets}, {offsets.data(), 18}).status(),
+  EXPECT_TRUE(IsInvalid(CheckLookup(plan, {}, Operation::kGatherPacked, {ids, offsets},
+                                    AsOutput({offsets.data(), 18}))
+                            .status(),
                         "overlaps offsets"));
   EXPECT_TRUE(IsInvalid(CheckDequantize({out.data(), 1, 4}, out), "overlaps the packed rows"));
 }

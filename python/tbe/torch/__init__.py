@@ -1,6 +1,10 @@
-"""PyTorch operators and modules. `tbe.torch.collections` has those that need TorchRec.
+"""This package has PyTorch modules and operators that look up with tbe.
 
-model = tbe.torch.convert(model, "int4")
+`convert` replaces the embedding modules of a network with them:
+
+    network = tbe.torch.convert(network, "int4")
+
+The modules that need TorchRec are in `tbe.torch.collections`.
 """
 
 from tbe.torch._batched import TableBatchedEmbedding, check

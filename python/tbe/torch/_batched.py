@@ -1,17 +1,19 @@
-"""The module that the others are made of."""
+"""`TableBatchedEmbedding` is the module that all the other modules of tbe use for their lookups."""
 
 import zlib
 from collections.abc import Mapping, Sequence
+from functools import partial
 from types import MappingProxyType
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
-from tbe import Model, QuantizationReport
+from tbe import Error, Model, QuantizationReport, _native
 from tbe._arrays import float_name
-from tbe._engine import holding
-from tbe._errors import raise_first
+from tbe._errors import log
+from tbe._interrupts import interruptibly
+from tbe._model import feature_names
 from tbe._plan import assign_pooling
 from tbe._settings import skips_bad_ids
 from tbe.torch import _follow, _ops
@@ -19,21 +21,22 @@ from tbe.torch._layout import Layout, pack
 
 
 class TableBatchedEmbedding(nn.Module):
-    """Many features in one lookup: `tbe.Model.lookup` as a module.
+    """This module looks up many features in one call, as `tbe.Model.lookup` does.
 
-    By default it copies the rows that it uses into a buffer. With `follow`, it looks up in `model`,
-    which it keeps as an attribute, and so sees that model's swaps and updates. The device and
-    `bad_ids` are then the model's.
+    By default it copies the rows that it uses from `model` into a buffer of its own. With `follow`,
+    it copies nothing and looks up in `model`, which it keeps as an attribute. It then sees that
+    model's swaps and updates, and has that model's device and `bad_ids`.
 
-    `dtype` is that of the output, and follows `to` and `half` as a parameter's would. On the
-    CPU, bad ids and offsets raise from the call. On a GPU they raise at `check` instead if `wait`
-    is false, or if the call is compiled, exported or captured.
+    `dtype` is the type of the output, and `to` and `half` change it as they would a parameter's. On
+    the CPU, bad ids and offsets raise from the call. On a GPU, `check` raises them instead if
+    `wait` is false, or if the call is compiled, exported or captured in a CUDA graph.
     """
 
     rows: Tensor
     layout_checksum: Tensor
     like_output: Tensor
-    _errors: Mapping[str, QuantizationReport] = MappingProxyType({})  # of the rows in the buffer
+    # These are the quantization errors of the rows in the buffer.
+    _errors: Mapping[str, QuantizationReport] = MappingProxyType({})
 
     def __init__(
         self,
@@ -48,7 +51,7 @@ class TableBatchedEmbedding(nn.Module):
     ) -> None:
         super().__init__()
         like_output = torch.empty(0, dtype=getattr(torch, float_name(dtype)))
-        names = model._feature_names(features)
+        names = feature_names(model._engine, features)
         assigned = assign_pooling(names, pooling)
         dims = {model._engine.shapes[name].dim for name in names}
         self.pooled = pooling != "none"
@@ -61,11 +64,13 @@ class TableBatchedEmbedding(nn.Module):
             if bad_ids not in (None, model._engine.settings.bad_ids):
                 raise ValueError("a module that follows a model has that model's `bad_ids`")
             self._followed = (names, pooling if isinstance(pooling, str) else tuple(pooling))
-            self.layout = _follow.register(model._plan(*self._followed))
+            self.layout = _follow.register(model._followed_plan(*self._followed))
             return
-        with holding(model._engine):
-            rows, tables = pack(model, names)
-            errors = model.quantization_errors
+        copy = partial(pack, model._engine, names)
+        rows, tables = interruptibly(
+            lambda: _native.with_updates_paused(model._engine.handle, copy)
+        )
+        errors = model.quantization_errors
         self._errors = {name: errors[name] for name in tables if name in errors}
         self.layout = Layout(tables, assigned, skips_bad_ids(bad_ids or "error")).dumps()
         self.register_buffer("rows", rows)
@@ -109,17 +114,17 @@ class TableBatchedEmbedding(nn.Module):
 
     @property
     def bad_id_count(self) -> int:
-        """The bad ids that finished lookups have met since the rows last moved.
+        """Counts the bad ids that finished lookups have met since the rows were last moved.
 
-        With `follow`, those of all the model's lookups that have these features and pooling.
+        With `follow`, it counts all the model's lookups that have these features and this pooling.
         """
         if self.model is not None:
-            return _follow.plan_named(self.layout).contexts.bad_id_count()
-        return sum(plan.contexts.bad_id_count() for plan in _ops.plans_of(self.rows))
+            return _native.bad_id_count(_follow.plan_named(self.layout).handle)
+        return sum(_native.bad_id_count(plan.handle) for plan in _ops.plans_of(self.rows))
 
     @property
     def quantization_errors(self) -> dict[str, QuantizationReport]:
-        """Those of the model that the rows came from, or that the module follows."""
+        """Gives the errors of the model that the rows came from, or that the module follows."""
         return dict(self._errors) if self.model is None else self.model.quantization_errors
 
     def extra_repr(self) -> str:
@@ -127,11 +132,11 @@ class TableBatchedEmbedding(nn.Module):
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         super().__setstate__(state)  # type: ignore[no-untyped-call]
-        if self.model is not None:  # a deep copy has a model of its own
-            self.layout = _follow.register(self.model._plan(*self._followed))
+        if self.model is not None:  # A deep copy has a model of its own.
+            self.layout = _follow.register(self.model._followed_plan(*self._followed))
 
     def _load_from_state_dict(self, state_dict: dict[str, Any], prefix: str, *args: Any) -> None:  # noqa: ANN401
-        # Tables of another format or shape can have just as many bytes.
+        # The size of `rows` proves little, as tables of another format or shape can have the same.
         checksum = state_dict.get(prefix + "layout_checksum")
         if (
             self.model is None
@@ -145,9 +150,10 @@ class TableBatchedEmbedding(nn.Module):
 
 
 def check(module: nn.Module | None = None) -> None:
-    """Waits for the GPU lookups that did not wait, and raises a fault if one of them had any.
+    """Waits for the GPU lookups that did not wait, and raises if one had bad ids or offsets.
 
-    That is the lookups in the tables of `module`, or by default those of all modules and operators.
+    It covers the lookups in the tables of `module`, or by default those of all modules and
+    operators.
     """
     if module is None:
         plans = _ops.all_plans() + _follow.all_plans()
@@ -157,4 +163,13 @@ def check(module: nn.Module | None = None) -> None:
         for each in module.modules():
             if isinstance(each, TableBatchedEmbedding) and each.model is not None:
                 plans.append(_follow.plan_named(each.layout))
-    raise_first([fault for plan in plans for fault in plan.collect_faults()])
+    faults = []
+    for plan in plans:
+        try:
+            _native.wait(plan.handle)
+        except Error as fault:
+            faults.append(fault.with_traceback(None))
+    for other in faults[1:]:
+        log.warning("another lookup failed too: %s", other)
+    if faults:
+        raise faults[0]

@@ -1,4 +1,4 @@
-"""Replaces the embedding modules of a model."""
+"""`convert` replaces the embedding modules of a network with tbe's, which are called stand-ins."""
 
 import sys
 from collections.abc import Callable, Collection, Iterator, Mapping
@@ -23,18 +23,20 @@ def convert(
     skip: Collection[str] = (),
     **options: Any,  # noqa: ANN401
 ) -> nn.Module:
-    """Quantizes the tables of `module`, in place, and returns it, or its stand-in if it is a table.
+    """Replaces the embedding modules inside `module` with quantized ones, and returns `module`.
 
-    That is each `nn.Embedding` and `nn.EmbeddingBag`, and each of TorchRec's unsharded collections.
-    A collection that TorchRec has quantized keeps its rows as they are. If a module cannot be
-    converted faithfully, this raises a ValueError that names it, and changes nothing.
+    It replaces each `nn.Embedding` and `nn.EmbeddingBag`, and each of TorchRec's unsharded
+    collections. If `module` is itself one of those, it returns the replacement. A collection that
+    TorchRec has quantized keeps its rows as they are. If a replacement would behave differently,
+    this raises a ValueError that names the module, and changes nothing.
 
     Args:
         format: One of `tbe.FORMATS`.
         method: As for `tbe.quantize`.
         skip: Names of submodules, as in `named_modules`, to leave as they are.
         options: Those of `TableBatchedEmbedding`. The output keeps its type by default. With
-            `follow=True`, each stand-in has a model of its own to refresh, as `lookup.model`.
+            `follow=True`, each new module has a `tbe.Model` of its own as `lookup.model`, which you
+            can swap and update.
     """
     skip = {skip} if isinstance(skip, str) else set(skip)
     if unknown := skip - dict(module.named_modules(remove_duplicate=False)).keys():
@@ -44,7 +46,7 @@ def convert(
     if not found:
         raise ValueError("the module has no embedding tables to convert")
     quantizer = partial(quantize, format=format, method=method)
-    stand_ins: dict[nn.Module, nn.Module] = {}  # a module that is shared stays shared
+    stand_ins: dict[nn.Module, nn.Module] = {}  # A module that is shared stays shared.
     for name, original in found:
         if original in stand_ins:
             continue
@@ -63,7 +65,7 @@ def convert(
 
 def _converters() -> dict[type, Converter]:
     converters: dict[type, Converter] = {nn.Embedding: _embedding, nn.EmbeddingBag: _embedding_bag}
-    if "torchrec" in sys.modules:  # or else the model has none of its modules
+    if "torchrec" in sys.modules:  # Otherwise the network can have none of its modules.
         from tbe.torch._convert_torchrec import CONVERTERS
 
         converters |= CONVERTERS
@@ -73,7 +75,7 @@ def _converters() -> dict[type, Converter]:
 def _find(
     module: nn.Module, kinds: tuple[type, ...], skip: set[str]
 ) -> Iterator[tuple[str, nn.Module]]:
-    closed = None  # the name of the last submodule whose children are not to be visited
+    closed = None  # This names the latest submodule whose children are not to be visited.
     for name, each in module.named_modules(remove_duplicate=False):
         if closed is not None and (closed == "" or name.startswith(closed + ".")):
             continue

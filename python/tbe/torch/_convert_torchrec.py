@@ -1,4 +1,4 @@
-"""What `convert` makes of TorchRec's collections, in floats or already quantized."""
+"""These functions convert TorchRec's collections, whether in floats or already quantized."""
 
 from collections.abc import Sequence
 from functools import partial
@@ -36,7 +36,7 @@ def _packed(tables: nn.ModuleDict, configs: Sequence[BaseEmbeddingConfig]) -> Mo
 
 
 def _used(configs: Sequence[BaseEmbeddingConfig]) -> list[BaseEmbeddingConfig]:
-    """TorchRec's quantized collections, unlike those in floats, skip a table without features."""
+    """Returns the tables that have features. TorchRec's quantized collections skip the others."""
     return [config for config in configs if config.feature_names]
 
 

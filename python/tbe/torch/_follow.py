@@ -1,24 +1,24 @@
-"""The operator `tbe::follow`, which looks up in a live `tbe.Model` and so sees its refreshes."""
+"""The operator `tbe::follow` looks up in a live `tbe.Model`, and so sees its swaps and updates."""
 
 import traceback
 import uuid
 import weakref
-from typing import NoReturn
+from typing import Any, NoReturn
 
 import torch
 from torch import Tensor
 from torch.fx import _symbolic_trace
 
 from tbe._plan import Plan
-from tbe.torch._ops import count_bags
+from tbe.torch._ops import fake_output
 
-# An operator takes no object, so it gets a name. One that another process made finds nothing here.
+# An operator cannot take a Python object, so it takes the name of a plan. The names are random, so
+# that a program which another process has exported finds no plan here.
 _plans: weakref.WeakValueDictionary[str, Plan] = weakref.WeakValueDictionary()
 _names: weakref.WeakKeyDictionary[Plan, str] = weakref.WeakKeyDictionary()
 
 
 def register(plan: Plan) -> str:
-    plan.is_pinned = True
     name = _names.setdefault(plan, uuid.uuid4().hex)
     _plans[name] = plan
     return name
@@ -36,10 +36,10 @@ def all_plans() -> list[Plan]:
 
 
 def symbolic_tracer() -> torch.fx.Tracer | None:
-    """The tracer of the `torch.fx.symbolic_trace` that this thread is in, if it is in one.
+    """Returns the tracer of the `torch.fx.symbolic_trace` that this thread is in, if there is one.
 
     That tracer records a call only if an argument is a proxy, which a buffer of ids is not. PyTorch
-    has no accessor for it, and its flag is one for all threads, so this searches the stack.
+    has no accessor for the tracer, and all threads share its flag, so this searches the stack.
     """
     if _symbolic_trace._is_fx_tracing_flag:
         for frame, _ in traceback.walk_stack(None):
@@ -65,18 +65,9 @@ def _follow(
     return out
 
 
-def _fake_follow(
-    name: str,
-    indices: Tensor,
-    offsets: Tensor | None,
-    lengths: Tensor | None,
-    weights: Tensor | None,
-    dtype: torch.dtype,
-    indices_are_capacity: bool,
-    wait: bool,
-) -> Tensor:
-    shape = plan_named(name).output_shape(indices.shape[0], count_bags(offsets, lengths))
-    return indices.new_empty(shape, dtype=dtype)
+def _fake_follow(name: str, *arguments: Any) -> Tensor:  # noqa: ANN401
+    *request, _, dtype, _, _ = arguments
+    return fake_output(plan_named(name).dims, plan_named(name).pooled, request, dtype)
 
 
 def _refuse_backward(*_: object) -> NoReturn:

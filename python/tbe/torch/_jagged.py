@@ -17,7 +17,7 @@ from tbe.torch._ops import count_bags, needs_dispatcher
 
 
 class Batch(NamedTuple):
-    """The parts of a `KeyedJaggedTensor`. Of `offsets` and `lengths` it has one or both."""
+    """A Batch has the parts of a `KeyedJaggedTensor`, with `offsets` or `lengths` or both."""
 
     ids: Tensor
     weights: Tensor | None
@@ -82,7 +82,7 @@ def _may_wait(wait: bool) -> bool:
 
 
 def _could_be_counts(counts: Sequence[int], batch: Batch, tables: Sequence[str]) -> bool:
-    """Whether the sizes of the batch allow these counts of ids, one for each key."""
+    """Tells whether the sizes of the batch allow these counts of ids, one for each key."""
     return (
         len(counts) == len(tables)
         and count_bags(batch.offsets, batch.lengths) % len(tables) == 0
@@ -232,7 +232,10 @@ def _select_operator(
     order: list[int],
     length_per_key: list[int] | None,
 ) -> tuple[Tensor, Tensor, Tensor, Tensor]:
-    """The ids, weights (empty if there are none), lengths and counts. NULs separate `tables`."""
+    """Returns the ids, weights, lengths and counts of the keys in `order`.
+
+    `tables` has the tables' names with a NUL between them. The weights are empty if there are none.
+    """
     batch = Batch(ids, weights, offsets, lengths)
     by_key, counts = _check_and_count(batch, tables.split("\0"), length_per_key)
     ids, weights, lengths = _move(batch, by_key, counts, order)

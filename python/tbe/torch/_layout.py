@@ -1,4 +1,7 @@
-"""Tables as one tensor and one string, the kinds of value that an exported program can hold."""
+"""This file stores a module's tables as one tensor of rows and one string that describes them.
+
+An exported program can hold those two kinds of value.
+"""
 
 import json
 from collections.abc import Iterable
@@ -8,8 +11,9 @@ from functools import cache
 import numpy as np
 import torch
 
-from tbe import Model
-from tbe._table import row_bytes
+from tbe import _native
+from tbe._engine import Engine
+from tbe._table import format_code
 
 _TABLE_ALIGNMENT = 256
 
@@ -20,7 +24,7 @@ class Placement:
     rows: int
     dim: int
     stride: int
-    start: int  # in the tensor
+    start: int  # The table begins at this byte of the tensor.
 
     @property
     def end(self) -> int:
@@ -30,7 +34,7 @@ class Placement:
 @dataclass(frozen=True)
 class Layout:
     tables: dict[str, Placement]
-    features: list[tuple[str, int]]  # table and pooling
+    features: list[tuple[str, int]]  # Each is a table's name and the code of a pooling.
     skip_bad_ids: bool
 
     @property
@@ -55,29 +59,21 @@ def _round_up(value: int, multiple: int) -> int:
     return -(-value // multiple) * multiple
 
 
-def _stride(format: str, dim: int) -> int:
-    """A GPU reads aligned groups of eight elements faster, which is worth a third more memory."""
-    tight = row_bytes(format, dim)
-    padded = _round_up(row_bytes(format, _round_up(dim, 8)), 4)
-    return padded if 3 * padded <= 4 * tight else tight
-
-
-def pack(model: Model, names: Iterable[str]) -> tuple[torch.Tensor, dict[str, Placement]]:
-    """Copies the rows of the tables named into one tensor. The caller keeps them from changing."""
+def pack(engine: Engine, names: Iterable[str]) -> tuple[torch.Tensor, dict[str, Placement]]:
+    """Copies the rows of the tables named into one tensor. The caller pauses updates."""
     placements, sources, size = {}, [], 0
-    for name in sorted(set(names)):
-        table = model.tables[name]
+    for name, table in engine.tables(sorted(set(names))).items():
         if table.data is None or table.has_remap:
             raise ValueError(
                 f"table {name!r} has a remap or is not in host memory, so a module cannot copy it:"
                 " pass follow=True"
             )
         start = _round_up(size, _TABLE_ALIGNMENT)
-        stride = _stride(table.format, table.dim)
+        _, stride = _native.row_sizes(format_code(table.format), table.dim)
         placements[name] = Placement(table.format, table.rows, table.dim, stride, start)
         sources.append(table.data)
         size = placements[name].end
-    packed = np.zeros(size, np.uint8)  # unlike PyTorch, NumPy asks for huge pages
+    packed = np.zeros(size, np.uint8)  # Unlike PyTorch, NumPy asks for huge pages.
     for place, source in zip(placements.values(), sources, strict=True):
         rows = packed[place.start : place.end].reshape(place.rows, place.stride)
         rows[:, : source.shape[1]] = source

@@ -1,4 +1,4 @@
-"""Stand-ins for `nn.Embedding` and `nn.EmbeddingBag`."""
+"""These modules take the place of `nn.Embedding` and `nn.EmbeddingBag`."""
 
 from typing import Any
 
@@ -35,7 +35,11 @@ class _OneTable(nn.Module):
 
 
 class Embedding(_OneTable):
-    """`nn.Embedding` on a table of `model`. `options` are those of `TableBatchedEmbedding`."""
+    """This module does what `nn.Embedding` does, with a table of `model`.
+
+    `table` may be left out if the model has only one. `options` are those of
+    `TableBatchedEmbedding`.
+    """
 
     def __init__(self, model: Model, table: str | None = None, **options: Any) -> None:  # noqa: ANN401
         super().__init__(model, table, "none", options)
@@ -47,7 +51,11 @@ class Embedding(_OneTable):
 
 
 class EmbeddingBag(_OneTable):
-    """`nn.EmbeddingBag` on a table of `model`. `options` are those of `TableBatchedEmbedding`."""
+    """This module does what `nn.EmbeddingBag` does, with a table of `model`.
+
+    `table` may be left out if the model has only one. `options` are those of
+    `TableBatchedEmbedding`.
+    """
 
     def __init__(
         self,
@@ -68,7 +76,7 @@ class EmbeddingBag(_OneTable):
         if padding_idx is not None and served.keyed:
             padding_idx = as_int64(padding_idx, "padding_idx")
         elif padding_idx is not None and (padding_idx < 0 or not served.has_remap):
-            padding_idx = range(self.num_embeddings)[padding_idx]  # it may count from the end
+            padding_idx = range(self.num_embeddings)[padding_idx]  # It may count from the end.
         self.mode = mode
         self.include_last_offset = include_last_offset
         self.padding_idx = padding_idx
@@ -89,7 +97,7 @@ class EmbeddingBag(_OneTable):
             offsets = torch.cat([offsets, offsets.new_full((1,), input.shape[0])])
         if self.padding_idx is not None:
             input = widen_tensor(input, "input")
-            if not -(2**31) <= self.padding_idx < 2**31:  # PyTorch would compare its low 32 bits
+            if not -(2**31) <= self.padding_idx < 2**31:  # PyTorch would compare its low 32 bits.
                 input = input.long()
             input = input.masked_fill(input == self.padding_idx, -1)
         pooled: Tensor = self.lookup(input.reshape(-1), offsets, per_sample_weights)

@@ -1,27 +1,30 @@
-"""The operators `tbe::pooled` and `tbe::sequence`.
+"""This file defines the PyTorch operators `tbe::pooled` and `tbe::sequence`.
 
-They read the tables from a tensor, so moving, saving and exporting a module need nothing of ours.
+They read the tables from a tensor, so PyTorch can move, save and export a module by itself.
 """
 
+import inspect
 import weakref
+from collections.abc import Sequence
+from typing import Any
 
 import torch
 from torch import Tensor
 
 from tbe import _native
-from tbe._contexts import Contexts
 from tbe._engine import Engine
 from tbe._plan import Plan
 from tbe._settings import Settings
 from tbe._table import HOST, format_code
 from tbe.torch._layout import parse
 
-# By all that a plan depends on, the rows' address first. An entry goes when the rows are freed.
+# The key of a plan has all that the plan depends on, beginning with the address of the rows. An
+# entry is removed when its rows are freed.
 _plans: dict[tuple[int, int, int, str, bool, int], Plan] = {}
 
 
 def needs_dispatcher(*tensors: Tensor | None) -> bool:
-    """Whether a tracer, mode, transform, subclass or autograd must see a call on these.
+    """Tells whether a tracer, mode, transform, subclass or autograd must see a call on `tensors`.
 
     If none does, a module skips the dispatcher, which costs several times the rest of a call.
     """
@@ -66,7 +69,7 @@ def _new_plan(address: int, gpu: int, size: int, text: str, pooled: bool, thread
         )
     settings = Settings(threads=threads, bad_ids="skip" if layout.skip_bad_ids else "error")
     engine = Engine(_native.new_model(*tables), "cpu" if gpu == HOST else f"cuda:{gpu}", settings)
-    return Plan(Contexts(engine, tuple(layout.features)), layout.dims, pooled)
+    return Plan(engine, layout.features, pooled)
 
 
 def plans_of(rows: Tensor) -> list[Plan]:
@@ -86,72 +89,45 @@ def count_bags(offsets: Tensor | None, lengths: Tensor | None) -> int:
     return lengths.shape[0]
 
 
-@torch.library.custom_op("tbe::pooled", mutates_args=(), device_types=("cpu", "cuda"))
-def pooled(
-    rows: Tensor,
-    layout: str,
-    indices: Tensor,
-    offsets: Tensor | None,
-    lengths: Tensor | None = None,
-    weights: Tensor | None = None,
-    dtype: torch.dtype = torch.float32,
-    indices_are_capacity: bool = False,
-    wait: bool = True,
+def fake_output(
+    dims: list[int], pooled: bool, request: Sequence[Any], dtype: torch.dtype
 ) -> Tensor:
-    """[B, sum of the dims]. `rows` and `layout` are those of a `TableBatchedEmbedding`."""
-    out: Tensor = plan_for(rows, layout, True, indices).lookup(
-        indices, offsets, lengths, weights, dtype, None, indices_are_capacity, wait
-    )
-    return out
+    """Returns an empty output for a tracer, whose sizes are symbols and not numbers."""
+    indices: Tensor = request[0]
+    rows = count_bags(*request[1:]) // len(dims) if pooled else indices.shape[0]
+    return indices.new_empty((rows, sum(dims) if pooled else dims[0]), dtype=dtype)
 
 
-@torch.library.custom_op("tbe::sequence", mutates_args=(), device_types=("cpu", "cuda"))
-def sequence(
-    rows: Tensor,
-    layout: str,
-    indices: Tensor,
-    offsets: Tensor | None,
-    lengths: Tensor | None = None,
-    weights: Tensor | None = None,
-    dtype: torch.dtype = torch.float32,
-    indices_are_capacity: bool = False,
-    wait: bool = True,
-) -> Tensor:
-    """[ids, dim]. Weights are refused."""
-    out: Tensor = plan_for(rows, layout, False, indices).lookup(
-        indices, offsets, lengths, weights, dtype, None, indices_are_capacity, wait
-    )
-    return out
+def _define(name: str, pooled: bool) -> torch.library.CustomOpDef:
+    """Registers an operator. Its `rows` and `layout` are those of a `TableBatchedEmbedding`."""
+
+    def look_up(
+        rows: Tensor,
+        layout: str,
+        indices: Tensor,
+        offsets: Tensor | None,
+        lengths: Tensor | None = None,
+        weights: Tensor | None = None,
+        dtype: torch.dtype = torch.float32,
+        indices_are_capacity: bool = False,
+        wait: bool = True,
+    ) -> Tensor:
+        out: Tensor = plan_for(rows, layout, pooled, indices).lookup(
+            indices, offsets, lengths, weights, dtype, None, indices_are_capacity, wait
+        )
+        return out
+
+    def fake(*given: Any) -> Tensor:  # noqa: ANN401
+        # PyTorch leaves out the last arguments where they have their defaults.
+        bound = inspect.signature(look_up).bind(*given)
+        bound.apply_defaults()
+        _, layout, *request, _, dtype, _, _ = bound.args
+        return fake_output(parse(layout).dims, pooled, request, dtype)
+
+    operator = torch.library.custom_op(name, look_up, mutates_args=(), device_types=("cpu", "cuda"))
+    operator.register_fake(fake)
+    return operator
 
 
-def _fake_pooled(
-    rows: Tensor,
-    layout: str,
-    indices: Tensor,
-    offsets: Tensor | None,
-    lengths: Tensor | None = None,
-    weights: Tensor | None = None,
-    dtype: torch.dtype = torch.float32,
-    indices_are_capacity: bool = False,
-    wait: bool = True,
-) -> Tensor:
-    dims = parse(layout).dims
-    return indices.new_empty((count_bags(offsets, lengths) // len(dims), sum(dims)), dtype=dtype)
-
-
-def _fake_sequence(
-    rows: Tensor,
-    layout: str,
-    indices: Tensor,
-    offsets: Tensor | None,
-    lengths: Tensor | None = None,
-    weights: Tensor | None = None,
-    dtype: torch.dtype = torch.float32,
-    indices_are_capacity: bool = False,
-    wait: bool = True,
-) -> Tensor:
-    return indices.new_empty((indices.shape[0], parse(layout).dims[0]), dtype=dtype)
-
-
-pooled.register_fake(_fake_pooled)
-sequence.register_fake(_fake_sequence)
+pooled = _define("tbe::pooled", pooled=True)
+sequence = _define("tbe::sequence", pooled=False)

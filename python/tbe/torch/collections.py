@@ -1,4 +1,4 @@
-"""Stand-ins for TorchRec's quantized collections. Importing this needs TorchRec."""
+"""These modules take the place of TorchRec's collections. Importing them needs TorchRec."""
 
 import copy
 from collections.abc import Sequence
@@ -20,7 +20,7 @@ Config = TypeVar("Config", EmbeddingBagConfig, EmbeddingConfig)
 
 
 def _with_features(configs: Sequence[Config]) -> list[Config]:
-    """Copies of the configs. A table without features gets one of its own name, as in TorchRec."""
+    """Copies the configs. A table without features gets one of its own name, as in TorchRec."""
     copies = [copy.copy(config) for config in configs]
     for config in copies:
         config.feature_names = list(config.feature_names or [config.name])
@@ -60,7 +60,7 @@ class _Collection(nn.Module):
 
 
 def _look_up(lookup: TableBatchedEmbedding, batch: _jagged.Batch) -> Tensor:
-    """Goes by the offsets of a batch that has lengths too, as TorchRec's quantized modules do."""
+    """Looks up a batch. Like TorchRec's quantized modules, it prefers offsets to lengths."""
     ids, weights, offsets, lengths = batch
     out: Tensor = lookup(ids, offsets, weights, lengths=lengths if offsets is None else None)
     return out
@@ -75,9 +75,10 @@ def _parts(features: KeyedJaggedTensor, weights: Tensor | None) -> _jagged.Batch
 
 
 class EmbeddingBagCollection(_Collection):
-    """Pools all features in one lookup. `options` are those of `TableBatchedEmbedding`.
+    """This module pools all the features of a `KeyedJaggedTensor` in one lookup.
 
-    Each config names a table of `model`, its features and their pooling.
+    Each config in `tables` names a table of `model`, its features and their pooling. `options` are
+    those of `TableBatchedEmbedding`.
     """
 
     def __init__(
@@ -110,7 +111,11 @@ class EmbeddingBagCollection(_Collection):
 
 
 class EmbeddingCollection(_Collection):
-    """A row for each id of each feature. `options` are those of `TableBatchedEmbedding`."""
+    """This module returns the row of each id of each feature of a `KeyedJaggedTensor`.
+
+    Each config in `tables` names a table of `model` and its features. `options` are those of
+    `TableBatchedEmbedding`.
+    """
 
     def __init__(
         self,

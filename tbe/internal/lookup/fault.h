@@ -1,5 +1,5 @@
-// What can be wrong with the contents of a request, as plain data that a kernel can record. Both
-// engines use these tests, so they find the same fault.
+// A fault is an error in the contents of a request, such as a bad id. This file describes faults as
+// plain data that a kernel can record. Both engines use its tests, so they find the same fault.
 #pragma once
 
 #include <cstdint>
@@ -10,7 +10,9 @@
 
 namespace tbe {
 
-// Of two faults the one of the lower kind is reported, and then the one at the lower position.
+enum class Operation : uint8_t { kPooled, kSequence, kGatherPacked };
+
+// If a request has several faults, the one of the first kind is reported, at its lowest position.
 enum class FaultKind : uint8_t {
   kOffset,       // `value` is offsets[position]
   kLength,       // `value` is lengths[position]
@@ -27,7 +29,7 @@ struct Fault {
   int64_t position;
   int64_t value;
 
-  // For kId: those of the table in the version that the lookup saw.
+  // For kId, these two describe the table in the version that the lookup saw.
   Remap::Kind remap = Remap::Kind::kNone;
   uint64_t id_limit = 0;
 
@@ -37,7 +39,7 @@ struct Fault {
   }
 };
 
-// The sizes of a request whose shape is in order.
+// These are the sizes of a request, once they have been checked.
 struct RequestShape {
   BagMap map;
   int32_t bags;
@@ -45,18 +47,19 @@ struct RequestShape {
   bool ids_are_capacity;
 };
 
-// The part of an output that a lookup might write. After any fault but a bad id the lookup fills it
-// with NaN, so that a caller who misses the error cannot take an earlier result for this one.
+// This is the part of an output that a lookup might write. After any fault but a bad id the lookup
+// fills it with NaN, so that a caller who misses the error cannot take an earlier result for this
+// one.
 struct OutputRegion {
   // One of `threads` threads calls it with each `thread` from 0 on.
   TBE_HOST_DEVICE void FillWithNan(int thread = 0, int threads = 1) const {
-    if (element_bytes == 4) return Fill<uint32_t>(0x7FFFFFFF, thread, threads);
-    if (element_bytes == 2) return Fill<uint16_t>(0x7FFF, thread, threads);  // in FP16 and BF16
-    Fill<uint8_t>(0xFF, thread, threads);  // packed rows then have a scale or values that are NaN
+    if (element_bytes == 4) return Fill<uint32_t>(thread, threads);
+    element_bytes == 2 ? Fill<uint16_t>(thread, threads) : Fill<uint8_t>(thread, threads);
   }
 
   template <typename Element>
-  TBE_HOST_DEVICE void Fill(Element value, int thread, int threads) const {
+  TBE_HOST_DEVICE void Fill(int thread, int threads) const {
+    const auto value = static_cast<Element>(nan_bits);
     for (int64_t row = 0; row < rows; ++row) {
       Element* first = static_cast<Element*>(data) + row * stride;
       for (int64_t column = thread; column < columns; column += threads) first[column] = value;
@@ -68,9 +71,10 @@ struct OutputRegion {
   int32_t rows;
   int32_t stride;  // in elements
   int32_t element_bytes;
+  uint32_t nan_bits;  // For packed rows this is 0xFF, which makes their scale or values NaN.
 };
 
-// Whether the last offset, or the sum of the lengths, can be `count`.
+// Tells whether the last offset, or the sum of the lengths, can be `count`.
 TBE_HOST_DEVICE constexpr bool IsIdCount(const RequestShape& shape, int64_t count) {
   return shape.ids_are_capacity ? count <= shape.ids : count == shape.ids;
 }

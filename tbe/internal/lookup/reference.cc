@@ -44,30 +44,30 @@ ABSL_ATTRIBUTE_NOINLINE float PoolColumn(const PlannedFeature& feature, const Re
   return sum * (1.0F / static_cast<float>(end - begin));
 }
 
-// A request whose offsets have been checked.
-struct Bags {
-  RequestShape shape;
-  OutputRegion region;
-  std::vector<int64_t> offsets;
-
-  // The position of the feature's first id.
+// This is a lookup whose offsets have been checked too.
+struct Bags : CheckedLookup {
+  // Returns the position of the feature's first id.
   int64_t Start(int feature) const { return offsets[shape.map.FirstBag(feature)]; }
+
+  std::vector<int64_t> offsets;
 };
 
-absl::StatusOr<Bags> ReadBags(const Plan& plan, const Request& request, const RequestShape& shape,
-                              const OutputRegion& region) {
+absl::StatusOr<Bags> ReadBags(const Plan& plan, Operation operation, const Request& request,
+                              const Output& out) {
+  TBE_ASSIGN_OR_RETURN(const CheckedLookup lookup,
+                       CheckLookup(plan, kLargestContext, operation, request, out));
   for (const PlannedFeature& feature : plan.features()) {
     const Table& table = plan.model().tables()[feature.table];
     if (table.gpu || !table.in_memory()) {
       return InvalidArgument("table ", Quoted(table.name), " is not in host memory");
     }
   }
-  if (const auto fault = FindOffsetFault(shape, request)) {
-    region.FillWithNan();
-    return FaultStatus(plan, shape, *fault);
+  if (absl::Status fault = CheckOffsets(plan, lookup.shape, request); !fault.ok()) {
+    lookup.region.FillWithNan();
+    return fault;
   }
-  Bags bags = {shape, region, {0}};
-  for (int64_t i = 0; i < shape.bags; ++i) {
+  Bags bags = {lookup, {0}};
+  for (int64_t i = 0; i < bags.shape.bags; ++i) {
     bags.offsets.push_back(request.offsets.size != 0 ? request.offsets[i + 1]
                                                      : bags.offsets[i] + request.lengths[i]);
   }
@@ -134,15 +134,13 @@ float SumColumn(const TableLayout& table, const Request& request, int64_t begin,
 }
 
 absl::Status Pooled(const Plan& plan, const Request& request, const Output& out, BadIds bad_ids) {
-  TBE_ASSIGN_OR_RETURN(const auto shape, CheckPooled(plan, kLargestContext, request, out));
-  TBE_ASSIGN_OR_RETURN(const Bags bags,
-                       ReadBags(plan, request, shape, PooledRegion(plan, shape, out)));
+  TBE_ASSIGN_OR_RETURN(const Bags bags, ReadBags(plan, Operation::kPooled, request, out));
   const ScopedIeeeFloats ieee;
-  const int64_t stride = out.row_stride == 0 ? plan.width() : out.row_stride;
-  for (int32_t bag = 0; bag < shape.bags; ++bag) {
-    const int32_t number = shape.map.FeatureOf(bag);
+  for (int32_t bag = 0; bag < bags.shape.bags; ++bag) {
+    const int32_t number = bags.shape.map.FeatureOf(bag);
     const PlannedFeature& feature = plan.features()[number];
-    const int64_t place = shape.map.OutputRow(bag, number) * stride + feature.column;
+    const int64_t place =
+        bags.shape.map.OutputRow(bag, number) * bags.out.row_stride + feature.column;
     for (int column = 0; column < feature.layout.dim; ++column) {
       const float value =
           PoolColumn(feature, request, bags.offsets[bag], bags.offsets[bag + 1], column);
@@ -153,9 +151,7 @@ absl::Status Pooled(const Plan& plan, const Request& request, const Output& out,
 }
 
 absl::Status Sequence(const Plan& plan, const Request& request, const Output& out, BadIds bad_ids) {
-  TBE_ASSIGN_OR_RETURN(const auto shape, CheckSequence(plan, kLargestContext, request, out));
-  TBE_ASSIGN_OR_RETURN(const Bags bags,
-                       ReadBags(plan, request, shape, SequenceRegion(plan, shape, out)));
+  TBE_ASSIGN_OR_RETURN(const Bags bags, ReadBags(plan, Operation::kSequence, request, out));
   const ScopedIeeeFloats ieee;
   TBE_RETURN_IF_ERROR(ForEachRow(
       plan, request, bags, out.size, [](const TableLayout& table) { return table.dim; },
@@ -167,9 +163,8 @@ absl::Status Sequence(const Plan& plan, const Request& request, const Output& ou
 
 absl::Status GatherPacked(const Plan& plan, const Request& request, const PackedOutput& out,
                           BadIds bad_ids) {
-  TBE_ASSIGN_OR_RETURN(const auto shape, CheckGatherPacked(plan, kLargestContext, request, out));
   TBE_ASSIGN_OR_RETURN(const Bags bags,
-                       ReadBags(plan, request, shape, PackedRegion(plan, shape, out)));
+                       ReadBags(plan, Operation::kGatherPacked, request, AsOutput(out)));
   TBE_RETURN_IF_ERROR(ForEachRow(
       plan, request, bags, out.bytes, [](const TableLayout& table) { return table.row_bytes(); },
       [&](const TableLayout& table, const uint8_t* row, int64_t place) {

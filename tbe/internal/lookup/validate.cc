@@ -1,7 +1,9 @@
 #include "tbe/internal/lookup/validate.h"
 
 #include <algorithm>
+#include <optional>
 #include <string>
+#include <tuple>
 
 #include "tbe/status_macros.h"
 
@@ -54,7 +56,7 @@ absl::Status CheckRegion(const Region& region) {
   return absl::OkStatus();
 }
 
-// An input under the output would change after it has been checked.
+// An input that overlapped the output would change after it had been checked.
 absl::Status CheckInput(const Region& input, const Region& out) {
   TBE_RETURN_IF_ERROR(CheckRegion(input));
   if (std::max(input.begin(), out.begin()) < std::min(input.end(), out.end())) {
@@ -63,18 +65,17 @@ absl::Status CheckInput(const Region& input, const Region& out) {
   return absl::OkStatus();
 }
 
-absl::StatusOr<Region> CheckOutput(const Output& out) {
-  if (out.type != FloatType::kF32 && out.type != FloatType::kF16 && out.type != FloatType::kBf16) {
+absl::StatusOr<Region> CheckOutput(Operation operation, const Output& out) {
+  if (operation != Operation::kPooled && out.row_stride != 0) {
+    return InvalidArgument("only a pooled output may have a row stride");
+  }
+  if (TraitsOf(out.type).bytes == 0) {
     return InvalidArgument("unknown output type ", static_cast<int>(out.type));
   }
-  const Region region = {"the output", out.data, out.size, SizeOf(out.type)};
+  const int unit = operation == Operation::kGatherPacked ? 1 : SizeOf(out.type);
+  const Region region = {"the output", out.data, out.size, unit};
   TBE_RETURN_IF_ERROR(CheckRegion(region));
   return region;
-}
-
-absl::StatusOr<Region> CheckDenseOutput(const Output& out) {
-  if (out.row_stride != 0) return InvalidArgument("only a pooled output may have a row stride");
-  return CheckOutput(out);
 }
 
 absl::Status CheckRoom(const Region& out, int64_t needed) {
@@ -84,56 +85,7 @@ absl::Status CheckRoom(const Region& out, int64_t needed) {
                          needed);
 }
 
-absl::StatusOr<RequestShape> CheckRequest(const Plan& plan, const ContextOptions& options,
-                                          const Request& request, const Region& out) {
-  if (!plan.order_status().ok()) return plan.order_status();
-  const int64_t ids = request.indices.size;
-  TBE_RETURN_IF_ERROR(CheckInput(RegionOf("indices", request.indices), out));
-  TBE_RETURN_IF_ERROR(CheckInput(RegionOf("offsets", request.offsets), out));
-  TBE_RETURN_IF_ERROR(CheckInput(RegionOf("lengths", request.lengths), out));
-  if (request.weights != nullptr) {
-    TBE_RETURN_IF_ERROR(CheckInput({"weights", request.weights, ids, sizeof(float)}, out));
-  }
-  const bool has_offsets = request.offsets.size != 0;
-  if (has_offsets && request.lengths.size != 0) {
-    return InvalidArgument("a request has offsets or lengths, not both");
-  }
-  const int64_t bags = has_offsets ? request.offsets.size - 1 : request.lengths.size;
-  const int features = plan.feature_count();
-  if (bags % features != 0) {
-    return InvalidArgument(
-        has_offsets ? "offsets" : "lengths", " has ", bags + (has_offsets ? 1 : 0), " values, but ",
-        features, " features need a multiple of ", features, has_offsets ? ", plus one" : "");
-  }
-  if (bags == 0 && ids != 0 && !request.indices_are_capacity) {
-    return InvalidArgument("the request has ", ids, " ids, but no offsets or lengths of bags");
-  }
-  if (ids > options.max_ids) {
-    return InvalidArgument("the request has ", ids, " ids, but the context's max_ids is ",
-                           options.max_ids);
-  }
-  if (bags > options.max_bags) {
-    return InvalidArgument("the request has ", bags, " bags, but the context's max_bags is ",
-                           options.max_bags);
-  }
-  return RequestShape{BagMap(static_cast<int32_t>(bags / features)), static_cast<int32_t>(bags),
-                      static_cast<int32_t>(ids), request.indices_are_capacity};
-}
-
-// A request that writes between `min_row` and `max_row` elements for each id.
-absl::StatusOr<RequestShape> CheckRowPerId(const Plan& plan, const ContextOptions& options,
-                                           const Request& request, const Region& out, int min_row,
-                                           int max_row) {
-  if (request.weights != nullptr) return InvalidArgument("a sequence lookup takes no weights");
-  TBE_ASSIGN_OR_RETURN(const RequestShape shape, CheckRequest(plan, options, request, out));
-  if (min_row == max_row && !shape.ids_are_capacity) {
-    TBE_RETURN_IF_ERROR(CheckRoom(out, int64_t{shape.ids} * min_row));
-  }
-  return shape;
-}
-
-template <typename Int>
-std::optional<Fault> FindInOffsets(const RequestShape& shape, const Int* offsets) {
+std::optional<Fault> FindInOffsets(const RequestShape& shape, const IndexSpan& offsets) {
   for (int64_t i = 0; i <= shape.bags; ++i) {
     if (IsBadOffset(shape, i, i == 0 ? 0 : offsets[i - 1], offsets[i])) {
       return Fault{FaultKind::kOffset, 0, i, offsets[i]};
@@ -142,8 +94,7 @@ std::optional<Fault> FindInOffsets(const RequestShape& shape, const Int* offsets
   return std::nullopt;
 }
 
-template <typename Int>
-std::optional<Fault> FindInLengths(const RequestShape& shape, const Int* lengths) {
+std::optional<Fault> FindInLengths(const RequestShape& shape, const IndexSpan& lengths) {
   int64_t sum = 0;
   for (int64_t i = 0; i < shape.bags; ++i) {
     if (IsBadLength(shape, lengths[i])) return Fault{FaultKind::kLength, 0, i, lengths[i]};
@@ -158,7 +109,7 @@ std::string NameFeature(const Plan& plan, int64_t feature) {
   return absl::StrCat("feature ", feature, " (table ", Quoted(table.name), ")");
 }
 
-// "feature 1 (table "a"): offsets[7] is 3"
+// Returns the start of a message, such as "feature 1 (table "a"): offsets[7] is 3"
 std::string NameBagValue(const Plan& plan, const RequestShape& shape, const char* array,
                          const Fault& fault) {
   const int64_t feature = std::min(shape.map.FeatureOf(fault.position), plan.feature_count() - 1);
@@ -215,36 +166,88 @@ absl::Status CheckContextOptions(const ContextOptions& options) {
   return absl::OkStatus();
 }
 
-absl::StatusOr<RequestShape> CheckPooled(const Plan& plan, const ContextOptions& options,
-                                         const Request& request, const Output& out) {
-  TBE_ASSIGN_OR_RETURN(const Region region, CheckOutput(out));
-  TBE_ASSIGN_OR_RETURN(const RequestShape shape, CheckRequest(plan, options, request, region));
+absl::StatusOr<RequestShape> CheckSizes(const Plan& plan, const ContextOptions& options,
+                                        const Request& request) {
+  if (!plan.order_status().ok()) return plan.order_status();
+  const int64_t ids = request.indices.size;
+  if ((ids | request.offsets.size | request.lengths.size) < 0) {
+    return InvalidArgument("indices, offsets or lengths has a negative size");
+  }
+  const bool has_offsets = request.offsets.size != 0;
+  if (has_offsets && request.lengths.size != 0) {
+    return InvalidArgument("a request has offsets or lengths, not both");
+  }
+  const int64_t bags = has_offsets ? request.offsets.size - 1 : request.lengths.size;
+  const int features = plan.feature_count();
+  if (bags % features != 0) {
+    return InvalidArgument(
+        has_offsets ? "offsets" : "lengths", " has ", bags + (has_offsets ? 1 : 0), " values, but ",
+        features, " features need a multiple of ", features, has_offsets ? ", plus one" : "");
+  }
+  if (bags == 0 && ids != 0 && !request.indices_are_capacity) {
+    return InvalidArgument("the request has ", ids, " ids, but no offsets or lengths of bags");
+  }
+  if (ids > options.max_ids) {
+    return InvalidArgument("the request has ", ids, " ids, but the context's max_ids is ",
+                           options.max_ids);
+  }
+  if (bags > options.max_bags) {
+    return InvalidArgument("the request has ", bags, " bags, but the context's max_bags is ",
+                           options.max_bags);
+  }
+  return RequestShape{BagMap(static_cast<int32_t>(bags / features)), static_cast<int32_t>(bags),
+                      static_cast<int32_t>(ids), request.indices_are_capacity};
+}
+
+absl::StatusOr<CheckedLookup> CheckLookup(const Plan& plan, const ContextOptions& options,
+                                          Operation operation, const Request& request,
+                                          const Output& out) {
+  TBE_ASSIGN_OR_RETURN(const Region room, CheckOutput(operation, out));
+  TBE_RETURN_IF_ERROR(CheckInput(RegionOf("indices", request.indices), room));
+  TBE_RETURN_IF_ERROR(CheckInput(RegionOf("offsets", request.offsets), room));
+  TBE_RETURN_IF_ERROR(CheckInput(RegionOf("lengths", request.lengths), room));
+  if (request.weights != nullptr) {
+    if (operation != Operation::kPooled)
+      return InvalidArgument("a sequence lookup takes no weights");
+    TBE_RETURN_IF_ERROR(
+        CheckInput({"weights", request.weights, request.indices.size, sizeof(float)}, room));
+  }
+  TBE_ASSIGN_OR_RETURN(const RequestShape shape, CheckSizes(plan, options, request));
+
+  CheckedLookup lookup = {operation,
+                          request,
+                          shape,
+                          out,
+                          {out.data, 0, 1, 0, room.element_bytes, TraitsOf(out.type).nan_bits}};
+  OutputRegion& region = lookup.region;
+
+  if (operation != Operation::kPooled) {
+    const bool packed = operation == Operation::kGatherPacked;
+    const int64_t least = packed ? plan.min_row_bytes() : plan.min_dim();
+    const int64_t most = packed ? plan.max_row_bytes() : plan.max_dim();
+    if (least == most && !shape.ids_are_capacity) {
+      TBE_RETURN_IF_ERROR(CheckRoom(room, shape.ids * most));
+    }
+    region.columns = std::min(out.size, shape.ids * most);
+    if (packed) region.nan_bits = 0xFF;
+    return lookup;
+  }
+
   const int64_t stride = out.row_stride == 0 ? plan.width() : out.row_stride;
   if (stride < plan.width() || stride > INT32_MAX) {
     return InvalidArgument("the output's row stride, ", stride, ", is outside ", plan.width(),
                            " (the sum of the dims) to ", INT32_MAX);
   }
-  if (shape.map.samples() != 0) {
-    TBE_RETURN_IF_ERROR(CheckRoom(region, (shape.map.samples() - 1) * stride + plan.width()));
-  }
-  return shape;
-}
-
-absl::StatusOr<RequestShape> CheckSequence(const Plan& plan, const ContextOptions& options,
-                                           const Request& request, const Output& out) {
-  TBE_ASSIGN_OR_RETURN(const Region region, CheckDenseOutput(out));
-  return CheckRowPerId(plan, options, request, region, plan.min_dim(), plan.max_dim());
-}
-
-absl::StatusOr<RequestShape> CheckGatherPacked(const Plan& plan, const ContextOptions& options,
-                                               const Request& request, const PackedOutput& out) {
-  const Region region = {"the output", out.data, out.bytes, 1};
-  TBE_RETURN_IF_ERROR(CheckRegion(region));
-  return CheckRowPerId(plan, options, request, region, plan.min_row_bytes(), plan.max_row_bytes());
+  const int32_t samples = shape.map.samples();
+  if (samples != 0) TBE_RETURN_IF_ERROR(CheckRoom(room, (samples - 1) * stride + plan.width()));
+  lookup.out.row_stride = stride;
+  region.columns = stride == plan.width() ? samples * stride : plan.width();
+  if (stride != plan.width()) std::tie(region.rows, region.stride) = std::pair(samples, stride);
+  return lookup;
 }
 
 absl::Status CheckDequantize(const PackedRows& rows, const Output& out) {
-  TBE_ASSIGN_OR_RETURN(const Region region, CheckDenseOutput(out));
+  TBE_ASSIGN_OR_RETURN(const Region region, CheckOutput(Operation::kSequence, out));
   if (rows.rows > kMaxIds) {
     return InvalidArgument(rows.rows, " packed rows are more than the limit of ", kMaxIds);
   }
@@ -255,31 +258,13 @@ absl::Status CheckDequantize(const PackedRows& rows, const Output& out) {
   return CheckRoom(region, rows.rows * rows.dim);
 }
 
-OutputRegion PooledRegion(const Plan& plan, const RequestShape& shape, const Output& out) {
-  if (out.row_stride == 0)
-    return {out.data, shape.map.samples() * plan.width(), 1, 0, SizeOf(out.type)};
-  return {out.data, plan.width(), shape.map.samples(), static_cast<int32_t>(out.row_stride),
-          SizeOf(out.type)};
-}
-
-OutputRegion SequenceRegion(const Plan& plan, const RequestShape& shape, const Output& out) {
-  return {out.data, std::min(out.size, int64_t{shape.ids} * plan.max_dim()), 1, 0,
-          SizeOf(out.type)};
-}
-
-OutputRegion PackedRegion(const Plan& plan, const RequestShape& shape, const PackedOutput& out) {
-  return {out.data, std::min(out.bytes, int64_t{shape.ids} * plan.max_row_bytes()), 1, 0, 1};
-}
-
-std::optional<Fault> FindOffsetFault(const RequestShape& shape, const Request& request) {
-  const IndexSpan& offsets = request.offsets;
-  const IndexSpan& lengths = request.lengths;
-  if (offsets.size != 0) {
-    return offsets.is_int64 ? FindInOffsets(shape, static_cast<const int64_t*>(offsets.data))
-                            : FindInOffsets(shape, static_cast<const int32_t*>(offsets.data));
-  }
-  return lengths.is_int64 ? FindInLengths(shape, static_cast<const int64_t*>(lengths.data))
-                          : FindInLengths(shape, static_cast<const int32_t*>(lengths.data));
+absl::Status CheckOffsets(const Plan& plan, const RequestShape& shape, const Request& request) {
+  TBE_RETURN_IF_ERROR(CheckRegion(RegionOf("offsets", request.offsets)));
+  TBE_RETURN_IF_ERROR(CheckRegion(RegionOf("lengths", request.lengths)));
+  const std::optional<Fault> fault = request.offsets.size != 0
+                                         ? FindInOffsets(shape, request.offsets)
+                                         : FindInLengths(shape, request.lengths);
+  return fault ? FaultStatus(plan, shape, *fault) : absl::OkStatus();
 }
 
 absl::Status FaultStatus(const Plan& plan, const RequestShape& shape, const Fault& fault) {

@@ -1,47 +1,54 @@
-// The checks that both engines make, and the words for what they find.
+// These are the checks of a request that both engines and the reference share, and the messages for
+// what they find. So bad input gets the same error everywhere.
 #pragma once
 
 #include <cstdint>
-#include <optional>
 #include <string>
 
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
-#include "tbe/engine.h"
+#include "tbe/context.h"
 #include "tbe/internal/lookup/fault.h"
+#include "tbe/plan.h"
 
 namespace tbe {
 
 inline constexpr ContextOptions kLargestContext = {kMaxIds, kMaxBags};
+
+// A CheckedLookup is a call whose sizes and pointers are in order. Its contents may still be bad.
+struct CheckedLookup {
+  Operation operation;
+  Request request;
+  RequestShape shape;
+  Output out;  // A pooled output has its row stride filled in. A packed one counts in bytes.
+  OutputRegion region;
+};
+
+inline Output AsOutput(const PackedOutput& out) { return {out.data, out.bytes, FloatType::kF32}; }
 
 // Checks all of a table's layout but its pointers. The message does not name the table.
 absl::Status CheckShape(const TableLayout& layout);
 
 absl::Status CheckContextOptions(const ContextOptions& options);
 
-// These read no buffer, so they serve for GPU memory too, and allocate nothing unless they fail.
-// Where the ids are a capacity, or the features' rows differ in size, only the offsets tell how
-// large a sequence's output is: the engine then checks it, as FaultKind::kShortOutput.
-absl::StatusOr<RequestShape> CheckPooled(const Plan& plan, const ContextOptions& options,
-                                         const Request& request, const Output& out);
-absl::StatusOr<RequestShape> CheckSequence(const Plan& plan, const ContextOptions& options,
-                                           const Request& request, const Output& out);
-absl::StatusOr<RequestShape> CheckGatherPacked(const Plan& plan, const ContextOptions& options,
-                                               const Request& request, const PackedOutput& out);
+// These three read no buffer, so they serve for GPU memory too. They allocate only if they fail.
+//
+// If the ids are a capacity, or the features' rows differ in size, only the offsets tell how large
+// a sequence's output must be. The engine then checks that, and reports FaultKind::kShortOutput.
+absl::StatusOr<RequestShape> CheckSizes(const Plan& plan, const ContextOptions& options,
+                                        const Request& request);
+absl::StatusOr<CheckedLookup> CheckLookup(const Plan& plan, const ContextOptions& options,
+                                          Operation operation, const Request& request,
+                                          const Output& out);
 absl::Status CheckDequantize(const PackedRows& rows, const Output& out);
 
-// These take a request that has passed the checks above.
-OutputRegion PooledRegion(const Plan& plan, const RequestShape& shape, const Output& out);
-OutputRegion SequenceRegion(const Plan& plan, const RequestShape& shape, const Output& out);
-OutputRegion PackedRegion(const Plan& plan, const RequestShape& shape, const PackedOutput& out);
+// Reads the offsets or lengths of a request in host memory, and returns the first fault in them.
+absl::Status CheckOffsets(const Plan& plan, const RequestShape& shape, const Request& request);
 
-// The first fault in the offsets or lengths of a request in host memory.
-std::optional<Fault> FindOffsetFault(const RequestShape& shape, const Request& request);
-
-// Why an id is bad: "is outside the table's 3 rows".
+// Returns why an id is bad, as the end of a sentence: "is outside the table's 3 rows".
 std::string ExplainId(Remap::Kind remap, uint64_t id_limit);
 
-// An InvalidArgument status, or OutOfRange for a bad id.
+// Returns a fault as an error, which is OutOfRange for a bad id and InvalidArgument for the rest.
 absl::Status FaultStatus(const Plan& plan, const RequestShape& shape, const Fault& fault);
 
 }  // namespace tbe

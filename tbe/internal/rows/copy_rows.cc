@@ -15,7 +15,7 @@
 namespace tbe {
 namespace {
 
-// A table of this name and shape whose rows come from `read`. It keeps nothing else alive.
+// Returns a table of this name and shape whose rows come from `read`. It keeps nothing else alive.
 Table ToBeRead(const Table& like, decltype(Table::read) read) {
   Table table = {like.name, like.layout};
   table.layout.data = nullptr;
@@ -28,7 +28,7 @@ Table ToBeRead(const Table& like, decltype(Table::read) read) {
 absl::Status ForEachPieceOfRows(
     const TableLayout& table,
     absl::FunctionRef<absl::Status(int64_t, int64_t, std::vector<uint8_t>&)> work) {
-  constexpr int64_t kMostThreads = 4;  // the others are serving
+  constexpr int64_t kMostThreads = 4;  // The other cores are serving lookups.
   const int64_t step = RowsPerPiece(table.stride);
   const int64_t pieces = (table.rows + step - 1) / step;
   const auto wanted = static_cast<int>(std::min(pieces / 2, kMostThreads));
@@ -80,6 +80,23 @@ absl::StatusOr<Table> Readable(const Table& table, const CopyBytes& copy) {
   return WithRemapIn(std::move(readable), remap);
 }
 
+absl::StatusOr<Table> Streamed(const Table& table, const CopyBytes& copy) {
+  if (!table.in_memory()) return table;
+  TBE_ASSIGN_OR_RETURN(const Table readable, Readable(table, copy));
+  const WriteLock* lock = table.internal.write_lock.get();
+  const int64_t updates = lock != nullptr ? lock->updates.load() : 0;
+  Table streamed = ToBeRead(readable, [=](int64_t first, int64_t count, uint8_t* out) {
+    const ReadLocks unchanging({&table, 1});
+    if (lock == nullptr || lock->updates == updates) return ReadRows(readable, first, count, out);
+    return absl::AbortedError("an update changed the engine's rows while they were being copied");
+  });
+  const Remap& remap = readable.layout.remap;
+  if (table.gpu || remap.bytes() == 0) return streamed;  // Readable has copied a GPU's remap.
+  TBE_ASSIGN_OR_RETURN(const Buffer own, Buffer::Allocate(remap.bytes()));
+  std::memcpy(own.data(), remap.data, remap.bytes());
+  return WithRemapIn(std::move(streamed), own);
+}
+
 absl::StatusOr<std::vector<Table>> ReadIntoHost(std::vector<Table> tables,
                                                 const std::shared_ptr<Allocator>& allocator) {
   std::vector<int64_t> sizes;
@@ -101,7 +118,7 @@ absl::StatusOr<std::vector<Table>> ReadIntoHost(std::vector<Table> tables,
     layout.data = rows.data;
     std::shared_ptr<const void> owner = rows.owner;
     if (layout.remap.bytes() != 0) {
-      // Updates write to it, and others may be made from the same table.
+      // The remap is copied too, because updates write to it and other engines may have this table.
       layout.remap.data = std::memcpy(remap.data, layout.remap.data, layout.remap.bytes());
       owner = JoinOwners(rows.owner, remap.owner);
     }

@@ -1,3 +1,4 @@
+// Log writes one line to the user's sink, or to standard error if there is none.
 #pragma once
 
 #include <iostream>
@@ -11,7 +12,7 @@ inline void Log(const LogSink& sink, absl::string_view line) {
   if (sink) {
     sink(line);
   } else {
-    std::cerr << absl::StrCat("tbe: ", line, "\n");  // one write, so that threads do not mix
+    std::cerr << absl::StrCat("tbe: ", line, "\n");  // One write keeps the line in one piece.
   }
 }
 

@@ -13,7 +13,7 @@ namespace tbe {
 absl::Status ForEachPiece(Executor& executor, int64_t pieces,
                           absl::FunctionRef<absl::Status(int64_t, int)> work) {
   std::atomic<int64_t> next = 0;
-  std::atomic<int64_t> end = pieces;  // or the lowest piece that has failed
+  std::atomic<int64_t> end = pieces;  // A failure lowers this to the piece that failed.
   std::mutex mutex;
   absl::Status failure;
   const int workers = std::min(executor.concurrency(), kMaxFileWorkers);

@@ -10,16 +10,18 @@
 
 namespace tbe {
 
-// Workers may hold a few MiB each, and more of them than this gain nothing on memory or a disk.
+// This limits the workers of one job. Each may hold a few MiB, and more of them would not make
+// memory or a disk any faster.
 inline constexpr int kMaxFileWorkers = 128;
 
-// What has one checksum in a model file, and what a thread moves at a time: as many rows as fit
-// 1 MiB, and at least one.
+// Returns how many rows a thread moves at a time, which is as many as fit in 1 MiB, and at least
+// one. A model file has one checksum for each such piece, so this is a part of the file's format.
 constexpr int64_t RowsPerPiece(int64_t stride) { return std::max<int64_t>((1 << 20) / stride, 1); }
 
-// Calls `work` for each piece from 0 up to `pieces`, with a worker's number below kMaxFileWorkers.
-// Stops early on a failure, and returns that of the lowest piece, whatever the thread count.
-// All the workers obey the calling thread's ScopedCancellation.
+// Calls `work` for each piece from 0 up to `pieces`, with the number of a worker, which is below
+// kMaxFileWorkers. After a failure it starts no later piece. It returns the failure of the lowest
+// piece that has one, so the result does not depend on the count of threads. All the workers obey
+// the calling thread's ScopedCancellation.
 absl::Status ForEachPiece(Executor& executor, int64_t pieces,
                           absl::FunctionRef<absl::Status(int64_t piece, int worker)> work);
 

@@ -1,14 +1,17 @@
+// A PerProcess<T> holds one T for each process. A forked child must not touch its parent's threads
+// and sockets, nor the locks that other threads held at the fork. So the child makes a T of its own
+// when it first needs one, and never destroys the one that it inherited.
 #pragma once
 
-#include <unistd.h>
-
 #include <atomic>
+#include <cstdint>
 #include <memory>
 
-namespace tbe::valkey {
+#include "tbe/internal/util/fork.h"
 
-// One T for each process. A forked child must touch neither its parent's sockets nor the locks that
-// other threads held at the fork, so it makes a T of its own and never destroys the inherited one.
+namespace tbe {
+
+// Any number of threads may use it at once.
 template <typename T>
 class PerProcess {
  public:
@@ -17,29 +20,39 @@ class PerProcess {
   PerProcess& operator=(const PerProcess&) = delete;
 
   ~PerProcess() {
-    const Owned* owned = owned_;
-    if (owned != nullptr && owned->process == getpid()) delete owned;
+    if (Find() != nullptr) delete owned_.load();
   }
 
-  // `make(const T* inherited)` returns a std::unique_ptr<T>. It may run in several threads at once.
+  // Returns this process's T, or null if it has none yet.
+  T* Find() const {
+    const Owned* owned = owned_;
+    return owned != nullptr && owned->depth == fork_depth ? owned->value.get() : nullptr;
+  }
+
+  // Returns this process's T. If it has none yet, `make(const T* inherited)` returns one in a
+  // std::unique_ptr. Several threads may call `make` at once, and all but one result are dropped.
   template <typename Make>
   T& Get(const Make& make) {
     Owned* seen = owned_;
-    const pid_t process = getpid();
-    if (seen != nullptr && seen->process == process) return *seen->value;
+    if (seen != nullptr && seen->depth == fork_depth) return *seen->value;
+    ForkGuard();  // NOLINT(bugprone-unused-raii): The first guard makes `fork_depth` count.
     auto own = std::make_unique<Owned>();
-    own->process = process;
+    own->depth = fork_depth;
     own->value = make(seen != nullptr ? seen->value.get() : nullptr);
     return owned_.compare_exchange_strong(seen, own.get()) ? *own.release()->value : *seen->value;
   }
 
+  T& Get() {
+    return Get([](const T* /*inherited*/) { return std::make_unique<T>(); });
+  }
+
  private:
   struct Owned {
-    pid_t process;
+    uint32_t depth;
     std::unique_ptr<T> value;
   };
 
   std::atomic<Owned*> owned_ = nullptr;
 };
 
-}  // namespace tbe::valkey
+}  // namespace tbe

@@ -1,30 +1,26 @@
-// Work that a thread of its own does now and then, once it is needed.
+// A PeriodicThread is a background thread that calls one function at intervals.
 #pragma once
 
 #include <chrono>
 #include <functional>
-#include <memory>
-#include <mutex>
-#include <shared_mutex>
+
+#include "tbe/internal/util/per_process.h"
 
 namespace tbe {
 
-// A fork waits until it is released. Work holds it while it has locks that a child would need.
-[[nodiscard]] std::shared_lock<std::shared_mutex> HoldOffForks();
-
-// Any thread may call its methods, its own too.
+// Any thread may call its methods, and so may the function that it runs.
 class PeriodicThread {
  public:
   PeriodicThread(std::chrono::milliseconds period, std::function<void()> work);
 
-  // Waits for work that is under way.
+  // Waits for a call of the function that is under way.
   ~PeriodicThread();
 
-  // Starts the thread, unless this process has it: a forked child does not. Throws if there is no
-  // thread to be had.
+  // Starts the thread, unless this process has it already. A forked child does not inherit it. This
+  // throws if the system refuses another thread.
   void Start();
 
-  // Has the work done without waiting for the period.
+  // Makes the thread call the function now, if it has been started.
   void Wake();
 
  private:
@@ -32,8 +28,7 @@ class PeriodicThread {
 
   const std::chrono::milliseconds period_;
   const std::function<void()> work_;
-  std::mutex mutex_;
-  std::unique_ptr<Thread> thread_;
+  PerProcess<Thread> thread_;
 };
 
 }  // namespace tbe

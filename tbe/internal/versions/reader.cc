@@ -1,56 +1,74 @@
 #include "tbe/internal/versions/reader.h"
 
-#include <algorithm>
 #include <utility>
 
-#include "tbe/internal/util/exceptions.h"
+#include "absl/cleanup/cleanup.h"
+#include "tbe/internal/rows/remote_tables.h"
+#include "tbe/internal/versions/table_versions.h"
 #include "tbe/status_macros.h"
 
 namespace tbe {
 
-Seat::Seat(const Plan& plan) : Presence(plan.tables()), tables(plan.model().tables().size()) {}
+Reader::Reader(TableVersions& versions, const Plan& plan, std::shared_ptr<GpuReaderState> gpu)
+    : features(plan.feature_count()),
+      gpu(std::move(gpu)),
+      versions_(versions),
+      version_(versions.current()->version) {
+  for (size_t f = 0; f < features.size(); ++f) features[f].table = plan.features()[f].table;
+}
 
-absl::Status Seat::AddCounts(Counts& counts) const {
-  counts.requests += requests.value();
-  for (size_t i = 0; i < tables.size(); ++i) {
-    counts.tables[i].ids += tables[i].ids.value();
-    counts.tables[i].bad_ids += tables[i].bad_ids;
-    counts.tables[i].fetched_rows += tables[i].fetched_rows.value();
+void Reader::Leave() {
+  EndReplay();
+  versions_.Leave(*this);
+}
+
+absl::Status Reader::ReadOnce(Visitor lookup) {
+  const absl::Cleanup leave = [this] {
+    if (ActivityOf(word_.load(std::memory_order_relaxed)) == kLookup) Set(kIdle);
+  };
+  versions_.gate_.Enter(*this);
+  const Snapshot& snapshot = *versions_.published_;
+  version_ = snapshot.version;
+  return lookup(snapshot);
+}
+
+absl::Status Reader::Read(Visitor lookup) {
+  SourcePoller& poller = versions_.poller_;
+  if (!poller.is_started()) return ReadOnce(lookup);
+  const ScopedLookupStart start;
+  while (true) {
+    TBE_RETURN_IF_ERROR(poller.ResumeIfForked());
+    absl::Status status = ReadOnce(lookup);
+    if (!absl::IsDataLoss(status)) return status;
+    TBE_ASSIGN_OR_RETURN(const bool has_moved_on, poller.AwaitSwapAfter(version_));
+    if (!has_moved_on) return status;
   }
+}
+
+absl::Status Reader::BindIfSwapped(const Snapshot& snapshot,
+                                   absl::FunctionRef<absl::Status()> bind) {
+  if (bound_ == snapshot.first_version) return absl::OkStatus();
+  TBE_RETURN_IF_ERROR(bind());
+  bound_ = snapshot.first_version;
   return absl::OkStatus();
 }
 
-void Roster::Join(std::shared_ptr<Seat> seat) {
-  const std::lock_guard lock(seats_mutex_);
-  seats_.push_back(std::move(seat));
+absl::Status Reader::BeginReplay(Visitor prepare) {
+  return Read([&](const Snapshot& snapshot) {
+    TBE_RETURN_IF_ERROR(prepare(snapshot));
+    in_replay_ = true;
+    if (gpu != nullptr) ReaderGate::ContinueAsReplay(*this);
+    return absl::OkStatus();
+  });
 }
 
-void Roster::Leave(Seat& seat) {
-  seat.Set(Presence::kIdle);
-  const std::lock_guard counting(counts_mutex_);
-  CatchExceptions([&] { return seat.AddCounts(past_counts_); }).IgnoreError();
-  const std::lock_guard lock(seats_mutex_);
-  const auto is_it = [&](const std::shared_ptr<Seat>& other) { return other.get() == &seat; };
-  seats_.erase(std::remove_if(seats_.begin(), seats_.end(), is_it), seats_.end());
+void Reader::EndReplay() {
+  in_replay_ = false;
+  Set(kIdle);
 }
 
-Seats Roster::seats() const {
-  const std::lock_guard lock(seats_mutex_);
-  return seats_;
-}
-
-Seats Roster::SeatsAt(absl::FunctionRef<void()> moment) const {
-  const std::lock_guard lock(seats_mutex_);
-  Seats present = seats_;
-  moment();
-  return present;
-}
-
-absl::StatusOr<Counts> Roster::Count() const {
-  const std::lock_guard counting(counts_mutex_);
-  Counts counts = past_counts_;
-  for (const std::shared_ptr<Seat>& seat : seats()) TBE_RETURN_IF_ERROR(seat->AddCounts(counts));
-  return counts;
+std::shared_ptr<const Snapshot> Reader::SuccessorOf(const Snapshot& held) const {
+  return versions_.published_ != &held ? versions_.current() : nullptr;
 }
 
 }  // namespace tbe

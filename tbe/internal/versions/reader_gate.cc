@@ -1,144 +1,136 @@
 #include "tbe/internal/versions/reader_gate.h"
 
 #include <algorithm>
-#include <chrono>
-#include <thread>
+#include <utility>
 
 #include "absl/cleanup/cleanup.h"
 #include "absl/strings/str_cat.h"
 
 namespace tbe {
-namespace {
 
-using Clock = std::chrono::steady_clock;
-using std::chrono::microseconds;
+thread_local ReaderGate::Busy ReaderGate::own_replay_;
 
-// The usual wait is for one lookup or one batch. A thread that slept through it would wake late,
-// and often on another's core.
-constexpr microseconds kSpin(1000);
-constexpr microseconds kLeastPatience(2000);
-constexpr std::chrono::seconds kLongestReplay(5);
-constexpr Clock::duration kForever = Clock::duration::max();
-
-// Polls, so that a lookup need not tell anyone when it ends.
-template <typename Condition>
-bool Await(Condition done, Clock::duration limit = kForever) {
-  const Clock::time_point start = Clock::now();
-  while (!done()) {
-    const Clock::duration waited = Clock::now() - start;
-    if (waited > limit) return false;
-    if (waited > kSpin) {
-      std::this_thread::sleep_for(std::min<Clock::duration>(waited / 8, kSpin));
-    } else {
-      std::this_thread::yield();
-    }
-  }
-  return true;
+void ReaderGate::Add(std::shared_ptr<Reader> reader) {
+  const MutexLock lock(readers_mutex_);
+  readers_.push_back(std::move(reader));
 }
 
-// The outermost replay that this thread has begun. Only a hint: no write's safety rests on it.
-struct OwnReplay {
-  bool is_open() const {
-    const std::shared_ptr<const Presence> alive = presence.lock();
-    return alive != nullptr && alive->state() == state;
+void ReaderGate::Remove(const Reader& reader) {
+  const MutexLock lock(readers_mutex_);
+  readers_.erase(std::find(readers_.begin(), readers_.end(), reader.shared_from_this()));
+}
+
+Readers ReaderGate::List(absl::FunctionRef<void()> then) const {
+  const MutexLock lock(readers_mutex_);
+  Readers present = readers_;
+  then();
+  return present;
+}
+
+void ReaderGate::ContinueAsReplay(Reader& reader) {
+  reader.Set(Reader::kReplay);
+  if (own_replay_.has_ended()) own_replay_ = {reader.weak_from_this(), reader.word_};
+}
+
+void ReaderGate::AwaitLookups(const Readers& readers) {
+  for (const std::shared_ptr<Reader>& reader : readers) {
+    const uint64_t seen = reader->word_;
+    if (Reader::ActivityOf(seen) == Reader::kLookup) Await([&] { return reader->word_ != seen; });
   }
+}
 
-  std::weak_ptr<const Presence> presence;
-  uint64_t state = 0;
-};
-thread_local OwnReplay own_replay;
+bool ReaderGate::IsWanted(const Reader& reader) const {
+  return std::any_of(reader.features.begin(), reader.features.end(),
+                     [&](const auto& feature) { return wanted_[feature.table].load(); });
+}
 
-std::optional<Busy> FirstBusy(const Gate::Presences& everyone) {
-  for (const std::shared_ptr<Presence>& presence : everyone) {
-    const uint64_t state = presence->state();
-    if (Presence::KindOf(state) != Presence::kIdle) return Busy{presence, state};
+// The loop tests its condition only while the reader's word says "in a lookup", as Enter does.
+void ReaderGate::EnterLater(Reader& reader) {
+  const Phase allowed = own_replay_.has_ended() ? Phase::kOpen : Phase::kClosing;
+  const auto may_enter = [&] { return phase_ <= allowed || !IsWanted(reader); };
+  Waiters& waiters = waiters_.Get();
+  ++waiters.count;
+  while (!may_enter()) {
+    reader.Set(Reader::kIdle);
+    if (!Await(may_enter, kSpinTime)) {
+      std::unique_lock lock(waiters.mutex);
+      waiters.phase_changed.wait(lock, may_enter);
+    }
+    reader.Set(Reader::kLookup, std::memory_order_seq_cst);
+  }
+  --waiters.count;
+}
+
+void ReaderGate::SetPhase(Phase phase) {
+  Waiters& waiters = waiters_.Get();
+  {
+    const std::lock_guard lock(waiters.mutex);
+    phase_ = phase;
+  }
+  waiters.phase_changed.notify_all();
+}
+
+std::optional<ReaderGate::Busy> ReaderGate::FirstBusy(const Readers& readers) {
+  for (const std::shared_ptr<Reader>& reader : readers) {
+    const uint64_t word = reader->word_;
+    if (Reader::ActivityOf(word) != Reader::kIdle) return Busy{reader, word};
   }
   return std::nullopt;
 }
 
-}  // namespace
-
-void Presence::AwaitLookup() const {
-  const uint64_t seen = state();
-  if (KindOf(seen) == kLookup) Await([&] { return state() != seen; });
-}
-
-void Gate::ContinueAsReplay(const std::shared_ptr<Presence>& presence) {
-  presence->Set(Presence::kReplay);
-  if (!own_replay.is_open()) own_replay = {presence, presence->state()};
-}
-
-bool Gate::Concerns(const Presence& presence) const {
-  const std::vector<int>& tables = presence.read_tables();
-  return std::any_of(tables.begin(), tables.end(),
-                     [&](int table) { return wanted_[table].load(); });
-}
-
-void Gate::EnterLater(Presence& presence) {
-  const Phase allowed = own_replay.is_open() ? Phase::kClosing : Phase::kOpen;
-  const auto may_enter = [&] { return phase_ <= allowed || !Concerns(presence); };
-  ++waiting_;
-  while (!may_enter()) {
-    presence.Set(Presence::kIdle);
-    if (!Await(may_enter, kSpin)) {
-      std::unique_lock lock(mutex_);
-      phase_changed_.wait(lock, may_enter);
-    }
-    presence.Set(Presence::kLookup, std::memory_order_seq_cst);
-  }
-  --waiting_;
-}
-
-void Gate::SetPhase(Phase phase) {
-  {
-    const std::lock_guard lock(mutex_);
-    phase_ = phase;
-  }
-  phase_changed_.notify_all();
-}
-
-// Reaches kWriting, or returns who took too long.
-std::optional<Busy> Gate::Close(absl::FunctionRef<Presences()> everyone, Presences& concerned) {
+// Reaches kWriting with all the `wanted` readers idle, or returns the reader that took too long.
+//
+// It looks at the readers twice. The first look waits for them to finish, but proves nothing,
+// because a thread with an open replay may still enter. The second look follows the store of
+// kWriting, which lets nobody in. If it finds all of them idle, they stay idle.
+std::optional<ReaderGate::Busy> ReaderGate::Close(Readers& wanted) {
   const auto list = [&] {
-    concerned = everyone();
-    const auto other = [&](const std::shared_ptr<Presence>& one) { return !Concerns(*one); };
-    concerned.erase(std::remove_if(concerned.begin(), concerned.end(), other), concerned.end());
+    wanted = List();
+    const auto other = [&](const std::shared_ptr<Reader>& reader) { return !IsWanted(*reader); };
+    wanted.erase(std::remove_if(wanted.begin(), wanted.end(), other), wanted.end());
   };
   const Clock::time_point deadline = Clock::now() + patience_;
   while (true) {
     SetPhase(Phase::kClosing);
     list();
-    while (std::optional<Busy> busy = FirstBusy(concerned)) {
+    while (std::optional<Busy> busy = FirstBusy(wanted)) {
       if (!Await([&] { return busy->has_ended(); }, deadline - Clock::now())) return busy;
     }
     phase_ = Phase::kWriting;
     list();
-    std::optional<Busy> late = FirstBusy(concerned);
+    std::optional<Busy> late = FirstBusy(wanted);
     if (!late || Clock::now() > deadline) return late;
   }
 }
 
-absl::Status Gate::Exclusively(absl::Span<const int> tables,
-                               absl::FunctionRef<Presences()> everyone,
-                               absl::FunctionRef<absl::Status(const Presences&)> write) {
+// One slow lookup must not stall all the others behind a closed gate. So after `patience_` the gate
+// opens again, and the update waits for that lookup alone. Each further try is four times as
+// patient, so that an update gets through even if all lookups are slow. Later updates start from
+// that patience, and let it decay.
+absl::Status ReaderGate::Exclusively(absl::Span<const int> tables,
+                                     absl::FunctionRef<absl::Status(const Readers&)> write) {
+  constexpr std::chrono::microseconds kLeastPatience(2000);
+  constexpr std::chrono::seconds kLongestReplay(5);
+  const Waiters& waiters = waiters_.Get();
   for (const int table : tables) wanted_[table] = true;
   const absl::Cleanup forget = [&] {
     for (const int table : tables) wanted_[table] = false;
   };
   Clock::duration left_for_replays = kLongestReplay;
   for (patience_ = std::max(patience_ * 7 / 8, kLeastPatience);; patience_ *= 4) {
-    Await([&] { return waiting_ == 0; });  // or one write after another could starve the lookups
+    // Lookups that the previous update held up go first, or a run of updates could starve them.
+    Await([&] { return waiters.count == 0; });
     const Clock::time_point start = Clock::now();
     std::optional<Busy> slow;
     {
       const absl::Cleanup open = [this] { SetPhase(Phase::kOpen); };
-      Presences concerned;
-      slow = Close(everyone, concerned);
-      if (!slow) return write(concerned);
+      Readers wanted;
+      slow = Close(wanted);
+      if (!slow) return write(wanted);
     }
 
-    const bool is_replay = Presence::KindOf(slow->state) == Presence::kReplay;
-    Await([&] { return slow->has_ended(); }, is_replay ? left_for_replays : kForever);
+    const bool is_replay = Reader::ActivityOf(slow->word) == Reader::kReplay;
+    Await([&] { return slow->has_ended(); }, is_replay ? left_for_replays : Clock::duration::max());
     if (is_replay) left_for_replays -= Clock::now() - start;
     if (left_for_replays.count() <= 0) {
       patience_ = kLeastPatience;

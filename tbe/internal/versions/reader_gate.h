@@ -1,98 +1,95 @@
-// Keeps lookups and writers apart, at almost no cost to the lookups: each context announces itself
-// in a cache line of its own, and the writer does the looking.
+// A ReaderGate has the list of an engine's readers, and keeps their lookups apart from its writers.
+// reader.h explains the protocol, and why it is safe.
 #pragma once
 
 #include <atomic>
-#include <chrono>
 #include <condition_variable>
-#include <cstdint>
-#include <memory>
-#include <mutex>
 #include <optional>
-#include <utility>
 #include <vector>
 
 #include "absl/functional/function_ref.h"
 #include "absl/status/status.h"
 #include "absl/types/span.h"
+#include "tbe/internal/util/await.h"
+#include "tbe/internal/util/mutex.h"
+#include "tbe/internal/versions/reader.h"
 
 namespace tbe {
 
-// What one context is doing. Only the thread that uses the context changes it.
-class alignas(64) Presence {
+class ReaderGate {
  public:
-  // A replay lasts from BeginReplay to EndReplay, so for as long as the caller likes.
-  enum Kind : uint8_t { kIdle, kLookup, kReplay };
+  explicit ReaderGate(size_t table_count) : wanted_(table_count) { waiters_.Get(); }
 
-  // `tables` are the indices of those that the context reads.
-  explicit Presence(std::vector<int> tables) : tables_(std::move(tables)) {}
+  // ---- Any thread may call these.
 
-  const std::vector<int>& read_tables() const { return tables_; }
+  void Add(std::shared_ptr<Reader> reader);
+  void Remove(const Reader& reader);
 
-  static Kind KindOf(uint64_t state) { return static_cast<Kind>(state % kKinds); }
+  // Returns the readers, and calls `then` before any other can be added. If there is no memory for
+  // the list, it throws and does not call `then`.
+  Readers List(absl::FunctionRef<void()> then = [] {}) const;
 
-  // It never has the same value twice.
-  uint64_t state() const { return state_; }
-  Kind kind() const { return KindOf(state_.load(std::memory_order_relaxed)); }
+  // ---- A reader calls these for itself.
 
-  void Set(Kind kind, std::memory_order order = std::memory_order_release) {
-    state_.store((state_.load(std::memory_order_relaxed) / kKinds + 1) * kKinds + kind, order);
+  // Begins a lookup, as soon as no update wants the reader's tables.
+  void Enter(Reader& reader) {
+    reader.Set(Reader::kLookup, std::memory_order_seq_cst);
+    if (phase_ != Phase::kOpen) EnterLater(reader);
   }
 
-  // Returns when the lookup under way, if there is one, has ended.
-  void AwaitLookup() const;
+  // Turns the lookup into a replay, which lasts until the reader sets itself idle.
+  static void ContinueAsReplay(Reader& reader);
+
+  // ---- One writer at a time may call these.
+
+  // Returns when the lookups that `readers` have under way have ended. It waits for no replay.
+  static void AwaitLookups(const Readers& readers);
+
+  // Calls `write` while all the readers of `tables` are idle, and hands it those readers. If a
+  // replay does not end within five seconds, it fails and does not call `write`.
+  absl::Status Exclusively(absl::Span<const int> tables,
+                           absl::FunctionRef<absl::Status(const Readers&)> write);
 
  private:
-  static constexpr uint64_t kKinds = 4;
-
-  std::atomic<uint64_t> state_ = 0;
-  const std::vector<int> tables_;
-};
-
-// A context in one particular lookup or replay.
-struct Busy {
-  bool has_ended() const { return presence->state() != state; }
-
-  std::shared_ptr<const Presence> presence;
-  uint64_t state;
-};
-
-class Gate {
- public:
-  using Presences = std::vector<std::shared_ptr<Presence>>;
-
-  explicit Gate(size_t table_count) : wanted_(table_count) {}
-
-  // Begins a lookup, as soon as no writer wants its tables. Setting the presence ends it.
-  void Enter(Presence& presence) {
-    presence.Set(Presence::kLookup, std::memory_order_seq_cst);
-    if (phase_ != Phase::kOpen) EnterLater(presence);
-  }
-
-  // Turns a lookup into a replay. Until that ends, the calling thread goes ahead of a waiting
-  // writer, which may be waiting for just that thread.
-  static void ContinueAsReplay(const std::shared_ptr<Presence>& presence);
-
-  // Runs `write` while those of `everyone` who read one of `tables` are idle, and hands it those.
-  // Fails without running it if replays do not end. For one writer at a time.
-  absl::Status Exclusively(absl::Span<const int> tables, absl::FunctionRef<Presences()> everyone,
-                           absl::FunctionRef<absl::Status(const Presences&)> write);
-
- private:
+  // While the gate is closing, only a thread that has a replay open may enter. The update is
+  // waiting for that replay, so the two would otherwise wait for each other.
   enum class Phase : uint8_t { kOpen, kClosing, kWriting };
 
-  void EnterLater(Presence& presence);
+  // This is one particular lookup or replay of a reader.
+  struct Busy {
+    bool has_ended() const {
+      const std::shared_ptr<const Reader> alive = reader.lock();
+      return alive == nullptr || alive->word_ != word;
+    }
+
+    std::weak_ptr<const Reader> reader;
+    uint64_t word = 0;
+  };
+
+  // These are the lookups that wait for the gate to open.
+  struct Waiters {
+    std::atomic<int> count = 0;
+    std::mutex mutex;  // A change of phase that may let one in holds it.
+    std::condition_variable phase_changed;
+  };
+
+  void EnterLater(Reader& reader);
   void SetPhase(Phase phase);
-  bool Concerns(const Presence& presence) const;
-  std::optional<Busy> Close(absl::FunctionRef<Presences()> everyone, Presences& concerned);
+  bool IsWanted(const Reader& reader) const;
+  static std::optional<Busy> FirstBusy(const Readers& readers);
+  std::optional<Busy> Close(Readers& wanted);
+
+  // This is the outermost replay that the thread has begun. No write's safety rests on it.
+  static thread_local Busy own_replay_;
 
   alignas(64) std::atomic<Phase> phase_ = Phase::kOpen;
-  std::vector<std::atomic<bool>> wanted_;  // by table. Set before the gate closes
-  alignas(64) std::atomic<int> waiting_ = 0;
-  std::mutex mutex_;
-  std::condition_variable phase_changed_;
+  std::vector<std::atomic<bool>> wanted_;  // An update marks its tables before it closes the gate.
+  PerProcess<Waiters> waiters_;
 
-  // How long the gate stays closed for one slow context, before it lets the others go on.
+  alignas(64) mutable Mutex readers_mutex_;
+  Readers readers_ ABSL_GUARDED_BY(readers_mutex_);
+
+  // The gate stays closed this long for one slow reader, and then lets the others go on meanwhile.
   std::chrono::microseconds patience_{0};
 };
 

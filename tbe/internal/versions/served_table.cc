@@ -20,15 +20,15 @@ ServedTable::~ServedTable() {
 absl::StatusOr<std::unique_ptr<ServedTable>> ServedTable::Create(Table table,
                                                                  std::optional<int64_t> capacity,
                                                                  CopyBytes copy) {
-  std::unique_ptr<ServedTable> holding(new ServedTable(std::move(table), std::move(copy)));
-  const TableLayout& layout = holding->table_.layout;
-  if (layout.remap.kind != Remap::Kind::kHash) return holding;
+  std::unique_ptr<ServedTable> served(new ServedTable(std::move(table), std::move(copy)));
+  const TableLayout& layout = served->table_.layout;
+  if (layout.remap.kind != Remap::Kind::kHash) return served;
   Buffer storage;
-  TBE_ASSIGN_OR_RETURN(const Remap remap, RemapOnHost(holding->table_, holding->copy_, storage));
-  holding->first_keys_ = CountKeys(remap);
-  holding->capacity_ =
-      capacity.value_or(std::max(holding->first_keys_, std::min(layout.rows, remap.size / 2)));
-  return holding;
+  TBE_ASSIGN_OR_RETURN(const Remap remap, RemapOnHost(served->table_, served->copy_, storage));
+  served->first_keys_ = CountKeys(remap);
+  served->capacity_ =
+      capacity.value_or(std::max(served->first_keys_, std::min(layout.rows, remap.size / 2)));
+  return served;
 }
 
 absl::StatusOr<Patch> ServedTable::NewPatch(absl::Span<const NumberedChange> changes) {

@@ -1,4 +1,5 @@
-// A table that a store serves now, with what its updates need.
+// A ServedTable is a table that an engine serves now, together with what its updates need: a copy
+// of its remap on the host, and the index of a keyed table's free rows.
 #pragma once
 
 #include <memory>
@@ -15,7 +16,7 @@ namespace tbe {
 // One thread at a time may use it.
 class ServedTable {
  public:
-  // The caller has ReadLocks on the table, unless nobody else knows it yet.
+  // The caller holds ReadLocks on the table, unless no other thread knows of the table yet.
   static absl::StatusOr<std::unique_ptr<ServedTable>> Create(Table table,
                                                              std::optional<int64_t> capacity,
                                                              CopyBytes copy);
@@ -25,8 +26,8 @@ class ServedTable {
 
   const Table& table() const { return table_; }
 
-  // The caller has the table's write lock, and destroys the patch before it asks for another. The
-  // message does not name the table.
+  // Works out the writes that apply `changes`. The caller holds the table's write lock, and
+  // destroys the patch before it asks for another. An error's message does not name the table.
   absl::StatusOr<Patch> NewPatch(absl::Span<const NumberedChange> changes);
 
   // Sets all of `stats` but the version and the counts. It allocates nothing.
@@ -37,10 +38,10 @@ class ServedTable {
 
   Table table_;
   CopyBytes copy_;
-  int64_t first_keys_ = 0;  // the count of keys while there is no `keys_`
+  int64_t first_keys_ = 0;  // This is the count of keys until `keys_` exists.
   int64_t capacity_ = 0;
 
-  // From the first update on.
+  // The first update makes these.
   std::optional<Remap> host_remap_;
   Buffer remap_copy_;
   std::unique_ptr<KeyIndex> keys_;

@@ -1,68 +1,57 @@
-// What a store has done on a thread of its own: freeing the versions that graphs held, since
-// freeing GPU memory waits for the GPU, and following the sources of remote tables.
+// A SourcePoller keeps an engine's remote tables up to date. On a thread of its own it asks each
+// RowSource whether a new version has been published, and has the engine swap that in.
 #pragma once
-
-#include <unistd.h>
 
 #include <atomic>
 #include <cstdint>
+#include <functional>
 #include <memory>
-#include <mutex>
-#include <vector>
 
-#include "absl/functional/function_ref.h"
-#include "absl/status/status.h"
 #include "absl/status/statusor.h"
+#include "tbe/engine.h"
+#include "tbe/internal/util/mutex.h"
 #include "tbe/internal/util/periodic_thread.h"
-#include "tbe/internal/versions/reader.h"
+#include "tbe/internal/versions/snapshot.h"
+#include "tbe/row_source.h"
 
 namespace tbe {
 
-class Store;
-struct Snapshot;
-
 // Any number of threads may use it at once.
-class Upkeep {
+class SourcePoller {
  public:
-  explicit Upkeep(Store& store);
+  // `current` returns the engine's snapshot, or null before it has one. `swap_in` replaces the
+  // tables of a source by those of its successor.
+  SourcePoller(std::function<std::shared_ptr<const Snapshot>()> current,
+               std::function<absl::Status(const RowSource&, const Model&)> swap_in, LogSink log);
 
-  // See PeriodicThread::Start. Until then there is no thread.
+  // Starts the thread, or throws if the system refuses one.
   void Start();
-  bool is_started() const { return following_process_ != 0; }
+  bool is_started() const { return polling_depth_ != kNotStarted; }
 
-  // Lets go of a snapshot that a context held, once the seat's queued work has ended.
-  void Retire(std::shared_ptr<const Snapshot> snapshot, std::shared_ptr<Seat> seat);
+  // A forked child lacks the thread, and the version of the fork may be long gone. So the child's
+  // first call of this catches up with the sources, and starts the thread anew.
+  absl::Status ResumeIfForked();
 
-  // Does that now, on the calling thread.
-  void FreeRetired();
-
-  // Runs a lookup that may fetch remote rows. DataLoss can mean that their version has been
-  // replaced and deleted. The store then moves to the served version, and `lookup` runs again, all
-  // within the sources' deadline. The caller is in no Visit.
-  absl::Status RetryOnNewVersion(absl::FunctionRef<absl::Status()> lookup);
+  // A lookup calls this when the rows of `version` are gone. It has the thread ask the sources at
+  // once, and returns whether a swap has followed. The caller is outside Reader::Read's snapshot.
+  absl::StatusOr<bool> AwaitSwapAfter(int64_t version);
 
  private:
-  struct Retired {
-    std::shared_ptr<const Snapshot> snapshot;
-    std::shared_ptr<Seat> seat;
-  };
+  static constexpr int64_t kNotStarted = -1;
 
-  void Work();
-  absl::StatusOr<bool> AwaitVersionAfter(int64_t first_version);
-  absl::Status ResumeIfForked();
-  absl::Status FollowSources();
-  absl::Status Follow(const RowSource& source);
+  void RunRound();
+  absl::Status PollSources();
 
-  Store& store_;
-  std::atomic<pid_t> following_process_ = 0;  // 0 until Start
-  std::mutex resume_mutex_;                   // while a forked child catches up
-  std::mutex freeing_mutex_;  // so that FreeRetired returns only when they are freed
-  std::mutex retired_mutex_;  // never for long
-  std::vector<Retired> retired_;
-  std::atomic<int64_t> rounds_begun_ = 0;  // of asking the sources for their successors
+  const std::function<std::shared_ptr<const Snapshot>()> current_;
+  const std::function<absl::Status(const RowSource&, const Model&)> swap_in_;
+  const LogSink log_;
+
+  std::atomic<int64_t> polling_depth_ = kNotStarted;  // The `fork_depth` of the polling process.
+  LongMutex resume_mutex_;                            // A child holds it while it catches up.
+  std::atomic<int64_t> rounds_begun_ = 0;
   std::atomic<int64_t> rounds_ended_ = 0;
-  absl::StatusCode last_complaint_ = absl::StatusCode::kOk;
-  PeriodicThread chore_;  // last, so that it ends first
+  absl::StatusCode last_complaint_ = absl::StatusCode::kOk;  // Only the thread uses it.
+  PeriodicThread thread_;  // It is the last member, so that it stops first.
 };
 
 }  // namespace tbe

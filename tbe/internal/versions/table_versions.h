@@ -1,184 +1,112 @@
-// The tables of an engine through their versions. Both engines keep theirs here, and differ only
-// in their Store::Device.
+// TableVersions holds the tables of an engine, and moves them from one version to the next by swaps
+// and updates. The engines that WithFeatures makes share one. It is the same on every device, and
+// leaves the rest to a TableBackend.
 //
-// A swap publishes a new snapshot, and then waits for the lookups that may have read the old one.
-// No lookup waits for it. An update writes into the current snapshot behind a closed gate.
+// reader.h explains how lookups and writers keep out of each other's way, and gives the order of
+// the locks. tbe/engine.h has the contracts of the public methods.
 #pragma once
 
 #include <atomic>
 #include <cstdint>
 #include <memory>
-#include <mutex>
-#include <optional>
 #include <string>
 #include <vector>
 
-#include "absl/status/statusor.h"
-#include "absl/types/span.h"
 #include "tbe/engine.h"
-#include "tbe/internal/versions/patch.h"
-#include "tbe/internal/versions/reader.h"
 #include "tbe/internal/versions/reader_gate.h"
 #include "tbe/internal/versions/served_table.h"
 #include "tbe/internal/versions/source_poller.h"
+#include "tbe/internal/versions/table_backend.h"
 #include "tbe/internal/versions/update_log.h"
 
 namespace tbe {
 
-// The tables from one swap to the next. They have the same order in every snapshot.
-struct Snapshot : std::enable_shared_from_this<Snapshot> {
-  Snapshot(Model model, std::vector<uint32_t> table_generations, int64_t version)
-      : model(std::move(model)),
-        table_generations(std::move(table_generations)),
-        first_version(version),
-        version(version) {}
-
-  const Model model;
-  const std::vector<uint32_t>
-      table_generations;         // by table: from 1, and new whenever it is replaced
-  const int64_t first_version;   // the version that it began with
-  std::atomic<int64_t> version;  // rises while no lookup reads the tables that change
-
-  // Store::ServedModel keeps its result here, so that references into that stay valid as long as
-  // the tables do not change. The store's `mutex_` guards these two.
-  std::optional<Model> served;
-  int64_t served_version = 0;
-};
-
-// The patch of the table with this index.
-struct TablePatch : Patch {
-  int table;
-};
-
-class Store {
+// Any number of threads may use it at once. Its methods throw if memory runs out, and then leave
+// the tables as they were.
+class TableVersions : public std::enable_shared_from_this<TableVersions> {
  public:
-  class Device {
-   public:
-    virtual ~Device() = default;
+  // The result holds only those tables of `model` that `options.features` use.
+  static absl::StatusOr<std::shared_ptr<TableVersions>> Create(
+      const Model& model, const EngineOptions& options, std::shared_ptr<TableBackend> backend);
 
-    // The tables as they are to be served. Each takes the place of one of the same name in
-    // `current`, which is null at first. Tables with `read` must be read.
-    virtual absl::StatusOr<std::vector<Table>> Place(std::vector<Table> tables,
-                                                     const Model* current) = 0;
-
-    // Blocks until so many bytes of a table on a GPU are in host memory.
-    virtual absl::Status Download(void* to, const void* from, int64_t bytes) const = 0;
-
-    // Refuses a change whose buffers the CPU cannot read, where the device can tell.
-    virtual absl::Status CheckOnHost(const RowChange& /*change*/) const { return absl::OkStatus(); }
-
-    // An update, for the tables on a GPU and the copies of their rows. Only Queue runs behind the
-    // closed gate. It puts the writes after the work of `seats`, and before all that they add
-    // later.
-    virtual absl::Status Stage(const Snapshot& /*now*/, absl::Span<const TablePatch> /*patches*/) {
-      return absl::OkStatus();
-    }
-    virtual absl::Status Queue(const Gate::Presences& /*seats*/) { return absl::OkStatus(); }
-    virtual absl::Status Finish() { return absl::OkStatus(); }
-
-    // Waits for the work that `seats` have queued. It may overlap any other call.
-    virtual void Drain(SeatSpan /*seats*/) const {}
-
-    // A swap calls it once the lookups that began on the old snapshot have been queued. It waits
-    // for them as Drain does, and makes the graphs of `seats` read `now` from here on.
-    virtual void FinishSwap(SeatSpan /*seats*/, const Snapshot& /*now*/) {}
-
-    virtual bool replays_graphs() const { return false; }
-    virtual int64_t cache_bytes() const { return 0; }
-  };
-
-  // One lookup, during which `snapshot` stays as it is. After it, only a GPU's queued work may read
-  // the tables.
-  class Visit {
-   public:
-    Visit(Store& store, Seat& seat) : seat_(seat) {
-      store.gate_.Enter(seat);
-      snapshot_ = store.published_;
-    }
-    Visit(const Visit&) = delete;
-    Visit& operator=(const Visit&) = delete;
-    ~Visit() {
-      if (seat_.kind() == Presence::kLookup) seat_.Set(Presence::kIdle);  // or it is a replay now
-    }
-
-    const Snapshot& snapshot() const { return *snapshot_; }
-
-   private:
-    Seat& seat_;
-    const Snapshot* snapshot_;
-  };
-
-  // Holds the tables of `model` that `options.features` use.
-  static absl::StatusOr<std::shared_ptr<Store>> Create(const Model& model,
-                                                       const EngineOptions& options,
-                                                       std::shared_ptr<Device> device);
-
-  // See Engine.
   absl::StatusOr<int64_t> Swap(absl::FunctionRef<absl::StatusOr<Model>()> open);
   absl::StatusOr<int64_t> Update(absl::Span<const RowChange> batch);
+  absl::StatusOr<UpdatePause> PauseUpdates();
+  absl::StatusOr<Model> StreamModel();
   absl::StatusOr<int64_t> Save(const std::string& path, const SaveOptions& options);
   absl::StatusOr<EngineStats> Stats() const;
-  Model ServedModel() const;
+  Model ServedModel() const;  // This one does not throw.
+
+  // Returns the Reader of a new context. `plan` is one over shapes().
+  std::shared_ptr<Reader> Join(const Plan& plan, std::shared_ptr<GpuReaderState> gpu);
 
   std::shared_ptr<const Snapshot> current() const;
 
-  // Snapshot::first_version of the current snapshot. It takes no lock.
-  int64_t published_first_version() const { return published_first_version_; }
-
-  // A plan whose tables have the indices of the snapshots', and no rows.
-  absl::StatusOr<Plan> NewPlan(absl::Span<const Feature> features) const;
-
-  // Swaps those tables that `source` still has for their like in `successor`.
-  absl::Status SwapInSuccessor(const RowSource& source, const Model& successor);
-
-  Roster& roster() { return roster_; }
-  Upkeep& upkeep() { return upkeep_; }
-  const Device& device() const { return *device_; }
+  // These are the tables without their rows: the names, dims and formats, which never change.
+  const Model& shapes() const { return shapes_; }
   const LogSink& log() const { return options_.log; }
 
  private:
-  using Holdings = std::vector<std::unique_ptr<ServedTable>>;
+  friend class Reader;
 
-  Store(EngineOptions options, std::shared_ptr<Device> device, Model shapes);
+  // This has an entry for each table. In a swap, those of the tables that stay are null.
+  using ServedTables = std::vector<std::unique_ptr<ServedTable>>;
 
+  struct Pauses {
+    std::atomic<int> active = 0;  // It rises only under write_mutex_.
+    std::atomic<int64_t> updates_begun = 0;
+    std::atomic<int64_t> updates_ended = 0;
+  };
+
+  TableVersions(EngineOptions options, std::shared_ptr<TableBackend> backend, Model shapes);
+
+  void Leave(const Reader& reader);
+  absl::Status AddCounts(const Reader& reader, Counts& counts) const;
+  CopyBytes Downloader() const;
   bool IsLeftOut(const std::string& name) const;
   absl::StatusOr<int> IndexOf(const std::string& name) const;
-  absl::StatusOr<std::vector<Table>> Admit(const Model& model, const Snapshot* now) const;
-  absl::StatusOr<Holdings> Take(const Model& model);
-  absl::StatusOr<int64_t> Replace(const Model& model, const UpdateLog::Recording* updates,
-                                  const RowSource* only_of);
-  absl::Status Reapply(const UpdateLog::Recording& updates, const Holdings& taken, Snapshot& fresh);
-  absl::Status WriteBatch(absl::Span<const RowChange> batch, const Holdings& holdings,
-                          Snapshot& snapshot, bool is_published);
-  absl::StatusOr<int64_t> Apply(absl::Span<const RowChange> batch);
 
-  const uint64_t id_;  // unique in the process
+  absl::StatusOr<std::vector<Table>> ChangedTables(const Model& model, const Snapshot* now) const;
+  absl::StatusOr<ServedTables> LoadTables(const Model& model);
+  absl::StatusOr<int64_t> SwapTables(const Model& model, const UpdateLog::Recording* updates,
+                                     const RowSource* only_of);
+  absl::Status SwapInSuccessor(const RowSource& source, const Model& successor);
+  void Publish(std::shared_ptr<Snapshot> fresh, ServedTables& loaded)
+      ABSL_EXCLUSIVE_LOCKS_REQUIRED(write_mutex_);
+
+  absl::StatusOr<int64_t> UpdateLocked(absl::Span<const RowChange> batch)
+      ABSL_EXCLUSIVE_LOCKS_REQUIRED(write_mutex_);
+  absl::Status Reapply(const UpdateLog::Recording& updates, const ServedTables& loaded,
+                       Snapshot& fresh) ABSL_EXCLUSIVE_LOCKS_REQUIRED(write_mutex_);
+  absl::Status WriteBatch(absl::Span<const RowChange> batch, const ServedTables& served,
+                          Snapshot& snapshot) ABSL_EXCLUSIVE_LOCKS_REQUIRED(write_mutex_);
+
+  const uint64_t id_;  // No other TableVersions of the process has it.
   const EngineOptions options_;
-  const std::shared_ptr<Device> device_;
+  const std::shared_ptr<TableBackend> backend_;
   const Model shapes_;
-  std::vector<std::string> left_out_;  // of the first model, in order
+  std::vector<std::string> left_out_;  // No feature uses these tables of the first model.
 
-  Gate gate_;
-  Roster roster_;
+  ReaderGate gate_;
+  std::atomic<Snapshot*> published_ = nullptr;  // Lookups read `current_` through this.
   UpdateLog update_log_;
-  std::atomic<const Snapshot*> published_ = nullptr;
-  std::atomic<int64_t> published_first_version_ = 0;
+  PerProcess<Pauses> pauses_;
 
-  // In the order of their locking.
-  std::mutex swap_mutex_;     // for a caller's swap, so that no more than one is in memory
-  std::mutex write_mutex_;    // from an update's checks to its end, and for a swap's last step
-  mutable std::mutex mutex_;  // never for long
+  // An update holds this from start to end, and a swap from when its tables are loaded.
+  LongMutex write_mutex_;
+  ServedTables served_ ABSL_GUARDED_BY(write_mutex_);
+  uint32_t last_generation_ ABSL_GUARDED_BY(write_mutex_) = 0;
 
-  // Under write_mutex_.
-  Holdings holdings_;
-  uint32_t last_serial_ = 0;
+  // Stats holds this while it adds up the readers, so that one that leaves is counted once.
+  mutable LongMutex counts_mutex_;
+  Counts past_counts_ ABSL_GUARDED_BY(counts_mutex_);
 
-  // Under mutex_.
-  std::shared_ptr<Snapshot> current_;
-  std::vector<std::weak_ptr<const Snapshot>> replaced_;
-  EngineStats stats_;  // without the counts
+  mutable Mutex mutex_;
+  std::shared_ptr<Snapshot> current_ ABSL_GUARDED_BY(mutex_);
+  std::vector<std::weak_ptr<const Snapshot>> replaced_ ABSL_GUARDED_BY(mutex_);
+  EngineStats stats_ ABSL_GUARDED_BY(mutex_);  // It lacks the counts of lookups.
 
-  Upkeep upkeep_;  // last, so that it ends first
+  SourcePoller poller_;  // It is the last member, so that its thread stops first.
 };
 
 }  // namespace tbe

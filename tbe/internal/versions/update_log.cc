@@ -1,7 +1,6 @@
 #include "tbe/internal/versions/update_log.h"
 
 #include <cstring>
-#include <utility>
 
 #include "quant/census.h"
 #include "tbe/internal/util/exceptions.h"
@@ -10,7 +9,8 @@
 
 namespace tbe {
 
-// A change that owns its ids and rows. Floats are kept quantized, which takes far less memory.
+// A Copy is a change that owns its ids and rows. Floats are kept quantized, which takes far less
+// memory.
 struct UpdateLog::Copy {
   absl::Status Fill(const RowChange& original, const TableLayout& table) {
     ids.resize(original.ids.size);
@@ -33,18 +33,23 @@ struct UpdateLog::Copy {
   BatchVector<uint8_t> rows;
 };
 
-UpdateLog::Recording::Recording(UpdateLog& log) : log_(log) {
-  const std::lock_guard lock(log_.mutex_);
-  log_.recordings_.push_back(this);
+UpdateLog::Recording::Recording(UpdateLog& log) : open_(log.open_.Get()) {
+  const MutexLock lock(open_.mutex);
+  open_.recordings.push_back(this);
 }
 
 UpdateLog::Recording::~Recording() {
-  const std::lock_guard lock(log_.mutex_);
-  log_.recordings_.remove(this);
+  const MutexLock lock(open_.mutex);
+  open_.recordings.remove(this);
+}
+
+bool UpdateLog::Recording::is_oldest() const {
+  const MutexLock lock(open_.mutex);
+  return open_.recordings.front() == this;
 }
 
 absl::StatusOr<std::vector<RowChange>> UpdateLog::Recording::Changes() const {
-  const std::lock_guard lock(log_.mutex_);
+  const MutexLock lock(open_.mutex);
   if (!is_whole_) {
     return absl::ResourceExhaustedError(
         "out of memory for the updates that arrived while the swap loaded, which it would undo");
@@ -56,18 +61,21 @@ absl::StatusOr<std::vector<RowChange>> UpdateLog::Recording::Changes() const {
 }
 
 void UpdateLog::Add(absl::Span<const RowChange> batch, const Model& shapes) {
-  const std::lock_guard lock(mutex_);
-  if (recordings_.empty()) return;
+  Open* open = open_.Find();
+  if (open == nullptr) return;
+  const MutexLock lock(open->mutex);
+  const std::list<const Recording*>& recordings = open->recordings;
+  if (recordings.empty()) return;
   const absl::Status added = CatchExceptions([&] {
     for (const RowChange& change : batch) {
       if (change.ids.size == 0) continue;
       const auto copy = std::make_shared<Copy>();
       TBE_RETURN_IF_ERROR(copy->Fill(change, shapes.tables()[*shapes.Find(change.table)].layout));
-      for (const Recording* recording : recordings_) recording->copies_.push_back(copy);
+      for (const Recording* recording : recordings) recording->copies_.push_back(copy);
     }
     return absl::OkStatus();
   });
-  for (const Recording* recording : recordings_) recording->is_whole_ &= added.ok();
+  for (const Recording* recording : recordings) recording->is_whole_ &= added.ok();
 }
 
 }  // namespace tbe

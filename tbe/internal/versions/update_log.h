@@ -2,14 +2,13 @@
 // apply them to its new tables. Otherwise the switch would undo them.
 #pragma once
 
-#include <cstdint>
 #include <list>
 #include <memory>
-#include <mutex>
 #include <vector>
 
 #include "absl/status/statusor.h"
 #include "absl/types/span.h"
+#include "tbe/internal/util/mutex.h"
 #include "tbe/model.h"
 #include "tbe/update.h"
 
@@ -18,9 +17,11 @@ namespace tbe {
 // Any number of threads may use it at once.
 class UpdateLog {
   struct Copy;
+  struct Open;
 
  public:
-  // Collects the updates that are added while it lives. Each swap has one from its start.
+  // A Recording collects the updates that are added while it lives. Each swap has one from its
+  // start.
   class Recording {
    public:
     explicit Recording(UpdateLog& log);
@@ -28,16 +29,19 @@ class UpdateLog {
     Recording& operator=(const Recording&) = delete;
     ~Recording();
 
-    // The changes so far, in their order. They point into this recording. It fails if there was no
-    // memory to copy one of them.
+    // Whether every recording that began before this one has ended. Swaps take turns by this.
+    bool is_oldest() const;
+
+    // Returns the changes so far, in their order. They point into this recording. It fails if there
+    // was no memory to copy one of them.
     absl::StatusOr<std::vector<RowChange>> Changes() const;
 
    private:
     friend class UpdateLog;
 
-    UpdateLog& log_;
+    Open& open_;
 
-    // The log's mutex guards these two. Add changes them also in a recording that is const.
+    // Open::mutex guards these two. Add changes them also in a recording that is const.
     mutable std::vector<std::shared_ptr<const Copy>> copies_;
     mutable bool is_whole_ = true;
   };
@@ -47,8 +51,14 @@ class UpdateLog {
   void Add(absl::Span<const RowChange> batch, const Model& shapes);
 
  private:
-  std::mutex mutex_;
-  std::list<const Recording*> recordings_;
+  // These are the recordings that have not ended, oldest first. A forked child starts with none,
+  // because the swaps of the parent's other threads never end there.
+  struct Open {
+    Mutex mutex;
+    std::list<const Recording*> recordings ABSL_GUARDED_BY(mutex);
+  };
+
+  PerProcess<Open> open_;
 };
 
 }  // namespace tbe

@@ -1,0 +1,66 @@
+// A TableBackend is the part of swaps and updates that depends on the device. TableVersions does
+// the rest. The defaults suit the CPU, whose lookups have ended when they return.
+#pragma once
+
+#include <optional>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "absl/types/span.h"
+#include "tbe/internal/versions/patch.h"
+#include "tbe/internal/versions/reader.h"
+#include "tbe/stats.h"
+
+namespace tbe {
+
+// This is the patch of the table with this index.
+struct TablePatch : Patch {
+  int table;
+};
+
+struct Counts {
+  int64_t requests = 0;
+  std::vector<TableCounts> tables;
+};
+
+class TableBackend {
+ public:
+  virtual ~TableBackend() = default;
+
+  // ---- Any thread may call these at any time.
+
+  // This is the GPU that serves the tables, or none for the CPU.
+  virtual std::optional<int> gpu() const { return std::nullopt; }
+
+  // Returns the tables as they are to be served, with those that have `read` read. Each takes the
+  // place of the one of the same name in `current`, which is null for an engine's first tables.
+  virtual absl::StatusOr<std::vector<Table>> Place(std::vector<Table> tables,
+                                                   const Model* current) = 0;
+
+  // Copies bytes of a table on a GPU to host memory, and blocks until they are there.
+  virtual absl::Status Download(void* to, const void* from, int64_t bytes) const = 0;
+
+  // Refuses a change whose buffers the CPU cannot read, where the device can tell.
+  virtual absl::Status CheckOnHost(const RowChange& /*change*/) const { return absl::OkStatus(); }
+
+  // Adds the counts that a reader's kernels keep on the device.
+  virtual absl::Status AddCounts(const Reader&, Counts&) const { return absl::OkStatus(); }
+  virtual int64_t cache_bytes() const { return 0; }
+
+  // ---- One writer at a time calls these.
+
+  // These three steps apply an update to the tables on a GPU, and to the cache of rows there. Only
+  // the second runs while the gate is closed. It orders the writes after the work that `readers`
+  // have queued, and before all that they queue later.
+  virtual absl::Status PrepareUpdate(const Snapshot&, absl::Span<const TablePatch>) {
+    return absl::OkStatus();
+  }
+  virtual absl::Status EnqueueUpdate(const Readers& /*readers*/) { return absl::OkStatus(); }
+  virtual absl::Status WaitForUpdate() { return absl::OkStatus(); }
+
+  // A swap calls this once the lookups that began on the old snapshot have returned. It waits for
+  // the work that they queued, and makes the CUDA graphs of `readers` read `now` from here on.
+  virtual void FinishSwap(const Readers& /*readers*/, const Snapshot& /*now*/) {}
+};
+
+}  // namespace tbe
