@@ -132,8 +132,7 @@ class Publisher {
           absl::StrCat("table ", Quoted(table.name), " is served as ", SwapSignature(table.layout),
                        ", but is ", kind,
                        " in the new model, so running engines would fail. Publish under another "
-                       "name, or use the "
-                       "option `force`"));
+                       "name, or use the option `force`"));
     }
     return absl::OkStatus();
   }

@@ -19,7 +19,7 @@ constexpr int kBytesInFlight = 8192;
 constexpr int kRowsOfBurst = 16;
 constexpr int kMaxBurstBytes = 16 << 10;
 
-// Copies bytes with non-temporal stores, except for the unaligned ends.
+// Copies bytes with non-temporal writes, except for the unaligned ends.
 HWY_ATTR void StreamBytes(uint8_t* to, const uint8_t* from, int64_t bytes) {
   constexpr int kVector = 16;
   const hn::FixedTag<uint8_t, kVector> d;

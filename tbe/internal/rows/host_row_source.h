@@ -6,7 +6,7 @@
 namespace tbe {
 
 // Returns a source that fetches from any table in host memory. It cannot fail, and works on the
-// calling thread. It writes with non-temporal stores, which bypass the processor's caches, because
+// calling thread. It uses non-temporal writes, which bypass the processor's caches, because
 // a copy to the GPU is slow to read data that a core still holds. It is fastest if `out` is aligned
 // to 64 bytes.
 const RowSource& HostRows();
