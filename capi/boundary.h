@@ -26,8 +26,8 @@ struct tbe_model {
 };
 
 struct tbe_engine {
-  std::string description;
   std::unique_ptr<tbe::Engine> engine;
+  std::string description = engine->description();
 };
 
 #define TBE_REQUIRE(pointer) \
@@ -53,15 +53,15 @@ tbe_status Guard(const Body& body) noexcept {
   }
 }
 
-// Runs `body`, which returns an absl::StatusOr<Handle>, and moves the handle to the heap for the
-// caller. After a failure `*result` is null.
+// Runs `body`, which returns an absl::StatusOr of the handle, or of the object that it holds, and
+// moves the handle to the heap for the caller. After a failure `*result` is null.
 template <typename Handle, typename Body>
 tbe_status Create(Handle** result, const Body& body) noexcept {
   return Guard([&]() -> absl::Status {
     if (result == nullptr) return InvalidArgument("the pointer to the new handle is null");
     *result = nullptr;
-    TBE_ASSIGN_OR_RETURN(Handle handle, body());
-    *result = std::make_unique<Handle>(std::move(handle)).release();
+    TBE_ASSIGN_OR_RETURN(auto made, body());
+    *result = new Handle{std::move(made)};
     return absl::OkStatus();
   });
 }

@@ -87,10 +87,7 @@ absl::StatusOr<DeviceOptions> ToDeviceOptions(const tbe_engine_options* options)
 extern "C" {
 
 tbe_status tbe_thread_pool_create(int32_t threads, tbe_thread_pool** pool) {
-  return Create(pool, [&]() -> absl::StatusOr<tbe_thread_pool> {
-    TBE_ASSIGN_OR_RETURN(auto made, NewThreadPool(threads));
-    return tbe_thread_pool{std::move(made)};
-  });
+  return Create(pool, [&] { return NewThreadPool(threads); });
 }
 
 tbe_executor tbe_thread_pool_executor(const tbe_thread_pool* pool) {
@@ -105,33 +102,30 @@ void tbe_thread_pool_free(tbe_thread_pool* pool) { delete pool; }
 
 tbe_status tbe_engine_create(const tbe_model* model, const char* device,
                              const tbe_engine_options* options, tbe_engine** engine) {
-  return Create(engine, [&]() -> absl::StatusOr<tbe_engine> {
+  return Create(engine, [&]() -> absl::StatusOr<std::unique_ptr<Engine>> {
     TBE_REQUIRE(model);
     TBE_REQUIRE(device);
     TBE_ASSIGN_OR_RETURN(const DeviceOptions converted, ToDeviceOptions(options));
-    TBE_ASSIGN_OR_RETURN(auto made, CreateEngine(model->model, device, converted));
-    return tbe_engine{made->description(), std::move(made)};
+    return CreateEngine(model->model, device, converted);
   });
 }
 
 tbe_status tbe_engine_clone(const tbe_engine* engine, const char* device,
                             const tbe_engine_options* options, tbe_engine** copy) {
-  return Create(copy, [&]() -> absl::StatusOr<tbe_engine> {
+  return Create(copy, [&]() -> absl::StatusOr<std::unique_ptr<Engine>> {
     TBE_REQUIRE(engine);
     TBE_REQUIRE(device);
     TBE_ASSIGN_OR_RETURN(const DeviceOptions converted, ToDeviceOptions(options));
-    TBE_ASSIGN_OR_RETURN(auto made, CopyEngine(*engine->engine, device, converted));
-    return tbe_engine{made->description(), std::move(made)};
+    return CopyEngine(*engine->engine, device, converted);
   });
 }
 
 tbe_status tbe_engine_with_features(const tbe_engine* engine, const tbe_feature* features,
                                     int32_t count, tbe_engine** sibling) {
-  return Create(sibling, [&]() -> absl::StatusOr<tbe_engine> {
+  return Create(sibling, [&]() -> absl::StatusOr<std::unique_ptr<Engine>> {
     TBE_REQUIRE(engine);
     TBE_ASSIGN_OR_RETURN(const std::vector<Feature> list, ToFeatures(features, count));
-    TBE_ASSIGN_OR_RETURN(auto made, engine->engine->WithFeatures(list));
-    return tbe_engine{made->description(), std::move(made)};
+    return engine->engine->WithFeatures(list);
   });
 }
 
@@ -183,10 +177,9 @@ const char* tbe_engine_description(const tbe_engine* engine) {
 }
 
 tbe_status tbe_engine_allocate(const tbe_engine* engine, int64_t bytes, tbe_buffer** buffer) {
-  return Create(buffer, [&]() -> absl::StatusOr<tbe_buffer> {
+  return Create(buffer, [&]() -> absl::StatusOr<Buffer> {
     TBE_REQUIRE(engine);
-    TBE_ASSIGN_OR_RETURN(Buffer allocated, engine->engine->Allocate(bytes));
-    return tbe_buffer{std::move(allocated)};
+    return engine->engine->Allocate(bytes);
   });
 }
 

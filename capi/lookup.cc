@@ -131,10 +131,9 @@ int64_t tbe_engine_bad_id_count(const tbe_engine* engine) {
 
 tbe_status tbe_engine_begin_replay(const tbe_engine* engine, uint64_t graph, tbe_stream stream,
                                    tbe_replay** replay) {
-  return Create(replay, [&]() -> absl::StatusOr<tbe_replay> {
+  return Create(replay, [&]() -> absl::StatusOr<Replay> {
     TBE_REQUIRE(engine);
-    TBE_ASSIGN_OR_RETURN(Replay begun, engine->engine->BeginReplay(stream, graph));
-    return tbe_replay{std::move(begun)};
+    return engine->engine->BeginReplay(stream, graph);
   });
 }
 
@@ -144,13 +143,12 @@ void tbe_engine_forget_graph(const tbe_engine* engine, uint64_t graph) {
 
 tbe_status tbe_replay_begin(tbe_context* const* contexts, int32_t count, tbe_stream stream,
                             tbe_replay** replay) {
-  return Create(replay, [&]() -> absl::StatusOr<tbe_replay> {
+  return Create(replay, [&]() -> absl::StatusOr<Replay> {
     TBE_RETURN_IF_ERROR(CheckArray(contexts, count, INT32_MAX, "contexts"));
     std::vector<Context*> list(count);
     for (int i = 0; i < count; ++i)
       list[i] = contexts[i] != nullptr ? contexts[i]->context.get() : nullptr;
-    TBE_ASSIGN_OR_RETURN(Replay begun, Replay::Begin(list, stream));
-    return tbe_replay{std::move(begun)};
+    return Replay::Begin(list, stream);
   });
 }
 
@@ -169,15 +167,14 @@ void tbe_replay_free(tbe_replay* replay) { delete replay; }
 
 tbe_status tbe_context_create(const tbe_engine* engine, const tbe_context_options* options,
                               tbe_context** context) {
-  return Create(context, [&]() -> absl::StatusOr<tbe_context> {
+  return Create(context, [&]() -> absl::StatusOr<std::unique_ptr<Context>> {
     TBE_REQUIRE(engine);
     TBE_ASSIGN_OR_RETURN(const auto given, OptionsOrDefaults(options));
     ContextOptions converted;
     if (given.max_ids != 0) converted.max_ids = given.max_ids;
     if (given.max_bags != 0) converted.max_bags = given.max_bags;
     if (given.skip_bad_ids != 0) converted.bad_ids = BadIds::kSkip;
-    TBE_ASSIGN_OR_RETURN(auto made, engine->engine->NewContext(converted));
-    return tbe_context{std::move(made)};
+    return engine->engine->NewContext(converted);
   });
 }
 

@@ -149,7 +149,7 @@ tbe_status tbe_table_set_keys(tbe_table* table, tbe_indices keys) {
 void tbe_table_free(tbe_table* table) { delete table; }
 
 tbe_status tbe_model_create(tbe_table* const* tables, int32_t count, tbe_model** model) {
-  return Create(model, [&]() -> absl::StatusOr<tbe_model> {
+  return Create(model, [&]() -> absl::StatusOr<Model> {
     if (count < 1 || count > kMaxTables) {
       return InvalidArgument("a model has 1 to ", kMaxTables, " tables, not ", count);
     }
@@ -161,17 +161,15 @@ tbe_status tbe_model_create(tbe_table* const* tables, int32_t count, tbe_model**
       if (!tables[i]->is_borrowed || table.gpu) continue;
       TBE_RETURN_IF_ERROR(Within(CheckPackedRows(table.layout), "table ", Quoted(table.name)));
     }
-    TBE_ASSIGN_OR_RETURN(Model made, Model::FromTables(std::move(list)));
-    return tbe_model{std::move(made)};
+    return Model::FromTables(std::move(list));
   });
 }
 
 tbe_status tbe_model_load(const char* path, const tbe_load_options* options, tbe_model** model) {
-  return Create(model, [&]() -> absl::StatusOr<tbe_model> {
+  return Create(model, [&]() -> absl::StatusOr<Model> {
     TBE_REQUIRE(path);
     TBE_ASSIGN_OR_RETURN(const LoadOptions how, ToLoadOptions(options));
-    TBE_ASSIGN_OR_RETURN(Model loaded, Model::Load(path, how));
-    return tbe_model{std::move(loaded)};
+    return Model::Load(path, how);
   });
 }
 
@@ -191,14 +189,13 @@ tbe_status tbe_model_save_with_options(const tbe_model* model, const char* path,
 
 tbe_status tbe_model_upload(const tbe_model* model, int32_t gpu, const tbe_allocator* allocator,
                             tbe_model** uploaded) {
-  return Create(uploaded, [&]() -> absl::StatusOr<tbe_model> {
+  return Create(uploaded, [&]() -> absl::StatusOr<Model> {
     TBE_REQUIRE(model);
     CudaOptions where;
     where.device = gpu;
     TBE_ASSIGN_OR_RETURN(where.allocator,
                          ToAllocator(allocator != nullptr ? *allocator : tbe_allocator{}));
-    TBE_ASSIGN_OR_RETURN(Model copy, CudaEngine::Upload(model->model, where));
-    return tbe_model{std::move(copy)};
+    return CudaEngine::Upload(model->model, where);
   });
 }
 

@@ -113,25 +113,23 @@ tbe_status tbe_engine_save_with_options(const tbe_engine* engine, const char* pa
 }
 
 tbe_status tbe_engine_model(const tbe_engine* engine, tbe_model** model) {
-  return Create(model, [&]() -> absl::StatusOr<tbe_model> {
+  return Create(model, [&]() -> absl::StatusOr<Model> {
     TBE_REQUIRE(engine);
-    return tbe_model{engine->engine->model()};
+    return engine->engine->model();
   });
 }
 
 tbe_status tbe_engine_stream_model(const tbe_engine* engine, tbe_model** model) {
-  return Create(model, [&]() -> absl::StatusOr<tbe_model> {
+  return Create(model, [&]() -> absl::StatusOr<Model> {
     TBE_REQUIRE(engine);
-    TBE_ASSIGN_OR_RETURN(Model streamed, engine->engine->StreamModel());
-    return tbe_model{std::move(streamed)};
+    return engine->engine->StreamModel();
   });
 }
 
 tbe_status tbe_engine_pause_updates(const tbe_engine* engine, tbe_pause** pause) {
-  return Create(pause, [&]() -> absl::StatusOr<tbe_pause> {
+  return Create(pause, [&]() -> absl::StatusOr<UpdatePause> {
     TBE_REQUIRE(engine);
-    TBE_ASSIGN_OR_RETURN(UpdatePause made, engine->engine->PauseUpdates());
-    return tbe_pause{std::move(made)};
+    return engine->engine->PauseUpdates();
   });
 }
 

@@ -15,10 +15,9 @@ static_assert(TBE_ON_GPU == static_cast<int>(Residence::kGpu) &&
 extern "C" {
 
 tbe_status tbe_engine_stats(const tbe_engine* engine, tbe_stats** stats) {
-  return Create(stats, [&]() -> absl::StatusOr<tbe_stats> {
+  return Create(stats, [&]() -> absl::StatusOr<EngineStats> {
     TBE_REQUIRE(engine);
-    TBE_ASSIGN_OR_RETURN(EngineStats read, engine->engine->Stats());
-    return tbe_stats{std::move(read)};
+    return engine->engine->Stats();
   });
 }
 

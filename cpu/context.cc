@@ -104,7 +104,7 @@ class CpuContext final : public ContextBackend {
   }
 
   int64_t bad_id_count() const override { return bad_id_count_.value(); }
-  int64_t scratch_bytes() const override { return scratch_.size(); }
+  int64_t scratch_bytes() const override { return scratch_.size() + remote_rows_.bytes(); }
 
  private:
   template <typename T>

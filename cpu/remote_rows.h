@@ -18,6 +18,9 @@ class RemoteRows {
   // valid until the next call. It adds the fetched rows to the reader's counts.
   absl::Status Fetch(Lookup& lookup, const Model& model, Reader& reader);
 
+  // Returns roughly how much memory it keeps, which is mostly the rows and 20 bytes for each id.
+  int64_t bytes() const { return static_cast<int64_t>(bytes_.capacity() + 20 * slots_.capacity()); }
+
  private:
   // These are the rows that the lookup needs of one table.
   struct Wanted {

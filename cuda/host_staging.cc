@@ -13,19 +13,20 @@ absl::Status HostStaging::LookUp(const Gpu& gpu, const CheckedLookup& on_host, b
   const int64_t row_bytes = region.columns * region.element_bytes;
   const int64_t weight_bytes =
       request.weights != nullptr ? request.indices.size * int64_t{sizeof(float)} : 0;
-  Parts parts;
-  const int64_t out = parts.Add<uint8_t>(region.rows * row_bytes);
-  const int64_t indices = parts.Add<uint8_t>(request.indices.bytes());
-  const int64_t bags = parts.Add<uint8_t>(request.offsets.bytes() + request.lengths.bytes());
-  const int64_t weights = parts.Add<uint8_t>(weight_bytes);
-  TBE_RETURN_IF_ERROR(Within(Reserve(memory_, parts.bytes(), gpu.allocator), "GPU ", gpu.device));
+  uint8_t *out = nullptr, *indices = nullptr, *bags = nullptr, *weights = nullptr;
+  TBE_RETURN_IF_ERROR(Within(Partition(memory_,
+                                       {{out, region.rows * row_bytes},
+                                        {indices, request.indices.bytes()},
+                                        {bags, request.offsets.bytes() + request.lengths.bytes()},
+                                        {weights, weight_bytes}},
+                                       gpu.allocator),
+                             "GPU ", gpu.device));
 
   // The thread's own stream needs no owner, and does not spoil the captures of other threads.
   cudaStream_t stream = cudaStreamPerThread;
   absl::Status status;
-  const auto send = [&](int64_t offset, const void* from, int64_t bytes) -> void* {
+  const auto send = [&](void* to, const void* from, int64_t bytes) -> void* {
     if (bytes == 0) return nullptr;
-    void* to = memory_.data() + offset;
     status.Update(
         ToStatus(cudaMemcpyAsync(to, from, bytes, cudaMemcpyDefault, stream), "copy the request"));
     return to;
@@ -39,7 +40,7 @@ absl::Status HostStaging::LookUp(const Gpu& gpu, const CheckedLookup& on_host, b
 
   // The copy of the output has no gaps between its rows, so those of the caller's stay untouched.
   const bool has_gaps = region.stride != 0;
-  on_gpu.out = {memory_.data() + out, region.rows * region.columns, on_host.out.type,
+  on_gpu.out = {out, region.rows * region.columns, on_host.out.type,
                 has_gaps ? region.columns : on_host.out.row_stride};
   on_gpu.region = {on_gpu.out.data, on_gpu.out.size, 1, 0, region.element_bytes, region.nan_bits};
   if (status.ok()) status = run(on_gpu, stream);

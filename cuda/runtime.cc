@@ -8,6 +8,7 @@
 #include <array>
 #include <atomic>
 #include <cerrno>
+#include <cstring>
 #include <utility>
 
 #include "cuda/offload/fetch_kernels.h"
@@ -230,13 +231,12 @@ absl::Status Gpu::Copy(void* to, const void* from, int64_t bytes, cudaStream_t s
   return ToStatus(cudaStreamSynchronize(stream), "finish a copy");
 }
 
-absl::Status Gpu::Zero(void* data, int64_t bytes) const {
+absl::Status Gpu::Zero(void* data, int64_t bytes, cudaStream_t stream) const {
   if (bytes == 0) return absl::OkStatus();
   const ScopedSetup setup(device);
   TBE_RETURN_IF_ERROR(setup.status());
-  TBE_RETURN_IF_ERROR(
-      ToStatus(cudaMemsetAsync(data, 0, bytes, cudaStreamPerThread), "clear memory"));
-  return ToStatus(cudaStreamSynchronize(cudaStreamPerThread), "finish clearing memory");
+  TBE_RETURN_IF_ERROR(ToStatus(cudaMemsetAsync(data, 0, bytes, stream), "clear memory"));
+  return ToStatus(cudaStreamSynchronize(stream), "finish clearing memory");
 }
 
 absl::Status Gpu::CheckReachable(const void* data, const char* name, bool in_graph) const {
@@ -261,9 +261,26 @@ std::shared_ptr<Allocator> PinnedAllocator(int device) { return std::make_shared
 
 absl::Status Reserve(Buffer& buffer, int64_t bytes, const std::shared_ptr<Allocator>& allocator) {
   if (buffer.size() >= bytes) return absl::OkStatus();
-  const int64_t size = std::max(bytes + bytes / 8, buffer.size() + buffer.size() / 2);
+  const int64_t size =
+      buffer.size() == 0 ? bytes : std::max(bytes + bytes / 8, buffer.size() * 3 / 2);
   buffer = {};
   TBE_ASSIGN_OR_RETURN(buffer, Buffer::Allocate(size, allocator));
+  return absl::OkStatus();
+}
+
+absl::Status Partition(Buffer& buffer, std::initializer_list<Array> arrays,
+                       const std::shared_ptr<Allocator>& allocator) {
+  const auto room = [](const Array& array) {
+    return (array.bytes + Allocator::kAlignment - 1) & -Allocator::kAlignment;
+  };
+  int64_t bytes = 0;
+  for (const Array& array : arrays) bytes += room(array);
+  TBE_RETURN_IF_ERROR(Reserve(buffer, bytes, allocator));
+  uint8_t* next = buffer.data();
+  for (const Array& array : arrays) {
+    std::memcpy(array.pointer, static_cast<void*>(&next), sizeof(next));
+    next += room(array);
+  }
   return absl::OkStatus();
 }
 

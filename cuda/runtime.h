@@ -97,7 +97,7 @@ struct Gpu {
   // threads' captures.
   absl::Status Copy(void* to, const void* from, int64_t bytes,
                     cudaStream_t stream = cudaStreamPerThread) const;
-  absl::Status Zero(void* data, int64_t bytes) const;
+  absl::Status Zero(void* data, int64_t bytes, cudaStream_t stream = cudaStreamPerThread) const;
 
   // Refuses memory that a kernel cannot reach, such as pageable host memory. Call it with this GPU
   // current. `name` says which buffer it is, and `in_graph` whether a graph is being captured.
@@ -107,23 +107,22 @@ struct Gpu {
 // This allocates host memory that every GPU can reach at the same address.
 std::shared_ptr<Allocator> PinnedAllocator(int device);
 
-// Parts lays arrays out one after another, so that one allocation holds them.
-class Parts {
- public:
-  template <typename T>
-  int64_t Add(int64_t count) {
-    const int64_t start = bytes_;
-    bytes_ += (count * int64_t{sizeof(T)} + Allocator::kAlignment - 1) & -Allocator::kAlignment;
-    return start;
-  }
-  int64_t bytes() const { return bytes_; }
+// Makes `buffer` at least so large, and drops its contents if it was not. A buffer that grows takes
+// some more, as allocating and freeing wait for the GPU.
+absl::Status Reserve(Buffer& buffer, int64_t bytes, const std::shared_ptr<Allocator>& allocator);
 
- private:
-  int64_t bytes_ = 0;
+// An Array names a pointer that is to point to `count` elements.
+struct Array {
+  template <typename T>
+  Array(T*& pointer, int64_t count) : pointer(&pointer), bytes(count * int64_t{sizeof(T)}) {}
+
+  void* pointer;
+  int64_t bytes;
 };
 
-// Makes `buffer` at least so large, and drops its contents if it was not. It takes some more, as
-// allocating and freeing wait for the GPU.
-absl::Status Reserve(Buffer& buffer, int64_t bytes, const std::shared_ptr<Allocator>& allocator);
+// Lays the arrays out one after another in `buffer`, which it reserves as above, and sets their
+// pointers. One allocation then holds them all.
+absl::Status Partition(Buffer& buffer, std::initializer_list<Array> arrays,
+                       const std::shared_ptr<Allocator>& allocator);
 
 }  // namespace tbe::cuda

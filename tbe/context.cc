@@ -59,7 +59,7 @@ absl::Status Context::GatherPacked(const Request& request, const PackedOutput& o
 absl::Status Context::Dequantize(const PackedRows& rows, const Output& out, Stream stream) {
   TBE_RETURN_IF_ERROR(CheckDequantize(rows, out));
   TBE_RETURN_IF_ERROR(CheckNotInReplay(*backend_->reader));
-  return backend_->Dequantize(rows, out, stream);
+  return CatchExceptions([&] { return backend_->Dequantize(rows, out, stream); });
 }
 
 absl::Status Context::Wait(std::optional<Stream> replayed_on) {
@@ -67,7 +67,9 @@ absl::Status Context::Wait(std::optional<Stream> replayed_on) {
   return Poll();
 }
 
-absl::Status Context::Poll() { return backend_->Poll(/*numbered=*/true); }
+absl::Status Context::Poll() {
+  return CatchExceptions([&] { return backend_->Poll(/*numbered=*/true); });
+}
 
 absl::Status Context::BeginReplay(Stream stream) {
   TBE_RETURN_IF_ERROR(CheckNotInReplay(*backend_->reader));
@@ -90,6 +92,8 @@ int64_t Context::bad_id_count() const { return backend_->bad_id_count(); }
 int64_t Context::scratch_bytes() const { return backend_->scratch_bytes(); }
 
 // A swap may fall between two contexts. All of them then end, and begin again on the new version.
+// An update that falls between two needs no such care, as it waits for the contexts that read its
+// tables.
 absl::StatusOr<Replay> Replay::Begin(absl::Span<Context* const> contexts, Stream stream) {
   if (contexts.empty()) return InvalidArgument("a replay needs at least one context");
   for (Context* context : contexts) {
@@ -106,7 +110,11 @@ absl::StatusOr<Replay> Replay::Begin(absl::Span<Context* const> contexts, Stream
       TBE_RETURN_IF_ERROR(next->BeginReplay(stream));
       replay.begun_.push_back(next);
       replay.version_ = next->version();
-      if (replay.version_ != contexts[0]->version()) TBE_RETURN_IF_ERROR(replay.End());
+      const int64_t first = contexts[0]->version();
+      if (replay.version_ != first &&
+          ContextBackend::Of(*next).engine->versions->current()->first_version > first) {
+        TBE_RETURN_IF_ERROR(replay.End());
+      }
     }
     return replay;
   });

@@ -162,8 +162,9 @@ class Engine {
   // ---- Reading the tables
 
   // Writes one whole version to a file as Model::Save does, from either device, and returns which
-  // version that was. Updates wait meanwhile. It is refused if the engine does not hold all the
-  // tables of its first model, because the file would silently lack some.
+  // version that was. Updates wait meanwhile, and a swap does not return before it. It is refused
+  // if the engine does not hold all the tables of its first model, because the file would lack
+  // some.
   absl::StatusOr<int64_t> Save(const std::string& path, const SaveOptions& options = {}) const;
 
   // Returns the tables as they are served now. The result shares their memory and keeps it alive.

@@ -5,7 +5,7 @@
 
 #include "cuda/kernels/tuning.h"
 #include "cuda/runtime.h"
-#include "tbe/internal/rows/host_row_source.h"
+#include "tbe/internal/rows/gather_rows.h"
 #include "tbe/internal/rows/remote_tables.h"
 #include "tbe/status_macros.h"
 
@@ -75,7 +75,6 @@ absl::Status Gatherer::Run(const Misses& misses, const Plan& plan, const Model& 
     sent = end;
   };
 
-  const RowSource& host = HostRows();
   const std::thread::id caller = std::this_thread::get_id();
   const int64_t worth =
       remote.size() == pieces_.size() ? 1 : misses.bytes / tuning::GatherPieceBytes(misses.bytes);
@@ -83,9 +82,7 @@ absl::Status Gatherer::Run(const Misses& misses, const Plan& plan, const Model& 
   executor.Run(static_cast<int>(std::clamp<int64_t>(worth, 1, executor.concurrency())), [&](int) {
     for (size_t i = next++; i < pieces_.size(); i = next++) {
       const Table& table = model.tables()[table_of(pieces_[i])];
-      if (table.source == nullptr) {
-        host.Fetch({FindRows(misses, table, pieces_[i])}).IgnoreError();
-      }
+      if (table.source == nullptr) GatherRows(FindRows(misses, table, pieces_[i]));
       done[i].store(true, std::memory_order_release);
       if (std::this_thread::get_id() == caller) send(tuning::LeastCopyBytes(misses.bytes));
     }

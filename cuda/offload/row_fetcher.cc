@@ -11,11 +11,6 @@ namespace {
 // Returns the room for a feature's rows, rounded up so that the next feature's begin a cache line.
 int64_t Room(int64_t rows, int stride) { return (rows * stride + 63) & -64; }
 
-template <typename T>
-T* At(const Buffer& buffer, int64_t offset) {
-  return reinterpret_cast<T*>(buffer.data() + offset);
-}
-
 }  // namespace
 
 RowFetcher::RowFetcher(const GpuTables& tables, const Plan& plan, OwnedStream stream,
@@ -41,12 +36,10 @@ absl::StatusOr<std::unique_ptr<RowFetcher>> RowFetcher::CreateIfNeeded(const Gpu
   TBE_ASSIGN_OR_RETURN(OwnedEvent event, NewEvent());
   std::unique_ptr<RowFetcher> fetcher(
       new RowFetcher(tables, plan, std::move(stream), std::move(event)));
-  Parts parts;
-  const int64_t starts = parts.Add<int64_t>(plan.feature_count() + 1);
-  const int64_t features = parts.Add<FetchedFeature>(plan.feature_count());
-  TBE_ASSIGN_OR_RETURN(fetcher->head_, Buffer::Allocate(parts.bytes(), fetcher->pinned_));
-  fetcher->starts_ = At<int64_t>(fetcher->head_, starts);
-  fetcher->features_ = At<FetchedFeature>(fetcher->head_, features);
+  const int count = plan.feature_count();
+  TBE_RETURN_IF_ERROR(Partition(fetcher->head_,
+                                {{fetcher->starts_, count + 1}, {fetcher->features_, count}},
+                                fetcher->pinned_));
   return fetcher;
 }
 
@@ -88,47 +81,34 @@ int64_t RowFetcher::Describe(const Snapshot& snapshot) {
 
 absl::StatusOr<FetchParams> RowFetcher::Prepare(const LookupParams& call,
                                                 const Snapshot& snapshot) {
-  const int64_t count = starts_[plan_.feature_count()];
-  Parts parts;
-  const int64_t features = parts.Add<FetchedFeature>(plan_.feature_count());
-  const int64_t ids = parts.Add<int64_t>(count);
-  const int64_t feature_of = parts.Add<uint16_t>(count);
-  const int64_t firsts = parts.Add<uint32_t>(count);
-  const int64_t slots = parts.Add<uint32_t>(count);
-  const int64_t ways = parts.Add<int64_t>(count);
-  const int64_t misses = parts.Add<int64_t>(count);
-  const int64_t miss_slots = parts.Add<uint32_t>(count);
-  // Link writes the places over the set, which Probe is done with.
-  static_assert(sizeof(FetchedPlace) == 2 * sizeof(uint32_t));
-  const int64_t places = parts.Add<FetchedPlace>(count);
+  const auto count = static_cast<int32_t>(starts_[plan_.feature_count()]);
+  FetchParams params = {};
+  params.feature_count = plan_.feature_count();
+  params.count = count;
+  params.indices = call.indices;
+  params.host_features = features_;
+  params.counters = call.counters;
   const std::shared_ptr<Allocator>& on_gpu = tables_.device().allocator;
-  TBE_RETURN_IF_ERROR(Reserve(lists_, parts.bytes(), on_gpu));
+  TBE_RETURN_IF_ERROR(Partition(lists_,
+                                {{params.features, params.feature_count},
+                                 {params.ids, count},
+                                 {params.feature_of, count},
+                                 {params.firsts, count},
+                                 {params.slots, count},
+                                 {params.ways, count},
+                                 {params.misses, count},
+                                 {params.miss_slots, count},
+                                 {params.places, count}},
+                                on_gpu));
+  // Link writes the places over the set of seen ids, which Probe is done with.
+  static_assert(sizeof(FetchedPlace) == 2 * sizeof(uint32_t));
+  params.seen = reinterpret_cast<uint32_t*>(params.places);
   TBE_RETURN_IF_ERROR(Reserve(rows_, Describe(snapshot), on_gpu));
-  Parts on_host;
-  const int64_t missed_ids = on_host.Add<int64_t>(count);
-  const int64_t missed_rows = on_host.Add<uint32_t>(count);
-  const int64_t found_slots = on_host.Add<uint32_t>(count);
-  TBE_RETURN_IF_ERROR(Reserve(host_lists_, on_host.bytes(), pinned_));
-  miss_slots_ = At<uint32_t>(host_lists_, found_slots);
-  return FetchParams{At<FetchedFeature>(lists_, features),
-                     plan_.feature_count(),
-                     static_cast<int32_t>(count),
-                     call.indices,
-                     0,
-                     At<int64_t>(lists_, ids),
-                     At<uint16_t>(lists_, feature_of),
-                     At<uint32_t>(lists_, firsts),
-                     At<uint32_t>(lists_, slots),
-                     At<int64_t>(lists_, ways),
-                     At<FetchedPlace>(lists_, places),
-                     At<uint32_t>(lists_, places),
-                     At<int64_t>(lists_, misses),
-                     At<uint32_t>(lists_, miss_slots),
-                     features_,
-                     At<int64_t>(host_lists_, missed_ids),
-                     At<uint32_t>(host_lists_, missed_rows),
-                     call.counters,
-                     rows_.data()};
+  params.rows = rows_.data();
+  TBE_RETURN_IF_ERROR(Partition(
+      host_lists_, {{params.missed_ids, count}, {params.missed_rows, count}, {miss_slots_, count}},
+      pinned_));
+  return params;
 }
 
 absl::Status RowFetcher::Copy(void* to, const void* from, int64_t bytes) const {

@@ -40,6 +40,7 @@ DEFINE_HANDLE(Table, tbe_table, TABLE)
 DEFINE_HANDLE(Model, tbe_model, MODEL)
 DEFINE_HANDLE(Engine, tbe_engine, ENGINE)
 DEFINE_HANDLE(Replay, tbe_replay, REPLAY)
+DEFINE_HANDLE(Pause, tbe_pause, "tbe.pause")
 
 void* ReadTuple(PyObject* tuple, size_t size, bool (*read)(PyObject* item, void* element)) {
   const Py_ssize_t count = PyTuple_Size(tuple);

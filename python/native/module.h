@@ -38,6 +38,7 @@ PyObject* TableOrRaise(tbe_status status, tbe_table* table);
 PyObject* ModelOrRaise(tbe_status status, tbe_model* model);
 PyObject* EngineOrRaise(tbe_status status, tbe_engine* engine);
 PyObject* ReplayOrRaise(tbe_status status, tbe_replay* replay);
+PyObject* PauseOrRaise(tbe_status status, tbe_pause* pause);
 
 // These are converters for PyArg_ParseTuple.
 int ToTable(PyObject* capsule, tbe_table** table);

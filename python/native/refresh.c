@@ -94,16 +94,13 @@ static PyObject* Update(PyObject* Py_UNUSED(module), PyObject* args) {
   return VersionOrRaise(status, version);
 }
 
-static PyObject* WithUpdatesPaused(PyObject* Py_UNUSED(module), PyObject* args) {
+static PyObject* PauseUpdates(PyObject* Py_UNUSED(module), PyObject* capsule) {
   tbe_engine* engine;
-  PyObject* function;
-  if (!PyArg_ParseTuple(args, "O&O", ToEngine, &engine, &function)) return NULL;
+  if (!ToEngine(capsule, &engine)) return NULL;
   tbe_pause* pause;
   tbe_status status;
   WITHOUT_GIL(status = tbe_engine_pause_updates(engine, &pause));
-  PyObject* result = status != TBE_OK ? Raise(status) : PyObject_CallNoArgs(function);
-  tbe_pause_free(pause);
-  return result;
+  return PauseOrRaise(status, pause);
 }
 
 static PyObject* Save(PyObject* Py_UNUSED(module), PyObject* args) {
@@ -158,6 +155,6 @@ PyMethodDef refresh_functions[] = {
     {"publish", Publish, METH_VARARGS, NULL},
     {"served_model", ServedModel, METH_O, NULL},
     {"stream_model", StreamModel, METH_O, NULL},
-    {"with_updates_paused", WithUpdatesPaused, METH_VARARGS, NULL},
+    {"pause_updates", PauseUpdates, METH_O, NULL},
     {NULL, NULL, 0, NULL},
 };

@@ -14,7 +14,7 @@ from tbe._engine import Engine
 from tbe._files import Path, open_model
 from tbe._interrupts import interruptibly
 from tbe._model import Model
-from tbe._settings import Options, Settings, device_name
+from tbe._settings import Options, Settings
 from tbe._table import HOST, QuantizationReport, format_code, method_code, row_bytes
 
 
@@ -38,9 +38,10 @@ def load(
         verify: Check the rows against the file's checksums.
         options: See `Options`.
     """
-    name = device_name(device)  # before the file, which may take minutes to read
     settings = Settings(threads=threads or 0, map=map, **options)
-    return interruptibly(lambda: Model(Engine(open_model(path, settings, verify), name, settings)))
+    return interruptibly(
+        lambda: Model(Engine(open_model(path, settings, verify), str(device), settings))
+    )
 
 
 def quantize(

@@ -8,11 +8,13 @@ from __future__ import annotations
 import logging
 import os
 from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager
 from functools import cache
 
 from tbe import _native
 from tbe._errors import log
 from tbe._graphs import Graphs
+from tbe._interrupts import Result, interruptibly
 from tbe._settings import Settings, as_names, skips_bad_ids
 from tbe._table import HOST, QuantizationReport, Shapes, Table, describe
 
@@ -63,16 +65,34 @@ class Engine:
         for copied in settings.capacities:
             self._lenders.pop(copied, None)
 
-    def swap(self, open: Callable[[], _native.Model]) -> int:
+    def reading_rows(self, call: Callable[[], Result]) -> Result:
+        """Makes a long call, and keeps borrowed rows alive for it even if a swap replaces them."""
+        _lenders = self._lenders.copy()
+        return interruptibly(call)
+
+    @contextmanager
+    def held_still(self) -> Iterator[None]:
+        """Lets the rows be copied. Updates wait, and borrowed rows outlive any swap meanwhile.
+
+        Use it under `interruptibly`, because a signal handler's update would wait for ever.
+        """
+        held = [self._lenders.copy(), _native.pause_updates(self.handle)]
+        try:
+            yield
+        finally:
+            held.clear()  # A traceback would otherwise keep the pause alive.
+
+    def swap(self, open: Callable[[ExitStack], _native.Model]) -> int:
         """Swaps in the model that `open` gives, and forgets what belonged to the old tables."""
         names: list[str] = []
 
         def open_and_list() -> _native.Model:
-            model = open()
+            model = open(held)
             names.extend(name for name, *_ in _native.describe_tables(model))
             return model
 
-        version = _native.swap(self.handle, open_and_list)
+        with ExitStack() as held:
+            version = _native.swap(self.handle, open_and_list)
         for name in names:
             self._lenders.pop(name, None)
             self.quantization_errors.pop(name, None)

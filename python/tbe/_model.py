@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, ExitStack
 from dataclasses import replace
 from functools import lru_cache, partial
 from typing import Any, NoReturn, TypeAlias, Unpack
@@ -15,7 +15,7 @@ from tbe._engine import Engine, Tables
 from tbe._files import Path, encode_path, open_model
 from tbe._interrupts import interruptibly
 from tbe._plan import Plan, assign_pooling, in_order
-from tbe._settings import Options, as_names, device_name
+from tbe._settings import Options, as_names
 from tbe._stats import Stats, read_stats
 from tbe._table import HOST, QuantizationReport, Table
 
@@ -145,13 +145,14 @@ class Model:
             tables: The names of the tables to take from `source`. By default it takes them all.
             verify: Check a file's rows against its checksums.
         """
-        engine = self._engine
-        if not isinstance(source, Model):
-            open_file = partial(open_model, source, engine.settings, verify)
-            return interruptibly(lambda: engine.swap(lambda: _only(tables, open_file())))
-        other = source._engine.handle
-        swap = partial(engine.swap, lambda: _only(tables, _native.stream_model(other)))
-        return interruptibly(lambda: _native.with_updates_paused(other, swap))
+
+        def open_source(held: ExitStack) -> _native.Model:
+            if not isinstance(source, Model):
+                return _only(tables, open_model(source, self._engine.settings, verify))
+            held.enter_context(source._engine.held_still())
+            return _only(tables, _native.stream_model(source._engine.handle))
+
+        return interruptibly(lambda: self._engine.swap(open_source))
 
     def update(self, *batch: Change | Iterable[Change]) -> int:
         """Applies `Rows`, `PackedRows` and `Erase` in place, and returns the new version.
@@ -237,7 +238,7 @@ class Model:
             raise ValueError("`grace` and `deadline` are seconds, up to a day")
         grace_ms, deadline_ms = (max(round(seconds * 1000), 1) for seconds in (grace, deadline))
         arguments = (self._engine.handle, encode_path(address), grace_ms, deadline_ms, force)
-        interruptibly(lambda: _native.publish(*arguments))
+        self._engine.reading_rows(lambda: _native.publish(*arguments))
 
     def to(
         self, device: object = None, threads: int | None = None, **options: Unpack[Options]
@@ -246,19 +247,18 @@ class Model:
 
         The copy starts at version 1, and inherits each setting that is not given here.
         """
-        name = self.device if device is None else device_name(device)
+        name = self.device if device is None else str(device)
         settings = replace(self._engine.settings, map=False, **options)
         if threads is not None:
             settings = replace(settings, threads=threads)
-        copy = interruptibly(lambda: Engine(self._engine.handle, name, settings))
+        copy = self._engine.reading_rows(lambda: Engine(self._engine.handle, name, settings))
         copy.quantization_errors = self.quantization_errors
         return Model(copy)
 
-    def __copy__(self) -> Model:
+    def __deepcopy__(self, memo: object = None) -> Model:
         return self.to()
 
-    def __deepcopy__(self, memo: object) -> Model:
-        return self.to()
+    __copy__ = __deepcopy__
 
     def __reduce__(self) -> NoReturn:
         raise TypeError("a tbe.Model cannot be pickled: `save` it, and `load` it again")

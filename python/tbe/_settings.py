@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TypedDict
@@ -63,10 +62,3 @@ def as_names(names: str | Iterable[str]) -> tuple[str, ...]:
 
 def skips_bad_ids(bad_ids: str) -> bool:
     return bool(choice("bad_ids", bad_ids, ("error", "skip")))
-
-
-def device_name(device: object) -> str:
-    name = str(device)
-    if not re.fullmatch(r"cpu|auto|cuda(:[0-9]{1,4})?", name):
-        raise ValueError(f"unknown device {name!r}: use cpu, cuda, cuda:N or auto")
-    return name

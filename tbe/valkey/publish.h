@@ -82,8 +82,8 @@ struct PublishReport {
 absl::StatusOr<PublishReport> Publish(const Model& model, const std::string& address,
                                       const PublishOptions& options = {});
 
-// Publishes one whole version of an engine's tables in the same way, from either device. The
-// engine's updates wait until the name is switched, while its lookups and swaps go on.
+// Publishes one whole version of the tables that an engine holds in the same way, from either
+// device. The engine's updates wait until the name is switched, while its lookups and swaps go on.
 absl::StatusOr<PublishReport> Publish(const Engine& engine, const std::string& address,
                                       const PublishOptions& options = {});
 

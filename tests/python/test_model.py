@@ -150,7 +150,7 @@ def test_load_names_what_it_refuses(tmp_path: Path) -> None:
         tbe.load(path)
     model = tbe.quantize({"a": A})
     model.save(path)
-    with pytest.raises(ValueError, match="unknown device 'gpu'"):
+    with pytest.raises(ValueError, match='unknown device "gpu"'):
         tbe.load(path, "gpu")
     rows = model.tables["a"].data.tobytes()
     path.write_bytes(path.read_bytes().replace(rows, bytes(len(rows))))

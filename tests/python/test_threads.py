@@ -4,10 +4,12 @@ import os
 import signal
 import threading
 import traceback
+import weakref
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import contextmanager
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -15,6 +17,7 @@ from numpy.testing import assert_array_equal
 from tables import A, exact_table, random_bags, restamp, rows_of, stamped, sums
 
 import tbe
+from tbe import _native
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*fork")
 PATIENCE = 60  # seconds, for what would otherwise never end
@@ -164,6 +167,29 @@ def test_a_model_that_is_being_copied_serves_and_swaps_while_its_updates_wait() 
         gate.opened.set()
         assert [swap.result(), update.result()] == [2, 3]
     assert_array_equal(rows_of(model), [3 * A[0], *2 * A[1:]])
+
+
+@pytest.mark.parametrize("call", ["to", "swap"])
+def test_lent_rows_outlive_a_swap_while_they_are_being_copied(call: str) -> None:
+    lent = tbe.quantize({"a": A}).tables["a"].data.copy()
+    model, alive = tbe.from_packed({"a": (lent, 4, "int4")}), weakref.ref(lent)
+    copy, new, seen = model.to(), tbe.quantize({"a": 2 * A}), []
+    del lent
+    name = "new_engine" if call == "to" else "stream_model"
+    real = getattr(_native, name)
+
+    def swap_meanwhile(*arguments: object) -> object:
+        result = real(*arguments)
+        patch.stop()
+        model.swap(new)
+        seen.append(alive() is not None)
+        return result
+
+    patch = mock.patch.object(_native, name, swap_meanwhile)
+    patch.start()
+    copy = model.to() if call == "to" else [copy.swap(model), copy][1]
+    assert_array_equal(rows_of(copy), A)
+    assert (seen, alive()) == ([True], None)
 
 
 def test_updates_go_on_while_one_swap_waits_for_another(tmp_path: Path) -> None:

@@ -71,6 +71,32 @@ TEST_P(Copies, APauseHoldsUpUpdatesAndNothingElse) {
   ExpectServed();
 }
 
+TEST_P(Copies, ASwapDoesNotReturnWhileASaveReadsTheOldRows) {
+  std::promise<void> saving;
+  std::promise<void> go_on;
+  auto save = std::async(std::launch::async, [&] {
+    std::once_flag once;
+    const CancelCheck stall = [&] {
+      std::call_once(once, [&] {
+        saving.set_value();
+        go_on.get_future().wait();
+      });
+      return false;
+    };
+    const ScopedCancellation scope(&stall);
+    return engine->Save("m");
+  });
+  saving.get_future().wait();
+  const Model next = NewModel(5);
+  auto swap = std::async(std::launch::async, [&] { return engine->Swap(next); });
+  EXPECT_TRUE(Eventually([&] { return engine->version() == 2; }));
+  EXPECT_TRUE(IsStillRunning(swap));
+  go_on.set_value();
+  EXPECT_EQ(Must(save.get()), 1);
+  EXPECT_EQ(Must(swap.get()), 2);
+  EXPECT_TRUE(shadow.Matches(Must(Model::Load("m"))));
+}
+
 TEST_P(Copies, AWaitingUpdateGoesBeforeTheNextPause) {
   Changes changes = NewChanges();
   changes.Floats("a", {3});

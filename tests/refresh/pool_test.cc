@@ -136,7 +136,10 @@ TEST_P(Pool, ReusesItsMemoryAndBoundsItHoweverManyEnginesShareIt) {
 
   std::vector<std::unique_ptr<Engine>> many;
   for (int i = 0; i < 400; ++i) look_up(*many.emplace_back(Must(engine->WithFeatures({{"a"}}))));
-  EXPECT_LE(LiveBytes() - empty, 256 * of_one);
+  EXPECT_TRUE(Eventually([&] {
+    Must(of_a->Pooled({}, {}, {BadIds::kSkip}));
+    return LiveBytes() - empty <= 256 * of_one;
+  }));
   EXPECT_EQ(many[0]->bad_id_count(), 1);
   EXPECT_EQ(engine->bad_id_count(), 411);
   many.clear();
@@ -220,6 +223,16 @@ TEST_P(PoolOnTheGpu, TheScratchOfAGraphIsUsedAgainOrFreed) {
   EXPECT_EQ(call.row(), (Values32{15, 0, 3, 4}));
   graph.reset();
   EXPECT_TRUE(Eventually([&] { return LiveBytes() == empty; }));
+}
+
+TEST_P(PoolOnTheGpu, ALookupIsCapturedOnTheThreadsDefaultStream) {
+  const OneId call(*buffers, 2);
+  const auto per_thread = reinterpret_cast<Stream>(2);  // This is cudaStreamPerThread.
+  const Graph graph(per_thread,
+                    [&] { return call.Pooled(*of_a, {BadIds::kError, nullptr, per_thread}); });
+  graph.Replay(stream.get());
+  ASSERT_OK(engine->Wait());
+  EXPECT_EQ(call.row(), (Values32{5, 15, 0, 6}));
 }
 
 TEST_P(PoolOnTheGpu, AnEngineMayBeDestroyedDuringACapture) {

@@ -36,7 +36,6 @@ Batch Weighted(Batch batch, Random& random, Values values = Values::kOrdinary);
 enum class Lookup : uint8_t { kPooled, kSequence, kGatherPacked };
 
 inline constexpr Lookup kLookups[] = {Lookup::kPooled, Lookup::kSequence, Lookup::kGatherPacked};
-inline constexpr FloatType kFloatTypes[] = {FloatType::kF32, FloatType::kF16, FloatType::kBf16};
 
 struct Form {
   Lookup lookup = Lookup::kPooled;

@@ -2,7 +2,6 @@
 
 import zlib
 from collections.abc import Mapping, Sequence
-from functools import partial
 from types import MappingProxyType
 from typing import Any
 
@@ -66,10 +65,8 @@ class TableBatchedEmbedding(nn.Module):
             self._followed = (names, pooling if isinstance(pooling, str) else tuple(pooling))
             self.layout = _follow.register(model._followed_plan(*self._followed))
             return
-        copy = partial(pack, model._engine, names)
-        rows, tables = interruptibly(
-            lambda: _native.with_updates_paused(model._engine.handle, copy)
-        )
+        pack_one_version = model._engine.held_still()(pack)  # A context manager is a decorator too.
+        rows, tables = interruptibly(lambda: pack_one_version(model._engine, names))
         errors = model.quantization_errors
         self._errors = {name: errors[name] for name in tables if name in errors}
         self.layout = Layout(tables, assigned, skips_bad_ids(bad_ids or "error")).dumps()

@@ -1,6 +1,8 @@
 #include "tbe/internal/lookup/context_pool.h"
 
 #include <algorithm>
+#include <cstdlib>
+#include <tuple>
 
 #include "absl/cleanup/cleanup.h"
 #include "tbe/internal/util/await.h"
@@ -12,8 +14,10 @@
 namespace tbe {
 namespace {
 
-// Before the pool makes a context, it frees the idle ones beyond these bounds, least recently used
-// first. The count matters because each update looks at every context.
+// Once a second, a lookup frees the idle contexts beyond these bounds, least recently used first.
+// The count matters because each update looks at every context. A context that has been used within
+// the last second is spared, or a server that takes turns with many would rebuild one for each
+// lookup.
 constexpr int kMaxIdleContexts = 256;
 constexpr int64_t kMaxIdleBytes = int64_t{256} << 20;
 
@@ -63,9 +67,10 @@ absl::Status ContextPool::LookUp(const std::shared_ptr<const EngineState>& engin
 
 absl::StatusOr<std::shared_ptr<ContextPool::Entry>> ContextPool::Borrow(
     const std::shared_ptr<const EngineState>& engine, Use use, uint64_t key, ContextOptions needs) {
+  const std::time_t now = std::time(nullptr);  // This is the cheapest clock, and exact enough.
+  if (trimmed_at_.load(std::memory_order_relaxed) != now && trimmed_at_.exchange(now) != now)
+    Trim(now);
   ContextOptions grown = needs;  // A new context also takes all that the ones too small would.
-  int idle = 0;
-  int64_t idle_bytes = 0;
   {
     const MutexLock lock(mutex_);
     for (auto at = entries_.begin(); at != entries_.end(); ++at) {
@@ -76,6 +81,7 @@ absl::StatusOr<std::shared_ptr<ContextPool::Entry>> ContextPool::Borrow(
       if (has.max_ids >= needs.max_ids && has.max_bags >= needs.max_bags) {
         entry.is_lent.store(true, std::memory_order_relaxed);
         entry.key = key;
+        entry.used_at = now;
         entry.borrower = {};
         entries_.splice(entries_.begin(), entries_, at);
         return *at;
@@ -84,18 +90,24 @@ absl::StatusOr<std::shared_ptr<ContextPool::Entry>> ContextPool::Borrow(
       grown.max_bags = std::max(grown.max_bags, has.max_bags);
     }
   }
-  FreeIf([&](const Entry& entry) {
-    if (!entry.is_idle()) return false;
-    idle_bytes += entry.context->scratch_bytes();
-    return ++idle >= kMaxIdleContexts || idle_bytes > kMaxIdleBytes;
-  });
   grown.max_ids = RoundUpLimit(grown.max_ids, kMaxIds);
   grown.max_bags = RoundUpLimit(grown.max_bags, kMaxBags);
   TBE_ASSIGN_OR_RETURN(auto context, ContextBackend::NewContext(engine, grown));
-  std::shared_ptr<Entry> entry(new Entry{std::move(context), use, engine.get(), key, {}});
+  std::shared_ptr<Entry> entry(new Entry{std::move(context), use, engine.get(), key, now, {}});
   const MutexLock lock(mutex_);
   entries_.push_front(entry);
   return entry;
+}
+
+void ContextPool::Trim(std::time_t now) {
+  int idle = 0;
+  int64_t idle_bytes = 0;
+  FreeIf([&](const Entry& entry) {
+    if (!entry.is_idle()) return false;
+    idle_bytes += entry.context->scratch_bytes();
+    return (++idle > kMaxIdleContexts || idle_bytes > kMaxIdleBytes) &&
+           std::abs(now - entry.used_at) > 1;
+  });
 }
 
 // Without memory for the list, the contexts stay until a later call frees them.
@@ -107,7 +119,10 @@ void ContextPool::FreeIf(absl::FunctionRef<bool(Entry&)> pick) {
       for (const std::shared_ptr<Entry>& entry : entries_) {
         if (!entry->is_lent && pick(*entry)) picked.push_back(entry);
       }
-      for (const std::shared_ptr<Entry>& entry : picked) entry->is_lent = true;
+      for (const std::shared_ptr<Entry>& entry : picked) {
+        entry->is_lent = true;
+        entry->borrower = {};
+      }
     }
     for (const std::shared_ptr<Entry>& entry : picked) {
       const LongMutexLock collecting(faults_mutex_);

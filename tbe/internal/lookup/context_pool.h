@@ -6,6 +6,7 @@
 
 #include <atomic>
 #include <cstdint>
+#include <ctime>
 #include <list>
 #include <map>
 #include <memory>
@@ -52,10 +53,11 @@ class ContextPool {
     std::unique_ptr<Context> context;
     Use use;
 
-    // The pool's `mutex_` guards these three.
+    // The pool's `mutex_` guards these four.
     const EngineState* engine;  // It becomes null when that engine is destroyed.
     uint64_t key;               // This is the stream, or the number of the graph.
-    std::thread::id borrower;
+    std::time_t used_at;
+    std::thread::id borrower;  // This thread has the context in a replay.
 
     std::atomic<bool> is_lent = true;  // It is set under `mutex_`, and cleared with no lock.
   };
@@ -70,10 +72,13 @@ class ContextPool {
   absl::StatusOr<std::shared_ptr<Entry>> Borrow(const std::shared_ptr<const EngineState>& engine,
                                                 Use use, uint64_t key, ContextOptions needs);
 
+  void Trim(std::time_t now);
+
   // Frees the contexts that are not lent and that `pick` chooses. It calls `pick` under `mutex_`.
   void FreeIf(absl::FunctionRef<bool(Entry&)> pick);
 
   const LogSink log_;
+  std::atomic<std::time_t> trimmed_at_ = 0;
 
   // Wait and FreeIf hold this, so that Wait cannot miss the fault of a context that is being freed.
   LongMutex faults_mutex_;

@@ -23,9 +23,14 @@ std::shared_mutex& ForkLock() {
   return *lock;
 }
 
+// The lock is made as the library loads, so that no fork can find another thread making it.
+[[maybe_unused]] const std::shared_mutex& made_at_load = ForkLock();
+
 thread_local int guards = 0;
 
 }  // namespace
+
+std::atomic<uint32_t> fork_depth = 0;
 
 ForkGuard::ForkGuard() {
   if (guards == 0) ForkLock().lock_shared();

@@ -26,7 +26,7 @@ class ForkGuard {
 };
 
 // This number is one higher in a forked child than in its parent, and is far cheaper to read than
-// the process id. It counts the forks from the first ForkGuard on.
-inline std::atomic<uint32_t> fork_depth = 0;
+// the process id.
+extern std::atomic<uint32_t> fork_depth;
 
 }  // namespace tbe

@@ -35,7 +35,6 @@ class PerProcess {
   T& Get(const Make& make) {
     Owned* seen = owned_;
     if (seen != nullptr && seen->depth == fork_depth) return *seen->value;
-    ForkGuard();  // NOLINT(bugprone-unused-raii): The first guard makes `fork_depth` count.
     auto own = std::make_unique<Owned>();
     own->depth = fork_depth;
     own->value = make(seen != nullptr ? seen->value.get() : nullptr);

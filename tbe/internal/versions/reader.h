@@ -39,14 +39,16 @@
 //
 // THE ORDER OF THE LOCKS
 //
-// A thread takes these only in this order. A lookup takes none of them, except to wait at the gate.
+// A thread takes these only in this order. Read takes none of them, except to wait at the gate.
 //   1. A swap's turn, which it gets when its UpdateLog::Recording is the oldest.
 //   2. TableVersions::write_mutex_, which admits one writer at a time.
 //   3. The WriteLock of each table, by address. They keep out those who read through a Model.
 //   4. A ForkGuard, and the closed gate.
-//   5. ReaderGate::readers_mutex_, and then TableVersions::mutex_. Nobody waits while holding one.
-// TableVersions::counts_mutex_ is taken only before those of step 5. An update that finds updates
-// paused waits with no lock held, so a pause holds up neither a swap nor another pause.
+//   5. The mutex of a GraphTables or of the RowCache, on a GPU.
+//   6. ReaderGate::readers_mutex_, and then TableVersions::mutex_. Nobody waits while holding one.
+// TableVersions::counts_mutex_ comes only before those of step 6. The mutexes of the UpdateLog and
+// of the ContextPool come before none of these. An update that finds updates paused waits with no
+// lock held, so a pause holds up neither a swap nor another pause.
 #pragma once
 
 #include <atomic>

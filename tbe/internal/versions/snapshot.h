@@ -9,6 +9,7 @@
 #include <utility>
 #include <vector>
 
+#include "tbe/internal/util/per_process.h"
 #include "tbe/model.h"
 
 namespace tbe {
@@ -33,6 +34,9 @@ struct Snapshot : std::enable_shared_from_this<Snapshot> {
   std::atomic<int64_t> version;
 
   int64_t row_bytes = 0;  // The rows of all the tables take this much memory.
+
+  // So many calls of Save are reading the tables. It rises only under TableVersions::write_mutex_.
+  mutable PerProcess<std::atomic<int>> saves;
 
   // TableVersions::ServedModel keeps its result here, so that references into that stay valid as
   // long as the tables do not change. TableVersions::mutex_ guards these two.

@@ -6,6 +6,7 @@
 #include <tuple>
 #include <utility>
 
+#include "absl/cleanup/cleanup.h"
 #include "tbe/internal/rows/remote_tables.h"
 #include "tbe/internal/rows/write_lock.h"
 #include "tbe/internal/util/exceptions.h"
@@ -229,6 +230,8 @@ absl::StatusOr<int64_t> TableVersions::SwapTables(const Model& model,
       gate_.List([&]() ABSL_NO_THREAD_SAFETY_ANALYSIS { Publish(fresh, loaded); });
   ReaderGate::AwaitLookups(readers);
   backend_->FinishSwap(readers, *fresh);
+  // The caller may free borrowed rows once the swap has returned, so no Save may still read them.
+  if (const auto* saves = old ? old->saves.Find() : nullptr) Await([&] { return *saves == 0; });
   loaded.clear();  // It has the replaced tables now.
   return version;
 }
@@ -276,14 +279,18 @@ Model TableVersions::ServedModel() const {
   return *now.served;
 }
 
-absl::StatusOr<Model> TableVersions::StreamModel() {
-  TBE_ASSIGN_OR_RETURN(const UpdatePause pause, PauseUpdates());
-  const std::shared_ptr<const Snapshot> now = current();
+absl::StatusOr<Model> TableVersions::Converted(const Snapshot& snapshot,
+                                               decltype(Readable)* convert) const {
   std::vector<Table> tables;
-  for (const Table& table : now->model.tables()) {
-    TBE_ASSIGN_OR_RETURN(tables.emplace_back(), Streamed(table, Downloader()));
+  for (const Table& table : snapshot.model.tables()) {
+    TBE_ASSIGN_OR_RETURN(tables.emplace_back(), convert(table, Downloader()));
   }
   return shapes_.WithTables(std::move(tables));
+}
+
+absl::StatusOr<Model> TableVersions::StreamModel() {
+  TBE_ASSIGN_OR_RETURN(const UpdatePause pause, PauseUpdates());
+  return Converted(*current(), Streamed);
 }
 
 absl::StatusOr<int64_t> TableVersions::Save(const std::string& path, const SaveOptions& options) {
@@ -293,12 +300,14 @@ absl::StatusOr<int64_t> TableVersions::Save(const std::string& path, const SaveO
         ", which no feature uses. Create an engine of all tables, and this one by WithFeatures"));
   }
   TBE_ASSIGN_OR_RETURN(const UpdatePause pause, PauseUpdates());
-  const std::shared_ptr<const Snapshot> now = current();
-  std::vector<Table> tables;
-  for (const Table& table : now->model.tables()) {
-    TBE_ASSIGN_OR_RETURN(tables.emplace_back(), Readable(table, Downloader()));
+  std::shared_ptr<const Snapshot> now;
+  {
+    const LongMutexLock no_swap(write_mutex_);
+    now = current();
+    ++now->saves.Get();
   }
-  TBE_ASSIGN_OR_RETURN(const Model model, shapes_.WithTables(std::move(tables)));
+  const absl::Cleanup done = [&] { --now->saves.Get(); };
+  TBE_ASSIGN_OR_RETURN(const Model model, Converted(*now, Readable));
   TBE_RETURN_IF_ERROR(model.Save(path, options));
   return now->version.load();
 }

@@ -63,6 +63,7 @@ class TableVersions : public std::enable_shared_from_this<TableVersions> {
   void Leave(const Reader& reader);
   absl::Status AddCounts(const Reader& reader, Counts& counts) const;
   CopyBytes Downloader() const;
+  absl::StatusOr<Model> Converted(const Snapshot& snapshot, decltype(Readable)* convert) const;
   bool IsLeftOut(const std::string& name) const;
   absl::StatusOr<int> IndexOf(const std::string& name) const;
 

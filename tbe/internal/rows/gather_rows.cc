@@ -1,4 +1,4 @@
-#include "tbe/internal/rows/host_row_source.h"
+#include "tbe/internal/rows/gather_rows.h"
 
 #include <algorithm>
 #include <cstring>
@@ -29,9 +29,11 @@ HWY_ATTR void StreamBytes(uint8_t* to, const uint8_t* from, int64_t bytes) {
   std::memcpy(to + at, from + at, bytes - at);
 }
 
-// Copies the rows of one fetch. They lie far apart, so most of the time goes into waiting for
+}  // namespace
+
+// The rows lie far apart, so most of the time goes into waiting for
 // memory, and about kBytesInFlight of them are prefetched ahead.
-void Gather(const RowFetch& fetch) {
+void GatherRows(const RowFetch& fetch) {
   const TableLayout table = fetch.table->layout;
   const int bytes = table.row_bytes();
   const int prefetched = std::min(bytes, kBytesInFlight);
@@ -57,23 +59,7 @@ void Gather(const RowFetch& fetch) {
       StreamBytes(fetch.out + (i - before) * stride, burst, (before + 1) * stride);
     }
   }
-}
-
-// HostMemory is the source that HostRows returns.
-class HostMemory final : public RowSource {
- public:
-  absl::Status Fetch(absl::Span<const RowFetch> fetches) const override {
-    for (const RowFetch& fetch : fetches) Gather(fetch);
-    hwy::FlushStream();
-    return absl::OkStatus();
-  }
-};
-
-}  // namespace
-
-const RowSource& HostRows() {
-  static const auto* const source = new HostMemory;
-  return *source;
+  hwy::FlushStream();
 }
 
 }  // namespace tbe
