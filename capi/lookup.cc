@@ -137,10 +137,6 @@ tbe_status tbe_engine_begin_replay(const tbe_engine* engine, uint64_t graph, tbe
   });
 }
 
-void tbe_engine_forget_graph(const tbe_engine* engine, uint64_t graph) {
-  if (engine != nullptr) engine->engine->ForgetGraph(graph);
-}
-
 tbe_status tbe_replay_begin(tbe_context* const* contexts, int32_t count, tbe_stream stream,
                             tbe_replay** replay) {
   return Create(replay, [&]() -> absl::StatusOr<Replay> {
@@ -237,10 +233,6 @@ tbe_status tbe_end_replay(tbe_context* context, tbe_stream stream) {
 
 int64_t tbe_context_version(const tbe_context* context) {
   return context != nullptr ? context->context->version() : 0;
-}
-
-int32_t tbe_context_in_graph(const tbe_context* context) {
-  return context != nullptr && context->context->in_graph() ? 1 : 0;
 }
 
 int64_t tbe_context_bad_id_count(const tbe_context* context) {

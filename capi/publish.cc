@@ -21,7 +21,6 @@ absl::Status PublishTo(const Tables& tables, const char* address,
   if (given.progress != nullptr) {
     how.progress = [&](int64_t done, int64_t total) { given.progress(given.user, done, total); };
   }
-  if (given.switched != nullptr) how.switched = [&] { given.switched(given.user); };
   return Publish(tables, address, how).status();
 }
 

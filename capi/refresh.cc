@@ -53,9 +53,8 @@ absl::StatusOr<std::vector<RowChange>> ToBatch(const tbe_row_change* changes, in
   std::vector<RowChange> batch;
   for (int64_t i = 0; i < count; ++i) {
     const void* element = reinterpret_cast<const char*>(changes) + i * struct_size;
-    auto change = ToChange(static_cast<const tbe_row_change*>(element), struct_size);
-    TBE_RETURN_IF_ERROR(Within(change.status(), "change ", i));
-    batch.push_back(*std::move(change));
+    const auto* change = static_cast<const tbe_row_change*>(element);
+    TBE_ASSIGN_OR_RETURN(batch.emplace_back(), Within(ToChange(change, struct_size), "change ", i));
   }
   return batch;
 }

@@ -64,9 +64,8 @@ absl::StatusOr<Model> CudaEngine::Upload(const Model& model, const CudaOptions& 
     const ReadLocks unchanging(model.tables());
     std::vector<Table> tables;
     for (const Table& table : model.tables()) {
-      absl::StatusOr<Table> uploaded = cuda::UploadTable(gpu, table);
-      TBE_RETURN_IF_ERROR(Within(uploaded.status(), "table ", Quoted(table.name)));
-      tables.push_back(*std::move(uploaded));
+      TBE_ASSIGN_OR_RETURN(tables.emplace_back(),
+                           Within(cuda::UploadTable(gpu, table), "table ", Quoted(table.name)));
     }
     return model.WithTables(std::move(tables));
   });

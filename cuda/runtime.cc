@@ -217,9 +217,7 @@ absl::StatusOr<Gpu> Gpu::Open(int device, const std::shared_ptr<Allocator>& allo
 }
 
 absl::StatusOr<Buffer> Gpu::Allocate(int64_t bytes) const {
-  absl::StatusOr<Buffer> buffer = Buffer::Allocate(bytes, allocator);
-  TBE_RETURN_IF_ERROR(Within(buffer.status(), "GPU ", device));
-  return buffer;
+  return Within(Buffer::Allocate(bytes, allocator), "GPU ", device);
 }
 
 absl::Status Gpu::Copy(void* to, const void* from, int64_t bytes, cudaStream_t stream) const {

@@ -53,21 +53,23 @@ struct ContextOptions {
 class ContextBackend;
 
 // A context owns the scratch memory of its lookups, and keeps its engine's tables alive. One thread
-// at a time may use it, and its lookups run one after another. Those of different contexts may
-// overlap. The caller owns the buffers, and keeps them alive until the lookup has finished.
+// at a time may use it, and its lookups run one after another. The lookups of different contexts
+// may overlap. The caller owns the buffers, and keeps them alive until the lookup has finished.
 //
 // A CPU lookup has finished when it returns. A GPU lookup is only queued on `stream`, and takes GPU
 // memory or pinned host memory. It neither allocates nor waits, leaves the thread's current device
 // as it was, and can be captured in a CUDA graph. Destroying a context waits for its queued
 // lookups.
 //
-// Each time a graph is replayed, a lookup in it serves the newest version of the tables. The graph
-// keeps the tables and the scratch alive until it is destroyed, even if the context and the engine
-// go first. A replay uses the context's scratch, so later lookups of the context wait for it. But a
-// replay does not wait for earlier lookups on another stream, unless BeginReplay comes before it.
+// Each launch of a graph is called a replay, and a lookup in it serves the newest version of the
+// tables. The graph keeps the tables and the scratch alive until it is destroyed, even if the
+// context and the engine go first. A replay uses the context's scratch, so later lookups of the
+// context wait for it. But a replay does not wait for earlier lookups on another stream, unless
+// BeginReplay comes before it.
 //
-// Lookups in host tables behind a GPU, and in remote tables, first fetch their rows. They wait for
-// those, may allocate, and cannot be captured. If rows cannot be fetched, the call says why.
+// Lookups in host tables behind a GPU, and in remote tables, first fetch their rows. Such lookups
+// block until the rows arrive, may allocate, and cannot be captured. If rows cannot be fetched, the
+// call says why.
 class Context {
  public:
   Context(const Context&) = delete;
@@ -92,15 +94,18 @@ class Context {
   // launched, and then calls Poll. If it is given a stream, it also waits for all the work there.
   absl::Status Wait(std::optional<Stream> replayed_on = std::nullopt);
 
-  // Returns the first fault that a GPU lookup has found and that has not been returned yet, or OK.
-  // It never blocks, so that lookup may still be writing its output. A fault that nobody collects
-  // is logged within a second. On the CPU this is always OK.
+  // Returns and clears the fault that the context holds, or OK. A context holds one fault at a
+  // time, and only logs the count of those that GPU lookups find meanwhile. The message begins with
+  // the number of the call that had the fault. Poll never blocks, so that lookup may still be
+  // writing its output. A fault that nobody collects is logged within a second. On the CPU this is
+  // always OK.
   absl::Status Poll();
 
-  // Put these two around the launch of a graph to learn which version it serves, and to give the
-  // same one to all this context's lookups in it. Neither waits for the GPU. Between them the
-  // context takes no other lookup, and updates wait. On the CPU they only set version(). For a
-  // graph with the lookups of several contexts, use Replay.
+  // Put these two around the launch of a graph to learn which version it serves, and to give that
+  // version to all this context's lookups in the graph. Neither waits for the GPU. The time between
+  // the two calls is a replay scope, in which the context takes no other lookup, and updates wait.
+  // On the CPU they only set version(). For a graph with the lookups of several contexts, use
+  // Replay.
   absl::Status BeginReplay(Stream stream);
   absl::Status EndReplay(Stream stream);
 
@@ -128,22 +133,25 @@ class Context {
 };
 
 // A Replay gives one version of the tables to all the lookups of several contexts, while the CUDA
-// graphs that hold those lookups are launched. It is BeginReplay and EndReplay for a whole group.
+// graphs that hold those lookups are launched. It is a replay scope, like that from BeginReplay to
+// EndReplay, for a whole group of contexts.
 //
 //   absl::StatusOr<tbe::Replay> replay = tbe::Replay::Begin({users.get(), items.get()}, stream);
 //   if (replay.ok()) cudaGraphLaunch(graph, stream);
 //
-// Updates wait until it ends, so end it right after the launch. One thread at a time may use it.
+// Updates wait until the scope ends, so end it right after the launch. One thread at a time may use
+// a Replay.
 class Replay {
  public:
-  // Begins a replay on all the contexts, or on none if it fails. They must be contexts of one
-  // engine or of its WithFeatures, and must outlive the replay. An empty list is refused.
+  // Begins a replay scope on all the contexts, or on none if it fails. They must belong to one
+  // engine, or to engines that WithFeatures has linked, and must outlive the Replay. An empty list
+  // is refused.
   static absl::StatusOr<Replay> Begin(absl::Span<Context* const> contexts, Stream stream);
 
   Replay(Replay&&) = default;
   ~Replay() { End().IgnoreError(); }
 
-  // Ends the replay before its destructor would, and reports an error of CUDA's if there is one.
+  // Ends the scope before the destructor would, and reports an error of CUDA's if there is one.
   absl::Status End();
 
   int64_t version() const { return version_; }

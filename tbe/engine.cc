@@ -62,8 +62,6 @@ absl::StatusOr<Replay> Engine::BeginReplay(Stream stream, uint64_t graph) const 
   return CatchExceptions([&] { return pool_->BeginReplay(*state_, scope_, graph, stream); });
 }
 
-void Engine::ForgetGraph(uint64_t graph) const { pool_->ForgetGraph(scope_, graph); }
-
 absl::StatusOr<int64_t> Engine::Swap(const Model& model) {
   return SwapFrom([&] { return model; });
 }

@@ -60,7 +60,7 @@ struct LookupOptions {
   bool wait = true;
 
   // This is a number of your choice for the CUDA graph that the stream is capturing, by which
-  // Engine::BeginReplay and Engine::ForgetGraph can single that graph out. 0 means no number.
+  // Engine::BeginReplay can single that graph out. 0 means no number.
   uint64_t graph = 0;
 };
 
@@ -94,7 +94,8 @@ class Engine {
   //
   // By default the buffers are in host memory on either device, and the lookup has finished when
   // the call returns. The caller owns the buffers. The engine keeps the scratch memory of its
-  // recent lookups, and a GPU engine also the memory through which it copies, to use them again.
+  // recent lookups and of destroyed CUDA graphs, to use it again. A GPU engine also keeps the
+  // staging buffers that carry requests to the GPU and outputs back.
   //
   // A bad id is OutOfRange. It then acts as kPrunedId, and the rest of the output is right. Bad
   // offsets or lengths are InvalidArgument, and fill the output with NaN. Wrong sizes and pointers
@@ -114,57 +115,58 @@ class Engine {
 
   // ---- Lookups that Pooled and Sequence have queued or captured
   //
-  // These calls concern the lookups made through this engine, and not those of a Context of yours.
-  // On an engine that does not come from WithFeatures, they also cover all those that come from it.
+  // These calls concern the lookups made through this engine, and not the lookups of a Context of
+  // yours. On the original engine, they also cover every engine that has been derived from it by
+  // WithFeatures.
 
-  // Waits for the lookups that did not wait, including those in graphs that have been launched. It
-  // returns a fault if any of them had one, and logs the others.
+  // Waits for the lookups that did not wait, including those in graphs that have been launched. If
+  // any of them had faults, it returns one of the faults and logs the others.
   absl::Status Wait() const;
 
   // Returns how many bad ids all the finished lookups have met, whether skipped or reported.
   int64_t bad_id_count() const;
 
-  // Begins a Replay (tbe/context.h) for the lookups that were captured with this number in
-  // LookupOptions::graph, or for all captured lookups if it is 0. If another thread has a replay of
-  // some of them open, it waits for the end of that. If this thread has, it is FailedPrecondition.
+  // Begins a replay scope (see Replay in tbe/context.h) for the lookups that were captured with
+  // this number in LookupOptions::graph, or for all captured lookups if it is 0. If another thread
+  // has a scope open for any of those lookups, the call waits until that scope ends. If this thread
+  // has one open, the call returns FailedPrecondition.
   absl::StatusOr<Replay> BeginReplay(Stream stream, uint64_t graph = 0) const;
-
-  // Says that the graph with this number is no longer needed, so that its scratch memory is freed
-  // when the graph is destroyed. Without this, the engine keeps that memory for later captures.
-  void ForgetGraph(uint64_t graph) const;
 
   // ---- Changing the tables
 
   // Replaces the tables that `model` has, keeps the rest, and returns the new version. It loads the
-  // new tables beside the old ones while lookups go on, switches, and waits until no lookup reads
-  // the old ones. Swaps take effect in the order of their calls.
+  // new tables beside the old ones while lookups go on, switches, and waits until no lookup and no
+  // Save reads the old ones. It does not wait for CopyEngine, for Publish, or for a copy from
+  // StreamModel. Swaps take effect in the order of their calls.
   //
-  // A new table may have another count of rows. It is refused if the engine's first model had no
-  // table of its name, if it has another dim or format, or if only one of the two is keyed. It is
-  // also refused if this engine has served its rows in place and has updated them since `model` was
-  // made, because the rows that `model` stood for are then gone.
+  // A new table may have another count of rows. It is refused if its dim or format differs from the
+  // old table's, or if only one of the two is keyed. Its name must occur in the model that the
+  // engine was created from, and the swap ignores it if the engine left that table out because no
+  // feature uses it. A table is also refused if this engine has served its rows in place and has
+  // updated them since `model` was made, because the rows that `model` stood for are then gone.
   //
   // Updates go on during a swap, which applies them to the new tables too before it switches. If a
   // new table cannot take one of them, the swap fails with Aborted.
   absl::StatusOr<int64_t> Swap(const Model& model);
 
   // Does the same, but also opens the model. Prefer it if updates arrive while you load a file,
-  // because Swap keeps only those that come after its own call. It calls `open` on this thread,
-  // once earlier swaps have ended. `open` must not start another swap.
+  // because Swap keeps only the updates that return after it was called. It calls `open` on this
+  // thread, once earlier swaps have ended. `open` must not start another swap.
   absl::StatusOr<int64_t> SwapFrom(absl::FunctionRef<absl::StatusOr<Model>()> open);
 
   // Changes rows in place, inserts and erases keys (tbe/update.h), and returns the new version. The
   // whole batch is checked first, and a lookup sees all of it or none. If two changes write one
   // row, the later wins. It refuses a table that is borrowed, mapped or remote. It also refuses
-  // rows that an unrelated engine serves in place too, because that engine would see them change.
+  // rows that another engine serves in place too, because that engine would see them change.
+  // Engines that WithFeatures has linked count as one.
   absl::StatusOr<int64_t> Update(absl::Span<const RowChange> batch);
 
   // ---- Reading the tables
 
   // Writes one whole version to a file as Model::Save does, from either device, and returns which
-  // version that was. Updates wait meanwhile, and a swap does not return before it. It is refused
-  // if the engine does not hold all the tables of its first model, because the file would lack
-  // some.
+  // version that was. Updates wait meanwhile, and a swap of that version does not return until the
+  // save has ended. The save is refused if the engine does not hold all the tables of the model
+  // that it was created from, because the file would lack some.
   absl::StatusOr<int64_t> Save(const std::string& path, const SaveOptions& options = {}) const;
 
   // Returns the tables as they are served now. The result shares their memory and keeps it alive.
@@ -172,8 +174,9 @@ class Engine {
 
   // Returns the same tables in a form that another engine copies rather than shares, on any device.
   // Remote tables stay remote. If an update changes the rows before the copy is done, the copy
-  // fails with Aborted, so hold an UpdatePause until then. CopyEngine (tbe/device/select.h) does
-  // both.
+  // fails with Aborted, so hold an UpdatePause until then. Swaps do not wait for the copy, so keep
+  // any borrowed rows alive until then too. CopyEngine (tbe/device/select.h) pauses the updates and
+  // makes the copy for you.
   absl::StatusOr<Model> StreamModel() const;
 
   // Waits for the updates under way, and makes later ones wait until the result is destroyed.
@@ -182,8 +185,9 @@ class Engine {
 
   // ---- Facts about the engine
 
-  // Returns the features, with the dims and formats of their tables. These never change. The plan's
-  // tables have no rows, since those do change: model() has them.
+  // Returns the features, with the dims and formats of their tables. These never change. Use only
+  // the dim and format of the plan's layouts, which have a row count of 0, null data and no remap.
+  // model() has the current rows.
   const Plan& plan() const;
 
   int64_t version() const;

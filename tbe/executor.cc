@@ -12,7 +12,7 @@
 #include <vector>
 
 #include "tbe/internal/util/affinity.h"
-#include "tbe/internal/util/per_process.h"
+#include "tbe/internal/util/fork.h"
 #include "tbe/internal/util/process_limits.h"
 #include "tbe/status_macros.h"
 

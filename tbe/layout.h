@@ -41,7 +41,7 @@ TBE_HOST_DEVICE constexpr uint64_t HashOfId(int64_t id) {
 struct Remap {
   enum class Kind : uint8_t {
     kNone,   // An id is its own row number.
-    kArray,  // `data` has `size` uint32_t values. That at an id is its row number, or kNoRow.
+    kArray,  // `data` has `size` uint32_t values. `data[id]` is the id's row number, or kNoRow.
     kHash,   // `data` has `size` RemapSlots, a power of two. Every id from 0 up is valid.
   };
 

@@ -45,7 +45,7 @@ struct Table {
   // which it may if the library allocated them.
   struct Internal {
     std::shared_ptr<WriteLock> write_lock = nullptr;
-    int64_t updates_seen = 0;  // The rows had had so many updates when this Table was made.
+    int64_t updates_seen = 0;  // The rows had had this many updates when this Table was made.
   } internal = {};
 
   // A table whose rows are not in memory has a null `layout.data`, and either `read` or `source`.
@@ -114,9 +114,9 @@ class Model {
   // or past the limits. The message names the table.
   static absl::StatusOr<Model> FromTables(std::vector<Table> tables);
 
-  // Does what FromTables does, for some or all of this model's tables, or for tables that replace
-  // them under the same names. Whatever the order of `tables`, the result has them in this model's
-  // given_order(). A name that this model lacks is InvalidArgument.
+  // Makes a model of only `tables`, as FromTables does, except that the result takes its
+  // given_order() from this model and not from the order of `tables`. Each table may be one of this
+  // model's, or a replacement with the same name. A name that this model lacks is InvalidArgument.
   absl::StatusOr<Model> WithTables(std::vector<Table> tables) const;
 
   // Opens a model file. A missing file is NotFound. A file that is damaged, is cut short or is not
@@ -138,9 +138,10 @@ class Model {
 
   // An engine that is given no features has one for each table, in byte order of the names. A
   // caller may well expect another order: the given one, or the order by number, in which "cat_2"
-  // comes before "cat_10". If either differs from byte order, this returns the names in that other
-  // order, and the engine's lookups are refused unless you name its features. Otherwise it returns
-  // an empty list.
+  // comes before "cat_10". If either differs from byte order, the engine's lookups are refused
+  // unless you name its features. This returns the names in the given order if that differs from
+  // byte order, or else in the order by number if that differs. If neither does, it returns an
+  // empty list.
   std::vector<std::string> OrderInDoubt() const;
 
   // Returns the error with which those lookups are refused, or OK if the order is not in doubt.

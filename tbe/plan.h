@@ -49,15 +49,18 @@ class Plan {
   // are refused.
   static absl::StatusOr<Plan> Create(const Model& model, absl::Span<const Feature> features = {});
 
-  // These two return the shape of the output that a request needs. A pooled output has a row for
-  // each sample and width() columns, and a sequence has a row for each id and max_dim() columns.
-  // They read only the sizes in `request`, and refuse sizes that a lookup would refuse.
+  // These two return the shape of an output that is large enough for a request. A pooled output has
+  // a row for each sample and width() columns, and a sequence has a row for each id and max_dim()
+  // columns. They read only the sizes in `request`, and refuse sizes that a lookup would refuse. So
+  // a sequence's shape is only an upper bound if the features differ in dim, or if the request has
+  // `indices_are_capacity`.
   absl::StatusOr<OutputShape> PooledOutputShape(const Request& request) const;
   absl::StatusOr<OutputShape> SequenceOutputShape(const Request& request) const;
 
   // If the features differ in dim, a sequence lookup writes one matrix for each feature, each right
-  // after the one before, and so fills only the start of that output. This returns the shapes of
-  // those matrices. It checks and reads the offsets or lengths, which must be in host memory.
+  // after the one before, without gaps. It leaves the rest of the output untouched. This returns
+  // the exact shapes of those matrices. It checks and reads the offsets or lengths, which must be
+  // in host memory.
   absl::StatusOr<std::vector<OutputShape>> SequenceShapesByFeature(const Request& request) const;
 
   const Model& model() const { return model_; }

@@ -1,8 +1,8 @@
 // A Request holds the ids of one lookup, and an Output says where its result goes. tbe/tbe.h has a
 // picture of both, and tbe/engine.h says what a lookup does with bad input.
 //
-// The types in this file only point to buffers. The caller owns those, and keeps them alive and
-// unchanged until the lookup has finished. A buffer needs only the alignment of its elements. A
+// The types in this file only point to buffers. The caller owns the buffers, and keeps them alive
+// and unchanged until the lookup has finished. A buffer needs only the alignment of its elements. A
 // lookup never writes to its inputs, so lookups that run at once may share them.
 #pragma once
 
@@ -13,7 +13,7 @@
 
 namespace tbe {
 
-// One request may have at most so many ids, and so many bags.
+// One request may have at most this many ids, and this many bags.
 inline constexpr int64_t kMaxIds = (int64_t{1} << 31) - (1 << 16);
 inline constexpr int64_t kMaxBags = int64_t{1} << 30;
 

@@ -48,7 +48,9 @@ class RowSource {
   // the lookup in the new model.
   virtual absl::StatusOr<std::optional<Model>> Successor() const { return std::nullopt; }
 
-  // Returns how long one lookup may take, from LookupStart() on and including such repeats.
+  // Returns how long one lookup may take, from LookupStart() on and including such repeats. The
+  // engine uses this only to limit its wait for the new model after a DataLoss. It never interrupts
+  // Fetch, so Fetch must itself return an error once LookupStart() + deadline() has passed.
   virtual std::chrono::milliseconds deadline() const { return std::chrono::seconds(3); }
 
   // A source that has a cache of its own reports here how many rows of a table Fetch has found in

@@ -23,9 +23,10 @@ struct TableCounts {
   int64_t ids = 0;
   int64_t bad_ids = 0;
 
-  // These two apply to a table whose rows are not on the engine's device. Each distinct id of a
-  // lookup that has a row adds to one of them. It is a hit if the row was in the engine's cache on
-  // the GPU, and otherwise the row was fetched from host memory or from the table's source.
+  // These two apply to a table whose rows are not on the engine's device. In each lookup, every
+  // distinct id adds 1 to one of the two, unless the id is bad or pruned. An id is a hit if its row
+  // was in the engine's cache on the GPU, and otherwise the row was fetched from host memory or
+  // from the table's source.
   int64_t cache_hits = 0;
   int64_t fetched_rows = 0;
 };
@@ -42,11 +43,11 @@ struct TableStats : TableCounts {
   int64_t host_bytes = 0;
   int64_t gpu_bytes = 0;
 
-  // A keyed table has so many keys, and has room for `capacity`. Both are 0 for other tables.
+  // A keyed table has this many keys, and has room for `capacity`. Both are 0 for other tables.
   int64_t keys = 0;
   int64_t capacity = 0;
 
-  // So many of the fetched rows came from the cache of the table's RowSource. This count begins
+  // This many of the fetched rows came from the cache of the table's RowSource. This count begins
   // again when a swap gives the table another source.
   int64_t source_cache_hits = 0;
 };
@@ -57,8 +58,8 @@ struct EngineStats {
   int64_t swaps = 0;
   int64_t updates = 0;
 
-  // So many versions have been swapped out but are still in memory, because a lookup, a Replay or a
-  // save is using them.
+  // This many versions have been swapped out but are still in memory, because a lookup, a replay
+  // scope or a save is using them.
   int64_t old_versions = 0;
 
   // This counts the calls of Pooled, Sequence and GatherPacked, except those that were refused for

@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "absl/status/status.h"
+#include "absl/status/statusor.h"
 #include "absl/strings/str_cat.h"
 
 #define TBE_RETURN_IF_ERROR(expression)                                              \
@@ -38,6 +39,11 @@ template <typename... Pieces>
 absl::Status Within(const absl::Status& status, const Pieces&... where) {
   if (status.ok()) return status;
   return {status.code(), absl::StrCat(where..., ": ", status.message())};
+}
+
+template <typename T, typename... Pieces>
+absl::StatusOr<T> Within(absl::StatusOr<T>&& result, const Pieces&... where) {
+  return result.ok() ? std::move(result) : absl::StatusOr<T>(Within(result.status(), where...));
 }
 
 // Returns `name` in double quotes, for use in a message. Control characters and bytes that are not

@@ -5,8 +5,9 @@
 // FIVE WORDS
 //
 // A TABLE is a matrix with one row for each id, such as one for each item in a shop. The count of
-// its columns is its dim. Its rows are stored packed, for example with 4 bits for each element. A
-// Model is a set of tables with names.
+// its columns is its dim. Its rows are stored packed, for example with 4 bits for each element. The
+// formats are listed in tbe/quant/format.h, and RowFormat::kFp32 is the lossless one. A Model is a
+// set of tables with names.
 //
 // A FEATURE is one input of a request, such as the items that a user has clicked. Each feature
 // reads one table, and several features may read the same table.
@@ -14,8 +15,9 @@
 // A request has a batch of samples, such as users. A BAG is the list of ids that one sample has for
 // one feature. Bags may differ in length, and may be empty.
 //
-// A POOLED lookup reduces each bag to one vector, which is the sum or the mean of its rows. A
-// SEQUENCE lookup returns the row of every id as it is. Both write floats.
+// A POOLED lookup reduces each bag to one vector, which is the sum of its rows, or their mean if
+// the feature has Pooling::kMean. An empty bag gives zeros. A SEQUENCE lookup returns the row of
+// every id as it is. Both write floats.
 //
 // A REQUEST
 //
@@ -28,11 +30,14 @@
 //   indices   [   1    |     0     |   0   1   2  |    2    ]
 //   offsets   [ 0,       1,          2,             5,       6 ]
 //
-// A pooled output has one row for each sample, with the features side by side. A sequence output
-// has one row for each of the six ids, in their order.
+// A pooled output has one row for each sample, with the features side by side:
 //
 //   sample 0  [ users[1] | items[0] + items[1] + items[2] ]
 //   sample 1  [ users[0] | items[2]                       ]
+//
+// A sequence output has one row for each of the six ids, in their order. If the features differ in
+// dim, so do those rows, and they are written without gaps. Plan::SequenceOutputShape is then only
+// an upper bound, and SequenceShapesByFeature gives the exact sizes.
 //
 // Id -1 is allowed in any table. It stands for a row that has been pruned, and gives zeros.
 //
@@ -57,9 +62,9 @@
 //
 // A SERVER
 //
-// A server loads a model file, which Model::Save or the command `tbe quantize` has written. It
-// names its features, and shares one Engine among all its threads. This is the request of the
-// picture, from examples/server.cc:
+// A server loads a model file, which `model->Save(path)` or the command `tbe quantize` has written.
+// The server names its features, and shares one Engine among all its threads. This is the request
+// of the picture, from examples/server.cc:
 //
 //   auto model = tbe::Model::Load(path);
 //   if (!model.ok()) return model.status();
@@ -77,8 +82,8 @@
 //   absl::Status status = engine.Pooled(request, out);  // or Sequence
 //   if (!status.ok()) return status;
 //
-// It can change the tables while other threads look up. Update writes some rows, and Swap replaces
-// whole tables. Each returns the new version number of the tables.
+// The server can change the tables while other threads look up. Update writes some rows, and Swap
+// replaces whole tables. Each returns the new version number of the tables.
 //
 //   const std::vector<int64_t> ids = {2};
 //   const std::vector<float> row = {15, 0, 0, 0};
@@ -97,8 +102,9 @@
 //
 // Errors. The library never aborts or throws. A call that can fail returns an absl::Status or an
 // absl::StatusOr, whose message names the cause. Every id and offset is checked, so no request can
-// make a lookup touch memory outside its buffers and tables. An id outside its table is OutOfRange,
-// and other bad input is InvalidArgument. The next request is served as usual.
+// make a lookup touch memory outside its buffers and tables. An id outside its table is OutOfRange.
+// It then acts as -1, and the rest of the output is still right. Other bad input is
+// InvalidArgument. The next request is served as usual.
 //
 // Results. A lookup gives the same bits on every device, with any count of threads, and whatever
 // else is in the batch.

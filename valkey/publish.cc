@@ -300,9 +300,7 @@ absl::StatusOr<PublishReport> Publish(const Model& model, const std::string& add
   return CatchExceptions([&]() -> absl::StatusOr<PublishReport> {
     TBE_ASSIGN_OR_RETURN(const valkey::Address parsed, valkey::ParseAddress(address));
     TBE_RETURN_IF_ERROR(valkey::CheckInput(model, options));
-    absl::StatusOr<PublishReport> report = valkey::Publisher(model, parsed, options).Run();
-    TBE_RETURN_IF_ERROR(Within(report.status(), parsed.ToString()));
-    return report;
+    return Within(valkey::Publisher(model, parsed, options).Run(), parsed.ToString());
   });
 }
 

@@ -16,7 +16,7 @@
 #include "tbe/internal/file/address.h"
 #include "tbe/internal/rows/host_allocation.h"
 #include "tbe/internal/util/exceptions.h"
-#include "tbe/internal/util/per_process.h"
+#include "tbe/internal/util/fork.h"
 #include "tbe/row_source.h"
 #include "tbe/status_macros.h"
 #include "valkey/blocks.h"
@@ -182,9 +182,8 @@ class Source : public RowSource, public std::enable_shared_from_this<Source> {
   }
 
   absl::StatusOr<std::optional<Model>> Successor() const override {
-    auto model = CatchExceptions([this] { return client_->Poll(version()); });
-    if (!model.ok()) return Within(model.status(), client_->address().ToString());
-    return model;
+    return Within(CatchExceptions([this] { return client_->Poll(version()); }),
+                  client_->address().ToString());
   }
 
   std::chrono::milliseconds deadline() const override { return client_->time_limit(); }
@@ -339,9 +338,8 @@ absl::StatusOr<Model> OpenAddress(const std::string& address, const LoadOptions&
     const auto client = std::make_shared<valkey::Client>(parsed, options);
     while (true) {
       // Large remaps take several polls to arrive.
-      absl::StatusOr<std::optional<Model>> model = client->Poll(/*known=*/0);
-      TBE_RETURN_IF_ERROR(Within(model.status(), parsed.ToString()));
-      if (model->has_value()) return **std::move(model);
+      TBE_ASSIGN_OR_RETURN(auto model, Within(client->Poll(/*known=*/0), parsed.ToString()));
+      if (model.has_value()) return *std::move(model);
       TBE_RETURN_IF_ERROR(Within(CheckCancelled(), parsed.ToString()));
     }
   });

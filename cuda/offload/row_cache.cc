@@ -32,9 +32,7 @@ absl::StatusOr<std::unique_ptr<RowCache>> RowCache::Create(const Gpu& gpu,
     ways += int64_t{count} * kCacheWays;
     size += count * set_bytes(stride);
   }
-  absl::StatusOr<Buffer> memory = gpu.Allocate(size);
-  TBE_RETURN_IF_ERROR(Within(memory.status(), "the cache"));
-  cache->memory_ = *std::move(memory);
+  TBE_ASSIGN_OR_RETURN(cache->memory_, Within(gpu.Allocate(size), "the cache"));
 
   auto* tags = reinterpret_cast<CacheTag*>(cache->memory_.data());
   auto* rows = reinterpret_cast<uint8_t*>(tags + ways);

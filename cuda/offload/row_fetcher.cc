@@ -169,17 +169,16 @@ absl::Status RowFetcher::Fetch(LookupParams& call, const Snapshot& snapshot, Rea
   // With bad offsets the lookup kernel finds no rows, and reports the fault as usual.
   if (!StartsAreSound(call.shape) || starts_[plan_.feature_count()] == 0) return absl::OkStatus();
   TBE_RETURN_IF_ERROR(WaitForOwnWork());
-  absl::StatusOr<FetchParams> params = Prepare(call, snapshot);
-  TBE_RETURN_IF_ERROR(Within(params.status(), "fetching the rows"));
-  TBE_RETURN_IF_ERROR(FindMisses(*params));
-  TBE_RETURN_IF_ERROR(SendMisses(*params, snapshot.model, reader));
+  TBE_ASSIGN_OR_RETURN(FetchParams params, Within(Prepare(call, snapshot), "fetching the rows"));
+  TBE_RETURN_IF_ERROR(FindMisses(params));
+  TBE_RETURN_IF_ERROR(SendMisses(params, snapshot.model, reader));
   TBE_RETURN_IF_ERROR(progress_.End(stream_.get()));
   TBE_RETURN_IF_ERROR(progress_.Precede(stream));
-  call.fetched = {params->places, params->rows, params->count};
+  call.fetched = {params.places, params.rows, params.count};
   if (tables_.cache().bytes() == 0) return absl::OkStatus();
   return tables_.cache().Use(stream_.get(), [&](uint32_t clock) {
-    params->clock = clock;
-    return Launch(FetchStep::kAdmit, *params);
+    params.clock = clock;
+    return Launch(FetchStep::kAdmit, params);
   });
 }
 

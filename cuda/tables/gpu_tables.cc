@@ -64,14 +64,11 @@ absl::StatusOr<std::vector<Table>> GpuTables::Place(std::vector<Table> tables,
     FreeRetired();            // The new tables may need their memory.
   }
   TBE_RETURN_IF_ERROR(current == nullptr ? Settle(tables) : CheckBudget(tables, *current));
-  const auto download = [this](void* to, const void* from, int64_t bytes) {
-    return Download(to, from, bytes);
-  };
+  const auto download = [this](auto... arguments) { return Download(arguments...); };
   for (Table& table : tables) {
-    absl::StatusOr<Table> placed =
-        IsOffloaded(table.name) ? Readable(table, download) : UploadTable(gpu_, table);
-    TBE_RETURN_IF_ERROR(Within(placed.status(), "table ", Quoted(table.name)));
-    table = *std::move(placed);
+    TBE_ASSIGN_OR_RETURN(table, Within(IsOffloaded(table.name) ? Readable(table, download)
+                                                               : UploadTable(gpu_, table),
+                                       "table ", Quoted(table.name)));
   }
   return ReadIntoHost(std::move(tables), options_.host_allocator);
 }

@@ -108,9 +108,8 @@ absl::Status QuantizeRowsOnGpu(const FloatRows& floats, uint8_t* out,
 
 absl::StatusOr<Table> QuantizeTableOnGpu(absl::string_view name, const FloatRows& floats,
                                          const GpuQuantizeOptions& options) {
-  absl::StatusOr<Table> table = NewTable(floats, options);
-  TBE_RETURN_IF_ERROR(Within(table.status(), "table ", Quoted(name)));
-  table->name = std::string(name);
+  TBE_ASSIGN_OR_RETURN(Table table, Within(NewTable(floats, options), "table ", Quoted(name)));
+  table.name = std::string(name);
   return table;
 }
 

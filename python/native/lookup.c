@@ -152,14 +152,6 @@ static PyObject* EndReplay(PyObject* Py_UNUSED(module), PyObject* capsule) {
   return NoneOrRaise(status);
 }
 
-static PyObject* ForgetGraph(PyObject* Py_UNUSED(module), PyObject* args) {
-  tbe_engine* engine;
-  unsigned long graph;
-  if (!PyArg_ParseTuple(args, "O&k", ToEngine, &engine, &graph)) return NULL;
-  WITHOUT_GIL(tbe_engine_forget_graph(engine, graph));
-  Py_RETURN_NONE;
-}
-
 PyMethodDef lookup_functions[] = {
     {"lookup", (PyCFunction)(void (*)(void))Lookup, METH_FASTCALL, NULL},
     {"output_shape", OutputShape, METH_VARARGS, NULL},
@@ -168,6 +160,5 @@ PyMethodDef lookup_functions[] = {
     {"bad_id_count", BadIdCount, METH_O, NULL},
     {"begin_replay", BeginReplay, METH_VARARGS, NULL},
     {"end_replay", EndReplay, METH_O, NULL},
-    {"forget_graph", ForgetGraph, METH_VARARGS, NULL},
     {NULL, NULL, 0, NULL},
 };

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import sys
 from functools import cache
-from typing import TYPE_CHECKING, Any, NoReturn, Protocol, TypeAlias, cast
+from typing import TYPE_CHECKING, Any, NoReturn, TypeAlias, cast
 
 import numpy as np
 
@@ -33,38 +33,6 @@ _WIDENED = {
     "uint16": "int32",
     "uint32": "int64",
 }
-
-
-class Library(Protocol):
-    """A Library has the operations that a lookup needs, for either NumPy or PyTorch."""
-
-    def dense(self, array: Array, name: str) -> Array:
-        """Returns the array itself, or a copy if its elements are not contiguous."""
-
-    def ints(self, array: Array, name: str) -> Array:
-        """Returns a dense array of int32, int64 or uint64. Python's ints keep their 64 bits."""
-
-    def floats(self, array: Array, name: str, *, narrow: bool) -> Array:
-        """Returns a dense array of float32. With `narrow`, 16-bit floats stay as they are."""
-
-    def to_host(self, array: Array) -> Array: ...
-
-    def copy(self, array: Array) -> Array: ...
-
-    def empty(self, like: Array, rows: int, columns: int, dtype: object) -> Array: ...
-
-    def claim_output(self, out: Array, dtype: object) -> None:
-        """Makes the checks of `out` that the extension cannot, and tells autograd of the write."""
-
-    def clear(self, out: Array) -> None:
-        """Writes zeros, on the stream of the lookup."""
-
-    def address(self, array: Array) -> int: ...
-
-    def export(self, array: Array) -> DLPack: ...
-
-    def stream(self, array: Array) -> int | None:
-        """Returns the CUDA stream for work on the array, or None if it is on the host."""
 
 
 @cache
@@ -104,13 +72,17 @@ def as_int64(number: int, name: str) -> int:
 
 
 class _NumPy:
+    """This has the operations that a lookup needs of NumPy arrays, and of lists."""
+
     _wide_ints = frozenset(map(np.dtype, _WIDE_INTS))
 
     def dense(self, array: Array, name: str) -> Array:
+        """Returns the array itself, or a copy if its elements are not contiguous."""
         array = np.asarray(array, order="C")
         return array if array.flags.aligned else array.copy()
 
     def ints(self, array: Array, name: str) -> Array:
+        """Returns a dense array of int32, int64 or uint64. Python's ints keep their 64 bits."""
         ints = np.asarray(array, order="C")  # Each lookup comes here, so this repeats `dense`.
         if ints.dtype in self._wide_ints:
             return ints if ints.flags.aligned else ints.copy()
@@ -125,6 +97,7 @@ class _NumPy:
         _refuse_ints(name, ints.dtype)
 
     def floats(self, array: Array, name: str, *, narrow: bool) -> Array:
+        """Returns a dense array of float32. With `narrow`, 16-bit floats stay as they are."""
         array = np.asarray(array)
         if array.dtype.kind != "f":
             raise TypeError(f"`{name}` must hold floats, not {array.dtype}")
@@ -146,6 +119,7 @@ class _NumPy:
         return np.empty((rows, columns), name)
 
     def claim_output(self, out: Array, dtype: object) -> None:
+        """Makes the checks of `out` that the extension cannot, and tells autograd of the write."""
         if not isinstance(out, np.ndarray) or not out.flags.writeable:
             raise TypeError("`out` must be a writable NumPy array, as `indices` is no tensor")
         if out.dtype.kind != "f" or out.itemsize > 4 or not out.dtype.isnative:
@@ -156,6 +130,7 @@ class _NumPy:
             sys.modules["torch"].autograd.graph.increment_version(tensor)
 
     def clear(self, out: Array) -> None:
+        """Writes zeros, on the stream of the lookup."""
         out.fill(0)
 
     def address(self, array: Array) -> int:
@@ -165,10 +140,13 @@ class _NumPy:
         return cast("DLPack", array.__dlpack__(max_version=(1, 0)))
 
     def stream(self, array: Array) -> int | None:
+        """Returns the CUDA stream for work on the array, or None if it is on the host."""
         return None
 
 
 class _PyTorch:
+    """This has the same operations as `_NumPy`, for tensors."""
+
     def __init__(self) -> None:
         self._torch = sys.modules["torch"]
         self._tensor = self._torch.Tensor
@@ -235,6 +213,7 @@ class _PyTorch:
         return stream
 
 
+Library: TypeAlias = _NumPy | _PyTorch
 _by_type: dict[type, Library] = {}
 
 

@@ -32,10 +32,8 @@ class Graphs:
 
     @contextmanager
     def capturing(self, graph: object) -> Iterator[None]:
-        if graph not in self._numbers:
-            number = self._numbers[graph] = next(_numbers)
-            weakref.finalize(graph, _native.forget_graph, self._engine, number).atexit = False  # type: ignore[misc]
-        outer, self.capture.number = self.capture.number, self._numbers[graph]
+        number = self._numbers.setdefault(graph, next(_numbers))
+        outer, self.capture.number = self.capture.number, number
         try:
             yield
         finally:

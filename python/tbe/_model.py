@@ -19,7 +19,7 @@ from tbe._settings import Options, as_names
 from tbe._stats import Stats, read_stats
 from tbe._table import HOST, QuantizationReport, Table
 
-MAX_PLANS = 256  # A model keeps the plans of so many choices of `features` and `pooling`.
+MAX_PLANS = 256  # A model keeps the plans of this many choices of `features` and `pooling`.
 
 Names: TypeAlias = str | Sequence[str]
 
@@ -95,11 +95,12 @@ class Model:
             dtype: The type of the output, which is float32 (the default), float16 or bfloat16.
             lengths: The T * B sizes of the bags, in place of `offsets`.
             features: The table of each feature. By default each table has one, in byte order of
-                the names. That default is refused if the tables were given in another order, or
-                if their names have another order by number, as "cat_2" and "cat_10" do.
+                the names. That default is refused if the tables were given in a different order,
+                or if sorting the numbers in their names by value gives a different order, as it
+                does for "cat_2" and "cat_10".
             out: An array to write into. A pooled output may be some columns of a wider matrix.
             indices_are_capacity: Ignore the ids past the last bag, so that one CUDA graph serves
-                requests of any size. Their rows in a sequence are zeros.
+                requests of any size. Their rows in a sequence are zeros, also in `out`.
             wait: If this is false, a lookup of CUDA tensors returns without waiting for the GPU,
                 and `check` then raises for its bad ids and offsets. The same holds while a CUDA
                 graph is captured. A lookup of arrays on the host always waits, and raises itself.
@@ -176,8 +177,9 @@ class Model:
             with torch.cuda.graph(graph), model.capturing(graph):
                 out = model.lookup(ids, offsets)
 
-        You can then pass `graph` to `replaying`, and the scratch memory of its lookups is freed
-        when it is destroyed.
+        You can then pass `graph` to `replaying`. When a graph is destroyed, whether or not it was
+        named here, the model keeps its scratch memory for the next capture, within the bound on
+        idle scratch.
         """
         return self._engine.graphs.capturing(graph)
 
@@ -192,15 +194,15 @@ class Model:
             with model.replaying() as version:
                 graph.replay()
 
-        Outside such a block, each lookup in a graph sees the version that is newest as it starts.
-        Updates wait for the end of the block, and so do other blocks that cover the same graphs.
-        The block does not wait for the GPU.
+        Outside such a `with` statement, each lookup in a graph sees the version that is newest as
+        it starts. Updates wait for the end of the statement, and so does any other `replaying` that
+        covers the same graphs. The statement does not wait for the GPU.
 
         Args:
-            stream: The `torch.cuda.Stream` to replay on, which is current inside the block. By
+            stream: The `torch.cuda.Stream` to replay on, which is current inside the statement. By
                 default, the current one. Do not replay on another.
-            graph: The one graph that the block covers, which must have been given to `capturing`.
-                By default the block covers all the graphs that have lookups of this model.
+            graph: The one graph to cover, which must have been given to `capturing`. By default the
+                statement covers all the graphs that have lookups of this model.
         """
         return self._engine.graphs.replaying(stream, graph)
 
@@ -211,7 +213,8 @@ class Model:
     def save(self, path: Path, *, force: bool = False) -> int:
         """Writes one whole version to a file, and returns which version that was.
 
-        It replaces any old file atomically. Updates wait meanwhile.
+        It replaces any old file atomically. Updates wait meanwhile, and a swap of that version does
+        not return until the save has ended.
 
         Raises:
             FailedPreconditionError: The file there is neither a model nor empty, and `force` is

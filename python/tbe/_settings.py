@@ -23,11 +23,11 @@ class Options(TypedDict, total=False):
     gpu_budget_bytes: int | None
     """It also leaves its largest tables there, until the rest and the cache fit in this size."""
     gpu_cache_bytes: int
-    """So much GPU memory caches the most used rows of the tables that are not on the GPU."""
+    """This much GPU memory caches the most used rows of the tables that are not on the GPU."""
     remote_deadline: float
-    """A lookup may wait so many seconds for rows from a cluster."""
+    """A lookup may wait this many seconds for rows from a cluster."""
     remote_cache_bytes: int
-    """So much host memory caches the rows that have been fetched from a cluster."""
+    """This much host memory caches the rows that have been fetched from a cluster."""
 
 
 @dataclass(frozen=True, kw_only=True)

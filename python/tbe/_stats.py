@@ -21,16 +21,16 @@ class TableStats:
     host_bytes: int
     gpu_bytes: int
     keys: int
-    """A keyed table has so many keys, and room for `capacity`. Both are 0 for other tables."""
+    """A keyed table has this many keys, and room for `capacity`. Both are 0 for other tables."""
     capacity: int
     ids: int
     bad_ids: int
     cache_hits: int
-    """So many rows came from the cache on the GPU. An id counts once in each lookup."""
+    """This many rows came from the cache on the GPU. An id counts once in each lookup."""
     fetched_rows: int
-    """So many rows were fetched from host memory or a cluster instead, counted the same way."""
+    """This many rows were fetched from host memory or a cluster instead, counted the same way."""
     source_cache_hits: int
-    """So many of the fetched rows of this version came from the cache of a cluster's client."""
+    """This many of the fetched rows of this version came from the cache of a cluster's client."""
 
 
 @dataclass(frozen=True)
@@ -41,7 +41,7 @@ class Stats:
     swaps: int
     updates: int
     old_versions: int
-    """So many versions are swapped out, but still used by a lookup, a replay or a save."""
+    """This many versions are swapped out, but still used by a lookup, `replaying` or a save."""
     requests: int
     ids: int
     bad_ids: int

@@ -31,12 +31,13 @@
 //   a handle sets it to NULL.
 // - Any number of threads may use a model or an engine at once. Other handles are for one thread at
 //   a time, unless their comments say otherwise.
-// - You free each handle that you get. Any order will do, because each keeps alive what it needs,
-//   and freeing NULL does nothing. Free a model as soon as an engine has been made from it.
-//   Otherwise it keeps its rows in memory after the engine has copied them to a GPU or swapped them
-//   out.
-// - Structs and strings are read only during the call. You own the buffers of a lookup, and the
-//   rows of a borrowed table.
+// - You free each handle that you get. Each keeps alive what it needs, so any order will do, with
+//   two exceptions: a tbe_thread_pool must outlive its users, and contexts must outlive their
+//   tbe_replay. Freeing NULL does nothing. Free a model as soon as an engine has been made from it.
+//   Otherwise the model keeps its rows in memory after the engine has copied them to a GPU or
+//   swapped them out.
+// - The library keeps no pointer to your structs or strings after a call returns. You own the
+//   buffers of a lookup, and the rows of a borrowed table.
 // - A callback may be called from any thread, until all that was made with it has been freed.
 // - A struct that may grow in later releases starts with `struct_size`. Set that to its size, and
 //   leave zero in each field whose default you want: `tbe_request request = {sizeof request};`. A
@@ -291,13 +292,9 @@ typedef struct {
   size_t struct_size;
   int64_t grace_ms;     // The old version is kept for this long. 0 means 2 seconds.
   int64_t deadline_ms;  // Each exchange with the cluster may take this long. 0 means 5 seconds.
-  void* user;           // The two callbacks get this.
+  void* user;           // `progress` gets this.
   void (*progress)(void* user, int64_t done_bytes, int64_t total_bytes);  // It may be NULL.
   int64_t force;  // If this is not 0, it publishes even what running engines cannot move to.
-
-  // If this is not NULL, it is called on this thread as soon as the address serves the new version,
-  // before the wait of `grace_ms`. The model is not read after that.
-  void (*switched)(void* user);
 } tbe_publish_options;
 
 // Uploads the model to a cluster, and then switches the address to it atomically. It needs
@@ -324,10 +321,10 @@ tbe_status tbe_model_table(const tbe_model* model, int32_t index, const char** n
                            tbe_layout* layout);
 
 // An engine that is given no features has one for each table, in byte order of the names. That
-// order is easy to mistake if the tables were given in another one, or if their names have another
-// order by number ("cat_2" before "cat_10"). The lookups of such an engine are then refused. This
-// returns their error, whose message lists the features to pass, or TBE_OK if the order is not in
-// doubt.
+// order is easy to mistake in two cases: you passed the tables in a different order, or sorting the
+// numbers in their names by value gives a different order ("cat_2" before "cat_10"). The lookups of
+// such an engine are then refused. This returns the error that they get, whose message lists the
+// features to pass, or TBE_OK if the order is not in doubt.
 tbe_status tbe_model_check_default_order(const tbe_model* model);
 
 // Makes a table that shares the rows of one of the model's tables, and does not keep the others
@@ -398,7 +395,7 @@ typedef struct {
   int64_t keys;
 } tbe_capacity;
 
-// These are the options of an engine. Each device ignores those that it has no use for.
+// These are the options of an engine, which ignores any that it has no use for.
 typedef struct {
   size_t struct_size;
 
@@ -409,7 +406,7 @@ typedef struct {
 
   // These three are for the CPU. A GPU engine also uses `threads`, `executor` and `cpu_allocator`
   // for the tables that it leaves in host memory.
-  int32_t threads;        // One lookup uses at most so many threads.
+  int32_t threads;        // One lookup uses at most this many threads.
   const char* target;     // This is an instruction set from tbe_cpu_target, or NULL for the best.
   tbe_executor executor;  // If this is set, lookups run on it, and `threads` is ignored.
 
@@ -445,8 +442,9 @@ tbe_status tbe_engine_create(const tbe_model* model, const char* device,
                              const tbe_engine_options* options, tbe_engine** engine);
 
 // Makes an independent engine, on any device, with a copy of one whole version of `engine`'s
-// tables. The updates of `engine` wait during the call, while its lookups go on. Remote tables stay
-// remote.
+// tables. The updates of `engine` wait during the call, while its lookups and swaps go on. So keep
+// any borrowed rows alive until this call has returned, even if a swap has replaced them. Remote
+// tables stay remote.
 tbe_status tbe_engine_clone(const tbe_engine* engine, const char* device,
                             const tbe_engine_options* options, tbe_engine** copy);
 
@@ -488,17 +486,19 @@ void tbe_engine_free(tbe_engine* engine);
 
 // ---- Refreshing an engine while it serves ----
 
+// Any thread may call the functions of this section while others look up, and each blocks until it
+// is done. If a function's `version` argument is not NULL, it receives the version that the call
+// made or saved.
+
 // Returns the version of the engine's tables. It starts at 1, and each swap and each update adds 1.
 // Every lookup sees one whole version. If a swap or an update fails, the old version goes on
 // serving.
-//
-// Any thread may call the functions of this section while others look up, and each blocks until it
-// is done. If its `version` is not NULL, that receives the version which the call made or saved.
 int64_t tbe_engine_version(const tbe_engine* engine);
 
 // Replaces the tables that `model` has, and keeps the rest. A new table may have another count of
 // rows. It must have the name, dim and format of the one that it replaces, and must be keyed if and
-// only if that one is. The call returns when no lookup reads the old tables any more.
+// only if that one is. The call returns when no lookup and no tbe_engine_save reads the old tables
+// any more. It does not wait for a copy or a publish of the engine.
 //
 // Updates go on meanwhile, and the swap applies them to the new tables too. If a new table cannot
 // take one of them, the swap fails with TBE_ABORTED. A table is also refused if this engine has
@@ -509,8 +509,8 @@ tbe_status tbe_engine_swap(tbe_engine* engine, const tbe_model* model, int64_t* 
 // Like tbe_engine_swap, but the swap begins before the model is opened, so it also keeps the
 // updates that arrive during tbe_model_load. It calls `open` once, on this thread, after the swaps
 // that were called earlier have ended. `open` sets `*model`, which the caller frees after the swap
-// has returned. If `open` fails, the swap returns its status, and tbe_last_error keeps the message
-// that it had then.
+// has returned. If `open` fails, the swap returns its status, and tbe_last_error still gives the
+// message of the tbe call that failed inside `open`.
 tbe_status tbe_engine_swap_from(tbe_engine* engine,
                                 tbe_status (*open)(void* user, const tbe_model** model), void* user,
                                 int64_t* version);
@@ -536,14 +536,14 @@ typedef struct {
 
 // Changes rows in place. The whole batch is checked first, and a lookup sees all of it or none. If
 // two changes write one row, the later wins. It refuses a table that is borrowed, mapped or remote.
-// It also refuses rows that an unrelated engine serves too, because that engine would see them
-// change. The engines from tbe_engine_with_features do not count as unrelated.
+// It also refuses rows that another engine serves too, because that engine would see them change.
+// Engines that tbe_engine_with_features has linked count as one.
 tbe_status tbe_engine_update(tbe_engine* engine, const tbe_row_change* changes, int64_t count,
                              int64_t* version);
 
 // These two write one whole version to a file as tbe_model_save does, from either device. Updates
-// wait meanwhile. They are refused if the engine does not hold all the tables of its first model,
-// because the file would silently lack some.
+// wait meanwhile. A save is refused if the engine does not hold all the tables of the model that it
+// was created from, because the file would silently lack some.
 tbe_status tbe_engine_save(const tbe_engine* engine, const char* path, int64_t* version);
 tbe_status tbe_engine_save_with_options(const tbe_engine* engine, const char* path,
                                         const tbe_save_options* options, int64_t* version);
@@ -553,7 +553,8 @@ tbe_status tbe_engine_model(const tbe_engine* engine, tbe_model** model);
 
 // Gives the same tables as a streamed model. An engine that is given it, on any device, copies the
 // rows and is then independent of this one. The copy fails with TBE_ABORTED if an update changes
-// the rows meanwhile, so hold a pause until it is done. Remote tables stay remote.
+// the rows meanwhile, so hold a pause until the copy is done. Swaps do not wait for the copy, so
+// keep any borrowed rows alive until then too. Remote tables stay remote.
 tbe_status tbe_engine_stream_model(const tbe_engine* engine, tbe_model** model);
 
 // Waits for the updates under way, and makes later ones wait until any thread frees the pause.
@@ -562,7 +563,8 @@ tbe_status tbe_engine_pause_updates(const tbe_engine* engine, tbe_pause** pause)
 void tbe_pause_free(tbe_pause* pause);
 
 // Publishes one whole version of the engine's tables as tbe_model_publish does, from either device.
-// Updates wait until the address has been switched.
+// Updates wait until the address has been switched. Swaps go on, so keep any borrowed rows alive
+// until this call has returned, even if a swap has replaced them.
 tbe_status tbe_engine_publish(const tbe_engine* engine, const char* address,
                               const tbe_publish_options* options);
 
@@ -649,8 +651,9 @@ typedef struct {
   int64_t columns;
 } tbe_shape;
 
-// These two give the shape of the output that a request needs, and read only the request's sizes.
-// If the features of a sequence differ in dim, its shape has room for rows of the greatest dim.
+// These two give the shape of an output that is large enough for a request, and read only the
+// request's sizes. If the features of a sequence differ in dim, the shape is only an upper bound:
+// it has room for rows of the greatest dim, but the lookup writes its rows without gaps.
 tbe_status tbe_pooled_shape(const tbe_engine* engine, const tbe_request* request, tbe_shape* shape);
 tbe_status tbe_sequence_shape(const tbe_engine* engine, const tbe_request* request,
                               tbe_shape* shape);
@@ -692,8 +695,9 @@ tbe_status tbe_engine_pooled(const tbe_engine* engine, const tbe_request* reques
 tbe_status tbe_engine_sequence(const tbe_engine* engine, const tbe_request* request,
                                const tbe_output* out, const tbe_lookup_options* options);
 
-// The next four concern the lookups of those two functions. On an engine that does not come from
-// tbe_engine_with_features, they also cover all the engines that come from it.
+// The next three functions concern the lookups of tbe_engine_pooled and tbe_engine_sequence. On the
+// original engine, they also cover every engine that has been derived from it by
+// tbe_engine_with_features.
 
 // Waits for the lookups that were queued or captured, and returns a fault if any of them had one.
 tbe_status tbe_engine_wait(const tbe_engine* engine);
@@ -701,13 +705,10 @@ tbe_status tbe_engine_wait(const tbe_engine* engine);
 // Returns how many bad ids the finished lookups have met, whether skipped or reported.
 int64_t tbe_engine_bad_id_count(const tbe_engine* engine);
 
-// Begins a replay (see tbe_replay_begin) of the lookups that were captured with this number for
-// their graph, or of all captured lookups if it is 0.
+// Begins a replay scope (see tbe_replay_begin) for the lookups that were captured with this number
+// for their graph, or for all captured lookups if it is 0.
 tbe_status tbe_engine_begin_replay(const tbe_engine* engine, uint64_t graph, tbe_stream stream,
                                    tbe_replay** replay);
-
-// Lets the scratch memory of the graph with this number be freed when that graph is destroyed.
-void tbe_engine_forget_graph(const tbe_engine* engine, uint64_t graph);
 
 // ---- Lookups with a context of your own ----
 
@@ -741,43 +742,39 @@ tbe_status tbe_dequantize(tbe_context* context, const void* packed, int64_t rows
                           tbe_format format, const tbe_output* out, tbe_stream stream);
 
 // These two look up from host memory into host memory on either device, with one of the engine's
-// contexts. They block, and return any fault themselves. On a GPU the context keeps the memory
-// through which it copies.
+// contexts. They block, and return any fault themselves. On a GPU the context keeps the staging
+// buffers that carry requests to the GPU and outputs back.
 tbe_status tbe_pooled_from_host(const tbe_engine* engine, tbe_context* context,
                                 const tbe_request* request, const tbe_output* out);
 tbe_status tbe_sequence_from_host(const tbe_engine* engine, tbe_context* context,
                                   const tbe_request* request, const tbe_output* out);
 
-// These three return the first fault of the context's GPU lookups that has not been returned yet.
-// tbe_wait first waits for the context's queued lookups, including those in graphs that have been
-// launched, and for no other work. tbe_wait_on also waits for all the work on one stream. tbe_poll
-// never blocks. A fault that none of them collects is logged within a second.
+// These three return and clear the fault that the context holds. A context holds one fault at a
+// time, and only logs the count of those that its GPU lookups find meanwhile. tbe_wait first waits
+// for the context's queued lookups, including those in graphs that have been launched, and for no
+// other work. tbe_wait_on also waits for all the work on one stream. tbe_poll never blocks. A fault
+// that none of them collects is logged within a second.
 tbe_status tbe_wait(tbe_context* context);
 tbe_status tbe_wait_on(tbe_context* context, tbe_stream replayed_on);
 tbe_status tbe_poll(tbe_context* context);
 
 // A replay is a launch of a CUDA graph that has captured lookups. Each lookup in it serves the
 // newest version of the tables. Call these two before and after the launch to learn which version
-// that is, and to give the same one to all the context's lookups in the graph. Neither waits for
-// the GPU. Between them the context takes no other lookup, and updates wait.
+// that is, and to give that version to all the context's lookups in the graph. Neither waits for
+// the GPU. The time between the two calls is a replay scope, in which the context takes no other
+// lookup, and updates wait.
 tbe_status tbe_begin_replay(tbe_context* context, tbe_stream stream);
 tbe_status tbe_end_replay(tbe_context* context, tbe_stream stream);
 
-// These do the same for a graph with the lookups of several contexts, which all get one version.
-// The contexts must share their tables, and must outlive the replay. Call tbe_replay_end right
-// after the graph's launch. Freeing a replay ends it too, but cannot report an error.
+// These make a replay scope for a graph with the lookups of several contexts, which all get one
+// version. The contexts must share their tables, and must outlive the tbe_replay. Call
+// tbe_replay_end right after the graph's launch. Freeing the tbe_replay ends the scope too, but
+// cannot report an error.
 tbe_status tbe_replay_begin(tbe_context* const* contexts, int32_t count, tbe_stream stream,
                             tbe_replay** replay);
 int64_t tbe_replay_version(const tbe_replay* replay);
 tbe_status tbe_replay_end(tbe_replay* replay);
 void tbe_replay_free(tbe_replay* replay);
-
-// Returns 1 while a CUDA graph that has a lookup of this context exists, and otherwise 0. Such a
-// graph keeps the scratch memory and the tables alive, even after tbe_context_free and
-// tbe_engine_free. The library frees them a little after the graph is destroyed, and may call your
-// allocator or log callback until then. To be sure that those calls have ended, destroy the graphs
-// first, then free the contexts, and then the engine.
-int32_t tbe_context_in_graph(const tbe_context* context);
 
 // Returns the version that the latest lookup or tbe_begin_replay saw. It is known as soon as that
 // call returns, also on a GPU.
@@ -789,6 +786,10 @@ int64_t tbe_context_bad_id_count(const tbe_context* context);
 // Returns the size of the context's scratch memory on the engine's device.
 int64_t tbe_context_scratch_bytes(const tbe_context* context);
 
+// A CUDA graph that has a lookup of this context keeps the scratch memory and the tables alive,
+// even after tbe_context_free and tbe_engine_free. The library frees them a little after the graph
+// is destroyed, and may call your allocator or log callback until then. To be sure that those calls
+// have ended, destroy the graphs first, then free the contexts, and then the engine.
 void tbe_context_free(tbe_context* context);
 
 #ifdef __cplusplus

@@ -12,7 +12,7 @@
 namespace tbe {
 
 struct CpuOptions : EngineOptions {
-  // One lookup uses at most so many threads, counting the caller's. 0 means one for each usable
+  // One lookup uses at most this many threads, counting the caller's. 0 means one for each usable
   // core. A small request stays on the calling thread.
   int threads = 0;
 

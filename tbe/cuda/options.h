@@ -20,11 +20,11 @@ struct PlacementOptions {
   std::vector<std::string> host_tables = {};
 
   // With a budget, the engine also leaves its largest tables on the host, until the other tables
-  // and the cache fit in so many bytes. It logs that choice, and later swaps keep to it. The budget
-  // does not cover scratch memory, or the second copy of a table that exists during a swap.
+  // and the cache fit in this many bytes. It logs that choice, and later swaps keep to it. The
+  // budget does not cover scratch memory, or the second copy of a table that exists during a swap.
   std::optional<int64_t> gpu_budget_bytes = std::nullopt;
 
-  // So much GPU memory caches the most used rows of host and remote tables. 0 means no cache.
+  // This much GPU memory caches the most used rows of host and remote tables. 0 means no cache.
   int64_t cache_bytes = 0;
 
   // These two choose the threads that gather rows, as in CpuOptions.

@@ -10,7 +10,8 @@ namespace tbe {
 
 // `context` must be one of `engine`'s, and no other thread may be using it. The caller owns the
 // buffers. The lookup has finished when the call returns, and bad input gets what it gets from
-// Engine::Pooled. On a GPU the context keeps the memory through which it copies, to use it again.
+// Engine::Pooled. On a GPU the context keeps the staging buffers that carry requests to the GPU and
+// outputs back, to use them again.
 absl::Status PooledFromHost(const Engine& engine, Context& context, const Request& request,
                             const Output& out);
 absl::Status SequenceFromHost(const Engine& engine, Context& context, const Request& request,

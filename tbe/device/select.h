@@ -15,7 +15,8 @@
 
 namespace tbe {
 
-// These are the options of both devices together. Each device ignores those of the other.
+// These are the options of both devices together. An engine ignores the options that it has no use
+// for.
 struct DeviceOptions : EngineOptions {
   // CpuOptions (tbe/cpu/engine.h) describes these. On a GPU, all but `target` apply to the tables
   // that stay in host memory.
@@ -43,7 +44,8 @@ absl::StatusOr<std::unique_ptr<Engine>> CreateEngine(const Model& model, absl::s
 
 // Makes an independent engine with a copy of one whole version of `engine`'s tables. The copy
 // starts at version 1, and has the features and settings of `options`. The updates of `engine` wait
-// during the call, while its lookups go on. Remote tables stay remote.
+// during the call, while its lookups and swaps go on. So keep any borrowed rows alive until this
+// call has returned, even if a swap has replaced them. Remote tables stay remote.
 absl::StatusOr<std::unique_ptr<Engine>> CopyEngine(const Engine& engine, absl::string_view device,
                                                    const DeviceOptions& options = {});
 

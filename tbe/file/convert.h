@@ -127,9 +127,9 @@ struct ConvertReport {
 // named by its key. F64 is rounded to F32 first. The values that QuantizeTable refuses are refused
 // here too (see tbe/file/quantize_table.h).
 //
-// Other tensors are left out, with two exceptions that are errors, because a table would go
-// missing: a selected matrix of narrower floats, such as FP8, and a matrix of bytes that `select`
-// has chosen.
+// Other tensors are left out, but two kinds are errors, because a table would go missing. A matrix
+// of narrower floats, such as FP8, is an error unless `select` rejects it. A matrix of bytes is an
+// error only if `select` is set and accepts it.
 absl::StatusOr<ConvertReport> QuantizeCheckpoint(const std::string& input,
                                                  const std::string& output,
                                                  const QuantizeFileOptions& options);

@@ -30,8 +30,9 @@ struct FloatRows {
 
 // A QuantizeMethod says how the scale and the bias of an integer row are chosen.
 enum class QuantizeMethod : uint8_t {
-  // The codes span the row from its least element to its greatest. This gives the same bytes as
-  // FBGEMM and PyTorch, except in a row whose fp16 scale would round to 0.
+  // The codes span the row from its least element to its greatest. This gives the same codes,
+  // scales and biases as FBGEMM and PyTorch, except in a row whose fp16 scale would round to 0.
+  // PyTorch puts the scale and bias at the end of a row, though, and tbe at its start.
   kMinMax,
   // The quantizer searches for the scale and the bias with the least squared error. This is slower,
   // but no row comes out worse than with kMinMax. It applies to int2, int4 and int8, and the other
@@ -76,8 +77,8 @@ absl::Status CheckQuantizable(const FloatRows& floats, const RowEncoding& encodi
 //
 // It returns InvalidArgument, and leaves `out` unspecified, if a row has a NaN, an infinity or a
 // value that the format cannot hold. It does the same if the values are so small that the format
-// would lose most of the rows, and at least 64 of them. A row is lost if its relative error is more
-// than a half.
+// would lose most of the rows, and at least 64 of them. A row is lost if all its elements are tiny
+// and its relative error is more than a half. docs/quantizing.md has the exact rule.
 absl::Status QuantizeRows(const FloatRows& floats, const RowEncoding& encoding, uint8_t* out,
                           int64_t first_row = 0, QuantizationError* error = nullptr);
 

@@ -50,7 +50,7 @@ struct PublishOptions {
 
 // A PublishReport describes the version that Publish has made.
 struct PublishReport {
-  std::string version;  // This is the version's id, as it appears in the cluster's keys.
+  std::string version;  // This is the version's id, as it appears in the Redis keys.
   int64_t bytes = 0;    // This is the size of the rows and the remaps, without padding.
 
   // If this is not OK, it says why an old version, or the remains of a failed upload, could not be
@@ -83,7 +83,9 @@ absl::StatusOr<PublishReport> Publish(const Model& model, const std::string& add
                                       const PublishOptions& options = {});
 
 // Publishes one whole version of the tables that an engine holds in the same way, from either
-// device. The engine's updates wait until the name is switched, while its lookups and swaps go on.
+// device. The engine's updates wait until the name is switched, which includes the wait for the
+// replicas. Its lookups and swaps go on, so keep any borrowed rows alive until the name is
+// switched, even if a swap has replaced them.
 absl::StatusOr<PublishReport> Publish(const Engine& engine, const std::string& address,
                                       const PublishOptions& options = {});
 

@@ -61,7 +61,7 @@ def test_ctrl_c_stops_the_library_and_changes_nothing(
         return real(flag, work)
 
     def interrupt_and_wait() -> None:
-        """On the call's worker thread, this presses Ctrl-C and waits until that has cancelled it."""
+        """This presses Ctrl-C on the worker thread, and waits until the call is cancelled."""
         signal.raise_signal(signal.SIGINT)
         give_up = time.monotonic() + PATIENCE
         while not flags[-1][0] and time.monotonic() < give_up:

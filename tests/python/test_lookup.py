@@ -1,12 +1,12 @@
 """Lookups with NumPy arrays. A model on a GPU copies them there and back."""
 
+import mmap
 import sys
 import threading
 import tracemalloc
-import mmap
 import weakref
-from pathlib import Path
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -236,8 +236,8 @@ SHARED = np.zeros((2, 4), np.float32)
         ({"out": np.zeros((2, 4), np.float32)[::-1]}, ValueError, "row-major"),
         ({"out": np.broadcast_to(A[:2], (2, 4))}, TypeError, "writable"),
         ({"out": np.frombuffer(bytearray(33), "f4", 8, 1).reshape(2, 4)}, ValueError, "aligned"),
-        ({"out": SHARED, "weights": SHARED[1, 2:]}, ValueError, "`weights` must not overlap"),
-        ({"out": np.zeros((2, 5), np.float32)[:, :4], "pooling": "none"}, ValueError, "no gaps"),
+        ({"out": SHARED, "weights": SHARED[1, 2:]}, ValueError, "overlaps weights"),
+        ({"out": np.zeros((2, 5), np.float32)[:, :4], "pooling": "none"}, ValueError, "row stride"),
     ],
 )
 def test_wrong_calls_are_refused(

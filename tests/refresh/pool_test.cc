@@ -217,21 +217,26 @@ TEST_P(PoolOnTheGpu, TheScratchOfAGraphIsUsedAgainOrFreed) {
     graph.emplace(stream.get(), capture);
     EXPECT_EQ(LiveBytes(), of_one);
   }
-  engine->ForgetGraph(7);
+  of_a.reset();
   graph->Replay(stream.get());
   Synchronize(stream.get());
   EXPECT_EQ(call.row(), (Values32{15, 0, 3, 4}));
   graph.reset();
-  EXPECT_TRUE(Eventually([&] { return LiveBytes() == empty; }));
+  EXPECT_TRUE(Eventually([&] {
+    Must(engine->WithFeatures({{"a"}}));  // Destroying an engine frees what ended graphs have left.
+    return LiveBytes() == empty;
+  }));
 }
 
 TEST_P(PoolOnTheGpu, ALookupIsCapturedOnTheThreadsDefaultStream) {
   const OneId call(*buffers, 2);
   const auto per_thread = reinterpret_cast<Stream>(2);  // This is cudaStreamPerThread.
+  // The fixture's allocator uses that stream itself, so this engine has the default one.
+  const auto plain = Must(CreateEngine(ModelOf({SmallTable("a")}), "cuda"));
   const Graph graph(per_thread,
-                    [&] { return call.Pooled(*of_a, {BadIds::kError, nullptr, per_thread}); });
+                    [&] { return call.Pooled(*plain, {BadIds::kError, nullptr, per_thread}); });
   graph.Replay(stream.get());
-  ASSERT_OK(engine->Wait());
+  ASSERT_OK(plain->Wait());
   EXPECT_EQ(call.row(), (Values32{5, 15, 0, 6}));
 }
 

@@ -5,7 +5,7 @@ This file uses only operators that check their bounds, and needs neither library
 """
 
 from collections.abc import Sequence
-from typing import NamedTuple, NoReturn
+from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
 import torch
@@ -244,15 +244,8 @@ def _select_operator(
 
 
 @_select_operator.register_fake
-def _(
-    ids: Tensor,
-    weights: Tensor | None,
-    offsets: Tensor | None,
-    lengths: Tensor | None,
-    tables: str,
-    order: list[int],
-    length_per_key: list[int] | None,
-) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+def _(ids: Tensor, *arguments: Any) -> tuple[Tensor, Tensor, Tensor, Tensor]:  # noqa: ANN401
+    weights, offsets, lengths, tables, order, length_per_key = arguments
     names = tables.split("\0")
     batch = Batch(ids, weights, offsets, lengths)
     size: int | torch.SymInt

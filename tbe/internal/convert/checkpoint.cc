@@ -40,12 +40,11 @@ absl::StatusOr<Offsets> OffsetsOf(const Safetensors& file) {
   Offsets offsets;
   const auto found = file.metadata.find(kShardingKey);
   if (found == file.metadata.end()) return offsets;
-  const absl::StatusOr<Json> sharding = ParseJson(found->second);
-  TBE_RETURN_IF_ERROR(Within(sharding.status(), "its ", kShardingKey));
-  if (sharding->kind != Json::Kind::kObject) {
+  TBE_ASSIGN_OR_RETURN(const Json sharding, Within(ParseJson(found->second), "its ", kShardingKey));
+  if (sharding.kind != Json::Kind::kObject) {
     return InvalidArgument("its ", kShardingKey, " is no JSON object");
   }
-  for (const Json& tensor : sharding->children) {
+  for (const Json& tensor : sharding.children) {
     const absl::StatusOr<std::vector<int64_t>> saved = tensor.Counts("saved_offsets");
     if (!saved.ok()) {
       return InvalidArgument("its ", kShardingKey, " has no offsets for ", Quoted(tensor.key));
@@ -174,9 +173,7 @@ absl::StatusOr<Checkpoint> OpenListedShards(const std::string& index_path) {
 }
 
 absl::StatusOr<Checkpoint> OpenIndex(const std::string& path) {
-  absl::StatusOr<Checkpoint> checkpoint = OpenListedShards(path);
-  if (!checkpoint.ok()) return Within(checkpoint.status(), Quoted(path));
-  return checkpoint;
+  return Within(OpenListedShards(path), Quoted(path));
 }
 
 // Chooses between an index and a single file of the same name. Saving a model in one file over a
@@ -262,9 +259,8 @@ absl::StatusOr<Checkpoint> OpenDirectory(const std::string& directory) {
   Paths indexes;
   Paths files;
   Paths distributed;
-  const auto names = NamesInDirectory(directory);
-  TBE_RETURN_IF_ERROR(Within(names.status(), Quoted(directory)));
-  for (const std::string& name : *names) {
+  TBE_ASSIGN_OR_RETURN(const auto names, Within(NamesInDirectory(directory), Quoted(directory)));
+  for (const std::string& name : names) {
     if (name[0] == '.') continue;
     const fs::path path = fs::path(directory) / name;
     if (absl::EndsWith(name, absl::StrCat(kFileSuffix, kIndexSuffix))) indexes.push_back(path);

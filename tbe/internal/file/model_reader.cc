@@ -256,10 +256,8 @@ absl::StatusOr<Model> Model::Load(const std::string& path, const LoadOptions& op
   if (options.map && options.stream)
     return InvalidArgument("a file is mapped or streamed, not both");
   TBE_ASSIGN_OR_RETURN(const Safetensors file, Safetensors::Open(path));
-  absl::StatusOr<Model> model =
-      CatchExceptions([&] { return ModelReader(path, file, options).Read(); });
-  if (!model.ok()) return Within(model.status(), Quoted(path));
-  return model;
+  return Within(CatchExceptions([&] { return ModelReader(path, file, options).Read(); }),
+                Quoted(path));
 }
 
 }  // namespace tbe

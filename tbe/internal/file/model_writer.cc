@@ -64,8 +64,7 @@ class ModelWriter {
     // Checksums have a fixed width, so the header's size is known before they are computed.
     TBE_ASSIGN_OR_RETURN(std::string header, Header());
     const auto data_offset = static_cast<int64_t>(header.size());
-    const absl::StatusOr<std::unique_ptr<OutputFile>> file = OutputFile::Create(path);
-    TBE_RETURN_IF_ERROR(Within(file.status(), Quoted(path)));
+    TBE_ASSIGN_OR_RETURN(const auto file, Within(OutputFile::Create(path), Quoted(path)));
 
     std::vector<std::vector<uint8_t>> buffers(kMaxFileWorkers);
     std::mutex progress_mutex;
@@ -77,8 +76,7 @@ class ModelWriter {
       TBE_RETURN_IF_ERROR(Produce(chunk, buffer.data()));
       checksums_[number] = crc32c::Crc32c(buffer.data(), buffer.size());
       const int64_t offset = data_offset + parts_[chunk.tensor].offset + chunk.offset();
-      TBE_RETURN_IF_ERROR(
-          Within((*file)->Write(offset, chunk.bytes(), buffer.data()), Quoted(path)));
+      TBE_RETURN_IF_ERROR(Within(file->Write(offset, chunk.bytes(), buffer.data()), Quoted(path)));
       const std::lock_guard lock(progress_mutex);
       done += chunk.bytes();
       if (progress) progress(done, payload_bytes_);
@@ -87,9 +85,9 @@ class ModelWriter {
     TBE_RETURN_IF_ERROR(ForEachPiece(executor, static_cast<int64_t>(chunks_.size()), write_chunk));
 
     TBE_ASSIGN_OR_RETURN(header, Header());
-    TBE_RETURN_IF_ERROR(Within((*file)->Write(0, data_offset, header.data()), Quoted(path)));
+    TBE_RETURN_IF_ERROR(Within(file->Write(0, data_offset, header.data()), Quoted(path)));
     TBE_RETURN_IF_ERROR(check_replaceable());  // Another file may have appeared meanwhile.
-    return Within((*file)->Commit(), Quoted(path));
+    return Within(file->Commit(), Quoted(path));
   }
 
  private:

@@ -116,18 +116,16 @@ absl::Status CheckTiling(const std::vector<FileTensor>& tensors, int64_t data_by
 absl::StatusOr<Safetensors> Parse(const std::string& path) {
   TBE_ASSIGN_OR_RETURN(const auto file, InputFile::Open(path));
   TBE_ASSIGN_OR_RETURN(const std::string header, ReadHeader(path, *file));
-  const absl::StatusOr<Json> root = ParseJson(header);
-  TBE_RETURN_IF_ERROR(Within(root.status(), "its header"));
-  if (root->kind != Json::Kind::kObject) return InvalidArgument("its header is no JSON object");
+  TBE_ASSIGN_OR_RETURN(const Json root, Within(ParseJson(header), "its header"));
+  if (root.kind != Json::Kind::kObject) return InvalidArgument("its header is no JSON object");
   Safetensors contents;
-  for (const Json& entry : root->children) {
+  for (const Json& entry : root.children) {
     if (entry.key == kMetadataKey) {
       TBE_ASSIGN_OR_RETURN(contents.metadata, ParseMetadata(entry));
       continue;
     }
-    absl::StatusOr<FileTensor> tensor = ParseTensor(entry);
-    if (!tensor.ok()) return Within(tensor.status(), "tensor ", Quoted(entry.key));
-    contents.tensors.push_back(*std::move(tensor));
+    TBE_ASSIGN_OR_RETURN(contents.tensors.emplace_back(),
+                         Within(ParseTensor(entry), "tensor ", Quoted(entry.key)));
   }
   const int64_t data_offset = kLengthBytes + static_cast<int64_t>(header.size());
   TBE_RETURN_IF_ERROR(CheckTiling(contents.tensors, file->size() - data_offset));
@@ -186,9 +184,7 @@ absl::StatusOr<Integers> FileTensor::ReadIntegers(std::optional<int64_t> too_lar
 }
 
 absl::StatusOr<Safetensors> Safetensors::Open(const std::string& path) {
-  absl::StatusOr<Safetensors> contents = CatchExceptions([&] { return Parse(path); });
-  if (!contents.ok()) return Within(contents.status(), Quoted(path));
-  return contents;
+  return Within(CatchExceptions([&] { return Parse(path); }), Quoted(path));
 }
 
 const FileTensor* Safetensors::Find(absl::string_view name) const {

@@ -153,12 +153,6 @@ void ContextPool::RemoveEngine(const EngineState& engine) {
   FreeIf([](const Entry& entry) { return entry.engine == nullptr && entry.is_idle(); });
 }
 
-void ContextPool::ForgetGraph(const EngineState* scope, uint64_t graph) {
-  FreeIf([&](const Entry& entry) {
-    return entry.use == Use::kCaptured && entry.key == graph && graph != 0 && entry.IsIn(scope);
-  });
-}
-
 absl::Status ContextPool::Wait(const EngineState* scope) {
   Entries unwaited;
   const LongMutexLock collecting(faults_mutex_);

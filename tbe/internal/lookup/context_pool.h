@@ -25,11 +25,10 @@ class ContextPool {
  public:
   explicit ContextPool(LogSink log) : log_(std::move(log)) {}
 
-  // These four do not throw.
+  // These three do not throw.
   absl::Status LookUp(const std::shared_ptr<const EngineState>& engine, Operation operation,
                       const Request& request, const Output& out, const LookupOptions& options);
   int64_t bad_id_count(const EngineState* scope);
-  void ForgetGraph(const EngineState* scope, uint64_t graph);
 
   // Frees the contexts of an engine that is being destroyed, except those that graphs may use.
   void RemoveEngine(const EngineState& engine);

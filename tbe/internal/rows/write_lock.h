@@ -13,7 +13,7 @@
 #include <vector>
 
 #include "absl/types/span.h"
-#include "tbe/internal/util/per_process.h"
+#include "tbe/internal/util/fork.h"
 #include "tbe/model.h"
 
 namespace tbe {

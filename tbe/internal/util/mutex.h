@@ -5,7 +5,7 @@
 #include <mutex>
 
 #include "absl/base/thread_annotations.h"
-#include "tbe/internal/util/per_process.h"
+#include "tbe/internal/util/fork.h"
 
 namespace tbe {
 

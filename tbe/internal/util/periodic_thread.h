@@ -4,7 +4,7 @@
 #include <chrono>
 #include <functional>
 
-#include "tbe/internal/util/per_process.h"
+#include "tbe/internal/util/fork.h"
 
 namespace tbe {
 

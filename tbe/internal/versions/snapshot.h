@@ -9,7 +9,7 @@
 #include <utility>
 #include <vector>
 
-#include "tbe/internal/util/per_process.h"
+#include "tbe/internal/util/fork.h"
 #include "tbe/model.h"
 
 namespace tbe {

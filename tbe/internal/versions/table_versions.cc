@@ -163,9 +163,8 @@ absl::StatusOr<TableVersions::ServedTables> TableVersions::LoadTables(const Mode
   for (Table& table : tables) {
     const std::optional<int64_t> capacity = capacity_of(table);
     if (!capacity) continue;
-    absl::StatusOr<Table> roomy = WithCapacity(table, *capacity, Downloader());
-    TBE_RETURN_IF_ERROR(Within(roomy.status(), "table ", Quoted(table.name)));
-    table = *std::move(roomy);
+    TBE_ASSIGN_OR_RETURN(
+        table, Within(WithCapacity(table, *capacity, Downloader()), "table ", Quoted(table.name)));
   }
   TBE_ASSIGN_OR_RETURN(tables, backend_->Place(std::move(tables), now ? &now->model : nullptr));
   ServedTables loaded(shapes_.tables().size());
