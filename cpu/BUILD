@@ -5,6 +5,8 @@ tbe_library(
     name = "kernels",
     srcs = glob(["kernels/*.cc"]),
     hdrs = glob(["kernels/*.h"]),
+    # A short loop that happens to cross a cache line is a sixth slower on Zen 3.
+    copts = ["-falign-loops=64"],
     visibility = ["//tests/cpu:__pkg__"],
     deps = [
         "//quant:scalar",

@@ -1,4 +1,5 @@
 import os
+import signal
 from functools import cache
 
 import numpy as np
@@ -6,6 +7,9 @@ import pytest
 from tables import A
 
 import tbe
+
+# A shell starts its background jobs with Ctrl-C ignored, and the tests that press it would hang.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @cache
