@@ -61,6 +61,7 @@ tbe_status Create(Handle** result, const Body& body) noexcept {
     if (result == nullptr) return InvalidArgument("the pointer to the new handle is null");
     *result = nullptr;
     TBE_ASSIGN_OR_RETURN(auto made, body());
+    // NOLINTNEXTLINE(bugprone-unhandled-exception-at-new): Guard catches it.
     *result = new Handle{std::move(made)};
     return absl::OkStatus();
   });

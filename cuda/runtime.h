@@ -114,7 +114,8 @@ absl::Status Reserve(Buffer& buffer, int64_t bytes, const std::shared_ptr<Alloca
 // An Array names a pointer that is to point to `count` elements.
 struct Array {
   template <typename T>
-  Array(T*& pointer, int64_t count) : pointer(&pointer), bytes(count * int64_t{sizeof(T)}) {}
+  Array(T*& pointer, int64_t count)
+      : pointer(static_cast<void*>(&pointer)), bytes(count * int64_t{sizeof(T)}) {}
 
   void* pointer;
   int64_t bytes;

@@ -52,6 +52,7 @@ absl::StatusOr<std::vector<OutputShape>> Plan::SequenceShapesByFeature(
   TBE_RETURN_IF_ERROR(CheckOffsets(*this, shape, request));
   return CatchExceptions([&]() -> absl::StatusOr<std::vector<OutputShape>> {
     std::vector<OutputShape> shapes;
+    shapes.reserve(features_.size());
     for (const PlannedFeature& feature : features_) shapes.push_back({0, feature.layout.dim});
     const IndexSpan& offsets = request.offsets;
     for (int32_t bag = 0; bag < shape.bags; ++bag) {

@@ -68,7 +68,8 @@ class Plan:
             )
         if offsets is not None and bags_shape[0] == 0:
             raise ValueError("`offsets` has 0 values, but it has one more than there are bags")
-        counts = (bags_shape[0], 0) if offsets is not None else (0, bags_shape[0])
+        count: int = bags_shape[0]
+        counts = (count, 0) if offsets is not None else (0, count)
         shape = _native.output_shape(
             self.handle, self.pooled, ids_shape[0], *counts, indices_are_capacity
         )

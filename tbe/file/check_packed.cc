@@ -82,7 +82,7 @@ Fit FitAt(const TableLayout& layout, const HeaderPlace& place) {
   Fit fit;
   if (std::max(place.scale_at, place.bias_at) + width > layout.row_bytes()) return fit;
   const int bits = TraitsOf(layout.format).bits;
-  const int max_code = (1 << bits) - 1;
+  const auto max_code = static_cast<int>((int64_t{1} << bits) - 1);
   const int64_t count = std::min(layout.rows, kRowsToRead);
   for (int64_t i = 0; i < count; ++i) {
     const uint8_t* row = layout.row(SpreadRow(layout, i, count));

@@ -108,10 +108,10 @@ TEST_P(Copies, AWaitingUpdateGoesBeforeTheNextPause) {
     return engine->version() == 2;
   }));
   pause.reset();
+  EXPECT_EQ(Must(update.get()), 2);
 }
 
 TEST_P(Copies, SwapsTakeEffectInTheOrderOfTheirCallsAndAWaitingOneCanBeCancelled) {
-  const Model older = NewModel(5);
   const Model newer = NewModel(6);
   std::promise<void> opening;
   std::promise<void> go_on;
@@ -119,7 +119,7 @@ TEST_P(Copies, SwapsTakeEffectInTheOrderOfTheirCallsAndAWaitingOneCanBeCancelled
     return engine->SwapFrom([&] {
       opening.set_value();
       go_on.get_future().wait();
-      return older;
+      return NewModel(5);
     });
   });
   opening.get_future().wait();
@@ -128,7 +128,7 @@ TEST_P(Copies, SwapsTakeEffectInTheOrderOfTheirCallsAndAWaitingOneCanBeCancelled
   {
     const CancelCheck cancel = [] { return true; };
     const ScopedCancellation scope(&cancel);
-    EXPECT_TRUE(absl::IsCancelled(engine->Swap(older).status()));
+    EXPECT_TRUE(absl::IsCancelled(engine->Swap(NewModel(4)).status()));
   }
   go_on.set_value();
   EXPECT_EQ(Must(first.get()), 2);
@@ -138,9 +138,8 @@ TEST_P(Copies, SwapsTakeEffectInTheOrderOfTheirCallsAndAWaitingOneCanBeCancelled
 
 TEST_P(Copies, AReplayBeginsAllItsContextsOnOneVersion) {
   std::vector<std::unique_ptr<Context>> owned;
-  std::vector<Context*> contexts;
-  for (int i = 0; i < 50; ++i)
-    contexts.push_back(owned.emplace_back(Must(engine->NewContext({1, 1}))).get());
+  std::vector<Context*> contexts(50);
+  for (Context*& each : contexts) each = owned.emplace_back(Must(engine->NewContext({1, 1}))).get();
   const Model next = ModelOf({NewTable("a", 1)});
   std::atomic<bool> done = false;
   std::thread swaps([&] {

@@ -105,6 +105,7 @@ TEST_P(Pool, ReturnsEachFaultFromItsOwnCall) {
 
 TEST_P(Pool, ThreadsShareAnEngineWhileTheirRequestsGrow) {
   std::vector<std::thread> threads;
+  threads.reserve(3);
   for (int64_t id = 0; id < 3; ++id) {
     threads.emplace_back([&, id] {
       const float first_columns[] = {0, 15, 5};

@@ -6,7 +6,7 @@ They read the tables from a tensor, so PyTorch can move, save and export a modul
 import inspect
 import weakref
 from collections.abc import Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import torch
 from torch import Tensor
@@ -17,6 +17,9 @@ from tbe._plan import Plan
 from tbe._settings import Settings
 from tbe._table import HOST, format_code
 from tbe.torch._layout import parse
+
+if TYPE_CHECKING:
+    from torch._library.custom_ops import CustomOpDef
 
 # The key of a plan has all that the plan depends on, beginning with the address of the rows. An
 # entry is removed when its rows are freed.
@@ -98,7 +101,7 @@ def fake_output(
     return indices.new_empty((rows, sum(dims) if pooled else dims[0]), dtype=dtype)
 
 
-def _define(name: str, pooled: bool) -> torch.library.CustomOpDef:
+def _define(name: str, pooled: bool) -> "CustomOpDef":
     """Registers an operator. Its `rows` and `layout` are those of a `TableBatchedEmbedding`."""
 
     def look_up(

@@ -88,7 +88,7 @@ class ContextBackend {
   const std::shared_ptr<Reader> reader;
 
  protected:
-  ContextBackend(std::shared_ptr<const EngineState> engine, const ContextOptions& options,
+  ContextBackend(std::shared_ptr<const EngineState> state, const ContextOptions& limits,
                  std::shared_ptr<GpuReaderState> gpu = nullptr);
 };
 

@@ -2,23 +2,22 @@
 
 #include <pthread.h>
 
-#include <new>
 #include <shared_mutex>
 
 namespace tbe {
 namespace {
 
 // Each ForkGuard takes this lock in shared mode. A fork takes it exclusively, so that no guard
-// exists when the process is copied. The child makes it anew, since its owner is a parent's thread.
+// exists when the process is copied. The child gets a new lock, since a parent's thread owns the
+// old.
 std::shared_mutex& ForkLock() {
-  static std::shared_mutex* const lock = [] {
-    auto* made = new std::shared_mutex;
-    pthread_atfork([] { ForkLock().lock(); }, [] { ForkLock().unlock(); },
+  static std::shared_mutex* lock = [] {
+    pthread_atfork([] { lock->lock(); }, [] { lock->unlock(); },
                    [] {
-                     new (&ForkLock()) std::shared_mutex;
+                     lock = new std::shared_mutex;
                      ++fork_depth;
                    });
-    return made;
+    return new std::shared_mutex;
   }();
   return *lock;
 }

@@ -321,8 +321,8 @@ std::shared_ptr<Reader> TableVersions::Join(const Plan& plan, std::shared_ptr<Gp
 
 void TableVersions::Leave(const Reader& reader) {
   const LongMutexLock counting(counts_mutex_);
-  Counts& past = past_counts_;
-  CatchExceptions([&] { return AddCounts(reader, past); }).IgnoreError();
+  const auto add = [&]() ABSL_NO_THREAD_SAFETY_ANALYSIS { return AddCounts(reader, past_counts_); };
+  CatchExceptions(add).IgnoreError();
   gate_.Remove(reader);
 }
 

@@ -64,18 +64,17 @@ void UpdateLog::Add(absl::Span<const RowChange> batch, const Model& shapes) {
   Open* open = open_.Find();
   if (open == nullptr) return;
   const MutexLock lock(open->mutex);
-  const std::list<const Recording*>& recordings = open->recordings;
-  if (recordings.empty()) return;
-  const absl::Status added = CatchExceptions([&] {
+  if (open->recordings.empty()) return;
+  const absl::Status added = CatchExceptions([&]() ABSL_NO_THREAD_SAFETY_ANALYSIS {
     for (const RowChange& change : batch) {
       if (change.ids.size == 0) continue;
       const auto copy = std::make_shared<Copy>();
       TBE_RETURN_IF_ERROR(copy->Fill(change, shapes.tables()[*shapes.Find(change.table)].layout));
-      for (const Recording* recording : recordings) recording->copies_.push_back(copy);
+      for (const Recording* recording : open->recordings) recording->copies_.push_back(copy);
     }
     return absl::OkStatus();
   });
-  for (const Recording* recording : recordings) recording->is_whole_ &= added.ok();
+  for (const Recording* recording : open->recordings) recording->is_whole_ &= added.ok();
 }
 
 }  // namespace tbe
