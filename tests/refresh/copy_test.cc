@@ -112,6 +112,7 @@ TEST_P(Copies, AWaitingUpdateGoesBeforeTheNextPause) {
 }
 
 TEST_P(Copies, SwapsTakeEffectInTheOrderOfTheirCallsAndAWaitingOneCanBeCancelled) {
+  const Model cancelled = NewModel(4);
   const Model newer = NewModel(6);
   std::promise<void> opening;
   std::promise<void> go_on;
@@ -128,7 +129,7 @@ TEST_P(Copies, SwapsTakeEffectInTheOrderOfTheirCallsAndAWaitingOneCanBeCancelled
   {
     const CancelCheck cancel = [] { return true; };
     const ScopedCancellation scope(&cancel);
-    EXPECT_TRUE(absl::IsCancelled(engine->Swap(NewModel(4)).status()));
+    EXPECT_TRUE(absl::IsCancelled(engine->Swap(cancelled).status()));
   }
   go_on.set_value();
   EXPECT_EQ(Must(first.get()), 2);
