@@ -9,6 +9,7 @@ tbe_library(
     copts = ["-falign-loops=64"],
     visibility = ["//tests/cpu:__pkg__"],
     deps = [
+        "//quant:recipe",
         "//quant:scalar",
         "//tbe:descriptors",
         "@highway//:hwy",
@@ -32,6 +33,8 @@ tbe_library(
     visibility = ["//tests/cpu:__pkg__"],
     deps = [
         ":kernels",
+        "//quant:recipe",
+        "//quant:scalar",
         "//tbe:descriptors",
     ],
 )
@@ -42,6 +45,8 @@ tbe_library(
         "context.cc",
         "context.h",
         "engine.cc",
+        "output_map.cc",
+        "output_map.h",
         "remote_rows.cc",
         "remote_rows.h",
     ],

@@ -4,9 +4,11 @@
 #include <atomic>
 #include <cstring>
 #include <map>
+#include <optional>
 #include <utility>
 #include <vector>
 
+#include "cpu/output_map.h"
 #include "cpu/remote_rows.h"
 #include "cpu/schedule.h"
 #include "cpu/worker.h"
@@ -20,6 +22,11 @@ namespace {
 // An output of this size bypasses the cache, where it would only push out the most used rows.
 constexpr int64_t kStreamingBytes = 16 << 20;
 
+// Returns whether a pooled lookup drops some ids of the feature's bags.
+bool Truncates(const PlannedFeature& feature) {
+  return feature.max_length != 0 && feature.pooling != Pooling::kNone;
+}
+
 // This says where the parts of a context's scratch begin, in bytes.
 struct ScratchLayout {
   ScratchLayout(const Plan& plan, const Processors& cpu, const ContextOptions& options) {
@@ -29,7 +36,12 @@ struct ScratchLayout {
       tails[table] = Add(TableTail::Bytes(*cpu.kernels, plan.model().tables()[table].layout));
     }
     sums = Add(Schedule::ScratchFloats(cpu.threads, plan.max_dim()) * SizeOf(FloatType::kF32));
-    offsets = Add((options.max_bags + 1) * int64_t{sizeof(int32_t)});
+    const int64_t bag_bytes = (options.max_bags + 1) * int64_t{sizeof(int32_t)};
+    offsets = Add(bag_bytes);
+    bag_rows = Add(bag_bytes);
+    if (std::any_of(plan.features().begin(), plan.features().end(), Truncates)) {
+      kept_offsets = Add(bag_bytes);
+    }
   }
 
   int64_t Add(int64_t size) { return std::exchange(bytes, bytes + RoundUp(size, kCacheLine)); }
@@ -40,6 +52,8 @@ struct ScratchLayout {
   std::map<int, int64_t> tails;  // Each table that a feature reads has a TableTail.
   int64_t sums;
   int64_t offsets;
+  int64_t bag_rows;
+  std::optional<int64_t> kept_offsets;
 };
 
 // These two write offsets as the kernels take them, and return false for values that cannot be
@@ -75,6 +89,7 @@ class CpuContext final : public ContextBackend {
         layout_(std::move(layout)),
         scratch_(std::move(scratch)),
         schedule_(cpu.threads, plan().max_dim(), Scratch<float>(layout_.sums)),
+        outputs_(plan(), Scratch<int32_t>(layout_.bag_rows)),
         features_(plan().feature_count()),
         bad_ids_(cpu.threads) {
     tails_.reserve(layout_.tails.size());
@@ -136,11 +151,16 @@ class CpuContext final : public ContextBackend {
       features_[f] = {
           table.layout,
           {cpu_.kernels->SafeRows(table.layout), Scratch<uint8_t>(layout_.tails.at(feature.table))},
-          feature.pooling == Pooling::kMean,
-          feature.column,
+          feature.pooling,
           PrefetchingFor(table.layout, snapshot.row_bytes),
+          IdRule(feature.max_length, feature.padding_id, feature.modulo, table.layout),
+          std::nullopt,
           !table.in_memory(),
-          &reader->features[f].bad_ids};
+          &reader->features[f].bad_ids,
+          &reader->features[f].missing_keys};
+      if (feature.position_weights) {
+        features_[f].position_weights = tables[*feature.position_weights].layout;
+      }
     }
     return absl::OkStatus();
   }
@@ -154,37 +174,79 @@ class CpuContext final : public ContextBackend {
       TBE_RETURN_IF_ERROR(CheckOffsets(plan(), shape, request));
       return InvalidArgument("the request changed during the lookup");
     }
-    if (shape.bags == 0) return absl::OkStatus();
+    if (shape.bags == 0 && !shape.has_inverse) return absl::OkStatus();
+    const bool is_pooled = call.operation == Operation::kPooled;
     const int unit = call.region.element_bytes;
-    Lookup lookup = {
-        cpu_.kernels,
-        call.operation,
-        features_.data(),
-        plan().feature_count(),
-        shape.map,
-        request.indices,
-        offsets,
-        request.weights,
-        {static_cast<uint8_t*>(call.out.data), call.out.row_stride * unit, call.out.type}};
-    const int64_t bytes = OutputBytes(lookup);
+    Lookup lookup = {cpu_.kernels,
+                     call.operation,
+                     features_.data(),
+                     plan().feature_count(),
+                     shape.map,
+                     request.indices,
+                     offsets,
+                     is_pooled && layout_.kept_offsets ? Truncate(shape.map, offsets) : offsets,
+                     request.weights,
+                     {static_cast<uint8_t*>(call.out.data), 0, call.out.type}};
+    const int64_t bytes = is_pooled ? outputs_.LayOut(call, lookup) : SequenceBytes(lookup);
     if (bytes > call.out.size * unit) {
       call.region.FillWithNan();
       return FaultStatus(plan(), shape, {FaultKind::kShortOutput, 0, 0, bytes / unit});
     }
     lookup.out.streaming = bytes >= kStreamingBytes;
 
-    if (has_remote_features_) TBE_RETURN_IF_ERROR(remote_rows_.Fetch(lookup, model, *reader));
-    for (int32_t f = 0; f < lookup.feature_count; ++f) {
-      reader->features[f].ids.Add(lookup.Start(f + 1) - lookup.Start(f));
+    if (has_remote_features_) {
+      TBE_RETURN_IF_ERROR(
+          remote_rows_.FetchPositionWeights(lookup, plan(), model, features_.data()));
+      TBE_RETURN_IF_ERROR(remote_rows_.Fetch(lookup, model, *reader));
     }
+    for (int32_t f = 0; f < lookup.feature_count; ++f) {
+      reader->features[f].ids.Add(offsets[shape.map.FirstBag(f + 1)] -
+                                  offsets[shape.map.FirstBag(f)]);
+    }
+    int64_t bad_indices = 0;
+    std::optional<Fault> fault;
+    if (is_pooled) fault = outputs_.ChooseRows(call, lookup, bad_indices);
     const BadIdCount bad_ids = RunWorkers(lookup);
-    bad_id_count_.Add(bad_ids.count);
-    if (bad_ids.count == 0 || options.bad_ids == BadIds::kSkip) return absl::OkStatus();
-    const int32_t position = bad_ids.first_position;
-    const int32_t feature = lookup.FeatureAt(position);
-    return FaultStatus(
-        plan(), shape,
-        Fault::OfId(feature, features_[feature].table, position, request.indices[position]));
+    if (is_pooled && outputs_.spread_bytes() != 0) Spread(call);
+    bad_id_count_.Add(bad_ids.count + bad_indices);
+    if (bad_ids.count != 0) fault = FaultAt(lookup, bad_ids.first_position);
+    if (!fault || options.bad_ids == BadIds::kSkip) return absl::OkStatus();
+    return FaultStatus(plan(), shape, *fault);
+  }
+
+  static Fault FaultAt(const Lookup& lookup, int32_t position) {
+    const int32_t number = lookup.FeatureAt(position);
+    const BoundFeature& feature = lookup.features[number];
+    Stretch at = {};
+    lookup.ForEachStretch(number, position, position + 1, [&](const Stretch& one) { at = one; });
+    const int64_t id = lookup.indices[at.given];
+    if (!feature.position_weights || IsBadId(feature.table, feature.rule.Apply(id))) {
+      return Fault::OfId(number, feature.table, at.given, id);
+    }
+    return Fault::OfPosition(number, feature.position_weights->id_limit(), at.given, at.place);
+  }
+
+  // Returns the offsets that the bags have without the ids that max_length drops.
+  const int32_t* Truncate(const BagMap& bags, const int32_t* offsets) const {
+    auto* kept = Scratch<int32_t>(layout_.kept_offsets.value_or(0));
+    kept[0] = 0;
+    for (int f = 0; f < plan().feature_count(); ++f) {
+      const PlannedFeature& feature = plan().features()[f];
+      const int32_t most = Truncates(feature) ? feature.max_length : INT32_MAX;
+      for (int32_t bag = bags.FirstBag(f), end = bags.FirstBag(f + 1); bag < end; ++bag) {
+        kept[bag + 1] = kept[bag] + std::min(offsets[bag + 1] - offsets[bag], most);
+      }
+    }
+    return kept;
+  }
+
+  void Spread(const CheckedLookup& call) const {
+    const int64_t samples = call.shape.samples;
+    const int workers = WorkersFor(samples * WriteCost(outputs_.spread_bytes()), cpu_.threads);
+    Share(workers, workers, [&](int /*worker*/, int piece) {
+      outputs_.Spread(call, static_cast<int32_t>(samples * piece / workers),
+                      static_cast<int32_t>(samples * (piece + 1) / workers));
+    });
   }
 
   // Returns the offsets as the kernels take them, or null if CheckOffsets would find a fault. It is
@@ -204,10 +266,7 @@ class CpuContext final : public ContextBackend {
     return sound && IsIdCount(shape, offsets[shape.bags]) ? offsets : nullptr;
   }
 
-  int64_t OutputBytes(const Lookup& lookup) const {
-    if (lookup.operation == Operation::kPooled) {
-      return lookup.bags.samples() * plan().width() * SizeOf(lookup.out.type);
-    }
+  int64_t SequenceBytes(const Lookup& lookup) const {
     int64_t bytes = 0;
     for (int32_t f = 0; f < lookup.feature_count; ++f) {
       bytes += (lookup.Start(f + 1) - lookup.Start(f)) * lookup.OutputRowBytes(features_[f]);
@@ -253,6 +312,7 @@ class CpuContext final : public ContextBackend {
   const ScratchLayout layout_;
   const Buffer scratch_;
   Schedule schedule_;
+  OutputMap outputs_;
   std::vector<BoundFeature> features_;
   std::vector<Write> tails_;         // These copies fill the TableTails.
   std::vector<BadIdCount> bad_ids_;  // Each worker has one.

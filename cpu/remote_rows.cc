@@ -1,5 +1,6 @@
 #include "cpu/remote_rows.h"
 
+#include "tbe/internal/rows/position_weights.h"
 #include "tbe/internal/rows/remote_tables.h"
 #include "tbe/internal/versions/key_index.h"
 #include "tbe/status_macros.h"
@@ -33,11 +34,33 @@ void RemoteRows::FindDistinctRows(const Lookup& lookup, const Reader& reader) {
   for (int32_t f = 0; f < lookup.feature_count; ++f) {
     if (!lookup.features[f].is_remote) continue;
     Wanted& wanted = tables_[reader.features[f].table];
-    for (int32_t i = lookup.Start(f); i < lookup.Start(f + 1); ++i) {
-      const uint32_t row = FindRow(lookup.features[f].table, lookup.indices[i]);
-      slots_[i] = row != kNoRow ? wanted.SlotOf(row) : kNoRow;
-    }
+    lookup.ForEachStretch(f, lookup.Start(f), lookup.Start(f + 1), [&](const Stretch& stretch) {
+      for (int32_t i = 0; i < stretch.count; ++i) {
+        const uint32_t row = lookup.Find(lookup.features[f], stretch, i).row;
+        slots_[stretch.position + i] = row != kNoRow ? wanted.SlotOf(row) : kNoRow;
+      }
+    });
   }
+}
+
+absl::Status RemoteRows::FetchPositionWeights(const Lookup& lookup, const Plan& plan,
+                                              const Model& model, BoundFeature* features) {
+  for (int32_t f = 0; f < lookup.feature_count; ++f) {
+    const PlannedFeature& feature = plan.features()[f];
+    if (lookup.PositionWeightsOf(features[f]) == nullptr) continue;
+    const Table& table = model.tables()[*feature.position_weights];
+    if (table.in_memory()) continue;
+    std::vector<float>& weights = position_weights_[f];
+    weights.resize(CountPositionWeights(table, feature, lookup.Start(f + 1) - lookup.Start(f)));
+    TBE_RETURN_IF_ERROR(
+        ReadPositionWeights(table, static_cast<int64_t>(weights.size()), weights.data()));
+    // The layout claims all the table's weights, but no id of this lookup needs more than were
+    // read.
+    features[f].position_weights = {reinterpret_cast<const uint8_t*>(weights.data()),
+                                    static_cast<int64_t>(table.layout.id_limit()), 1, sizeof(float),
+                                    RowFormat::kFp32};
+  }
+  return absl::OkStatus();
 }
 
 absl::Status RemoteRows::Fetch(Lookup& lookup, const Model& model, Reader& reader) {

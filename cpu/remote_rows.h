@@ -18,6 +18,11 @@ class RemoteRows {
   // valid until the next call. It adds the fetched rows to the reader's counts.
   absl::Status Fetch(Lookup& lookup, const Model& model, Reader& reader);
 
+  // Fetches the position weights that are in remote tables, and points the lookup's `features` to
+  // them.
+  absl::Status FetchPositionWeights(const Lookup& lookup, const Plan& plan, const Model& model,
+                                    BoundFeature* features);
+
   // Returns roughly how much memory it keeps, which is mostly the rows and 20 bytes for each id.
   int64_t bytes() const { return static_cast<int64_t>(bytes_.capacity() + 20 * slots_.capacity()); }
 
@@ -40,6 +45,7 @@ class RemoteRows {
   std::vector<uint32_t> slots_;  // For each id, this has its place among the rows, or kNoRow.
   std::vector<const uint8_t*> addresses_;
   std::vector<uint8_t> bytes_;
+  std::map<int, std::vector<float>> position_weights_;  // These are by the feature's number.
 };
 
 }  // namespace tbe::cpu

@@ -27,7 +27,7 @@ class RowWindow {
   // kSegmentLength after it.
   RowList Rows(const BoundFeature& feature, int32_t begin, int32_t end) {
     if (end > limit()) Slide(begin);
-    const float* weights = lookup_.weights != nullptr ? weights_ + (begin - base_) : nullptr;
+    const float* weights = lookup_.HasWeights(feature) ? weights_ + (begin - base_) : nullptr;
     return {rows_ + (begin - base_), weights, feature.table.format, feature.table.dim,
             feature.prefetching};
   }
@@ -39,10 +39,10 @@ class RowWindow {
 
   void Slide(int32_t base);
   void Fill();
-  void PrefetchRequest() const;
-  void Find(const BoundFeature& feature, int32_t begin, int32_t end);
-  const uint8_t* FindOne(const BoundFeature& feature, int32_t position);
-  const uint8_t* Miss(const BoundFeature& feature, int32_t position);
+  void PrefetchRequest(int32_t given) const;
+  bool FindRows(const BoundFeature& feature, const Stretch& stretch);
+  const uint8_t* FindOne(const BoundFeature& feature, const Stretch& stretch, int32_t i);
+  void FindWeights(const BoundFeature& feature, const Stretch& stretch, bool may_lack_rows);
 
   const Lookup& lookup_;
   BadIdCount& bad_ids_;
@@ -51,6 +51,8 @@ class RowWindow {
   int32_t base_;     // the position of rows_[0]
   int32_t found_;    // the first position whose row is not known yet
   int32_t end_;
+  int32_t missing_keys_ = 0;  // These have not been added to their feature's count yet.
+  bool has_weights_ = false;  // Some of the positions so far have had weights.
   alignas(kCacheLine) const uint8_t* rows_[kMaxPositions];
   alignas(kCacheLine) float weights_[kMaxPositions];
 };

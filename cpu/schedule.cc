@@ -27,8 +27,8 @@ FeatureCost CostOf(const Lookup& lookup, int32_t number) {
   const BoundFeature& feature = lookup.features[number];
   const int64_t read = ReadCost(feature.table);
   const int64_t write = WriteCost(lookup.OutputRowBytes(feature));
-  if (lookup.operation == Operation::kPooled) return {read, write};
-  return {read + write, 0};
+  if (lookup.PoolingOf(feature) == Pooling::kNone) return {read + write, 0};
+  return {read, WriteCost(lookup.outputs[number].row_bytes)};
 }
 
 int64_t CostOfBags(const Lookup& lookup, const FeatureCost& cost, int32_t first, int32_t end) {
@@ -105,7 +105,9 @@ void Schedule::CutBags(const Lookup& lookup, int64_t budget) {
           });
       const auto bag = static_cast<int32_t>(last - lookup.offsets);  // the one that fills the piece
       const int64_t length = last[1] - last[0];
-      const int64_t subtree_ids = SubtreeIds(length, budget / cost.per_id);
+      const Pooling pooling = lookup.features[f].pooling;
+      const bool has_tree = AddsRows(pooling) || pooling == Pooling::kMax;
+      const int64_t subtree_ids = has_tree ? SubtreeIds(length, budget / cost.per_id) : length;
       if (subtree_ids < length) {
         AddBags(first_bag, bag);
         AddSubtrees(lookup, bag, subtree_ids);

@@ -7,6 +7,8 @@
 
 namespace tbe::cpu {
 
+class RowWindow;
+
 // An IdRange is a part of a request: the ids at the positions from `begin` up to `end`.
 struct IdRange {
   int32_t feature;  // that of the first id, or an earlier one
@@ -30,6 +32,8 @@ class Worker {
   // Writes the outputs of the bags from `first_bag` up to `end_bag`.
   void PoolBags(int32_t first_bag, int32_t end_bag);
 
+  // Here and below, a sum is a maximum instead if that is the feature's pooling.
+  //
   // Writes to `sum` the sum of the ids from `begin` up to `end`. They must be a whole subtree of
   // the summation tree of `bag`.
   void SumSubtree(int32_t bag, int32_t begin, int32_t end, float* sum);
@@ -44,8 +48,21 @@ class Worker {
   const BadIdCount& bad_ids() const { return bad_ids_; }
 
  private:
-  Destination PlaceOf(int32_t bag) const;
-  void WriteSum(int32_t bag, float* sum) const;
+  // A Bag is a bag of the request, with the feature that it belongs to.
+  struct Bag {
+    int32_t feature;
+    int32_t number;  // in the request
+  };
+
+  // These three write some bags from `bag` on and before `end`, and return how many.
+  int32_t PoolShortBags(Bag bag, int32_t end, RowWindow& window) const;
+  int32_t PoolOneBag(Bag bag, RowWindow& window) const;
+  int32_t CopyBags(Bag bag, int32_t end, RowWindow& window) const;
+
+  void CopyRows(const BoundFeature& feature, int32_t begin, int32_t end, RowWindow& window,
+                uint8_t* to) const;
+  Destination PlaceOf(Bag bag) const;
+  void WriteSum(Bag bag, float* sum) const;
 
   const Lookup& lookup_;
   float* scratch_;

@@ -30,6 +30,7 @@ std::optional<RowFormat> ParseRowFormat(std::string_view text) {
 
 std::optional<FloatType> ParseFloatType(std::string_view text) {
   const std::optional<RowFormat> format = ParseRowFormat(text);
+  if (format == RowFormat::kFp8) return FloatType::kF8;
   for (const FloatType type : kFloatTypes) {
     const char* name = TraitsOf(type).name;
     if (format ? format == ParseRowFormat(name) : absl::AsciiStrToLower(std::string(text)) == name)

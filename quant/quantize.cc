@@ -39,6 +39,9 @@ absl::Status CheckQuantizable(const FloatRows& floats, const RowEncoding& encodi
   if (TraitsOf(encoding.format).bits == 0) return Refuse("unknown row format");
   if (encoding.method > QuantizeMethod::kSearch) return Refuse("unknown method");
   if (TraitsOf(floats.type).bytes == 0) return Refuse("unknown type of floats");
+  if (static_cast<size_t>(floats.type) >= std::size(kQuantizableTypes)) {
+    return Refuse(TraitsOf(floats.type).name, " is only a type of output, and cannot be quantized");
+  }
   if (floats.dim < 1 || floats.dim > kMaxDim) {
     return Refuse("dim ", floats.dim, " is outside 1 to ", kMaxDim);
   }

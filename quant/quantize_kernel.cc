@@ -62,7 +62,7 @@ struct FloatRow {
 
   // Returns `count` elements from `column` on, as fp32. The other lanes are zero.
   HWY_INLINE Floats Load(ptrdiff_t column, int count) const {
-    static_assert(std::size(kFloatTypes) == 3, "the CPU cannot quantize this type");
+    static_assert(std::size(kQuantizableTypes) == 3, "the CPU cannot quantize this type");
     if (type == FloatType::kF32) return LoadLanes(kFloats, data + column * 4, count);
     const auto bits = LoadLanes(Lanes<uint16_t>(), data + column * 2, count);
     if (type == FloatType::kBf16) {

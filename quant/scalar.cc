@@ -67,6 +67,16 @@ uint16_t FloatToBf16(float value) {
   return std::isnan(value) ? kNanBits16 : ShiftToNearestEven(BitCast<uint32_t>(value), 16);
 }
 
+uint8_t FloatToE4m3(float value) {
+  if (std::isnan(value)) return kNanBits8;
+  const uint32_t sign = (BitCast<uint32_t>(value) >> 24) & 0x80;
+  const auto rest = BitCast<uint32_t>(std::fmin(std::fabs(value), 448.0F));
+  const uint32_t exponent = rest >> 23;
+  if (exponent >= 127 - 6) return sign | ShiftToNearestEven(rest - ((127 - 7) << 23), 20);
+  if (exponent < 127 - 10) return sign;
+  return sign | ShiftToNearestEven((rest & 0x7FFFFF) | 0x800000, 141 - exponent);
+}
+
 float LoadFloat(FloatType type, const void* array, int64_t index) {
   switch (type) {
     case FloatType::kF32:
@@ -75,6 +85,9 @@ float LoadFloat(FloatType type, const void* array, int64_t index) {
       return HalfToFloat(Load<uint16_t>(array, index));
     case FloatType::kBf16:
       return Bf16ToFloat(Load<uint16_t>(array, index));
+    case FloatType::kF8:
+      const auto bits = Load<uint8_t>(array, index);
+      if ((bits & kNanBits8) != kNanBits8) return Fp8ToFloat(bits);
   }
   return NAN;
 }
@@ -87,6 +100,8 @@ void StoreFloat(FloatType type, float value, void* array, int64_t index) {
       return Store(FloatToHalf(value), array, index);
     case FloatType::kBf16:
       return Store(FloatToBf16(value), array, index);
+    case FloatType::kF8:
+      return Store(FloatToE4m3(value), array, index);
   }
 }
 

@@ -15,6 +15,7 @@ float Fp8ToFloat(uint8_t bits);
 // These two round to nearest even, overflow to infinity, and give kNanBits16 for a NaN.
 uint16_t FloatToHalf(float value);
 uint16_t FloatToBf16(float value);
+uint8_t FloatToE4m3(float value);  // It saturates, as FloatType::kF8 says.
 
 // These two read and write element `index` of an array of `type`, which need not be aligned.
 // StoreFloat writes any NaN as FloatTraits::nan_bits.

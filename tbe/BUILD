@@ -21,9 +21,11 @@ tbe_library(
 tbe_library(
     name = "descriptors",
     hdrs = [
+        "feature.h",
         "internal/lookup/bag_map.h",
         "internal/lookup/divisor.h",
         "internal/lookup/fault.h",
+        "internal/lookup/id_rule.h",
         "internal/lookup/summation.h",
         "layout.h",
         "request.h",

@@ -22,7 +22,8 @@ ContextBackend::ContextBackend(std::shared_ptr<const EngineState> state,
                                const ContextOptions& limits, std::shared_ptr<GpuReaderState> gpu)
     : engine(std::move(state)),
       options(limits),
-      reader(engine->versions->Join(plan(), std::move(gpu))) {}
+      reader(engine->versions->Join(plan(), std::move(gpu))),
+      first_bags_(plan().feature_count() + 1) {}
 
 absl::StatusOr<std::unique_ptr<Context>> ContextBackend::NewContext(
     const std::shared_ptr<const EngineState>& engine, const ContextOptions& options) {
@@ -37,8 +38,14 @@ absl::Status ContextBackend::LookUp(Operation operation, const Request& request,
     TBE_ASSIGN_OR_RETURN(const CheckedLookup lookup,
                          CheckLookup(plan(), options, operation, request, out));
     TBE_RETURN_IF_ERROR(CheckNotInReplay(*reader));
-    return stream ? Run(lookup, *stream) : RunFromHost(lookup);
+    return Start(lookup, stream);
   });
+}
+
+absl::Status ContextBackend::Start(CheckedLookup lookup, std::optional<Stream> stream,
+                                   bool request_on_host) {
+  lookup.shape.map.Number(lookup.request.batch_sizes, first_bags_.data());
+  return stream && !request_on_host ? Run(lookup, *stream) : RunFromHost(lookup, stream);
 }
 
 Context::Context(std::shared_ptr<ContextBackend> backend) : backend_(std::move(backend)) {}

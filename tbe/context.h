@@ -17,7 +17,8 @@
 //   or bytes of 0xFF from GatherPacked, so that no earlier result stays there.
 //
 // If a request has several faults, bad offsets or lengths are reported first. Next comes an output
-// that the offsets show to be too short, and last the bad id at the lowest position.
+// that the offsets show to be too short, then the bad id at the lowest position, and last the bad
+// inverse index at the lowest position.
 #pragma once
 
 #include <cstdint>
@@ -46,7 +47,7 @@ enum class BadIds : uint8_t {
 // A context's scratch memory is sized for these limits, and it refuses a request that is larger.
 struct ContextOptions {
   int64_t max_ids = 1 << 22;
-  int64_t max_bags = 1 << 22;  // A request has as many bags as features times samples.
+  int64_t max_bags = 1 << 22;  // This counts the bags of all the features together.
   BadIds bad_ids = BadIds::kError;
 };
 
@@ -76,7 +77,8 @@ class Context {
   Context& operator=(const Context&) = delete;
   ~Context();
 
-  // Writes one row for each sample, which holds the sum or mean of each feature's bag in turn.
+  // Writes one row for each sample, which holds the result of each feature's bag in turn. If the
+  // request's `expand` is false, it writes a matrix for each feature instead.
   absl::Status Pooled(const Request& request, const Output& out, Stream stream = nullptr);
 
   // Writes one row for each id, in the order of the ids. Each row is as wide as its table's dim.

@@ -31,7 +31,9 @@ using LogSink = std::function<void(absl::string_view line)>;
 
 // These are the options that engines have on every device.
 struct EngineOptions {
-  // These are the features of each request, in order. With none, each table has one that sums.
+  // These are the features of each request, in order. The engine holds only the tables that they
+  // read. With none, it holds all the tables, and has the model's stored features (Model::features)
+  // or else one for each table that sums.
   std::vector<Feature> features = {};
 
   // With no sink, the log goes to standard error.
@@ -62,6 +64,11 @@ struct LookupOptions {
   // This is a number of your choice for the CUDA graph that the stream is capturing, by which
   // Engine::BeginReplay can single that graph out. 0 means no number.
   uint64_t graph = 0;
+
+  // Set this with a stream if the request is in host memory, and only the output is on the GPU. The
+  // call copies the request, so you may reuse its buffers on return even without `wait`. Such a
+  // lookup cannot be captured in a CUDA graph.
+  bool request_on_host = false;
 };
 
 // An engine's updates wait for as long as an UpdatePause, or a copy of it, exists. Call reset() to
@@ -89,8 +96,9 @@ class Engine {
 
   // ---- Lookups
 
-  // Pooled writes one row for each sample, which holds the sum or mean of each feature's bag in
-  // turn. Sequence writes one row for each id. Plan has the shapes of these outputs (tbe/plan.h).
+  // Pooled writes one row for each sample, which holds the result of each feature's bag in
+  // turn. If the request's `expand` is false, it writes a matrix for each feature instead. Sequence
+  // writes one row for each id. Plan has the shapes of these outputs (tbe/plan.h).
   //
   // By default the buffers are in host memory on either device, and the lookup has finished when
   // the call returns. The caller owns the buffers. The engine keeps the scratch memory of its
@@ -145,6 +153,8 @@ class Engine {
   // feature uses it. A table is also refused if this engine has served its rows in place and has
   // updated them since `model` was made, because the rows that `model` stood for are then gone.
   //
+  // A swap never changes an engine's features, whatever features `model` stores.
+  //
   // Updates go on during a swap, which applies them to the new tables too before it switches. If a
   // new table cannot take one of them, the swap fails with Aborted.
   absl::StatusOr<int64_t> Swap(const Model& model);
@@ -186,7 +196,7 @@ class Engine {
   // ---- Facts about the engine
 
   // Returns the features, with the dims and formats of their tables. These never change. Use only
-  // the dim and format of the plan's layouts, which have a row count of 0, null data and no remap.
+  // the dim and format of the plan's layouts, which have a row count of 0, null data and no keys.
   // model() has the current rows.
   const Plan& plan() const;
 

@@ -42,12 +42,15 @@ struct Remap {
   enum class Kind : uint8_t {
     kNone,   // An id is its own row number.
     kArray,  // `data` has `size` uint32_t values. `data[id]` is the id's row number, or kNoRow.
-    kHash,   // `data` has `size` RemapSlots, a power of two. Every id from 0 up is valid.
+    kHash,   // `data` has `size` RemapSlots, a power of two. Every id is valid.
   };
 
   Kind kind = Kind::kNone;
   int64_t size = 0;
   const void* data = nullptr;
+
+  // In a lookup, a key that a hash remap has no row for reads this row. With kNoRow it gives zeros.
+  uint32_t default_row = kNoRow;
 
   TBE_HOST_DEVICE constexpr int64_t bytes() const {
     return size * static_cast<int64_t>(kind == Kind::kHash ? sizeof(RemapSlot) : sizeof(uint32_t));
@@ -77,9 +80,9 @@ struct TableLayout {
     return data + int64_t{number} * stride;
   }
 
-  // The valid ids are kPrunedId and those from 0 up to, but not including, this one.
+  // The valid ids are kPrunedId and those that, read as unsigned, are less than this.
   TBE_HOST_DEVICE constexpr uint64_t id_limit() const {
-    if (remap.kind == Remap::Kind::kHash) return uint64_t{1} << 63;
+    if (remap.kind == Remap::Kind::kHash) return UINT64_MAX;
     return remap.kind == Remap::Kind::kArray ? remap.size : rows;
   }
 };
@@ -92,8 +95,8 @@ TBE_HOST_DEVICE constexpr bool IsBadId(const TableLayout& table, int64_t id) {
 }
 
 // Returns the number of the row that `id` stands for. It returns kNoRow for kPrunedId, for a bad
-// id, and for an id that the remap has no row for. Whatever the remap holds, it never returns a row
-// that the table lacks.
+// id, and for an id that the remap has no row for, even if it has a default row. Whatever the remap
+// holds, it never returns a row that the table lacks.
 TBE_HOST_DEVICE inline uint32_t FindRow(const TableLayout& table, int64_t id) {
   if (static_cast<uint64_t>(id) >= table.id_limit()) return kNoRow;
   if (table.remap.kind == Remap::Kind::kNone) return static_cast<uint32_t>(id);

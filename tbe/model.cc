@@ -99,7 +99,20 @@ absl::StatusOr<Model> Model::WithTables(std::vector<Table> tables) const {
   for (const int i : IndicesSortedBy(keys.size(), [&](int at) { return keys[at]; })) {
     ordered.push_back(std::move(tables[i]));
   }
-  return FromTables(std::move(ordered));
+  TBE_ASSIGN_OR_RETURN(Model model, FromTables(std::move(ordered)));
+  const auto has_tables = [&](const Feature& feature) {
+    return model.Find(feature.table) &&
+           (feature.position_weights.empty() || model.Find(feature.position_weights));
+  };
+  if (features().empty() || !std::all_of(features().begin(), features().end(), has_tables)) {
+    return model;
+  }
+  return model.WithFeatures(contents_->features);
+}
+
+absl::StatusOr<Model> Model::WithFeatures(std::vector<Feature> features) const {
+  if (!features.empty()) TBE_RETURN_IF_ERROR(Plan::Create(*this, features).status());
+  return Model({contents_->tables, contents_->given_order, std::move(features)});
 }
 
 std::optional<int> Model::Find(absl::string_view name) const {
@@ -112,6 +125,7 @@ std::optional<int> Model::Find(absl::string_view name) const {
 }
 
 std::vector<std::string> Model::OrderInDoubt() const {
+  if (!features().empty()) return {};
   std::vector<int> order = contents_->given_order;
   if (std::is_sorted(order.begin(), order.end())) {
     std::vector<std::string> keys;

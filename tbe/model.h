@@ -15,6 +15,7 @@
 #include "absl/status/statusor.h"
 #include "absl/strings/string_view.h"
 #include "absl/types/span.h"
+#include "tbe/feature.h"
 #include "tbe/layout.h"
 #include "tbe/memory.h"
 
@@ -94,11 +95,14 @@ struct LoadOptions {
   int64_t remote_cache_bytes = int64_t{256} << 20;
 };
 
-// SaveOptions says which files a save may replace.
+// SaveOptions says which files a save may replace, and which features it stores.
 struct SaveOptions {
   // By default a save replaces only a model, a damaged model or an empty file. If this is set, it
   // also replaces any other file, such as a training checkpoint.
   bool force = false;
+
+  // If this is set, the file stores these features in place of the model's own (Model::features).
+  std::optional<std::vector<Feature>> features = std::nullopt;
 };
 
 // A Model is a set of tables that have been checked. Any number of threads may use it at once.
@@ -117,7 +121,16 @@ class Model {
   // Makes a model of only `tables`, as FromTables does, except that the result takes its
   // given_order() from this model and not from the order of `tables`. Each table may be one of this
   // model's, or a replacement with the same name. A name that this model lacks is InvalidArgument.
+  // The result keeps features() if it has all the tables that they read, and otherwise has none.
   absl::StatusOr<Model> WithTables(std::vector<Table> tables) const;
+
+  // Makes a model of the same tables that stores these features, or none if the list is empty. They
+  // are checked as by Plan::Create (tbe/plan.h).
+  absl::StatusOr<Model> WithFeatures(std::vector<Feature> features) const;
+
+  // Returns the stored features, which an engine has if it is given no others. Saving and
+  // publishing keep them, so a server needs no second file to know what its requests hold.
+  absl::Span<const Feature> features() const { return contents_->features; }
 
   // Opens a model file. A missing file is NotFound. A file that is damaged, is cut short or is not
   // a model is refused with a message that says which. In a program that links //:valkey, `path`
@@ -136,12 +149,12 @@ class Model {
   // given in byte order.
   absl::Span<const int> given_order() const { return contents_->given_order; }
 
-  // An engine that is given no features has one for each table, in byte order of the names. A
-  // caller may well expect another order: the given one, or the order by number, in which "cat_2"
-  // comes before "cat_10". If either differs from byte order, the engine's lookups are refused
-  // unless you name its features. This returns the names in the given order if that differs from
-  // byte order, or else in the order by number if that differs. If neither does, it returns an
-  // empty list.
+  // If the model stores no features, an engine that is given none has one for each table, in byte
+  // order of the names. A caller may well expect another order: the given one, or the order by
+  // number, in which "cat_2" comes before "cat_10". If either differs from byte order, the engine's
+  // lookups are refused unless you name its features. This returns the names in the given order if
+  // that differs from byte order, or else in the order by number if that differs. If neither does,
+  // or if the model stores features, it returns an empty list.
   std::vector<std::string> OrderInDoubt() const;
 
   // Returns the error with which those lookups are refused, or OK if the order is not in doubt.
@@ -154,6 +167,7 @@ class Model {
   struct Contents {
     std::vector<Table> tables;
     std::vector<int> given_order;
+    std::vector<Feature> features = {};
   };
 
   explicit Model(Contents contents);

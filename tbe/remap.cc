@@ -51,7 +51,6 @@ absl::Status AddHash(Table& table, int64_t count, const PairAt& pair_at) {
   for (int64_t i = 0; i < count; ++i) {
     const RemapSlot pair = pair_at(i);
     if (pair.id == kPrunedId) continue;
-    if (pair.id < 0) return InvalidArgument("the remap has a negative id, ", pair.id);
     TBE_RETURN_IF_ERROR(CheckRow(table, pair.id, pair.row));
     uint64_t at = HashOfId(pair.id) & (size - 1);
     while (slots[at].id != kPrunedId && slots[at].id != pair.id) at = (at + 1) & (size - 1);
@@ -73,8 +72,8 @@ absl::Status AddPairs(Table& table, IndexSpan pairs) {
 
 absl::Status AddKeys(Table& table, IndexSpan keys) {
   for (int64_t row = 0; row < keys.size; ++row) {
-    if (keys[row] < 0) {
-      return InvalidArgument("the key of row ", row, ", ", keys[row], ", is negative");
+    if (keys[row] == kPrunedId) {
+      return InvalidArgument("the key of row ", row, " is -1, which stands for a pruned row");
     }
   }
   return AddHash(table, keys.size, [&](int64_t row) { return RemapSlot{keys[row], row}; });
@@ -106,6 +105,12 @@ absl::StatusOr<Table> WithKeys(Table table, IndexSpan keys) {
                            keys.data == nullptr ? 0 : keys.size, " keys");
   }
   return WithRemap(AddKeys, std::move(table), keys);
+}
+
+absl::StatusOr<Table> WithDefaultRow(Table table, int64_t row) {
+  TBE_RETURN_IF_ERROR(Within(CheckDefaultRow(table.layout, row), "table ", Quoted(table.name)));
+  table.layout.remap.default_row = static_cast<uint32_t>(row);
+  return table;
 }
 
 }  // namespace tbe

@@ -17,6 +17,9 @@ namespace tbe {
 inline constexpr int64_t kMaxIds = (int64_t{1} << 31) - (1 << 16);
 inline constexpr int64_t kMaxBags = int64_t{1} << 30;
 
+// A request with `inverse_indices` may have at most this many samples.
+inline constexpr int64_t kMaxIndexedSamples = 1 << 20;
+
 // An IndexSpan points to an array of int32 or int64 values, such as ids or offsets. A std::vector
 // of either type converts to one, unless it is a temporary.
 struct IndexSpan {
@@ -45,20 +48,42 @@ struct IndexSpan {
 // features and B samples, bag `t * B + b` holds the ids of feature t for sample b.
 //
 // Give either `offsets` or `lengths` to say where the bags are. The engine knows T, and works out B
-// from the size of that array. A request with neither has no samples.
+// from the size of that array. A request with neither has no samples. With `batch_sizes`, each
+// feature has its own count of bags, and the sum of those counts takes the place of T * B.
 struct Request {
   IndexSpan indices = {};  // This has the ids of all the bags, one bag after another.
   IndexSpan offsets = {};  // This has T * B + 1 values, which rise from 0 to the count of ids.
   IndexSpan lengths = {};  // This has T * B values, which add up to the count of ids.
 
-  // If this is not null, it has a weight for each element of `indices`, by which a pooled lookup
-  // multiplies that id's row. Other lookups refuse weights.
+  // If this is not null, it has a weight for each element of `indices`, by which a sum or a mean
+  // multiplies that id's row. Features with another pooling ignore their weights, and a lookup that
+  // has no sum and no mean refuses them.
   const float* weights = nullptr;
 
   // If this is set, `indices` may be longer than the request needs. The count of ids is then the
   // last offset, or the sum of the lengths, and the rest of `indices` is ignored. That lets one
   // captured CUDA graph, whose buffers have fixed sizes, serve requests with any count of ids.
   bool indices_are_capacity = false;
+
+  // If this is not empty, it has each feature's count of bags. It is always in host memory, and is
+  // read only during the call, so a CUDA graph keeps the sizes that it was captured with.
+  //
+  // In a pooled output, a feature with one bag is pooled once and written to every sample. All the
+  // other features must have the same count of bags, which is the count of samples. With
+  // `inverse_indices`, or if `expand` is false, the counts may be anything.
+  IndexSpan batch_sizes = {};
+
+  // If its `data` is not null, this has T * S values for an output of S samples. Value `t * S + s`
+  // says which of feature t's own bags, counted from 0, sample s takes. Each bag is pooled once,
+  // however many samples take it. The values are checked as ids are: -1 gives zeros, and any other
+  // that names no bag gives zeros too, but is a bad id. Only a pooled lookup takes this.
+  IndexSpan inverse_indices = {};
+
+  // If this is false, a pooled lookup does not spread the bags out over samples. It writes a matrix
+  // for each feature, with a row for each bag, or for each id if the feature has Pooling::kNone.
+  // The matrices follow one another without gaps, in the order of the features, except that those
+  // of Pooling::kNone come last. Plan::PooledPartsByFeature (tbe/plan.h) says where each is.
+  bool expand = true;
 };
 
 // An Output is the buffer into which a lookup writes its floats. A std::vector<float> converts to
@@ -71,7 +96,7 @@ struct Output {
 
   // This is the distance in elements from one sample's row of a pooled output to the next. 0 means
   // that the rows have no gaps between them. A lookup leaves the gaps untouched, so the output can
-  // be some columns of a wider matrix. Other lookups require 0.
+  // be some columns of a wider matrix. Other lookups, and those that do not expand, require 0.
   int64_t row_stride = 0;
 
   Output() = default;

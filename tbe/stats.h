@@ -18,10 +18,15 @@ enum class Residence : uint8_t { kHost, kGpu, kRemote };
 
 // TableCounts counts the lookups in one table.
 struct TableCounts {
-  // These count the ids that were looked up, and those of them that were outside the table. On a
-  // GPU they may include the ids of a lookup that failed because of bad offsets or a short output.
+  // These count the ids that were looked up, and those of them that were outside the table. The
+  // first includes ids that a feature's options leave out, and the second includes bad inverse
+  // indices. On a GPU they may include the ids of a lookup that failed because of bad offsets or a
+  // short output.
   int64_t ids = 0;
   int64_t bad_ids = 0;
+
+  // This counts the ids that a keyed table had no row for, whether or not it has a default row.
+  int64_t missing_keys = 0;
 
   // These two apply to a table whose rows are not on the engine's device. In each lookup, every
   // distinct id adds 1 to one of the two, unless the id is bad or pruned. An id is a hit if its row

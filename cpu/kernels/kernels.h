@@ -25,6 +25,13 @@ constexpr int64_t RoundUp(int64_t value, int64_t unit) { return DivideUp(value, 
 // Returns zero bytes, which are a row of zeros in every format and dim.
 const uint8_t* ZeroRow();
 
+// Returns another row of zeros, which Kernels::max leaves out.
+inline const uint8_t* SkippedRow() { return ZeroRow() + kCacheLine; }
+
+// Returns a number that orders floats as Pooling::kMax does, given their bits. The bits of a NaN
+// must be kNanBits32. The function is its own inverse.
+constexpr int32_t MaxOrderOf(int32_t bits) { return bits < 0 ? bits ^ INT32_MAX : bits; }
+
 // Prefetching says how a kernel asks for rows before it reads them.
 struct Prefetching {
   int ahead = 0;             // rows between a prefetch and its use, up to kMaxAhead
@@ -77,8 +84,13 @@ struct Kernels {
   // It ignores the table's remap.
   Misses (*find_rows)(const TableLayout& table, const IndexSpan& ids, const uint8_t** rows);
 
-  // Pools the bags that end within `bags.limit`, and returns how many it has pooled.
+  // Pools the bags that end within `bags.limit`, and returns how many it has pooled. The output's
+  // type must not be FP8.
   int32_t (*pool)(const RowList& list, const BagList& bags, const Destination& out);
+
+  // Writes each column's greatest value among `count` rows, or minus infinity if there is none.
+  // `out` has room for the dim rounded up to whole vectors.
+  void (*max)(const RowList& list, int32_t count, float* out);
 
   // These two write `count` output rows. `expand` decodes the rows to floats, and `gather` copies
   // their bytes.

@@ -32,8 +32,7 @@ inline constexpr bool kEncodeKeepsNans = kType == FloatType::kF32 || kType == Fl
 // Replaces each NaN with the NaN that Encode turns into FloatTraits::nan_bits.
 template <FloatType kType>
 HWY_INLINE FloatVec WithCanonicalNans(FloatVec values) {
-  static_assert(kEncodeKeepsNans<kType> || kType == FloatType::kBf16, "this type needs a NaN");
-  constexpr uint32_t kBits = kEncodeKeepsNans<kType> ? kNanBits32 : TraitsOf(kType).nan_bits << 16;
+  constexpr uint32_t kBits = kType == FloatType::kBf16 ? kNanBits16 << 16 : kNanBits32;
   return hn::IfThenElse(hn::IsNaN(values),
                         hn::BitCast(Floats(), hn::Set(LanesOf<uint32_t>(), kBits)), values);
 }
@@ -47,6 +46,22 @@ HWY_INLINE hn::Vec<LanesOf<BitsOf<kType>>> Encode(FloatVec values) {
     return bits;
   } else if constexpr (kType == FloatType::kF16) {
     return hn::BitCast(LanesOf<uint16_t>(), hn::DemoteTo(LanesOf<hwy::float16_t>(), values));
+  } else if constexpr (kType == FloatType::kF8) {
+    // Adding 2^20 times a value's power of two rounds it to three bits of mantissa, and leaves
+    // those and its leading bit as the low bits of the sum. Subnormals take the least normal's
+    // power.
+    const Floats d;
+    const auto magnitude = hn::Min(hn::Abs(values), hn::Set(d, 448.0F));
+    const auto power =
+        hn::And(hn::BitCast(du, hn::Max(magnitude, hn::Set(d, 0x1p-6F))), hn::Set(du, 0x7F800000));
+    const auto large = hn::Add(power, hn::Set(du, 20 << 23));
+    const auto steps = hn::Sub(hn::BitCast(du, hn::Add(magnitude, hn::BitCast(d, large))), large);
+    const auto code =
+        hn::Add(steps, hn::Sub(hn::ShiftRight<20>(power), hn::Set(du, (127 - 6) << 3)));
+    const auto sign = hn::And(hn::ShiftRight<24>(bits), hn::Set(du, 0x80));
+    return hn::TruncateTo(LanesOf<uint8_t>(),
+                          hn::IfThenElse(hn::RebindMask(du, hn::IsNaN(values)),
+                                         hn::Set(du, kNanBits8), hn::Or(code, sign)));
   } else {
     static_assert(kType == FloatType::kBf16, "the CPU cannot write this type");
     // This rounds with integers, because the processors' own conversions to BF16 flush subnormals.
@@ -66,13 +81,15 @@ HWY_INLINE void StoreAll(FloatVec values, BitsOf<kType>* to) {
 inline constexpr bool kCanStream = HWY_ARCH_X86 != 0;
 
 HWY_INLINE bool ShouldStream(const Destination& out, int alignment) {
-  return kCanStream && out.streaming &&
+  return kCanStream && out.streaming && out.type != FloatType::kF8 &&
          ((reinterpret_cast<intptr_t>(out.data) | out.stride) & (alignment - 1)) == 0;
 }
 
 template <FloatType kType>
 HWY_INLINE void StreamAll(FloatVec values, BitsOf<kType>* to) {
-  hn::Stream(Encode<kType>(values), LanesOf<BitsOf<kType>>(), to);
+  // A vector of FP8 is too short for a streaming store, so ShouldStream is false for it.
+  if constexpr (kType != FloatType::kF8)
+    hn::Stream(Encode<kType>(values), LanesOf<BitsOf<kType>>(), to);
 }
 
 // Stores the first `count` lanes, which are fewer than all. The masked stores of AVX2 are slow on
@@ -164,7 +181,8 @@ class TileWriter {
     TBE_FOR_EACH_VECTOR(v) total = v == 0 || kFiniteAlike ? total : hn::Add(total, sum[v]);
     total_ = hn::Add(total_, total);
     // This does not use Dispatch, as GCC would not inline a lambda for one instruction set there.
-    static_assert(std::size(kFloatTypes) == 3, "the CPU's pooled kernel cannot write this type");
+    // The Worker rounds FP8 results itself, which keeps that rare code out of every kernel.
+    static_assert(std::size(kFloatTypes) == 4, "the CPU's pooled kernel cannot write this type");
     if (HWY_LIKELY(type_ == FloatType::kF32)) {
       WriteAs<FloatType::kF32>(sum);
     } else if (type_ == FloatType::kF16) {

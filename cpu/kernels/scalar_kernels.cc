@@ -5,6 +5,7 @@
 #include <cstring>
 
 #include "cpu/kernels/kernels.h"
+#include "quant/recipe.h"
 #include "quant/scalar.h"
 #include "tbe/internal/lookup/summation.h"
 
@@ -57,6 +58,19 @@ int32_t Pool(const RowList& list, const BagList& bags, const Destination& out) {
   return bag;
 }
 
+void Max(const RowList& list, int32_t count, float* out) {
+  for (int column = 0; column < list.dim; ++column) {
+    int32_t most = MaxOrderOf(BitCast<int32_t>(-INFINITY));
+    for (int32_t i = 0; i < count; ++i) {
+      if (list.rows[i] == SkippedRow()) continue;
+      int32_t bits;
+      StoreFloat(FloatType::kF32, DecodeElement(list.format, list.rows[i], column), &bits, 0);
+      most = std::max(most, MaxOrderOf(bits));
+    }
+    out[column] = BitCast<float>(MaxOrderOf(most));
+  }
+}
+
 void Expand(const RowList& list, int32_t count, const Destination& out) {
   for (int32_t i = 0; i < count; ++i) {
     for (int column = 0; column < list.dim; ++column) {
@@ -76,12 +90,12 @@ void Gather(const RowList& list, int32_t count, const Destination& out) {
 
 const uint8_t* ZeroRow() {
   // This is never written. It is not `const`, so that it takes no room in the binary.
-  alignas(kCacheLine) static uint8_t zeros[RowBytes(RowFormat::kFp32, kMaxDim)];
+  alignas(kCacheLine) static uint8_t zeros[RowBytes(RowFormat::kFp32, kMaxDim) + kCacheLine];
   return zeros;
 }
 
 const Kernels& ScalarKernels() {
-  static constexpr Kernels kKernels = {"scalar", 1, NeverFall, FindRows, Pool, Expand, Gather};
+  static constexpr Kernels kKernels = {"scalar", 1, NeverFall, FindRows, Pool, Max, Expand, Gather};
   return kKernels;
 }
 

@@ -23,6 +23,7 @@
 
 #if HWY_TARGET & TBE_VECTOR_TARGETS
 
+#include "cpu/kernels/max-inl.h"
 #include "cpu/kernels/pool-inl.h"
 #include "cpu/kernels/request-inl.h"
 #include "cpu/kernels/sequence-inl.h"
@@ -36,6 +37,11 @@ int32_t Pool(const RowList& list, const BagList& bags, const Destination& out) {
     return PoolFormat<format()>(list, bags, out,
                                 std::make_integer_sequence<int, kMaxTileVectors>());
   });
+}
+
+void Max(const RowList& list, int32_t count, float* out) {
+  Dispatch<kRowFormats>(list.format,
+                        [&](auto format) HWY_ATTR { MaxOfRows<format()>(list, count, out); });
 }
 
 void Expand(const RowList& list, int32_t count, const Destination& out) {
@@ -53,7 +59,7 @@ void Gather(const RowList& list, int32_t count, const Destination& out) {
 constexpr const char* kName = HWY_TARGET == HWY_AVX3   ? "AVX-512"
                               : HWY_TARGET == HWY_AVX2 ? "AVX2"
                                                        : "NEON";
-constexpr Kernels kKernels = {kName, kLanes, NeverFall, FindRows, Pool, Expand, Gather};
+constexpr Kernels kKernels = {kName, kLanes, NeverFall, FindRows, Pool, Max, Expand, Gather};
 
 }  // namespace
 }  // namespace tbe::cpu::HWY_NAMESPACE

@@ -100,6 +100,7 @@ absl::Status GpuTables::AddCounts(const Reader& reader, Counts& counts) const {
     table.ids += static_cast<int64_t>(counters[f].ids);
     table.cache_hits += static_cast<int64_t>(counters[f].cache_hits);
     table.bad_ids += static_cast<int64_t>(counters[f].bad_ids);
+    table.missing_keys += static_cast<int64_t>(counters[f].missing_keys);
   }
   counts.requests += static_cast<int64_t>(counters.back().ids);
   return absl::OkStatus();

@@ -105,14 +105,29 @@ constexpr std::optional<RowFormat> RowFormatNamed(std::string_view name) {
 }
 
 // A FloatType is the type of the floats that go into the quantizer or come out of a lookup.
-enum class FloatType : uint8_t { kF32, kF16, kBf16 };
+enum class FloatType : uint8_t {
+  kF32,
+  kF16,
+  kBf16,
 
-// This lists every float type. Each device compiles its kernels for all of them.
-inline constexpr FloatType kFloatTypes[] = {FloatType::kF32, FloatType::kF16, FloatType::kBf16};
+  // This is E4M3, which PyTorch calls float8_e4m3fn. Only lookups write it. They round to nearest
+  // even, and write 448 with its sign for any greater magnitude, including an infinity. It differs
+  // from RowFormat::kFp8 in that 0x7F and 0xFF are NaN.
+  kF8,
+};
+
+// This lists every float type. Each device compiles its lookups for all of them.
+inline constexpr FloatType kFloatTypes[] = {FloatType::kF32, FloatType::kF16, FloatType::kBf16,
+                                            FloatType::kF8};
+
+// This lists the float types that the quantizer reads, which are the first ones.
+inline constexpr FloatType kQuantizableTypes[] = {FloatType::kF32, FloatType::kF16,
+                                                  FloatType::kBf16};
 
 // Every NaN that a lookup writes has these bits, which are the ones that a GPU's arithmetic makes.
 inline constexpr uint32_t kNanBits32 = 0x7FFFFFFF;
 inline constexpr uint16_t kNanBits16 = 0x7FFF;  // in FP16 and in BF16
+inline constexpr uint8_t kNanBits8 = 0x7F;
 
 // FloatTraits states the properties of a float type.
 struct FloatTraits {
@@ -130,6 +145,8 @@ TBE_HOST_DEVICE constexpr FloatTraits TraitsOf(FloatType type) {
       return {"float16", 2, kNanBits16};
     case FloatType::kBf16:
       return {"bfloat16", 2, kNanBits16};
+    case FloatType::kF8:
+      return {"float8_e4m3fn", 1, kNanBits8};
   }
   return {"unknown", 0, 0};
 }

@@ -14,18 +14,23 @@ namespace {
 
 void LookUp(const cpu::Kernels& kernels, const DigestLookup& given, std::vector<uint8_t>& out) {
   const auto bags = static_cast<int32_t>(given.offsets.size() - 1);
-  const cpu::BoundFeature feature = {
-      given.table, {given.table.rows, nullptr}, given.mean, 0, {cpu::kMaxAhead, true}};
-  const cpu::Lookup lookup = {
-      &kernels,
-      given.pooled ? Operation::kPooled : Operation::kSequence,
-      &feature,
-      1,
-      BagMap(bags),
-      given.ids,
-      given.offsets.data(),
-      given.weights,
-      {out.data(), int64_t{given.table.dim} * SizeOf(given.type), given.type}};
+  const cpu::BoundFeature feature = {given.table,
+                                     {given.table.rows, nullptr},
+                                     given.mean ? Pooling::kMean : Pooling::kSum,
+                                     {cpu::kMaxAhead, true}};
+  const int64_t row_bytes = int64_t{given.table.dim} * SizeOf(given.type);
+  const cpu::FeatureOutput output = {out.data(), row_bytes, row_bytes};
+  const cpu::Lookup lookup = {&kernels,
+                              given.pooled ? Operation::kPooled : Operation::kSequence,
+                              &feature,
+                              1,
+                              BagMap(1, bags),
+                              given.ids,
+                              given.offsets.data(),
+                              given.offsets.data(),
+                              given.weights,
+                              {out.data(), 0, given.type},
+                              &output};
   std::vector<float> scratch(cpu::Worker::ScratchFloats(given.table.dim));
   const ScopedIeeeFloats ieee;
   cpu::Worker worker(lookup, scratch.data());

@@ -252,12 +252,14 @@ const char* DtypeOf(FloatType type) {
       return "F16";
     case FloatType::kBf16:
       return "BF16";
+    case FloatType::kF8:
+      return "F8_E4M3";
   }
   return "unknown";
 }
 
 std::optional<FloatType> FloatTypeOf(absl::string_view dtype) {
-  for (const FloatType type : kFloatTypes) {
+  for (const FloatType type : kQuantizableTypes) {
     if (dtype == DtypeOf(type)) return type;
   }
   return std::nullopt;

@@ -6,6 +6,7 @@
 #include <memory>
 #include <optional>
 #include <string>
+#include <vector>
 
 #include "tbe/engine.h"
 #include "tbe/internal/lookup/validate.h"
@@ -60,9 +61,16 @@ class ContextBackend {
   absl::Status LookUp(Operation operation, const Request& request, const Output& out,
                       std::optional<Stream> stream);
 
-  // Run takes buffers on the device. RunFromHost takes host memory, waits, and returns any fault.
+  // Runs a request that has been checked. With `request_on_host`, only the output is on the device.
+  absl::Status Start(CheckedLookup lookup, std::optional<Stream> stream,
+                     bool request_on_host = false);
+
+  // Run takes buffers on the device. RunFromHost takes a request in host memory. Without a stream,
+  // its output is there too, and it waits and returns any fault.
   virtual absl::Status Run(const CheckedLookup& lookup, Stream stream) = 0;
-  virtual absl::Status RunFromHost(const CheckedLookup& lookup) { return Run(lookup, nullptr); }
+  virtual absl::Status RunFromHost(const CheckedLookup& lookup, std::optional<Stream> /*stream*/) {
+    return Run(lookup, nullptr);
+  }
   virtual absl::Status Dequantize(const PackedRows& rows, const Output& out, Stream stream) = 0;
 
   // These two queue what a replay needs before and after the launch of its graph.
@@ -90,6 +98,9 @@ class ContextBackend {
  protected:
   ContextBackend(std::shared_ptr<const EngineState> state, const ContextOptions& limits,
                  std::shared_ptr<GpuReaderState> gpu = nullptr);
+
+ private:
+  std::vector<int32_t> first_bags_;  // The BagMap of a request with batch sizes points to this.
 };
 
 }  // namespace tbe

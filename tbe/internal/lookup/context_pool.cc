@@ -50,6 +50,10 @@ absl::Status ContextPool::LookUp(const std::shared_ptr<const EngineState>& engin
       if (capturing && options.version != nullptr) {
         return InvalidArgument("a captured lookup has no one version: each replay has its own");
       }
+      if (capturing && options.request_on_host) {
+        return absl::FailedPreconditionError(
+            "a request in host memory cannot be captured in a graph: the CPU copies it");
+      }
       if (capturing) std::tie(use, key) = std::pair(Use::kCaptured, options.graph);
     }
     TBE_ASSIGN_OR_RETURN(
@@ -57,8 +61,7 @@ absl::Status ContextPool::LookUp(const std::shared_ptr<const EngineState>& engin
         Borrow(engine, use, key, {lookup.shape.ids, lookup.shape.bags, options.bad_ids}));
     const absl::Cleanup give_back = [&] { entry->is_lent.store(false, std::memory_order_release); };
     ContextBackend& backend = ContextBackend::Of(*entry->context);
-    absl::Status status =
-        is_on_gpu ? backend.Run(lookup, *options.stream) : backend.RunFromHost(lookup);
+    absl::Status status = backend.Start(lookup, options.stream, options.request_on_host);
     if (is_on_gpu && use == Use::kWaiting) status.Update(Finish(*entry->context));
     if (options.version != nullptr) *options.version = entry->context->version();
     return status;

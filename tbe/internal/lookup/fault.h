@@ -18,18 +18,24 @@ enum class FaultKind : uint8_t {
   kLength,       // `value` is lengths[position]
   kLengthSum,    // `value` is the sum of the lengths, or kLengthSumCap if that is less
   kShortOutput,  // `value` is the size needed, in the output's own unit
-  kId,           // `value` is indices[position], an id of `feature`
+  kId,           // `value` is indices[position]
+  kPosition,     // This ranks with kId. `value` is the place in its bag of the id at `position`.
+  kInverse,      // `value` is inverse_indices[position]
 };
+
+// Returns whether the fault counts as a bad id, which leaves the rest of the output right.
+TBE_HOST_DEVICE constexpr bool CountsAsBadId(FaultKind kind) { return kind >= FaultKind::kId; }
 
 inline constexpr int64_t kLengthSumCap = UINT32_MAX;
 
 struct Fault {
   FaultKind kind;
-  int32_t feature;
+  int32_t feature;  // that of the position
   int64_t position;
   int64_t value;
 
-  // For kId, these two describe the table in the version that the lookup saw.
+  // For kId and kPosition, these two describe the table that was too short, in the version that the
+  // lookup saw. For kInverse, the limit is the feature's count of bags.
   Remap::Kind remap = Remap::Kind::kNone;
   uint64_t id_limit = 0;
 
@@ -37,14 +43,37 @@ struct Fault {
                                     int64_t id) {
     return {FaultKind::kId, feature, position, id, table.remap.kind, table.id_limit()};
   }
+  TBE_HOST_DEVICE static Fault OfPosition(int32_t feature, uint64_t weights, int64_t position,
+                                          int64_t place_in_bag) {
+    return {FaultKind::kPosition, feature, position, place_in_bag, Remap::Kind::kNone, weights};
+  }
+  TBE_HOST_DEVICE static Fault OfInverse(int32_t feature, uint64_t bags, int64_t position,
+                                         int64_t index) {
+    return {FaultKind::kInverse, feature, position, index, Remap::Kind::kNone, bags};
+  }
 };
 
 // These are the sizes of a request, once they have been checked.
 struct RequestShape {
+  // Returns whether a pooled lookup must copy the feature's results to the samples that take them.
+  // Otherwise each bag has the output row of its own number.
+  TBE_HOST_DEVICE bool Spreads(int32_t feature) const {
+    return expands && (has_inverse || map.BagsOf(feature) != samples);
+  }
+
+  // Returns the bag that a sample takes, for a feature that Spreads. It has not been checked.
+  TBE_HOST_DEVICE int64_t BagOfSample(const IndexSpan& inverse_indices, int32_t feature,
+                                      int32_t sample) const {
+    return has_inverse ? inverse_indices[int64_t{feature} * samples + sample] : 0;
+  }
+
   BagMap map;
   int32_t bags;
   int32_t ids;  // indices.size
   bool ids_are_capacity;
+  bool expands;  // The lookup is pooled, and its output has a row for each of the `samples`.
+  bool has_inverse;
+  int32_t samples;
 };
 
 // This is the part of an output that a lookup might write. After any fault but a bad id the lookup
@@ -84,6 +113,10 @@ TBE_HOST_DEVICE constexpr bool IsBadOffset(const RequestShape& shape, int64_t po
                                            int64_t previous, int64_t offset) {
   return offset < previous || offset > shape.ids || (position == 0 && offset != 0) ||
          (position == shape.bags && !IsIdCount(shape, offset));
+}
+
+TBE_HOST_DEVICE constexpr bool IsBadInverse(int64_t index, int32_t bags) {
+  return index < kPrunedId || index >= bags;
 }
 
 TBE_HOST_DEVICE constexpr bool IsBadLength(const RequestShape& shape, int64_t length) {

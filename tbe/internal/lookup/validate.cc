@@ -65,9 +65,9 @@ absl::Status CheckInput(const Region& input, const Region& out) {
   return absl::OkStatus();
 }
 
-absl::StatusOr<Region> CheckOutput(Operation operation, const Output& out) {
-  if (operation != Operation::kPooled && out.row_stride != 0) {
-    return InvalidArgument("only a pooled output may have a row stride");
+absl::StatusOr<Region> CheckOutput(Operation operation, bool expands, const Output& out) {
+  if ((operation != Operation::kPooled || !expands) && out.row_stride != 0) {
+    return InvalidArgument("only a pooled output that is expanded may have a row stride");
   }
   if (TraitsOf(out.type).bytes == 0) {
     return InvalidArgument("unknown output type ", static_cast<int>(out.type));
@@ -88,7 +88,7 @@ absl::Status CheckRoom(const Region& out, int64_t needed) {
 std::optional<Fault> FindInOffsets(const RequestShape& shape, const IndexSpan& offsets) {
   for (int64_t i = 0; i <= shape.bags; ++i) {
     if (IsBadOffset(shape, i, i == 0 ? 0 : offsets[i - 1], offsets[i])) {
-      return Fault{FaultKind::kOffset, 0, i, offsets[i]};
+      return Fault{FaultKind::kOffset, shape.map.FeatureOf(i), i, offsets[i]};
     }
   }
   return std::nullopt;
@@ -97,7 +97,9 @@ std::optional<Fault> FindInOffsets(const RequestShape& shape, const IndexSpan& o
 std::optional<Fault> FindInLengths(const RequestShape& shape, const IndexSpan& lengths) {
   int64_t sum = 0;
   for (int64_t i = 0; i < shape.bags; ++i) {
-    if (IsBadLength(shape, lengths[i])) return Fault{FaultKind::kLength, 0, i, lengths[i]};
+    if (IsBadLength(shape, lengths[i])) {
+      return Fault{FaultKind::kLength, shape.map.FeatureOf(i), i, lengths[i]};
+    }
     sum += lengths[i];
   }
   if (IsIdCount(shape, sum)) return std::nullopt;
@@ -110,10 +112,8 @@ std::string NameFeature(const Plan& plan, int64_t feature) {
 }
 
 // Returns the start of a message, such as "feature 1 (table "a"): offsets[7] is 3"
-std::string NameBagValue(const Plan& plan, const RequestShape& shape, const char* array,
-                         const Fault& fault) {
-  const int64_t feature = std::min(shape.map.FeatureOf(fault.position), plan.feature_count() - 1);
-  return absl::StrCat(NameFeature(plan, feature), ": ", array, "[", fault.position, "] is ",
+std::string NameValue(const Plan& plan, const char* array, const Fault& fault) {
+  return absl::StrCat(NameFeature(plan, fault.feature), ": ", array, "[", fault.position, "] is ",
                       fault.value);
 }
 
@@ -124,6 +124,71 @@ std::string ExplainOffset(const RequestShape& shape, const Fault& fault) {
     return absl::StrCat("but the last offset must be the count of ids, ", shape.ids);
   }
   return "which is less than the offset before it";
+}
+
+absl::Status CheckBatchSizes(const IndexSpan& sizes, int features, int64_t bags) {
+  TBE_RETURN_IF_ERROR(CheckRegion(RegionOf("batch_sizes", sizes)));
+  if (sizes.size != features) {
+    return InvalidArgument("batch_sizes has ", sizes.size, " values, but there are ", features,
+                           " features");
+  }
+  int64_t sum = 0;
+  for (int f = 0; f < features; ++f) {
+    if (sizes[f] < 0 || sizes[f] > kMaxBags) {
+      return InvalidArgument("batch_sizes[", f, "] is ", sizes[f], ", which is outside 0 to ",
+                             kMaxBags);
+    }
+    sum += sizes[f];
+  }
+  if (sum == bags) return absl::OkStatus();
+  return InvalidArgument("the batch sizes add up to ", sum, ", but the offsets or lengths have ",
+                         bags, " bags");
+}
+
+// Checks what the features' poolings require of a pooled lookup.
+absl::Status CheckPoolings(const Plan& plan, const RequestShape& shape, const Request& request) {
+  if (!plan.has(Pooling::kPadded) && !plan.has(Pooling::kNone)) return absl::OkStatus();
+  int64_t padded_rows = 0;
+  for (int f = 0; f < plan.feature_count(); ++f) {
+    const PlannedFeature& feature = plan.features()[f];
+    if (feature.pooling == Pooling::kNone && shape.expands) {
+      return InvalidArgument(NameFeature(plan, f),
+                             " has the pooling none, so the lookup needs `expand` to be false");
+    }
+    if (feature.pooling == Pooling::kPadded) {
+      padded_rows += BatchSizeOf(shape, request, f) * feature.max_length;
+    }
+  }
+  if (padded_rows <= kMaxIds) return absl::OkStatus();
+  return InvalidArgument("the padded bags have ", padded_rows,
+                         " rows, which is more than the limit of ", kMaxIds);
+}
+
+absl::StatusOr<int32_t> CountIndexedSamples(int64_t values, int features) {
+  if (values < 0 || values % features != 0) {
+    return InvalidArgument("inverse_indices has ", values, " values, but ", features,
+                           " features need a multiple of ", features);
+  }
+  if (values / features > kMaxIndexedSamples || values > kMaxBags) {
+    return InvalidArgument("inverse_indices has ", values, " values for ", values / features,
+                           " samples, but the limits are ", kMaxBags, " and ", kMaxIndexedSamples);
+  }
+  return static_cast<int32_t>(values / features);
+}
+
+absl::StatusOr<int32_t> CountBroadcastSamples(const Plan& plan, const IndexSpan& sizes) {
+  int64_t samples = 1;
+  for (int f = 0; f < plan.feature_count(); ++f) {
+    if (sizes[f] == 1 || sizes[f] == samples) continue;
+    if (samples != 1) {
+      return InvalidArgument(NameFeature(plan, f), " has ", sizes[f],
+                             " bags, but an earlier one has ", samples,
+                             ". Batch sizes other than 1 may differ only with inverse_indices, or "
+                             "if `expand` is false");
+    }
+    samples = sizes[f];
+  }
+  return static_cast<int32_t>(samples);
 }
 
 }  // namespace
@@ -144,11 +209,21 @@ absl::Status CheckShape(const TableLayout& layout) {
                            " (one ", TraitsOf(layout.format).name, " row of dim ", layout.dim,
                            ") to ", kMaxStride);
   }
-  return CheckRemapShape(layout.remap);
+  TBE_RETURN_IF_ERROR(CheckRemapShape(layout.remap));
+  if (layout.remap.default_row == kNoRow) return absl::OkStatus();
+  return CheckDefaultRow(layout, layout.remap.default_row);
+}
+
+absl::Status CheckDefaultRow(const TableLayout& layout, int64_t row) {
+  if (layout.remap.kind != Remap::Kind::kHash) {
+    return InvalidArgument("only a keyed table can have a default row");
+  }
+  if (row >= 0 && row < layout.rows) return absl::OkStatus();
+  return InvalidArgument("its default row, ", row, ", is outside its ", layout.rows, " rows");
 }
 
 std::string ExplainId(Remap::Kind remap, uint64_t id_limit) {
-  if (remap == Remap::Kind::kHash) return "is negative";
+  if (remap == Remap::Kind::kHash) return "stands for a pruned row, and cannot be a key";
   return absl::StrCat("is outside the table's ", id_limit,
                       remap == Remap::Kind::kNone ? " rows" : " ids");
 }
@@ -167,7 +242,7 @@ absl::Status CheckContextOptions(const ContextOptions& options) {
 }
 
 absl::StatusOr<RequestShape> CheckSizes(const Plan& plan, const ContextOptions& options,
-                                        const Request& request) {
+                                        Operation operation, const Request& request) {
   if (!plan.order_status().ok()) return plan.order_status();
   const int64_t ids = request.indices.size;
   if ((ids | request.offsets.size | request.lengths.size) < 0) {
@@ -179,7 +254,9 @@ absl::StatusOr<RequestShape> CheckSizes(const Plan& plan, const ContextOptions& 
   }
   const int64_t bags = has_offsets ? request.offsets.size - 1 : request.lengths.size;
   const int features = plan.feature_count();
-  if (bags % features != 0) {
+  if (request.batch_sizes.size != 0) {
+    TBE_RETURN_IF_ERROR(CheckBatchSizes(request.batch_sizes, features, bags));
+  } else if (bags % features != 0) {
     return InvalidArgument(
         has_offsets ? "offsets" : "lengths", " has ", bags + (has_offsets ? 1 : 0), " values, but ",
         features, " features need a multiple of ", features, has_offsets ? ", plus one" : "");
@@ -195,24 +272,61 @@ absl::StatusOr<RequestShape> CheckSizes(const Plan& plan, const ContextOptions& 
     return InvalidArgument("the request has ", bags, " bags, but the context's max_bags is ",
                            options.max_bags);
   }
-  return RequestShape{BagMap(static_cast<int32_t>(bags / features)), static_cast<int32_t>(bags),
-                      static_cast<int32_t>(ids), request.indices_are_capacity};
+  const auto bags_each = static_cast<int32_t>(bags / features);
+  RequestShape shape = {
+      BagMap(features, bags_each),
+      static_cast<int32_t>(bags),
+      static_cast<int32_t>(ids),
+      request.indices_are_capacity,
+      operation == Operation::kPooled && request.expand,
+      request.inverse_indices.data != nullptr || request.inverse_indices.size != 0,
+      bags_each};
+  if (operation != Operation::kPooled) {
+    if (shape.has_inverse) return InvalidArgument("a sequence lookup takes no inverse_indices");
+    return shape;
+  }
+  TBE_RETURN_IF_ERROR(CheckPoolings(plan, shape, request));
+  if (shape.has_inverse) {
+    TBE_ASSIGN_OR_RETURN(shape.samples,
+                         CountIndexedSamples(request.inverse_indices.size, features));
+  } else if (shape.expands && request.batch_sizes.size != 0) {
+    TBE_ASSIGN_OR_RETURN(shape.samples, CountBroadcastSamples(plan, request.batch_sizes));
+  }
+  return shape;
+}
+
+CompactSize CompactSizeOf(const Plan& plan, const RequestShape& shape, const Request& request) {
+  int64_t pooled = 0;
+  int64_t widest = 0;
+  for (int f = 0; f < plan.feature_count(); ++f) {
+    const PlannedFeature& feature = plan.features()[f];
+    if (feature.pooling == Pooling::kNone) {
+      widest = std::max<int64_t>(widest, feature.columns());
+    } else {
+      pooled += BatchSizeOf(shape, request, f) * feature.columns();
+    }
+  }
+  return {pooled, pooled + widest * shape.ids};
 }
 
 absl::StatusOr<CheckedLookup> CheckLookup(const Plan& plan, const ContextOptions& options,
                                           Operation operation, const Request& request,
                                           const Output& out) {
-  TBE_ASSIGN_OR_RETURN(const Region room, CheckOutput(operation, out));
+  TBE_ASSIGN_OR_RETURN(const Region room, CheckOutput(operation, request.expand, out));
   TBE_RETURN_IF_ERROR(CheckInput(RegionOf("indices", request.indices), room));
   TBE_RETURN_IF_ERROR(CheckInput(RegionOf("offsets", request.offsets), room));
   TBE_RETURN_IF_ERROR(CheckInput(RegionOf("lengths", request.lengths), room));
+  TBE_RETURN_IF_ERROR(CheckInput(RegionOf("inverse_indices", request.inverse_indices), room));
   if (request.weights != nullptr) {
     if (operation != Operation::kPooled)
       return InvalidArgument("a sequence lookup takes no weights");
+    if (!plan.has(Pooling::kSum) && !plan.has(Pooling::kMean)) {
+      return InvalidArgument("only a sum or a mean takes weights, and no feature has either");
+    }
     TBE_RETURN_IF_ERROR(
         CheckInput({"weights", request.weights, request.indices.size, sizeof(float)}, room));
   }
-  TBE_ASSIGN_OR_RETURN(const RequestShape shape, CheckSizes(plan, options, request));
+  TBE_ASSIGN_OR_RETURN(const RequestShape shape, CheckSizes(plan, options, operation, request));
 
   CheckedLookup lookup = {operation,
                           request,
@@ -233,12 +347,19 @@ absl::StatusOr<CheckedLookup> CheckLookup(const Plan& plan, const ContextOptions
     return lookup;
   }
 
+  if (!shape.expands) {
+    const CompactSize size = CompactSizeOf(plan, shape, request);
+    TBE_RETURN_IF_ERROR(CheckRoom(room, size.pooled));
+    region.columns = std::min(out.size, size.most);
+    return lookup;
+  }
+
   const int64_t stride = out.row_stride == 0 ? plan.width() : out.row_stride;
   if (stride < plan.width() || stride > INT32_MAX) {
     return InvalidArgument("the output's row stride, ", stride, ", is outside ", plan.width(),
                            " (the sum of the dims) to ", INT32_MAX);
   }
-  const int32_t samples = shape.map.samples();
+  const int32_t samples = shape.samples;
   if (samples != 0) TBE_RETURN_IF_ERROR(CheckRoom(room, (samples - 1) * stride + plan.width()));
   lookup.out.row_stride = stride;
   region.columns = stride == plan.width() ? samples * stride : plan.width();
@@ -247,7 +368,7 @@ absl::StatusOr<CheckedLookup> CheckLookup(const Plan& plan, const ContextOptions
 }
 
 absl::Status CheckDequantize(const PackedRows& rows, const Output& out) {
-  TBE_ASSIGN_OR_RETURN(const Region region, CheckOutput(Operation::kSequence, out));
+  TBE_ASSIGN_OR_RETURN(const Region region, CheckOutput(Operation::kSequence, false, out));
   if (rows.rows > kMaxIds) {
     return InvalidArgument(rows.rows, " packed rows are more than the limit of ", kMaxIds);
   }
@@ -270,10 +391,9 @@ absl::Status CheckOffsets(const Plan& plan, const RequestShape& shape, const Req
 absl::Status FaultStatus(const Plan& plan, const RequestShape& shape, const Fault& fault) {
   switch (fault.kind) {
     case FaultKind::kOffset:
-      return InvalidArgument(NameBagValue(plan, shape, "offsets", fault), ", ",
-                             ExplainOffset(shape, fault));
+      return InvalidArgument(NameValue(plan, "offsets", fault), ", ", ExplainOffset(shape, fault));
     case FaultKind::kLength:
-      return InvalidArgument(NameBagValue(plan, shape, "lengths", fault),
+      return InvalidArgument(NameValue(plan, "lengths", fault),
                              ", which is outside 0 to the count of ids, ", shape.ids);
     case FaultKind::kLengthSum:
       return InvalidArgument("the lengths add up to ", fault.value,
@@ -281,6 +401,14 @@ absl::Status FaultStatus(const Plan& plan, const RequestShape& shape, const Faul
                              shape.ids, " ids");
     case FaultKind::kShortOutput:
       return InvalidArgument("the output is too short: the lookup needs a size of ", fault.value);
+    case FaultKind::kPosition:
+      return absl::OutOfRangeError(
+          absl::StrCat(NameFeature(plan, fault.feature), ": the id at position ", fault.position,
+                       " is number ", fault.value, " of its bag, but there are only ",
+                       fault.id_limit, " position weights. Give the feature a max_length"));
+    case FaultKind::kInverse:
+      return absl::OutOfRangeError(absl::StrCat(NameValue(plan, "inverse_indices", fault),
+                                                ", but the feature has ", fault.id_limit, " bags"));
     case FaultKind::kId:
       break;
   }

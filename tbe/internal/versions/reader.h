@@ -90,7 +90,8 @@ class alignas(64) Reader : public std::enable_shared_from_this<Reader> {
     int table = 0;
     Counter ids;
     Counter fetched_rows;
-    std::atomic<int64_t> bad_ids = 0;  // All the workers of a lookup add to it.
+    std::atomic<int64_t> bad_ids = 0;  // All the workers of a lookup add to these two.
+    std::atomic<int64_t> missing_keys = 0;
   };
 
   // TableVersions::Join makes a Reader. `versions` lives until Leave. `gpu` is null on the CPU.

@@ -17,7 +17,10 @@ namespace {
 
 Table ShapeOf(const Table& table) {
   const TableLayout& layout = table.layout;
-  return {table.name, {nullptr, 0, layout.dim, layout.row_bytes(), layout.format}};
+  static constexpr RemapSlot kFreeSlot = {kPrunedId, kPrunedId};
+  const bool is_keyed = layout.remap.kind == Remap::Kind::kHash;
+  const Remap remap = is_keyed ? Remap{Remap::Kind::kHash, 1, &kFreeSlot} : Remap{};
+  return {table.name, {nullptr, 0, layout.dim, layout.row_bytes(), layout.format, remap}};
 }
 
 // Whether a swap can keep `b` in place of `a`. Borrowed rows never count as the same, because their
@@ -91,7 +94,7 @@ absl::StatusOr<std::shared_ptr<TableVersions>> TableVersions::Create(
   std::vector<Table> shapes;
   std::vector<std::string> left_out;
   for (size_t i = 0; i < model.tables().size(); ++i) {
-    if (std::binary_search(used.begin(), used.end(), i)) {
+    if (options.features.empty() || std::binary_search(used.begin(), used.end(), i)) {
       shapes.push_back(ShapeOf(model.tables()[i]));
     } else {
       left_out.push_back(model.tables()[i].name);
@@ -332,6 +335,7 @@ absl::Status TableVersions::AddCounts(const Reader& reader, Counts& counts) cons
     TableCounts& table = counts.tables[feature.table];
     table.ids += feature.ids.value();
     table.bad_ids += feature.bad_ids;
+    table.missing_keys += feature.missing_keys;
     table.fetched_rows += feature.fetched_rows.value();
   }
   return backend_->AddCounts(reader, counts);
