@@ -15,9 +15,9 @@
 // A request has a batch of samples, such as users. A BAG is the list of ids that one sample has for
 // one feature. Bags may differ in length, and may be empty.
 //
-// A POOLED lookup reduces each bag to one vector, which is the sum of its rows, or their mean if
-// the feature has Pooling::kMean. An empty bag gives zeros. A SEQUENCE lookup returns the row of
-// every id as it is. Both write floats.
+// A POOLED lookup reduces each bag to one vector, which is the sum of its rows unless the feature
+// has another Pooling, such as the mean. An empty bag gives zeros. A SEQUENCE lookup returns the
+// row of every id as it is. Both write floats.
 //
 // A REQUEST
 //
@@ -40,6 +40,10 @@
 // an upper bound, and SequenceShapesByFeature gives the exact sizes.
 //
 // Id -1 is allowed in any table. It stands for a row that has been pruned, and gives zeros.
+//
+// One call can rank many candidates for one user, because each feature may have its own count of
+// bags (Request::batch_sizes). A Feature can also truncate, pad and hash its ids (tbe/feature.h),
+// and a model file can store its features. docs/ranking.md walks through such a request.
 //
 // A FIRST PROGRAM
 //
@@ -134,6 +138,7 @@
 #include "tbe/engine.h"
 
 // A Plan has an engine's features and the shapes of its outputs. A Request has the ids of a lookup.
+#include "tbe/feature.h"
 #include "tbe/plan.h"
 #include "tbe/request.h"
 
