@@ -55,10 +55,9 @@ Form RandomForm(Lookup lookup, Random& random) {
 
 std::string Describe(const Form& form) {
   constexpr const char* kLookupNames[] = {"Pooled", "Sequence", "GatherPacked"};
-  constexpr const char* kTypeNames[] = {"f32", "f16", "bf16"};
   return absl::StrFormat(
       "%s to %s, int%d ids%s, int%d %s, row gap %d, spare output %d, buffers shifted by %d",
-      kLookupNames[static_cast<int>(form.lookup)], kTypeNames[static_cast<int>(form.type)],
+      kLookupNames[static_cast<int>(form.lookup)], TraitsOf(form.type).name,
       form.int64_ids ? 64 : 32,
       form.spare_ids ? absl::StrFormat(" as a capacity with %d spare", *form.spare_ids) : "",
       form.int64_bags ? 64 : 32, form.as_lengths ? "lengths" : "offsets", form.row_gap,

@@ -103,7 +103,8 @@ Outcome Call::ByReference(const ContextOptions& options) const {
   const auto run = [&](Operation operation, auto lookup, const auto& output) {
     outcome.status = CheckLookup(*plan_, options, operation, request, out).status();
     outcome.refused = !outcome.status.ok();
-    if (!outcome.refused) outcome.status = lookup(*plan_, request, output, options.bad_ids);
+    if (!outcome.refused)
+      outcome.status = lookup(*plan_, request, output, options.bad_ids, nullptr);
   };
   if (form_.lookup == Lookup::kPooled) run(Operation::kPooled, reference::Pooled, out);
   if (form_.lookup == Lookup::kSequence) run(Operation::kSequence, reference::Sequence, out);
