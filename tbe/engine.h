@@ -153,7 +153,11 @@ class Engine {
   // feature uses it. A table is also refused if this engine has served its rows in place and has
   // updated them since `model` was made, because the rows that `model` stood for are then gone.
   //
-  // A swap never changes an engine's features, whatever features `model` stores.
+  // Each new table brings its own default row (tbe/remap.h). If the old table has one and the new
+  // table has none, the swap is refused, because missing keys would begin to give zeros.
+  //
+  // A swap changes neither an engine's features nor the stored ones that model() and Save give. If
+  // the engine was given no features and `model` stores other ones, the swap logs that.
   //
   // Updates go on during a swap, which applies them to the new tables too before it switches. If a
   // new table cannot take one of them, the swap fails with Aborted.

@@ -23,8 +23,7 @@ absl::StatusOr<Table> WithArrayRemap(Table table, IndexSpan rows);
 // then be looked up. One that has no pair, or whose row is -1, is called a missing key, and acts as
 // a pruned id.
 //
-// It refuses an empty list, an id with two different rows, and a row that
-// the table does not have.
+// It refuses an empty list, an id with two different rows, and a row that the table does not have.
 absl::StatusOr<Table> WithHashRemap(Table table, IndexSpan pairs);
 
 // Makes a keyed table in which `keys[i]` is the id of row i. There must be one key for each row,
@@ -37,8 +36,10 @@ absl::StatusOr<Table> WithKeys(Table table, IndexSpan keys);
 // gives zeros. This copies nothing, so the table may be anywhere. Giving the table another remap
 // afterwards drops its default row.
 //
-// The default row is stored with the table. An update of a key that has this row changes it.
-// Erasing that key leaves it as it is, and no new key ever takes it.
+// The default row is stored with the table. If exactly one key has this row, an update of that key
+// changes the row. A key that shares it with other keys gets a row of its own when it is written,
+// as with any shared row. Erasing a key leaves the default row as it is, and no new key ever takes
+// it. Engine::Swap refuses a table without a default row in place of one that has one.
 absl::StatusOr<Table> WithDefaultRow(Table table, int64_t row);
 
 }  // namespace tbe

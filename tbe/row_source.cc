@@ -31,6 +31,17 @@ std::string SwapSignature(const TableLayout& layout) {
                       TraitsOf(layout.format).name, " of dim ", layout.dim);
 }
 
+std::optional<std::string> LossOfDefaultRow(const TableLayout& served, const Table& replacement) {
+  const Remap& remap = replacement.layout.remap;
+  if (served.remap.default_row == kNoRow || remap.kind != Remap::Kind::kHash ||
+      remap.default_row != kNoRow) {
+    return std::nullopt;
+  }
+  return absl::StrCat(
+      "table ", Quoted(replacement.name),
+      " has a default row, but its new version has none, and gives zeros for missing keys");
+}
+
 std::set<std::shared_ptr<const RowSource>> SourcesOf(const Model& model) {
   std::set<std::shared_ptr<const RowSource>> sources;
   for (const Table& table : model.tables()) {

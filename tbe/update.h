@@ -37,7 +37,7 @@ struct RowChange {
     return {Kind::kPacked, std::move(table), ids, {}, {}, rows};
   }
 
-  // Removes ids from a keyed table, so that a lookup treats them as pruned. It ignores ids that the
+  // Removes ids from a keyed table, so that they become missing keys. It ignores ids that the
   // table lacks. A table that is not keyed refuses it.
   static RowChange Erase(std::string table, IndexSpan ids) {
     return {Kind::kErase, std::move(table), ids};

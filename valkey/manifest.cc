@@ -17,6 +17,7 @@ namespace tbe::valkey {
 namespace {
 
 constexpr char kMagic[] = "tbe ";
+constexpr char kFeaturesPrefix[] = "@features ";  // A table's name would have its @ encoded.
 constexpr int64_t kMaxBlockBytes = 16 << 20;
 
 // A server adds a header and a terminator to a string, and keeps the line end that it read with it.
@@ -122,8 +123,8 @@ Manifest Manifest::Of(const Model& model, const Keys& keys, VersionId version) {
     TableLayout layout = table.layout;
     layout.data = nullptr;
     layout.stride = layout.row_bytes();
-    layout.remap = {layout.remap.kind,
-                    layout.remap.kind == Remap::Kind::kNone ? 0 : layout.remap.size};
+    layout.remap.data = nullptr;
+    if (layout.remap.kind == Remap::Kind::kNone) layout.remap.size = 0;
     Append({table.name, layout, PlanPart(layout.rows, layout.stride, key_bytes),
             PlanPart(layout.remap.size, EntryBytes(layout.remap.kind), key_bytes)},
            manifest);
@@ -132,7 +133,8 @@ Manifest Manifest::Of(const Model& model, const Keys& keys, VersionId version) {
 }
 
 std::string Manifest::Encode() const {
-  std::string text = absl::StrCat(kMagic, kStoredFormat, "\n");
+  std::string text = absl::StrCat(kMagic, format, "\n");
+  if (!features.empty()) absl::StrAppend(&text, kFeaturesPrefix, features, "\n");
   for (const StoredTable& table : tables) {
     absl::StrAppend(&text, PercentEncoded(table.name), " ", EncodeDescriptor(table.layout), " ",
                     EncodePart(table.rows), " ", EncodePart(table.remap), "\n");
@@ -144,19 +146,25 @@ absl::StatusOr<Manifest> Manifest::Decode(absl::string_view text, VersionId vers
   const absl::string_view body =
       text.substr(0, text.size() - std::min<size_t>(text.size(), kChecksumDigits + 1));
   std::vector<absl::string_view> lines =
-      absl::StrSplit(body, absl::MaxSplits('\n', kMaxTables + 1));
+      absl::StrSplit(body, absl::MaxSplits('\n', kMaxTables + 2));
   int format = 0;
-  if (absl::ConsumePrefix(&lines[0], kMagic) && absl::SimpleAtoi(lines[0], &format) &&
-      format != kStoredFormat) {
-    return absl::UnimplementedError(absl::StrCat("it is stored in format ", format,
-                                                 ", but this tbe reads format ", kStoredFormat));
+  const bool has_format =
+      absl::ConsumePrefix(&lines[0], kMagic) && absl::SimpleAtoi(lines[0], &format);
+  if (has_format && (format < 1 || format > kNewestFormat)) {
+    return absl::UnimplementedError(absl::StrCat(
+        "it is stored in format ", format, ", but this tbe reads formats 1 to ", kNewestFormat));
   }
-  if (format != kStoredFormat || !lines.back().empty() ||
+  if (!has_format || !lines.back().empty() ||
       text.substr(body.size()) != ChecksumLine(body, version)) {
     return absl::DataLossError("its manifest is damaged");
   }
   Manifest manifest = {version, {}};
+  manifest.format = format;
   for (size_t i = 1; i + 1 < lines.size(); ++i) {
+    if (i == 1 && absl::ConsumePrefix(&lines[i], kFeaturesPrefix)) {
+      manifest.features = std::string(lines[i]);
+      continue;
+    }
     absl::StatusOr<StoredTable> table = DecodeTable(lines[i]);
     TBE_RETURN_IF_ERROR(Within(table.status(), "line ", i + 1, " of its manifest"));
     Append(*std::move(table), manifest);

@@ -15,8 +15,6 @@
 
 namespace tbe::valkey {
 
-inline constexpr int kStoredFormat = 1;
-
 // A version's id is random and positive. It is small enough for the score of a sorted set, which is
 // a double, to hold it exactly.
 using VersionId = int64_t;
@@ -96,7 +94,11 @@ struct Manifest {
   int64_t row_bytes = 0;
   int64_t remap_bytes = 0;
 
-  // Returns the manifest for publishing `model`. It picks the sizes of the groups and the blocks.
+  int format = 1;             // This is the result of OldestFormatFor.
+  std::string features = {};  // This is the result of EncodeFeatures, or empty if there are none.
+
+  // Returns the manifest for publishing `model`, except for `format` and `features`. It picks the
+  // sizes of the groups and the blocks.
   static Manifest Of(const Model& model, const Keys& keys, VersionId version);
 
   std::string Encode() const;

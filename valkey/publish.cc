@@ -12,6 +12,7 @@
 #include "absl/strings/str_cat.h"
 #include "tbe/cancel.h"
 #include "tbe/executor.h"
+#include "tbe/internal/file/model_format.h"
 #include "tbe/internal/rows/remote_tables.h"
 #include "tbe/internal/rows/write_lock.h"
 #include "tbe/internal/util/exceptions.h"
@@ -100,6 +101,9 @@ class Publisher {
     const milliseconds grace =
         options_.grace + milliseconds(manifest_.remap_bytes / kRemapBytesPerMillisecond);
     PublishReport report = {VersionText(manifest_.version), total_bytes()};
+    if (!model_.features().empty()) {
+      TBE_ASSIGN_OR_RETURN(manifest_.features, EncodeFeatures(model_.features()));
+    }
     TBE_RETURN_IF_ERROR(CheckEnginesCanFollow());
     // The sweep comes first, because what earlier publishers left may take up the room.
     TBE_RETURN_IF_ERROR(catalog_.Sweep(grace));
@@ -119,7 +123,7 @@ class Publisher {
   Deadline deadline() const { return Clock::now() + options_.deadline; }
   int64_t total_bytes() const { return manifest_.row_bytes + manifest_.remap_bytes; }
 
-  // Refuses a model that running engines could not swap in for the served version.
+  // Refuses a model that Engine::Swap would refuse in place of the served version.
   absl::Status CheckEnginesCanFollow() {
     if (options_.force) return absl::OkStatus();
     TBE_ASSIGN_OR_RETURN(const std::optional<Manifest> served, catalog_.ServedManifest());
@@ -127,12 +131,17 @@ class Publisher {
     for (const StoredTable& table : served->tables) {
       const std::optional<int> index = model_.Find(table.name);
       const std::string kind = index ? SwapSignature(model_.tables()[*index].layout) : "missing";
-      if (kind == SwapSignature(table.layout)) continue;
-      return absl::FailedPreconditionError(
-          absl::StrCat("table ", Quoted(table.name), " is served as ", SwapSignature(table.layout),
-                       ", but is ", kind,
-                       " in the new model, so running engines would fail. Publish under another "
-                       "name, or use the option `force`"));
+      if (kind != SwapSignature(table.layout)) {
+        return absl::FailedPreconditionError(
+            absl::StrCat("table ", Quoted(table.name), " is served as ",
+                         SwapSignature(table.layout), ", but is ", kind,
+                         " in the new model, so running engines would fail. Publish under another "
+                         "name, or use the option `force`"));
+      }
+      if (const auto loss = LossOfDefaultRow(table.layout, model_.tables()[*index])) {
+        return absl::FailedPreconditionError(
+            absl::StrCat(*loss, ". Give it a default row, or use the option `force`"));
+      }
     }
     return absl::OkStatus();
   }
@@ -181,6 +190,7 @@ class Publisher {
     TBE_ASSIGN_OR_RETURN(const auto pool, NewThreadPool(options_.threads));
     {
       const ReadLocks locks(model_.tables());
+      manifest_.format = OldestFormatFor(model_);  // Until now, an update could change the keys.
       for (int64_t first = 0; first < count;) {
         // Other clients may write meanwhile. The less room there is, the sooner it is checked
         // again.
@@ -280,7 +290,8 @@ class Publisher {
   const PublishOptions& options_;
   const CancelCheck* const cancel_ = ScopedCancellation::current();
   const Keys keys_;
-  const Manifest manifest_ = Manifest::Of(model_, keys_, NewVersion());
+  // Other threads read only the fields that Manifest::Of has set, which never change.
+  Manifest manifest_ = Manifest::Of(model_, keys_, NewVersion());
   Cluster cluster_;
   Catalog catalog_{cluster_, keys_, options_.deadline};
   Footprint footprint_{manifest_, keys_};  // Only the calling thread uses this.

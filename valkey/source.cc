@@ -14,6 +14,7 @@
 #include "absl/cleanup/cleanup.h"
 #include "tbe/cancel.h"
 #include "tbe/internal/file/address.h"
+#include "tbe/internal/file/model_format.h"
 #include "tbe/internal/rows/host_allocation.h"
 #include "tbe/internal/util/exceptions.h"
 #include "tbe/internal/util/fork.h"
@@ -173,7 +174,9 @@ class Source : public RowSource, public std::enable_shared_from_this<Source> {
       table.source = shared_from_this();
       table.number_in_source = number;
     }
-    return Model::FromTables(std::move(result));
+    TBE_ASSIGN_OR_RETURN(Model model, Model::FromTables(std::move(result)));
+    const std::string& features = download_.manifest.features;
+    return features.empty() ? model : WithEncodedFeatures(model, features);
   }
 
   absl::Status Fetch(absl::Span<const RowFetch> fetches) const override {

@@ -26,6 +26,7 @@
 
 #include "absl/status/statusor.h"
 #include "absl/strings/string_view.h"
+#include "tbe/feature.h"
 #include "tbe/layout.h"
 #include "tbe/model.h"
 #include "tbe/quant/quantize.h"
@@ -62,7 +63,8 @@ struct ConvertOptions {
 
   // If some tables are pruned, this is the path of a safetensors file with their remaps (see
   // tbe/remap.h). It has one integer tensor for each such table, under the table's name. A tensor
-  // of shape [ids] is passed to WithArrayRemap, and one of shape [pairs, 2] to WithHashRemap.
+  // of shape [ids] is passed to WithArrayRemap, and one of shape [pairs, 2] to WithHashRemap. An
+  // unsigned key of 2^63 or more keeps its bits, except that 2^64 - 1 is refused.
   std::string remaps = {};
 
   int threads = 0;  // 0 means one thread for each usable core.
@@ -70,6 +72,14 @@ struct ConvertOptions {
 
   // If this is set, a file at `output` is replaced even if it is not a model. See SaveOptions.
   bool force = false;
+
+  // The model stores these features (see Model::WithFeatures). They are checked against the tables
+  // before any row is read.
+  std::vector<Feature> features = {};
+
+  // This maps the name of a table to its default row (see WithDefaultRow in tbe/remap.h). Each such
+  // table must be keyed, which means that `remaps` has a tensor of pairs for it.
+  std::map<std::string, int64_t> default_rows = {};
 };
 
 // QuantizeFileOptions holds the options of QuantizeCheckpoint.

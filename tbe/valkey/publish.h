@@ -39,7 +39,9 @@ struct PublishOptions {
 
   // If this is set, a model is published even if it lacks a table of the version that is being
   // served, or changes the table's dim, its format, or whether it is keyed. Engines that use such a
-  // table cannot move to the new version, and their lookups fail once the old one is deleted.
+  // table cannot move to the new version, and their lookups fail once the old one is deleted. It
+  // also allows a model in which a table has lost its default row (tbe/remap.h). Engines do move
+  // to such a version, and log the loss.
   bool force = false;
 
   // This is called on the calling thread right after the switch, before the wait for `grace`.
@@ -72,9 +74,9 @@ struct PublishReport {
 // with LoadOptions::stream is read from its file piece by piece, and so needs little memory.
 //
 // A malformed address, an option out of range, or a table on a GPU gets InvalidArgument. A model
-// that running engines could not move to gets FailedPrecondition, unless `force` is set. If a
-// server lacks room for the model below its `maxmemory`, the error is ResourceExhausted, whatever
-// the server's eviction policy.
+// that running engines could not move to, or that drops a default row, gets FailedPrecondition
+// unless `force` is set. If a server lacks room for the model below its `maxmemory`, the error is
+// ResourceExhausted, whatever the server's eviction policy.
 //
 // The call obeys a ScopedCancellation (see tbe/cancel.h). If it is cancelled before the switch, it
 // deletes its upload and returns Cancelled. After the switch the new version stays served, so it

@@ -20,7 +20,7 @@ absl::StatusOr<Table> WithRemap(Table table, const FileTensor& remap) {
     return InvalidArgument("the remap of ", Quoted(table.name), " is ", remap.Describe(),
                            ", not integers of shape [ids] or [pairs, 2]");
   }
-  TBE_ASSIGN_OR_RETURN(const Integers integers, remap.ReadIntegers());
+  TBE_ASSIGN_OR_RETURN(const Integers integers, remap.ReadIntegers(/*has_keys=*/is_hash));
   return is_hash ? WithHashRemap(std::move(table), integers.values)
                  : WithArrayRemap(std::move(table), integers.values);
 }
@@ -83,9 +83,16 @@ absl::Status Conversion::AddRemaps() {
     }
     TBE_ASSIGN_OR_RETURN(found->second, WithRemap(found->second, remap));
   }
-  for (ConvertedTable& table : report_.tables) {
-    const Remap& remap = tables_.find(table.name)->second.layout.remap;
-    table.layout.remap = {remap.kind, remap.size};
+  return absl::OkStatus();
+}
+
+absl::Status Conversion::AddDefaultRows() {
+  for (const auto& [name, row] : options_.default_rows) {
+    const auto found = tables_.find(name);
+    if (found == tables_.end()) {
+      return InvalidArgument("a default row is given for ", Quoted(name), ", which is no table");
+    }
+    TBE_ASSIGN_OR_RETURN(found->second, WithDefaultRow(found->second, row));
   }
   return absl::OkStatus();
 }
@@ -98,9 +105,15 @@ absl::StatusOr<ConvertReport> Conversion::Write(const Checkpoint& input,
     TBE_RETURN_IF_ERROR(CheckNotAnInput(output, {options_.remaps}));
     TBE_RETURN_IF_ERROR(AddRemaps());
   }
+  TBE_RETURN_IF_ERROR(AddDefaultRows());
+  for (ConvertedTable& table : report_.tables) {
+    table.layout.remap = tables_.find(table.name)->second.layout.remap;
+    table.layout.remap.data = nullptr;
+  }
   std::vector<Table> in_byte_order;  // This becomes the model's given order.
   for (auto& [name, table] : tables_) in_byte_order.push_back(std::move(table));
-  TBE_ASSIGN_OR_RETURN(const Model model, Model::FromTables(std::move(in_byte_order)));
+  TBE_ASSIGN_OR_RETURN(Model model, Model::FromTables(std::move(in_byte_order)));
+  TBE_ASSIGN_OR_RETURN(model, model.WithFeatures(options_.features));
   TBE_RETURN_IF_ERROR(
       WriteModelFile(model, output, options_.force, options_.threads, options_.progress));
   return std::move(report_);

@@ -54,6 +54,7 @@ class Conversion {
 
  private:
   absl::Status AddRemaps();
+  absl::Status AddDefaultRows();
   absl::Status ExplainNoTables() const;
 
   const ConvertOptions& options_;

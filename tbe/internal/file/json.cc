@@ -47,12 +47,13 @@ class TreeBuilder final : public nlohmann::json::json_sax_t {
   }
 
   bool null() override { return Add({Json::Kind::kNull}); }
-  bool boolean(bool) override { return Add({}); }
-  bool number_integer(int64_t) override { return Add({}); }
+  bool boolean(bool value) override { return Add({Json::Kind::kBoolean, value ? 1 : 0}); }
+  bool number_integer(int64_t value) override { return Add({Json::Kind::kInteger, value}); }
   bool number_float(double, const std::string&) override { return Add({}); }
   bool binary(binary_t&) override { return Add({}); }
   bool number_unsigned(uint64_t value) override {
-    return Add(value <= INT64_MAX ? Json{Json::Kind::kCount, static_cast<int64_t>(value)} : Json{});
+    return Add({value <= INT64_MAX ? Json::Kind::kCount : Json::Kind::kInteger,
+                static_cast<int64_t>(value)});
   }
   bool string(std::string& text) override { return Add({Json::Kind::kString, 0, std::move(text)}); }
   bool key(std::string& text) override {

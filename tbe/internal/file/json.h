@@ -18,11 +18,12 @@ inline constexpr int kMaxJsonValues = 3'000'000;
 
 // A Json is one value of a parsed document, with all the values inside it.
 struct Json {
-  // A count is an integer from 0 to INT64_MAX. Booleans and all other numbers are kOther.
-  enum class Kind : uint8_t { kObject, kArray, kString, kCount, kNull, kOther };
+  // A count is an integer from 0 to INT64_MAX. kInteger is any other integer that fits 64 bits,
+  // with or without a sign. All other numbers are kOther.
+  enum class Kind : uint8_t { kObject, kArray, kString, kCount, kInteger, kBoolean, kNull, kOther };
 
   Kind kind = Kind::kOther;
-  int64_t count = 0;
+  int64_t count = 0;  // This has the bits of a count or an integer, and 1 for `true`.
   std::string text = {};
   std::string key = {};             // If the value is a member of an object, this is its key.
   std::vector<Json> children = {};  // An object's members are in byte order of their keys.

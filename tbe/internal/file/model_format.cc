@@ -9,10 +9,25 @@
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_split.h"
 #include "crc32c/crc32c.h"
+#include "tbe/file/features_json.h"
+#include "tbe/internal/file/json.h"
 #include "tbe/internal/util/parallel.h"
 #include "tbe/status_macros.h"
 
 namespace tbe {
+
+int OldestFormatFor(const Model& model) {
+  if (!model.features().empty()) return 2;
+  for (const Table& table : model.tables()) {
+    const Remap& remap = table.layout.remap;
+    if (remap.kind != Remap::Kind::kHash) continue;
+    const auto* slots = static_cast<const RemapSlot*>(remap.data);
+    const auto is_negative = [](const RemapSlot& slot) { return slot.id < kPrunedId; };
+    if (remap.default_row != kNoRow || std::any_of(slots, slots + remap.size, is_negative))
+      return 2;
+  }
+  return 1;
+}
 
 TensorInfo RowsTensor(absl::string_view table, const TableLayout& layout) {
   return {absl::StrCat(kRowsPrefix, table), "U8", {layout.rows, layout.stride}, layout.bytes()};
@@ -25,13 +40,15 @@ TensorInfo RemapTensor(absl::string_view table, const Remap& remap) {
 }
 
 std::string EncodeDescriptor(const TableLayout& layout) {
+  const uint32_t default_row = layout.remap.default_row;
   return absl::StrCat("format=", TraitsOf(layout.format).name, ",dim=", layout.dim,
-                      ",remap=", NameOf(layout.remap.kind));
+                      ",remap=", NameOf(layout.remap.kind),
+                      default_row == kNoRow ? "" : absl::StrCat(",default_row=", default_row));
 }
 
 absl::StatusOr<TableLayout> DecodeDescriptor(absl::string_view descriptor) {
   std::map<std::string, std::string> fields;
-  for (const absl::string_view field : absl::StrSplit(descriptor, absl::MaxSplits(',', 3))) {
+  for (const absl::string_view field : absl::StrSplit(descriptor, absl::MaxSplits(',', 4))) {
     fields.insert(absl::StrSplit(field, absl::MaxSplits('=', 1)));
   }
   TableLayout layout;
@@ -39,6 +56,8 @@ absl::StatusOr<TableLayout> DecodeDescriptor(absl::string_view descriptor) {
   for (const Remap::Kind kind : {Remap::Kind::kArray, Remap::Kind::kHash}) {
     if (fields["remap"] == NameOf(kind)) layout.remap.kind = kind;
   }
+  if (uint32_t row = 0; absl::SimpleAtoi(fields["default_row"], &row))
+    layout.remap.default_row = row;
   if (!absl::SimpleAtoi(fields["dim"], &layout.dim) || EncodeDescriptor(layout) != descriptor) {
     return InvalidArgument("its descriptor ", Quoted(descriptor), " is not understood");
   }
@@ -66,6 +85,25 @@ absl::StatusOr<std::vector<int>> DecodeOrder(absl::string_view text, size_t tabl
   }
   if (order.size() != tables) return refusal();
   return order;
+}
+
+absl::StatusOr<std::string> EncodeFeatures(absl::Span<const Feature> features) {
+  for (const Feature& feature : features) {
+    TBE_RETURN_IF_ERROR(JsonString(feature.table).status());
+    TBE_RETURN_IF_ERROR(JsonString(feature.position_weights).status());
+  }
+  std::string text = FeaturesToJson(features);
+  if (text.size() <= kMaxJsonBytes) return text;
+  return InvalidArgument("features of ", text.size(), " bytes are past the limit of ",
+                         kMaxJsonBytes);
+}
+
+absl::StatusOr<Model> WithEncodedFeatures(const Model& model, absl::string_view text) {
+  const absl::StatusOr<std::vector<Feature>> features = ParseFeatures(text);
+  absl::StatusOr<Model> result = features.ok() ? model.WithFeatures(*features) : features.status();
+  // A missing table must not be NotFound, which tells the caller that the whole model is absent.
+  if (absl::IsNotFound(result.status())) result = InvalidArgument(result.status().message());
+  return Within(std::move(result), "its stored features");
 }
 
 void AppendChunks(int tensor, const TensorInfo& info, std::vector<Chunk>& chunks) {

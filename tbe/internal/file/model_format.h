@@ -10,16 +10,24 @@
 #include "absl/strings/string_view.h"
 #include "absl/types/span.h"
 #include "tbe/internal/file/safetensors.h"
-#include "tbe/layout.h"
+#include "tbe/model.h"
 
 namespace tbe {
 
+// A reader takes the formats from 1 up to this one, in a file and in a cluster.
+inline constexpr int kNewestFormat = 2;
+
+// Returns the oldest format that can hold `model`, so that as many releases as possible read it.
+// Format 2 adds stored features, default rows and negative keys. This reads all the hash remaps,
+// which must be in host memory and must not change until the model has been written.
+int OldestFormatFor(const Model& model);
+
 // These are keys of the metadata. kOrderKey is present only if Model::given_order() is not byte
-// order.
+// order, and kFeaturesKey only if the model stores features.
 inline constexpr char kVersionKey[] = "tbe.version";
-inline constexpr char kVersion[] = "1";
 inline constexpr char kHeaderChecksumKey[] = "tbe.crc32c";
 inline constexpr char kOrderKey[] = "tbe.order";
+inline constexpr char kFeaturesKey[] = "tbe.features";
 
 // Every tensor's name has one of these prefixes, so no table's name can clash with anything. A
 // filler is a tensor of zeros that aligns the next one, since safetensors allows no gaps.
@@ -37,8 +45,8 @@ inline constexpr char kChecksumsPrefix[] = "tbe.crc32c/";
 TensorInfo RowsTensor(absl::string_view table, const TableLayout& layout);
 TensorInfo RemapTensor(absl::string_view table, const Remap& remap);
 
-// A descriptor is a text such as "format=int4,dim=64,remap=none". The tensors' shapes give the rest
-// of a table's layout.
+// A descriptor is a text such as "format=int4,dim=64,remap=none", or with a default row
+// "format=int4,dim=64,remap=hash,default_row=7". The tensors' shapes give the rest of a layout.
 std::string EncodeDescriptor(const TableLayout& layout);
 absl::StatusOr<TableLayout> DecodeDescriptor(absl::string_view descriptor);
 const char* NameOf(Remap::Kind kind);
@@ -47,6 +55,12 @@ const char* NameOf(Remap::Kind kind);
 // text that does not list each of `tables` tables exactly once.
 std::string EncodeOrder(absl::Span<const int> order);
 absl::StatusOr<std::vector<int>> DecodeOrder(absl::string_view text, size_t tables);
+
+// Returns FeaturesToJson(features), or an error if a reader could not get them back from that.
+absl::StatusOr<std::string> EncodeFeatures(absl::Span<const Feature> features);
+
+// Returns `model` with the features that `text` stores, once they are checked against its tables.
+absl::StatusOr<Model> WithEncodedFeatures(const Model& model, absl::string_view text);
 
 // A Chunk is a range of a tensor's rows that has one checksum. RowsPerPiece gives its length.
 struct Chunk {

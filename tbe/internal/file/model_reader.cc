@@ -8,6 +8,7 @@
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/match.h"
+#include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/strip.h"
 #include "crc32c/crc32c.h"
@@ -37,9 +38,10 @@ absl::Status CheckHeader(const Safetensors& file) {
     return InvalidArgument("it is a safetensors file, but no tbe model: its metadata has no ",
                            kVersionKey, ". `tbe quantize` or `tbe import` makes a model of it");
   }
-  if (version != kVersion) {
+  if (int format = 0; !absl::SimpleAtoi(version, &format) || format < 1 || format > kNewestFormat) {
     return absl::UnimplementedError(absl::StrCat("its format version is ", Quoted(version),
-                                                 ", but this tbe reads version ", kVersion));
+                                                 ", but this tbe reads versions 1 to ",
+                                                 kNewestFormat));
   }
   if (ValueOf(file.metadata, kHeaderChecksumKey) !=
       HeaderChecksum({file.tensors.begin(), file.tensors.end()}, file.metadata)) {
@@ -104,16 +106,14 @@ class ModelReader {
     }
     if (tables_.empty()) return InvalidArgument("it has no tables");
     TBE_RETURN_IF_ERROR(options_.map ? MapParts() : AllocateParts());
+    // The model is made before its rows are read, so that bad features are refused quickly.
+    TBE_ASSIGN_OR_RETURN(Model model, TakeTables());
+    if (const auto features = file_.metadata.find(kFeaturesKey); features != file_.metadata.end()) {
+      TBE_ASSIGN_OR_RETURN(model, WithEncodedFeatures(model, features->second));
+    }
     if (options_.verify) TBE_RETURN_IF_ERROR(CheckFillers());
     if (options_.verify || !options_.map) TBE_RETURN_IF_ERROR(ReadChunks());
-    const auto stored_order = file_.metadata.find(kOrderKey);
-    if (stored_order == file_.metadata.end()) return Model::FromTables(std::move(tables_));
-    TBE_ASSIGN_OR_RETURN(const std::vector<int> order,
-                         DecodeOrder(stored_order->second, tables_.size()));
-    std::vector<Table> as_given;
-    as_given.reserve(order.size());
-    for (const int index : order) as_given.push_back(std::move(tables_[index]));
-    return Model::FromTables(std::move(as_given));
+    return model;
   }
 
  private:
@@ -206,6 +206,18 @@ class ModelReader {
       if (!part.is_remap) tables_[part.table].internal.write_lock = std::make_shared<WriteLock>();
     }
     return absl::OkStatus();
+  }
+
+  // Moves `tables_` into a model, in the order in which they were given.
+  absl::StatusOr<Model> TakeTables() {
+    const auto stored_order = file_.metadata.find(kOrderKey);
+    if (stored_order == file_.metadata.end()) return Model::FromTables(std::move(tables_));
+    TBE_ASSIGN_OR_RETURN(const std::vector<int> order,
+                         DecodeOrder(stored_order->second, tables_.size()));
+    std::vector<Table> as_given;
+    as_given.reserve(order.size());
+    for (const int index : order) as_given.push_back(std::move(tables_[index]));
+    return Model::FromTables(std::move(as_given));
   }
 
   absl::Status CheckFillers() const {

@@ -41,8 +41,10 @@ void ZeroSpareBits(const TableLayout& layout, int64_t rows, uint8_t* data) {
 // header goes last, because it holds the chunks' checksums.
 class ModelWriter {
  public:
-  // `model` must outlive the writer.
-  explicit ModelWriter(const Model& model) {
+  // `model` must outlive the writer. `features` is the encoding of its stored features.
+  ModelWriter(const Model& model, const std::string& features) {
+    metadata_[kVersionKey] = absl::StrCat(OldestFormatFor(model));
+    if (!model.features().empty()) metadata_[kFeaturesKey] = features;
     const absl::Span<const int> order = model.given_order();
     if (!std::is_sorted(order.begin(), order.end())) metadata_[kOrderKey] = EncodeOrder(order);
     for (const Table& table : model.tables()) {
@@ -140,7 +142,7 @@ class ModelWriter {
     return absl::OkStatus();
   }
 
-  Metadata metadata_ = {{kVersionKey, kVersion}};
+  Metadata metadata_;
   std::vector<TensorInfo> tensors_;
   std::vector<Part> parts_;  // There is one for each of `tensors_`.
   std::vector<Chunk> chunks_;
@@ -157,16 +159,19 @@ absl::Status WriteModelFile(const Model& model, const std::string& path, bool fo
     TBE_RETURN_IF_ERROR(JsonString(table.name).status());
     if (table.gpu) return InvalidArgument("table ", Quoted(table.name), " is in a GPU's memory");
   }
+  TBE_ASSIGN_OR_RETURN(const std::string features, EncodeFeatures(model.features()));
   TBE_ASSIGN_OR_RETURN(const auto pool, NewThreadPool(threads));
-  return ModelWriter(model).Write(path, force, *pool, progress);
+  return ModelWriter(model, features).Write(path, force, *pool, progress);
 }
 
 absl::Status Model::Save(const std::string& path, const SaveOptions& options) const {
   if (IsAddress(path))
     return InvalidArgument("a model is saved to a file, and published to an address");
   return CatchExceptions([&] {
+    TBE_ASSIGN_OR_RETURN(const Model saved,
+                         options.features ? WithFeatures(*options.features) : *this);
     const ReadLocks unchanging(tables());
-    return WriteModelFile(*this, path, options.force);
+    return WriteModelFile(saved, path, options.force);
   });
 }
 

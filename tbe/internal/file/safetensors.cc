@@ -153,7 +153,7 @@ bool FileTensor::HoldsIntegers() const {
   return bytes == 0 || (BytesOf(dtype) && (dtype[0] == 'I' || dtype[0] == 'U'));
 }
 
-absl::StatusOr<Integers> FileTensor::ReadIntegers(std::optional<int64_t> too_large) const {
+absl::StatusOr<Integers> FileTensor::ReadIntegers(bool has_keys) const {
   TBE_ASSIGN_OR_RETURN(const Buffer stored, ReadAll());
   const int width = BytesOf(dtype).value_or(1);
   const int64_t count = bytes / width;
@@ -171,14 +171,12 @@ absl::StatusOr<Integers> FileTensor::ReadIntegers(std::optional<int64_t> too_lar
     // The element's little-endian bytes go over the low end of a value that has its sign.
     values[i] = is_signed && element[width - 1] >= 0x80 ? -1 : 0;
     std::memcpy(&values[i], element, width);
-    if (is_signed || values[i] >= 0) continue;
-    // Keeping the bits would be wrong, because 2^64 - 1 would become -1, the id of a pruned row.
-    if (!too_large) {
-      return absl::OutOfRangeError(absl::StrCat("element ", i, " of ", Quoted(name), " is ",
-                                                static_cast<uint64_t>(values[i]),
-                                                ", which is past the limit of ", INT64_MAX));
-    }
-    values[i] = *too_large;
+    // No key may be 2^64 - 1, because that has the bits of -1, the id of a pruned row.
+    const uint64_t limit = has_keys ? UINT64_MAX - 1 : INT64_MAX;
+    if (is_signed || static_cast<uint64_t>(values[i]) <= limit) continue;
+    return absl::OutOfRangeError(absl::StrCat("element ", i, " of ", Quoted(name), " is ",
+                                              static_cast<uint64_t>(values[i]),
+                                              ", which is past the limit of ", limit));
   }
   return Integers{widened, {values, count}};
 }

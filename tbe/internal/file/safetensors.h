@@ -64,9 +64,9 @@ struct FileTensor : TensorInfo {
   bool HoldsIntegers() const;
 
   // Returns all the elements of a tensor that HoldsIntegers. I32 stays as it is, and the other
-  // types become int64. An unsigned value of 2^63 or more becomes `too_large` if that is given, and
-  // is an OutOfRange error otherwise.
-  absl::StatusOr<Integers> ReadIntegers(std::optional<int64_t> too_large = std::nullopt) const;
+  // types become int64. An unsigned value of 2^63 or more is an OutOfRange error. If the tensor
+  // `has_keys`, such a value keeps its bits instead, and only 2^64 - 1 is an error.
+  absl::StatusOr<Integers> ReadIntegers(bool has_keys = false) const;
 };
 
 // A Safetensors is the parsed header of a file.

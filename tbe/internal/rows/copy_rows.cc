@@ -137,7 +137,11 @@ absl::StatusOr<Table> WithCapacity(const Table& table, int64_t capacity, const C
     return InvalidArgument("it has ", keys, " keys, which is more than its capacity of ", capacity);
   }
   const int64_t slots = SlotsFor(capacity);
-  const bool has_room = table.layout.rows >= capacity && table.layout.remap.size >= slots;
+  const int64_t rows = capacity + ReservedRows(table.layout.remap);
+  if (rows > kMaxRows) {
+    return InvalidArgument("its capacity and its default row need more than ", kMaxRows, " rows");
+  }
+  const bool has_room = table.layout.rows >= rows && table.layout.remap.size >= slots;
   if (has_room && (table.internal.write_lock != nullptr || table.read != nullptr)) return table;
 
   Table roomy = ToBeRead(old, [old](int64_t first, int64_t count, uint8_t* out) {
@@ -145,7 +149,7 @@ absl::StatusOr<Table> WithCapacity(const Table& table, int64_t capacity, const C
     std::fill(out + present * old.layout.stride, out + count * old.layout.stride, 0);
     return present == 0 ? absl::OkStatus() : ReadRows(old, first, present, out);
   });
-  roomy.layout.rows = std::max(table.layout.rows, capacity);
+  roomy.layout.rows = std::max(table.layout.rows, rows);
   roomy.layout.remap.size = slots;
   TBE_ASSIGN_OR_RETURN(const auto remap, AllocateToFill({roomy.layout.remap.bytes()}, nullptr));
   Rehash(old.layout.remap, reinterpret_cast<RemapSlot*>(remap[0].data), slots);

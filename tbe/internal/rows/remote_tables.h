@@ -27,6 +27,10 @@ class ScopedLookupStart {
 // publish. An example is "keyed int4 of dim 64".
 std::string SwapSignature(const TableLayout& layout);
 
+// If `served` has a default row, and the keyed table that is to replace it has none, this returns
+// a message that says so.
+std::optional<std::string> LossOfDefaultRow(const TableLayout& served, const Table& replacement);
+
 std::set<std::shared_ptr<const RowSource>> SourcesOf(const Model& model);
 
 // Fetches rows of remote tables, with one call of each source.

@@ -1,6 +1,7 @@
 #include "tbe/internal/versions/key_index.h"
 
 #include <algorithm>
+#include <unordered_set>
 #include <utility>
 
 namespace tbe {
@@ -37,12 +38,16 @@ KeyIndex::KeyIndex(const TableLayout& table, int64_t capacity)
     : slots_(static_cast<RemapSlot*>(const_cast<void*>(table.remap.data))),
       mask_(table.remap.size - 1),
       rows_(table.rows),
+      default_row_(table.remap.default_row),
       capacity_(capacity) {
   std::vector<bool> is_used(rows_);
+  if (default_row_ != kNoRow) is_used[default_row_] = true;
   for (const RemapSlot& slot : absl::MakeSpan(slots_, mask_ + 1)) {
     if (slot.id != kPrunedId) ++keys_;
     if (!HasRow(slot)) continue;
-    if (is_used[slot.row]) {
+    if (slot.row == default_row_) {
+      ++keys_of_default_row_;
+    } else if (is_used[slot.row]) {
       sharers_.resize(rows_);
       ++sharers_[slot.row];
     }
@@ -53,6 +58,10 @@ KeyIndex::KeyIndex(const TableLayout& table, int64_t capacity)
   for (auto row = static_cast<int64_t>(rows_ - spare_rows_) - 1; row >= 0; --row) {
     if (!is_used[row]) free_rows_.push_back(static_cast<uint32_t>(row));
   }
+}
+
+int64_t KeyIndex::capacity() const {
+  return std::min(capacity_, keys_ + static_cast<int64_t>(free_rows_.size() + spare_rows_));
 }
 
 int64_t KeyIndex::bytes() const {
@@ -73,27 +82,52 @@ KeyIndex::Draft::~Draft() {
   for (const uint32_t row : left_rows_) ++index_.sharers_[row];
 }
 
+void KeyIndex::Draft::PrefetchAhead(size_t position) const {
+  constexpr size_t kAhead = 16;
+  if (position + kAhead >= ids_.size()) return;
+  __builtin_prefetch(&index_.slots_[HashOfId(ids_[position + kAhead]) & index_.mask_]);
+}
+
 // Calls `visit` with the position of each id whose last change in the batch is an erasure, if
 // `erased` is set, or else a write.
 template <typename Visit>
 void KeyIndex::Draft::ForEachId(bool erased, const Visit& visit) {
-  constexpr size_t kAhead = 16;
   for (size_t i = 0; i < ids_.size(); ++i) {
     if (actions_[i].erases != erased || actions_[i].is_overruled) continue;
-    if (i + kAhead < ids_.size()) {
-      __builtin_prefetch(&index_.slots_[HashOfId(ids_[i + kAhead]) & index_.mask_]);
-    }
+    PrefetchAhead(i);
     visit(i);
   }
 }
 
 std::optional<int64_t> KeyIndex::Draft::AssignRows() {
   std::optional<int64_t> without_room;
+  PlanDefaultRow();
   ForEachId(/*erased=*/true, [&](size_t i) { PlanErase(i); });
   ForEachId(/*erased=*/false, [&](size_t i) {
     if (!without_room && !PlanWrite(i)) without_room = ids_[i];
   });
   return without_room;
+}
+
+// Finds the last id that writes the default row, if any does. Other rows depend only on each key's
+// last change, but this one outlives its key. A write that an erasure follows still changes it, and
+// a write that follows an erasure does not. So this goes through all the changes in their order.
+void KeyIndex::Draft::PlanDefaultRow() {
+  std::unordered_set<int64_t> have_left;
+  std::optional<size_t> last_write;
+  for (size_t i = 0; i < ids_.size() && keys_of_default_row_ != 0; ++i) {
+    PrefetchAhead(i);
+    const RemapSlot* slot = index_.Probe(ids_[i]);
+    if (slot == nullptr || !index_.HasRow(*slot) || slot->row != index_.default_row_) continue;
+    if (have_left.count(ids_[i]) != 0) continue;
+    if (!actions_[i].erases && keys_of_default_row_ == 1) {
+      last_write = i;
+    } else {
+      have_left.insert(ids_[i]);
+      --keys_of_default_row_;
+    }
+  }
+  if (last_write) rows_[*last_write] = index_.default_row_;
 }
 
 void KeyIndex::Draft::PlanErase(size_t position) {
@@ -109,6 +143,7 @@ void KeyIndex::Draft::PlanErase(size_t position) {
 
 // Returns false if there is no room.
 bool KeyIndex::Draft::PlanWrite(size_t position) {
+  if (rows_[position] != kNoRow) return true;  // The key keeps the default row.
   const RemapSlot* slot = index_.Probe(ids_[position]);
   if (slot == nullptr || slot->id == kPrunedId) {
     if (++keys_ > index_.capacity_) return false;
@@ -123,8 +158,10 @@ bool KeyIndex::Draft::PlanWrite(size_t position) {
 }
 
 // If several keys point to `row`, this takes one of them off its count and returns true. The other
-// keys keep the row as it is.
+// keys keep the row as it is. The default row always counts as shared, because missing keys read
+// it.
 bool KeyIndex::Draft::LeaveIfShared(int64_t row) {
+  if (row == index_.default_row_) return true;
   if (index_.sharers_.empty() || index_.sharers_[row] == 0) return false;
   left_rows_.push_back(static_cast<uint32_t>(row));
   --index_.sharers_[row];
@@ -195,6 +232,7 @@ void KeyIndex::Draft::Commit() {
   }
   left_rows_.clear();
   index_.keys_ = keys_;
+  index_.keys_of_default_row_ = keys_of_default_row_;
   index_.spare_rows_ = spare_rows_;
 }
 

@@ -22,6 +22,10 @@ void Rehash(const Remap& from, RemapSlot* to, int64_t size);
 // missing key ends soon.
 int64_t SlotsFor(int64_t keys);
 
+// Returns how many rows a keyed table needs beyond one for each key. A default row counts even if a
+// key has it, because that key may be erased, and no new key then takes the row.
+inline int64_t ReservedRows(const Remap& remap) { return remap.default_row != kNoRow ? 1 : 0; }
+
 // An IdAction says what an update does with one of its ids. It takes one byte, because a batch may
 // have many millions.
 struct IdAction {
@@ -47,14 +51,16 @@ class KeyIndex {
           actions_(actions),
           rows_(rows),
           keys_(index.keys_),
+          keys_of_default_row_(index.keys_of_default_row_),
           spare_rows_(index.spare_rows_) {}
     Draft(const Draft&) = delete;
     Draft& operator=(const Draft&) = delete;
     ~Draft();
 
     // Fills in `rows`, without changing a slot. An id that is written gets a row that no other key
-    // shares. An id that is erased gets the row that it frees, if any. It returns the first id for
-    // which there is no room, or nothing if all fit.
+    // shares. An id that is erased gets the row that it frees, if any. An id that is overruled gets
+    // none, unless it is the last to write the default row. It returns the first id for which there
+    // is no room, or nothing if all fit.
     std::optional<int64_t> AssignRows();
 
     // Writes the slots ahead of Commit, and returns the sorted numbers of those that it wrote. This
@@ -70,6 +76,8 @@ class KeyIndex {
     void ForEachId(bool erased, const Visit& visit);
     template <typename OnWrite>
     void WriteSlots(const OnWrite& on_write);
+    void PrefetchAhead(size_t position) const;
+    void PlanDefaultRow();
     void PlanErase(size_t position);
     bool PlanWrite(size_t position);
     bool LeaveIfShared(int64_t row);
@@ -80,6 +88,7 @@ class KeyIndex {
     const absl::Span<IdAction> actions_;
     const absl::Span<uint32_t> rows_;
     int64_t keys_;
+    int64_t keys_of_default_row_;
     uint64_t spare_rows_;
     size_t erases_ = 0;
     size_t inserts_ = 0;
@@ -92,12 +101,15 @@ class KeyIndex {
   };
 
   // The remap of `table` must be in host memory, and must outlive the index. Rows that no key
-  // points to are free. The table may hold up to `capacity` keys.
+  // points to are free, except for the default row. The table may hold up to `capacity` keys.
   KeyIndex(const TableLayout& table, int64_t capacity);
 
   int64_t keys() const { return keys_; }
-  int64_t capacity() const { return capacity_; }
   int64_t bytes() const;
+
+  // Returns how many keys the table can hold. In a table that was given no spare rows, this falls
+  // when a key is erased without freeing a row, because its row is shared or is the default row.
+  int64_t capacity() const;
 
   // Returns whether the slots hold the changes of a draft that has not been committed.
   bool is_stale() const { return is_stale_; }
@@ -111,11 +123,13 @@ class KeyIndex {
   RemapSlot* slots_;
   uint64_t mask_;
   uint64_t rows_;
+  uint32_t default_row_;
   int64_t capacity_;
   int64_t keys_ = 0;
+  int64_t keys_of_default_row_ = 0;
   bool is_stale_ = false;
-  // For each row, this counts the keys beyond the first that point to it. It is empty if no row is
-  // shared.
+  // For each row but the default row, this counts the keys beyond the first that point to it. It is
+  // empty if no such row is shared.
   std::vector<uint32_t> sharers_;
 
   // The last `spare_rows_` rows of the table are free, and `free_rows_` lists the other free ones.

@@ -26,8 +26,8 @@ absl::StatusOr<std::unique_ptr<ServedTable>> ServedTable::Create(Table table,
   Buffer storage;
   TBE_ASSIGN_OR_RETURN(const Remap remap, RemapOnHost(served->table_, served->copy_, storage));
   served->first_keys_ = CountKeys(remap);
-  served->capacity_ =
-      capacity.value_or(std::max(served->first_keys_, std::min(layout.rows, remap.size / 2)));
+  const int64_t room = std::min(layout.rows - ReservedRows(remap), remap.size / 2);
+  served->capacity_ = capacity.value_or(std::max(served->first_keys_, room));
   return served;
 }
 
@@ -71,7 +71,7 @@ void ServedTable::Describe(TableStats& stats) const {
   stats.host_bytes =
       bytes - stats.gpu_bytes + remap_copy_.size() + (keys_ != nullptr ? keys_->bytes() : 0);
   stats.keys = keys_ != nullptr ? keys_->keys() : first_keys_;
-  stats.capacity = capacity_;
+  stats.capacity = keys_ != nullptr ? keys_->capacity() : capacity_;
 }
 
 }  // namespace tbe

@@ -10,6 +10,7 @@
 #include "tbe/internal/rows/remote_tables.h"
 #include "tbe/internal/rows/write_lock.h"
 #include "tbe/internal/util/exceptions.h"
+#include "tbe/internal/util/log.h"
 #include "tbe/status_macros.h"
 
 namespace tbe {
@@ -29,7 +30,7 @@ bool IsSame(const Table& a, const Table& b) {
   const auto place = [](const Table& table) {
     const TableLayout& at = table.layout;
     return std::tie(table.internal.write_lock, at.data, at.rows, at.dim, at.stride, at.format,
-                    at.remap.kind, at.remap.size, at.remap.data);
+                    at.remap.kind, at.remap.size, at.remap.data, at.remap.default_row);
   };
   return a.internal.write_lock != nullptr && place(a) == place(b);
 }
@@ -47,6 +48,18 @@ absl::Status CheckNotUpdatedSince(const Table& table, uint64_t versions_id) {
       "table ", Quoted(table.name),
       " no longer has the rows that its Model was made with, because this engine has served them "
       "in place and updated them. To go back, load the model again"));
+}
+
+constexpr char kFeaturesIgnored[] =
+    "the model that was swapped in stores other features, but the engine keeps those that it has. "
+    "To use the new ones, create a new engine";
+
+// Logs a line about a swap that has taken effect, and which must not seem to have failed.
+void LogAfterSwap(const LogSink& sink, absl::string_view line) {
+  CatchExceptions([&] {
+    Log(sink, line);
+    return absl::OkStatus();
+  }).IgnoreError();
 }
 
 uint64_t NewId() {
@@ -154,6 +167,26 @@ absl::StatusOr<std::vector<Table>> TableVersions::ChangedTables(const Model& mod
   return tables;
 }
 
+// Returns a message for each served table that would lose its default row in a swap to `model`.
+std::vector<std::string> TableVersions::LostDefaultRows(const Model& model) const {
+  const std::shared_ptr<const Snapshot> now = current();
+  std::vector<std::string> losses;
+  for (const Table& table : model.tables()) {
+    const std::optional<int> index = shapes_.Find(table.name);
+    if (!index) continue;
+    if (auto loss = LossOfDefaultRow(now->model.tables()[*index].layout, table)) {
+      losses.push_back(*std::move(loss));
+    }
+  }
+  return losses;
+}
+
+// Returns whether an engine that was created from `model` would have other features than this one.
+bool TableVersions::IgnoresFeaturesOf(const Model& model) const {
+  return options_.features.empty() && !model.features().empty() &&
+         model.features() != shapes_.features();
+}
+
 // This is the slow part of a swap. It changes nothing that is served, so it holds no lock of ours.
 absl::StatusOr<TableVersions::ServedTables> TableVersions::LoadTables(const Model& model) {
   const std::shared_ptr<const Snapshot> now = current();
@@ -184,11 +217,17 @@ absl::StatusOr<int64_t> TableVersions::Swap(absl::FunctionRef<absl::StatusOr<Mod
   const UpdateLog::Recording updates(update_log_);
   TBE_RETURN_IF_ERROR(AwaitOrCancel([&] { return updates.is_oldest(); }));
   TBE_ASSIGN_OR_RETURN(const Model model, open());
-  return SwapTables(model, &updates, nullptr);
+  if (const std::vector<std::string> losses = LostDefaultRows(model); !losses.empty()) {
+    return InvalidArgument(losses.front(), ". Give it a default row, or create a new engine");
+  }
+  TBE_ASSIGN_OR_RETURN(const int64_t version, SwapTables(model, &updates, nullptr));
+  if (IgnoresFeaturesOf(model)) LogAfterSwap(log(), kFeaturesIgnored);
+  return version;
 }
 
 // Swaps in the successor's version of those tables that are still the source's. It does not wait
 // for a swap that is loading, because the source may delete its old rows long before that ends.
+// For the same reason, it only logs the loss of a default row, which a publisher must have forced.
 absl::Status TableVersions::SwapInSuccessor(const RowSource& source, const Model& successor) {
   std::shared_ptr<const Snapshot> now = current();
   std::vector<Table> tables;
@@ -201,7 +240,12 @@ absl::Status TableVersions::SwapInSuccessor(const RowSource& source, const Model
   now.reset();
   if (tables.empty()) return absl::OkStatus();
   TBE_ASSIGN_OR_RETURN(const Model model, Model::FromTables(std::move(tables)));
-  return SwapTables(model, nullptr, &source).status();
+  std::vector<std::string> warnings = LostDefaultRows(model);
+  if (IgnoresFeaturesOf(successor)) warnings.emplace_back(kFeaturesIgnored);
+  TBE_RETURN_IF_ERROR(SwapTables(model, nullptr, &source).status());
+  const ForkGuard no_fork;  // The sink may take a lock that a child would need.
+  for (const std::string& warning : warnings) LogAfterSwap(log(), warning);
+  return absl::OkStatus();
 }
 
 // With `only_of`, it replaces only the tables that this source still has when they are loaded.

@@ -68,6 +68,8 @@ class TableVersions : public std::enable_shared_from_this<TableVersions> {
   absl::StatusOr<int> IndexOf(const std::string& name) const;
 
   absl::StatusOr<std::vector<Table>> ChangedTables(const Model& model, const Snapshot* now) const;
+  std::vector<std::string> LostDefaultRows(const Model& model) const;
+  bool IgnoresFeaturesOf(const Model& model) const;
   absl::StatusOr<ServedTables> LoadTables(const Model& model);
   absl::StatusOr<int64_t> SwapTables(const Model& model, const UpdateLog::Recording* updates,
                                      const RowSource* only_of);
