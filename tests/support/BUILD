@@ -63,6 +63,8 @@ tbe_library(
         ":status",
         "//:cuda",
         "//tbe:core",
+        "@abseil-cpp//absl/functional:function_ref",
+        "@abseil-cpp//absl/strings",
         "@abseil-cpp//absl/strings:str_format",
         "@googletest//:gtest",
     ],

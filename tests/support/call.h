@@ -2,9 +2,12 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <string>
+#include <utility>
 #include <vector>
 
+#include "absl/functional/function_ref.h"
 #include "tbe/engine.h"
 #include "tests/support/batch.h"
 #include "tests/support/guarded_buffer.h"
@@ -17,6 +20,7 @@ struct Outcome {
   Bytes output;
   bool refused = false;  // for its sizes alone, so by the call itself
   int64_t bad_ids = 0;
+  std::vector<TableCounts> counts;  // It has those of each feature.
 
   // An fp32 output.
   std::vector<float> floats() const;
@@ -38,13 +42,20 @@ class Call {
  private:
   friend class StagedCall;
 
-  Request RequestAt(const void* ids, const void* bags, const void* weights) const;
+  Request RequestAt(const void* ids, const void* bags, const void* weights,
+                    const void* inverse) const;
   Output OutputAt(void* data) const { return {data, output_size_, form_.type, row_stride()}; }
   int64_t row_stride() const { return form_.row_gap == 0 ? 0 : plan_->width() + form_.row_gap; }
   int output_unit() const { return form_.lookup == Lookup::kGatherPacked ? 1 : SizeOf(form_.type); }
-  int RowSize(int feature) const;
-  int64_t CountBadIds(const Request& request) const;
-  std::string Locate(int64_t element) const;
+  bool expands() const { return form_.lookup == Lookup::kPooled && form_.expand; }
+
+  // These two describe a feature's matrix, in an output that has one for each feature.
+  bool HasRowForEachId(int feature) const;
+  OutputShape MatrixOf(int feature) const;
+
+  std::string DescribeBag(int feature, int64_t number) const;
+  std::string LocateInSamples(int64_t element) const;
+  std::string LocateInMatrices(int64_t element) const;
 
   const Plan* plan_;
   Batch batch_;
@@ -52,13 +63,16 @@ class Call {
   Bytes ids_;
   Bytes bags_;
   Bytes weights_;
+  Bytes sizes_;
+  Bytes inverse_;
   int64_t output_size_ = 0;
 };
 
 // A call's buffers in an engine's memory, between guards. The output starts as kSentinel bytes.
 class StagedCall {
  public:
-  StagedCall(Call call, const Engine& memory);
+  StagedCall(Call call, const Engine& memory) : StagedCall(std::move(call), memory, memory) {}
+  StagedCall(Call call, const Engine& request_memory, const Engine& output_memory);
 
   const Call& call() const { return call_; }
 
@@ -66,22 +80,35 @@ class StagedCall {
   void Replace(Call call);
   void ClearOutput() const;
 
+  // These two make the lookup, and then overwrite the batch sizes that they passed, because a
+  // lookup may read those only during the call. An engine has no GatherPacked.
   absl::Status Start(Context& context, Stream stream = nullptr) const;
+  absl::Status Start(const Engine& engine, const LookupOptions& options) const;
+
+  // Calls `finish` while the request's buffers hold garbage, and then restores them.
+  absl::Status WithRequestOverwritten(absl::FunctionRef<absl::Status()> finish) const;
 
   // Once the lookup has finished: fails the test unless the inputs are unchanged, and the output is
   // the expected one wherever it is specified.
   void Expect(const Outcome& expected) const;
   void ExpectAsReference() const;
 
-  Request request() const { return call_.RequestAt(ids_.data(), bags_.data(), weights_.data()); }
+  Request request() const;
   Output output() const { return call_.OutputAt(output_.data()); }
 
  private:
+  using Input = std::pair<const GuardedBuffer*, const Bytes*>;  // a buffer and its right contents
+
+  std::vector<Input> Inputs() const;
+  absl::Status LendRequest(absl::FunctionRef<absl::Status(const Request&)> look_up) const;
+
   Call call_;
   GuardedBuffer ids_;
   GuardedBuffer bags_;
   GuardedBuffer weights_;
+  std::optional<GuardedBuffer> inverse_;
   GuardedBuffer output_;
+  mutable Bytes lent_sizes_;
 };
 
 }  // namespace tbe::test

@@ -1,7 +1,9 @@
 #include "tests/support/harness.h"
 
 #include <algorithm>
+#include <array>
 #include <string>
+#include <utility>
 
 #include "absl/strings/str_format.h"
 #include "tests/support/status.h"
@@ -46,6 +48,7 @@ Harness::Harness(Device device, const Model& model, const std::vector<Feature>& 
       options_(options),
       backends_(BackendsOf(device, model, features)) {
   for (const Backend& backend : backends_) {
+    stats_.push_back(Must(backend.engine->Stats()));
     contexts_.push_back(Must(backend.engine->NewContext(options)));
     if (device == Device::kGpu)
       roomy_contexts_.push_back(Must(backend.engine->NewContext(Roomy(options))));
@@ -80,8 +83,60 @@ Outcome Harness::RunIn(const Contexts& contexts, const ContextOptions& options, 
     ExpectStatus("Poll after Wait", context.Poll(), absl::OkStatus());
     EXPECT_EQ(context.bad_id_count() - bad_ids_before, expected.bad_ids);
     staged.Expect(expected);
+    ExpectCounts(i, expected);
   }
   return expected;
+}
+
+Outcome Harness::RunInEngine(const Batch& batch, const Form& form, const LookupOptions& options) {
+  const Call call(plan_, batch, form);
+  Outcome expected = call.ByReference({kMaxIds, kMaxBags, options.bad_ids});
+  SCOPED_TRACE(absl::StrFormat("%s; through the engine%s%s%s", call.Describe(),
+                               options.stream ? ", on a stream" : "",
+                               options.request_on_host ? ", with the request on the host" : "",
+                               options.wait ? "" : ", without waiting"));
+  const Engine& host = MemoryOf(Device::kCpu);
+  const Engine& output_memory = options.stream ? MemoryOf(device_) : host;
+  const StagedCall staged(call, options.request_on_host ? host : output_memory, output_memory);
+  for (size_t i = 0; i < backends_.size() && !HasFailedOften(); ++i) {
+    SCOPED_TRACE(backends_[i].name);
+    const Engine& engine = *backends_[i].engine;
+    const int64_t bad_ids_before = engine.bad_id_count();
+    if (i != 0) staged.ClearOutput();
+    const bool deferred = engine.gpu() && options.stream && !options.wait && !expected.refused;
+    ExpectStatus("the call", staged.Start(engine, options),
+                 deferred ? absl::OkStatus() : expected.status);
+    const auto wait = [&] { return engine.Wait(); };
+    const bool is_copied = options.request_on_host && !options.wait;
+    ExpectStatus("Wait", is_copied ? staged.WithRequestOverwritten(wait) : wait(),
+                 deferred ? expected.status : absl::OkStatus());
+    EXPECT_EQ(engine.bad_id_count() - bad_ids_before, expected.bad_ids);
+    staged.Expect(expected);
+    ExpectCounts(i, expected);
+  }
+  return expected;
+}
+
+void Harness::ExpectCounts(size_t backend, const Outcome& expected) {
+  const Engine& engine = *backends_[backend].engine;
+  const EngineStats before = std::exchange(stats_[backend], Must(engine.Stats()));
+  // A GPU may count some ids before it finds that the offsets are bad (tbe/stats.h).
+  if (engine.gpu() && !expected.refused && absl::IsInvalidArgument(expected.status)) return;
+  std::vector<std::array<int64_t, 3>> by_table(plan_.model().tables().size());
+  for (int f = 0; f < plan_.feature_count(); ++f) {
+    auto& [ids, bad_ids, missing_keys] = by_table[plan_.features()[f].table];
+    ids += expected.counts[f].ids;
+    bad_ids += expected.counts[f].bad_ids;
+    missing_keys += expected.counts[f].missing_keys;
+  }
+  for (size_t t = 0; t < before.tables.size(); ++t) {
+    const TableStats& old = before.tables[t];
+    const TableStats& now = stats_[backend].tables[t];
+    const std::array<int64_t, 3> added = {now.ids - old.ids, now.bad_ids - old.bad_ids,
+                                          now.missing_keys - old.missing_keys};
+    ASSERT_EQ(added, by_table[plan_.model().Find(now.name).value()])
+        << "These are the ids, bad ids and missing keys of table " << now.name;
+  }
 }
 
 Outcome Harness::RunValid(const Batch& batch, const Form& form) {
@@ -90,16 +145,24 @@ Outcome Harness::RunValid(const Batch& batch, const Form& form) {
   return outcome;
 }
 
+Form Harness::RandomPooledForm(const Batch& batch, Random& random) const {
+  const Form form = RandomForm(Lookup::kPooled, random);
+  return batch.CanExpand() && !plan_.has(Pooling::kNone) ? form : Compact(form);
+}
+
 void Harness::RunPooled(const Batch& batch, Random& random) {
-  RunValid(batch, RandomForm(Lookup::kPooled, random));
+  RunValid(batch, RandomPooledForm(batch, random));
+  if (!plan_.has(Pooling::kSum) && !plan_.has(Pooling::kMean)) return;
   const Batch weighted = Weighted(batch, random);
-  RunValid(weighted, RandomForm(Lookup::kPooled, random));
+  RunValid(weighted, RandomPooledForm(batch, random));
 }
 
 void Harness::RunEachLookup(const Batch& batch, Random& random) {
   RunPooled(batch, random);
-  RunValid(batch, RandomForm(Lookup::kSequence, random));
-  RunValid(batch, RandomForm(Lookup::kGatherPacked, random));
+  Batch plain = batch;
+  plain.inverse_indices.reset();
+  RunValid(plain, RandomForm(Lookup::kSequence, random));
+  RunValid(plain, RandomForm(Lookup::kGatherPacked, random));
 }
 
 void Harness::ExpectDequantized(const PackedRows& rows, const Form& form, const Bytes& expected) {

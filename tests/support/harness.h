@@ -19,14 +19,23 @@ class Harness {
 
   const Plan& plan() const { return plan_; }
 
-  // Fails the test unless each backend has the reference's status, output and count of bad ids, and
-  // writes nowhere else. Returns that outcome.
+  // Fails the test unless each backend has the reference's status and output, writes nowhere else,
+  // and counts the same ids, bad ids and missing keys in each table. Returns that outcome.
   Outcome Run(const Batch& batch, const Form& form = {});
 
   // The same, for a request that must succeed.
   Outcome RunValid(const Batch& batch, const Form& form = {});
 
-  // Each kind of lookup in a random form, the pooled one with and without weights.
+  // Does what Run does, but calls Engine::Pooled or Engine::Sequence, with the buffers where
+  // `options` says that they are. If the lookup is queued with its request on the host, the request
+  // is overwritten before Engine::Wait.
+  Outcome RunInEngine(const Batch& batch, const Form& form, const LookupOptions& options);
+
+  // Returns a random form of a pooled lookup, which is expanded if the plan and the batch allow it.
+  Form RandomPooledForm(const Batch& batch, Random& random) const;
+
+  // These run each kind of lookup, or only the pooled one, in a random form. The pooled one runs
+  // again with weights if the plan takes them, and the others leave out any inverse indices.
   void RunEachLookup(const Batch& batch, Random& random);
   void RunPooled(const Batch& batch, Random& random);
 
@@ -38,12 +47,16 @@ class Harness {
 
   Outcome RunIn(const Contexts& contexts, const ContextOptions& options, const Call& call);
 
+  // Compares what a backend has counted since the last such call with the outcome.
+  void ExpectCounts(size_t backend, const Outcome& expected);
+
   Device device_;
   Plan plan_;
   ContextOptions options_;
   std::vector<Backend> backends_;
   Contexts contexts_;
   Contexts roomy_contexts_;
+  std::vector<EngineStats> stats_;  // It has the latest of each backend.
 };
 
 }  // namespace tbe::test

@@ -1,5 +1,6 @@
 #include "tests/support/tables.h"
 
+#include <algorithm>
 #include <cstring>
 #include <memory>
 #include <utility>
@@ -98,12 +99,14 @@ Remap RandomRemap(const TableSpec& spec, Storage& storage, Random& random) {
   storage.slots.assign(kSlots, {kPrunedId, 0});
   const int id_bits = random.Pick({31, 63});
   for (int filled = random.Pick({kSlots / 2, kSlots}); filled > 0; --filled) {
-    const auto id = static_cast<int64_t>(random.Bits() >> (64 - id_bits));
+    auto id = static_cast<int64_t>(random.Bits() >> (64 - id_bits));
+    if (spec.negative_keys && random.OneIn(2)) id = std::min(~id, kPrunedId - 1);
     uint64_t slot = HashOfId(id) % kSlots;
     while (storage.slots[slot].id != kPrunedId) slot = (slot + 1) % kSlots;
     storage.slots[slot] = {id, target()};
   }
-  return {spec.remap, kSlots, storage.slots.data()};
+  return {spec.remap, kSlots, storage.slots.data(),
+          spec.default_row ? static_cast<uint32_t>(random.Below(spec.rows)) : kNoRow};
 }
 
 }  // namespace
@@ -139,7 +142,7 @@ int64_t RandomId(const TableLayout& table, Random& random) {
   }
   const int64_t id =
       static_cast<const RemapSlot*>(table.remap.data)[random.Below(table.remap.size)].id;
-  return id == kPrunedId || random.OneIn(8) ? random.Below(INT32_MAX) : id;
+  return id == kPrunedId || random.OneIn(8) ? static_cast<int32_t>(random.Bits() << 1) : id;
 }
 
 Table ExactTable(std::string name, RowFormat format, const std::vector<ExactRow>& rows,

@@ -39,6 +39,10 @@ struct TableSpec {
   Placement placement = Placement::kTight;
   Values values = Values::kOrdinary;
   Remap::Kind remap = Remap::Kind::kNone;
+
+  // These two apply to a hash remap. With the first, about half of its keys are negative.
+  bool negative_keys = false;
+  bool default_row = false;
 };
 
 // Padding and spare bits are random too. A remap has misses, and rows that the table lacks.
