@@ -5,13 +5,19 @@ package(default_testonly = True)
 # Every backend against the scalar reference. Its tests end in /cpu or /gpu.
 tbe_library(
     name = "conformance",
-    srcs = glob(["*.cc"]),
+    srcs = glob([
+        "*.cc",
+        "*.h",
+    ]),
     visibility = ["//tests/valkey:__pkg__"],
     deps = [
+        "//:cuda",
         "//quant:scalar",
         "//tests/support:harness",
         "//tests/support:status",
+        "//tests/support:streams",
         "@abseil-cpp//absl/cleanup",
+        "@abseil-cpp//absl/strings",
         "@googletest//:gtest",
     ],
     alwayslink = True,

@@ -61,6 +61,10 @@ TEST_P(BadInput, OneBadIdAtEachEndOfABag) {
     for (const int64_t position : {0, 602, 603, 604, 1743, 1746, 2303}) {
       Batch batch = good;
       batch.ids[position] = -3;
+      if (position >= 1746 && model.tables()[2].layout.remap.kind == Remap::Kind::kHash) {
+        harness.RunValid(batch);  // A keyed table has no bad ids.
+        continue;
+      }
       EXPECT_TRUE(IsOutOfRange(harness.Run(batch).status, "id -3"));
       batch.weights.clear();
       EXPECT_TRUE(IsOutOfRange(harness.Run(batch, {Lookup::kSequence}).status, "id -3"));

@@ -25,6 +25,21 @@ TEST(Checks, NameTheFirstElementThatDiffers) {
   }
 }
 
+TEST(Checks, NameTheBagThatASampleOrAMatrixHas) {
+  const Plan plan =
+      Must(Plan::Create(Must(Model::FromTables({SmallTable()})), {{"a"}, {"a", Pooling::kMax, 2}}));
+  const Batch batch = Indexed(SizedBatch({0, 1, 2}, {{1}, {0, 2}}), {0, 1});
+  for (const auto& [form, words] :
+       {std::pair(Form{}, "max_length 2, max), sample 0, bag 2 of 2 ids from position 1, column 2"),
+        {Compact(), "max_length 2, max), bag 1 of 0 ids from position 1, column 2"}}) {
+    const Call call(plan, batch, form);
+    const Bytes expected = call.ByReference().output;
+    Bytes actual = expected;
+    actual[6 * sizeof(float)] ^= 1;
+    EXPECT_PRED_FORMAT2(testing::IsSubstring, words, call.Difference(actual, expected));
+  }
+}
+
 #ifndef __SANITIZE_ADDRESS__  // which would stop the program at the write
 void WriteBesideABuffer(int byte) {
   GuardedBuffer(MemoryOf(Device::kCpu), nullptr, 8).data()[byte] = 0;

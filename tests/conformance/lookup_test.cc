@@ -5,45 +5,18 @@
 
 #include "absl/cleanup/cleanup.h"
 #include "quant/float_env.h"
+#include "tests/conformance/plans.h"
 #include "tests/support/harness.h"
 #include "tests/support/status.h"
 
 namespace tbe::test {
 namespace {
 
-// Small limits make contexts quick to create.
-constexpr ContextOptions kSmallContext = {1 << 15, 1 << 12};
-
-Placement RandomPlacement(Random& random) {
-  return random.Pick({Placement::kTight, Placement::kPadded, Placement::kOdd, Placement::kEven});
-}
-
 std::vector<Feature> SumAndMeanOfEach(const Model& model) {
   std::vector<Feature> features;
   for (const Table& table : model.tables()) {
     features.push_back({table.name, Pooling::kSum});
     features.push_back({table.name, Pooling::kMean});
-  }
-  return features;
-}
-
-Model MixedModel(int tables, int max_dim, Random& random) {
-  std::vector<TableSpec> specs;
-  for (int i = 0; i < tables; ++i) {
-    const int dim = random.OneIn(2) ? random.Between(1, max_dim) : 4 << random.Below(6);
-    specs.push_back({kRowFormats[random.Below(std::size(kRowFormats))], std::min(dim, max_dim),
-                     random.Between(1, 90), RandomPlacement(random), Values::kOrdinary,
-                     random.Pick({Remap::Kind::kNone, Remap::Kind::kNone, Remap::Kind::kArray,
-                                  Remap::Kind::kHash})});
-  }
-  return RandomModel(specs, random);
-}
-
-std::vector<Feature> RandomFeatures(const Model& model, int count, Random& random) {
-  std::vector<Feature> features(count);
-  for (Feature& feature : features) {
-    feature = {model.tables()[random.Below(static_cast<int64_t>(model.tables().size()))].name,
-               random.Pick({Pooling::kSum, Pooling::kMean})};
   }
   return features;
 }

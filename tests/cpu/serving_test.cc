@@ -127,9 +127,10 @@ void ExpectCopies(const uint8_t* actual, const Bytes& expected, int64_t copies) 
 }
 
 // One for each target but the scalar one, which has no special cases.
-std::vector<std::unique_ptr<Context>> VectorContexts(const Model& model) {
+std::vector<std::unique_ptr<Context>> VectorContexts(const Model& model,
+                                                     const std::vector<Feature>& features = {}) {
   std::vector<std::unique_ptr<Context>> contexts;
-  CpuOptions options;
+  CpuOptions options = {{features}};
   options.threads = 2;
   for (const std::string& target : CpuEngine::Targets()) {
     if (target == "scalar") continue;
@@ -192,6 +193,36 @@ TEST(LargeOutput, OfPooledBagsHasTheBitsOfSmallOnes) {
   }
 }
 
+// The threads copy rows that have just bypassed the cache to the other samples that take them.
+TEST(LargeOutput, OfSharedBagsHasTheBitsOfSmallOnes) {
+  constexpr int64_t kSamples = 64;
+  constexpr int64_t kCopies = 130;
+  Random random(9);
+  const Model model = RandomModel({{RowFormat::kInt4, 128}}, random);
+  const std::vector<Feature> features = {{"t0000"}, {"t0000", Pooling::kPadded, 3}};
+  const Plan plan = Must(Plan::Create(model, features));
+  const Batch part =
+      Indexed(RandomBatch(plan, RandomLengths(80, 4, random), random), kSamples, random);
+  Request request = RequestOf(part);
+  request.inverse_indices = *part.inverse_indices;
+  Bytes expected(kSamples * plan.width() * sizeof(float));
+  ASSERT_OK(reference::Pooled(plan, request, OutputIn(expected)));
+
+  Ints inverse_indices;
+  for (auto first = part.inverse_indices->begin(); first != part.inverse_indices->end();
+       first += kSamples) {
+    const Ints own = Repeated({first, first + kSamples}, kCopies);
+    inverse_indices.insert(inverse_indices.end(), own.begin(), own.end());
+  }
+  request.inverse_indices = inverse_indices;
+  const Buffer out = Must(Buffer::Allocate(kCopies * static_cast<int64_t>(expected.size())));
+  for (const auto& context : VectorContexts(model, features)) {
+    std::memset(out.data(), 0xA5, out.size());
+    ASSERT_OK(context->Pooled(request, {out.data(), out.size() / 4, FloatType::kF32}));
+    ExpectCopies(out.data(), expected, kCopies);
+  }
+}
+
 // They have a loop of their own, which a feature enters only if it has many.
 TEST(BagsOfOneId, HaveTheBitsOfTheReference) {
   Random random(7);
@@ -242,6 +273,34 @@ TEST(Lookups, AllocateNothing) {
         context->Sequence(by_lengths, OutputIn(out)).ok() &&
         context->GatherPacked(by_lengths, {out.data(), OutputIn(out).size}).ok() &&
         context->Dequantize({table.data, table.rows, table.dim, table.format}, OutputIn(out)).ok();
+    EXPECT_EQ(AllocationCount(), before);
+    EXPECT_TRUE(all_ok);
+  }
+}
+
+TEST(Lookups, AllocateNothingWithOptionsAndBatchSizes) {
+  Random random(8);
+  const Model model = RandomModel({{RowFormat::kInt4, 128}, {RowFormat::kFp32, 1, 600}}, random);
+  CpuOptions options = {{{{"t0000", Pooling::kMean, 600, 3, true, "t0001"},
+                          {"t0000", Pooling::kMax},
+                          {"t0000", Pooling::kPadded, 5}}}};
+  const Plan plan = Must(Plan::Create(model, options.features));
+  const Batch batch =
+      Indexed(RandomSizedBatch(plan, {{5000}, {2, 20000}, RandomLengths(300, 9, random)}, random),
+              400, random);
+  Request indexed = RequestOf(batch);
+  indexed.batch_sizes = batch.batch_sizes;
+  Request compact = indexed;
+  compact.expand = false;
+  indexed.inverse_indices = *batch.inverse_indices;
+  Bytes out(batch.samples * plan.width() * sizeof(float));
+  for (const int threads : {1, 4}) {
+    options.threads = threads;
+    const auto context =
+        Must(Must(CpuEngine::Create(model, options))->NewContext({1 << 16, 1 << 10}));
+    const int64_t before = AllocationCount();
+    const bool all_ok = context->Pooled(indexed, OutputIn(out)).ok() &&
+                        context->Pooled(compact, OutputIn(out, FloatType::kF8)).ok();
     EXPECT_EQ(AllocationCount(), before);
     EXPECT_TRUE(all_ok);
   }

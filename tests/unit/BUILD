@@ -6,7 +6,9 @@ package(default_testonly = True)
 tbe_test(
     name = "core_test",
     srcs = [
+        "id_rule_test.cc",
         "model_test.cc",
+        "plan_test.cc",
         "reference_test.cc",
         "scalar_test.cc",
         "validate_test.cc",

@@ -1,10 +1,9 @@
-// Models, plans, and the step from an id to its row.
+// These tests check models, and the step from an id to its row.
 #include "tbe/model.h"
 
 #include <string>
 #include <vector>
 
-#include "tbe/plan.h"
 #include "tests/support/status.h"
 #include "tests/support/tables.h"
 
@@ -65,8 +64,9 @@ TEST(Model, RefusesBadListsOfTables) {
 
 TEST(Model, RefusesBadLayoutsNamingTheTable) {
   alignas(16) static constexpr uint8_t kData[64] = {};
-  const auto with_remap = [](Remap::Kind kind, int64_t size, const void* data) {
-    return TableLayout{kData, 1, 4, 6, RowFormat::kInt4, {kind, size, data}};
+  const auto with_remap = [](Remap::Kind kind, int64_t size, const void* data,
+                             uint32_t default_row = kNoRow) {
+    return TableLayout{kData, 1, 4, 6, RowFormat::kInt4, {kind, size, data, default_row}};
   };
   const std::pair<TableLayout, const char*> cases[] = {
       {{nullptr, 1, 4, 6}, "rows are null"},
@@ -84,6 +84,8 @@ TEST(Model, RefusesBadLayoutsNamingTheTable) {
       {with_remap(Remap::Kind::kHash, 2, kData + 8), "not aligned to 16"},
       {with_remap(Remap::Kind::kHash, 0, kData), "no power of two"},
       {with_remap(Remap::Kind::kHash, 3, kData), "no power of two"},
+      {with_remap(Remap::Kind::kHash, 2, kData, 1), "its default row, 1, is outside its 1 rows"},
+      {with_remap(Remap::Kind::kArray, 2, kData, 0), "only a keyed table can have a default row"},
   };
   for (const auto& [layout, words] : cases) {
     const absl::Status status = Model::FromTables({SmallTable(), {"bad", layout}}).status();
@@ -91,36 +93,6 @@ TEST(Model, RefusesBadLayoutsNamingTheTable) {
     EXPECT_TRUE(IsInvalid(status, R"(table "bad")"));
   }
   EXPECT_OK(Model::FromTables({{"no rows", {nullptr, 0, 4, 6}}}).status());
-}
-
-TEST(Plan, GivesEachFeatureItsColumns) {
-  Random random(1);
-  const Model model = RandomModel({{RowFormat::kInt4, 9}, {RowFormat::kFp32, 4}}, random);
-  const Plan plan = Must(Plan::Create(model, {{"t0001"}, {"t0000", Pooling::kMean}, {"t0001"}}));
-  ASSERT_EQ(plan.feature_count(), 3);
-  EXPECT_EQ(plan.features()[1].table, 0);
-  EXPECT_EQ(plan.features()[1].pooling, Pooling::kMean);
-  EXPECT_EQ(plan.features()[1].column, 4);
-  EXPECT_EQ(plan.features()[2].column, 13);
-  EXPECT_EQ(plan.width(), 17);
-  EXPECT_EQ(std::pair(plan.min_dim(), plan.max_dim()), std::pair(4, 9));
-  EXPECT_EQ(std::pair(plan.min_row_bytes(), plan.max_row_bytes()), std::pair(9, 16));
-
-  const Plan by_default = Must(Plan::Create(model));
-  ASSERT_EQ(by_default.feature_count(), 2);
-  EXPECT_EQ(by_default.features()[1].table, 1);
-  EXPECT_EQ(by_default.features()[1].pooling, Pooling::kSum);
-}
-
-TEST(Plan, RefusesBadFeatures) {
-  const Model model = Must(Model::FromTables({SmallTable()}));
-  EXPECT_EQ(Plan::Create(model, {{"a"}, {"b"}}).status(),
-            absl::NotFoundError(R"(feature 1: the model has no table "b")"));
-  EXPECT_TRUE(IsInvalid(Plan::Create(model, {{"a", static_cast<Pooling>(7)}}).status(), "pooling"));
-  std::vector<Feature> features(kMaxFeatures, {"a"});
-  EXPECT_OK(Plan::Create(model, features).status());
-  features.push_back({"a"});
-  EXPECT_TRUE(IsInvalid(Plan::Create(model, features).status(), "65537 features"));
 }
 
 TEST(FindRow, InAnArrayNeverGivesARowThatTheTableLacks) {
@@ -136,14 +108,14 @@ TEST(FindRow, InAnArrayNeverGivesARowThatTheTableLacks) {
 }
 
 TEST(FindRow, ProbesAFullHashToItsEnd) {
-  const RemapSlot slots[] = {{INT64_MAX, 1}, {5, 2}, {6, -4}, {7, (int64_t{1} << 32) + 1}};
+  const RemapSlot slots[] = {{INT64_MAX, 1}, {-5, 2}, {6, -4}, {7, (int64_t{1} << 32) + 1}};
   TableLayout table = SmallTable().layout;
   table.remap = {Remap::Kind::kHash, 4, slots};
   EXPECT_EQ(FindRow(table, INT64_MAX), 1U);
-  EXPECT_EQ(FindRow(table, 5), 2U);
+  EXPECT_EQ(FindRow(table, -5), 2U);
   for (const int64_t id : {-2, -1, 0, 6, 7}) {
     EXPECT_EQ(FindRow(table, id), kNoRow) << id;
-    EXPECT_EQ(IsBadId(table, id), id == -2) << id;
+    EXPECT_FALSE(IsBadId(table, id)) << id;
   }
 }
 

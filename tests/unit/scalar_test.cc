@@ -83,6 +83,26 @@ TEST(Scalar, WidensEveryFp8) {
   EXPECT_EQ(Fp8ToFloat(0x7F), 480);
 }
 
+TEST(Scalar, RoundsToE4m3AndSaturates) {
+  for (const uint32_t sign : {0U, kFp8.sign()}) {
+    for (uint32_t low = sign; low < (sign | 0x7E); ++low) {
+      const auto tie = static_cast<float>((kFp8.Value(low) + kFp8.Value(low + 1)) / 2);
+      ASSERT_EQ(FloatToE4m3(static_cast<float>(kFp8.Value(low))), low);
+      ASSERT_EQ(FloatToE4m3(std::nextafter(tie, 0.0F)), low);
+      ASSERT_EQ(FloatToE4m3(tie), low + low % 2);
+      ASSERT_EQ(FloatToE4m3(std::nextafter(tie, tie * INFINITY)), low + 1);
+    }
+    const float one = sign == 0 ? 1 : -1;
+    for (const float large : {448.0F, 465.0F, 480.0F, 1e38F, INFINITY}) {
+      EXPECT_EQ(FloatToE4m3(one * large), sign | 0x7E);
+    }
+    EXPECT_EQ(FloatToE4m3(one * std::numeric_limits<float>::denorm_min()), sign);
+    const uint8_t codes[] = {static_cast<uint8_t>(sign | 0x7E), static_cast<uint8_t>(sign | 0x7F)};
+    EXPECT_EQ(LoadFloat(FloatType::kF8, codes, 0), one * 448);
+    EXPECT_TRUE(std::isnan(LoadFloat(FloatType::kF8, codes, 1)));
+  }
+}
+
 TEST(Scalar, CodesStartInTheLowBitsAfterScaleAndBias) {
   const uint8_t row[] = {0x00, 0x40, 0x00, 0xBC, 0b11100100, 0x07};  // scale 2, bias -1
   for (int column = 0; column < 4; ++column) {

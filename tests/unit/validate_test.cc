@@ -1,6 +1,8 @@
 // What is refused, and in which words.
 #include "tbe/internal/lookup/validate.h"
 
+#include <string>
+#include <utility>
 #include <vector>
 
 #include "tests/support/status.h"
@@ -22,7 +24,9 @@ class Validate : public testing::Test {
     Request request = {ids};
     (as_lengths ? request.lengths : request.offsets) = values;
     request.indices_are_capacity = capacity;
-    return std::string(CheckOffsets(plan, Must(CheckSizes(plan, {}, request)), request).message());
+    return std::string(
+        CheckOffsets(plan, Must(CheckSizes(plan, {}, Operation::kPooled, request)), request)
+            .message());
   }
 
   Plan plan = Must(Plan::Create(Must(Model::FromTables({SmallTable("a"), SmallTable("b")}))));
@@ -32,8 +36,8 @@ class Validate : public testing::Test {
 };
 
 TEST_F(Validate, GivesTheShape) {
-  const RequestShape shape = Must(CheckSizes(plan, {3, 4}, {ids, offsets}));
-  EXPECT_EQ(shape.map.samples(), 2);
+  const RequestShape shape = Must(CheckSizes(plan, {3, 4}, Operation::kPooled, {ids, offsets}));
+  EXPECT_EQ(shape.samples, 2);
   EXPECT_EQ(shape.bags, 4);
   EXPECT_EQ(shape.ids, 3);
 }
@@ -82,11 +86,28 @@ TEST_F(Validate, RefusesImpossibleInputs) {
   EXPECT_TRUE(IsInvalid(Pooled({ids, {}, ids}, out), "lengths has 3 values"));
 }
 
+TEST_F(Validate, RefusesImpossibleBatchSizesAndInverseIndices) {
+  const auto* odd = reinterpret_cast<const int32_t*>(reinterpret_cast<char*>(ids.data()) + 2);
+  for (const auto& [span, words] : {std::pair(IndexSpan(ids.data(), -2), " has an impossible size"),
+                                    {IndexSpan(static_cast<int32_t*>(nullptr), 2), " is null"},
+                                    {IndexSpan(odd, 2), " is not aligned"}}) {
+    Request sized = {ids, offsets};
+    sized.batch_sizes = span;
+    EXPECT_TRUE(IsInvalid(Pooled(sized, out), std::string("batch_sizes") + words));
+    Request indexed = {ids, offsets};
+    indexed.inverse_indices = span;
+    EXPECT_TRUE(IsInvalid(Pooled(indexed, out), std::string("inverse_indices") + words));
+  }
+  Request indexed = {ids, offsets};
+  indexed.inverse_indices = {reinterpret_cast<int32_t*>(&out[18]), 2};
+  EXPECT_TRUE(IsInvalid(Pooled(indexed, out), "overlaps inverse_indices"));
+}
+
 TEST_F(Validate, RefusesImpossibleOutputs) {
   const Request request = {ids, offsets};
   constexpr FloatType kF32 = FloatType::kF32;
   EXPECT_TRUE(IsInvalid(Pooled(request, {nullptr, 16, kF32}), "output is null"));
-  EXPECT_TRUE(IsInvalid(Pooled(request, {out.data(), 16, static_cast<FloatType>(3)}), "type 3"));
+  EXPECT_TRUE(IsInvalid(Pooled(request, {out.data(), 16, static_cast<FloatType>(9)}), "type 9"));
   EXPECT_TRUE(IsInvalid(Pooled(request, {reinterpret_cast<char*>(out.data()) + 2, 16, kF32}),
                         "not aligned"));
   for (const int64_t stride : {int64_t{-8}, int64_t{7}, INT64_MAX}) {
