@@ -12,6 +12,7 @@
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_join.h"
 #include "cli/commands.h"
+#include "cli/features.h"
 #include "cli/terminal.h"
 #include "tbe/status_macros.h"
 
@@ -46,6 +47,10 @@ IN is a safetensors file, the .json index of several, or a directory that holds 
 constexpr char kCommonFlagsHelp[] = R"(  --tables=REGEX    take only the keys that contain a match
   --remaps=FILE     for pruned tables, a safetensors file with an integer tensor named as each:
                     [ids] gives each id's row or -1, and [pairs, 2] gives an id and its row
+  --default_rows=a=0,b=7
+                    the row that each of these keyed tables gives for a key that it lacks
+  --features=a,b,a  store features that sum these tables, which lookups then have by default
+  --features_file=F store the features of this file instead, with their options
   --threads=N       default: one for each usable core
   --force           replace MODEL even if it is another kind of file, such as a checkpoint
 )";
@@ -84,6 +89,19 @@ std::optional<int> ParseDim(std::string_view text) {
   return std::nullopt;
 }
 
+std::optional<int64_t> ParseRow(std::string_view text) {
+  int64_t row = 0;
+  if (absl::SimpleAtoi(std::string(text), &row) && row >= 0) return row;
+  return std::nullopt;
+}
+
+absl::StatusOr<std::map<std::string, int64_t>> ParseDefaultRows(const Arguments& arguments) {
+  TBE_ASSIGN_OR_RETURN(const ByTable<int64_t> rows,
+                       ParseByTable(arguments, "default_rows", ParseRow, "the number of a row"));
+  if (rows.others) return WrongCall("--default_rows must name each table, as in users=0");
+  return rows.named;
+}
+
 absl::Status ParseCommonFlags(const Arguments& arguments, ConvertOptions& options) {
   TBE_RETURN_IF_ERROR(arguments.CheckFiles());
   const std::string formats = FormatChoices();
@@ -93,6 +111,10 @@ absl::Status ParseCommonFlags(const Arguments& arguments, ConvertOptions& option
   TBE_ASSIGN_OR_RETURN(options.threads, arguments.Threads());
   options.force = arguments.Has("force");
   TBE_ASSIGN_OR_RETURN(options.select, arguments.KeyFilter());
+  TBE_ASSIGN_OR_RETURN(options.default_rows, ParseDefaultRows(arguments));
+  TBE_ASSIGN_OR_RETURN(const FeatureFlags features,
+                       FeatureFlags::Parse(arguments, arguments.operand(1)));
+  options.features = features.ToStore();
   return absl::OkStatus();
 }
 
@@ -173,9 +195,10 @@ absl::Status Import(const Arguments& arguments) {
 Command QuantizeCommand() {
   return {"quantize",
           "make a model of a float checkpoint",
-          absl::StrFormat(kQuantizeHelp, FormatChoices()) + kCommonFlagsHelp,
+          absl::StrFormat(kQuantizeHelp, FormatChoices()) + kCommonFlagsHelp + kFeaturesFileHelp,
           {"IN", "MODEL"},
-          {"format", "tables", "method", "remaps", "threads"},
+          {"format", "tables", "method", "remaps", "default_rows", "features", "features_file",
+           "threads"},
           {"force"},
           Quantize};
 }
@@ -183,9 +206,10 @@ Command QuantizeCommand() {
 Command ImportCommand() {
   return {"import",
           "make a model of rows that PyTorch or TorchRec has quantized",
-          absl::StrCat(kImportHelp, kCommonFlagsHelp),
+          absl::StrCat(kImportHelp, kCommonFlagsHelp, kFeaturesFileHelp),
           {"IN", "MODEL"},
-          {"from", "format", "dim", "tables", "remaps", "threads"},
+          {"from", "format", "dim", "tables", "remaps", "default_rows", "features", "features_file",
+           "threads"},
           {"force"},
           Import};
 }

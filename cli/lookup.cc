@@ -1,4 +1,5 @@
 // This file is the command `tbe lookup`, which looks up a request from a file and saves the output.
+#include <algorithm>
 #include <chrono>
 #include <iostream>
 #include <optional>
@@ -8,6 +9,7 @@
 
 #include "absl/strings/ascii.h"
 #include "cli/commands.h"
+#include "cli/features.h"
 #include "cli/request_file.h"
 #include "cli/terminal.h"
 #include "tbe/device/select.h"
@@ -19,20 +21,27 @@
 namespace tbe::cli {
 namespace {
 
-constexpr char kHelp[] = R"(usage: tbe lookup MODEL REQUEST OUT --pooling=sum|mean|none [flags]
+constexpr char kHelp[] = R"(usage: tbe lookup MODEL REQUEST OUT [--pooling=POOLING] [flags]
 
 Looks up the ids of REQUEST in MODEL. REQUEST and OUT are safetensors files. MODEL is a file, or an
 address that `tbe publish` has filled.
 
-For T features and B samples, REQUEST holds `indices`, feature by feature; `offsets` [T * B + 1] or
-`lengths` [T * B], all integers; and optionally `weights`, a float for each id. Id -1 is a pruned row.
-OUT holds `output`: [B, sum of the dims], or [ids, dim] for --pooling=none. Where the dims then
-differ, it holds `output.0`, `output.1` and so on, one for each feature.
+For T features and B samples, REQUEST holds `indices`, feature by feature, and `offsets` [T * B + 1]
+or `lengths` [T * B], all integers. Id -1 is a pruned row. It may also hold `weights`, a float for
+each id; `batch_sizes` [T], each feature's own count of bags; and `inverse_indices` [T, samples],
+the bag that each sample takes.
 
-  --pooling=POOLING   sum or mean of each bag, or none for a row for each id
-  --features=a,b,a    each feature's table. Default: each table once, in byte order of the names,
-                      unless they were given in another order, or have another order by number
-  --dtype=TYPE        f32 (default), f16 or bf16
+OUT holds `output`, with a row for each sample, or for each id if every pooling is none. If those
+rows differ in dim, or with --expand=false, it holds `output.0`, `output.1` and so on instead, one
+for each feature.
+
+  --features=a,b,a    each feature's table. Default: the features that MODEL stores, or else each
+                      table once, in byte order of the names, unless that order is in doubt
+  --features_file=F   the features with their options, as described below
+  --pooling=POOLING   sum, mean or max of each bag, or none for a row for each id. Features from a
+                      file or from MODEL have their own, which may also be padded, and need no flag
+  --expand=BOOL       true (default), or false to leave each feature with its own rows
+  --dtype=TYPE        f32 (default), f16, bf16 or fp8 (E4M3)
   --device=DEVICE     cpu (default), cuda, cuda:N or auto. All write the same bytes
   --threads=N         default: one for each usable core
   --bad_ids=POLICY    error (default), or skip: count ids outside their table, and take them as -1
@@ -47,7 +56,8 @@ On a GPU. BYTES may end in K, M, G or T, for powers of 1024:
 )";
 
 struct Settings {
-  std::optional<Pooling> pooling;
+  std::optional<Pooling> pooling;  // This is empty without --pooling.
+  bool expand = true;
   FloatType type = FloatType::kF32;
   BadIds bad_ids = BadIds::kError;
   std::string device;
@@ -57,15 +67,21 @@ struct Settings {
 absl::StatusOr<FloatType> ParseOutputType(const Arguments& arguments) {
   TBE_ASSIGN_OR_RETURN(const std::string name, arguments.Text("dtype", "f32"));
   if (const std::optional<FloatType> type = ParseFloatType(name)) return *type;
-  return WrongCall("--dtype must be one of f32, f16, bf16");
+  return WrongCall("--dtype must be one of f32, f16, bf16, fp8");
+}
+
+absl::StatusOr<std::optional<Pooling>> ParsePooling(const Arguments& arguments) {
+  if (!arguments.Has("pooling")) return std::nullopt;
+  std::vector<std::pair<const char*, std::optional<Pooling>>> choices;
+  for (const char* name : kPoolingNames) choices.emplace_back(name, PoolingNamed(name));
+  return arguments.Choice("pooling", choices);
 }
 
 absl::StatusOr<Settings> ParseSettings(const Arguments& arguments) {
   Settings settings;
-  TBE_ASSIGN_OR_RETURN(
-      settings.pooling,
-      arguments.Choice<std::optional<Pooling>>(
-          "pooling", {{"sum", Pooling::kSum}, {"mean", Pooling::kMean}, {"none", std::nullopt}}));
+  TBE_ASSIGN_OR_RETURN(settings.pooling, ParsePooling(arguments));
+  TBE_ASSIGN_OR_RETURN(settings.expand, arguments.Choice<bool>(
+                                            "expand", {{"true", true}, {"false", false}}, "true"));
   TBE_ASSIGN_OR_RETURN(settings.type, ParseOutputType(arguments));
   TBE_ASSIGN_OR_RETURN(
       settings.bad_ids,
@@ -102,60 +118,106 @@ absl::StatusOr<Model> LoadModel(const Arguments& arguments, const Settings& sett
   return Model::Load(arguments.operand(0), options);
 }
 
-absl::StatusOr<std::vector<Feature>> FeaturesOf(std::vector<std::string> names, const Model& model,
-                                                Pooling pooling) {
-  if (names.empty()) {
-    if (const std::vector<std::string> order = model.OrderInDoubt(); !order.empty()) {
-      return InvalidArgument(
-          "the lookup must name its features, because byte order of the tables' names differs from "
-          "the order in which they were given, or from their order by number. For that order, "
-          "pass ",
-          FeaturesFlag(order));
-    }
-    for (const Table& table : model.tables()) names.push_back(table.name);
-  }
-  std::vector<Feature> features;
-  features.reserve(names.size());
-  for (std::string& name : names) features.push_back({std::move(name), pooling});
-  return features;
+bool NoFeaturePools(const Plan& plan) {
+  return std::all_of(
+      plan.features().begin(), plan.features().end(),
+      [](const PlannedFeature& feature) { return feature.pooling == Pooling::kNone; });
 }
 
-// Returns the tensors of the output file, which follow one another in the lookup's output too.
-absl::StatusOr<std::vector<MemoryTensor>> OutputTensors(const Plan& plan, const Request& request,
-                                                        const Settings& settings) {
-  // This checks the offsets, so that a bad request is refused before its output is allocated.
-  TBE_ASSIGN_OR_RETURN(std::vector<OutputShape> shapes, plan.SequenceShapesByFeature(request));
-  const bool is_one = settings.pooling || plan.min_dim() == plan.max_dim();
-  if (is_one) {
-    TBE_ASSIGN_OR_RETURN(const OutputShape whole, settings.pooling
-                                                      ? plan.PooledOutputShape(request)
-                                                      : plan.SequenceOutputShape(request));
-    shapes = {whole};
+// Makes the checks that the library cannot, because a Request does not show a tensor's shape, or
+// weights for no ids.
+absl::Status CheckRequest(const RequestFile& file, const Plan& plan) {
+  if (file.has_weights && NoFeaturePools(plan)) {
+    return InvalidArgument("it has weights, but the pooling none takes none");
   }
-  std::vector<MemoryTensor> tensors;
+  if (file.inverse_rows && *file.inverse_rows != plan.feature_count()) {
+    return InvalidArgument("inverse_indices has ", *file.inverse_rows,
+                           " rows, but needs one for each of the ", plan.feature_count(),
+                           " features");
+  }
+  return absl::OkStatus();
+}
+
+// An OutputMatrix is one tensor of the output file, and a part of the lookup's output.
+struct OutputMatrix : OutputPart {
+  std::string name;
+};
+
+std::vector<OutputMatrix> OneMatrix(const OutputShape& shape) { return {{{shape, 0}, "output"}}; }
+
+std::vector<OutputMatrix> MatrixForEachFeature(const std::vector<OutputPart>& parts) {
+  std::vector<OutputMatrix> matrices;
+  matrices.reserve(parts.size());
+  for (const OutputPart& part : parts) {
+    matrices.push_back({part, absl::StrCat("output.", matrices.size())});
+  }
+  return matrices;
+}
+
+absl::StatusOr<std::vector<OutputMatrix>> SequenceMatrices(const Plan& plan,
+                                                           const Request& request) {
+  TBE_ASSIGN_OR_RETURN(const auto shapes, plan.SequenceShapesByFeature(request));
+  if (plan.min_dim() == plan.max_dim()) return OneMatrix({request.indices.size, plan.max_dim()});
+  std::vector<OutputPart> parts;
+  parts.reserve(shapes.size());
+  int64_t end = 0;
   for (const OutputShape& shape : shapes) {
-    const std::string name = is_one ? "output" : absl::StrCat("output.", tensors.size());
-    tensors.push_back({{name,
-                        DtypeOf(settings.type),
-                        {shape.rows, shape.columns},
-                        shape.size() * SizeOf(settings.type)}});
+    parts.push_back({shape, std::exchange(end, end + shape.size())});
   }
-  return tensors;
+  return MatrixForEachFeature(parts);
 }
 
-absl::StatusOr<Buffer> AllocateOutput(std::vector<MemoryTensor>& tensors) {
-  int64_t bytes = 0;
-  for (const MemoryTensor& tensor : tensors) bytes += tensor.bytes;
+absl::StatusOr<std::vector<OutputMatrix>> PooledMatrices(const Plan& plan, const Request& request) {
+  // This checks the offsets, so that a bad request is refused before its output is allocated.
+  Request bags = request;
+  bags.inverse_indices = {};
+  TBE_RETURN_IF_ERROR(plan.SequenceShapesByFeature(bags).status());
+  if (request.expand) {
+    TBE_ASSIGN_OR_RETURN(const OutputShape shape, plan.PooledOutputShape(request));
+    return OneMatrix(shape);
+  }
+  TBE_ASSIGN_OR_RETURN(const auto parts, plan.PooledPartsByFeature(request));
+  return MatrixForEachFeature(parts);
+}
+
+absl::StatusOr<Buffer> AllocateOutput(const std::vector<OutputMatrix>& matrices, FloatType type) {
+  int64_t elements = 0;
+  for (const OutputMatrix& matrix : matrices) elements += matrix.size();
+  const int64_t bytes = elements * SizeOf(type);
   // Linux may grant more than there is, and kill the process later.
   if (const int64_t memory = AvailableHostBytes(); bytes > memory) {
     return absl::ResourceExhaustedError(absl::StrCat("the output needs ", FormatBytes(bytes),
                                                      ", but only ", FormatBytes(memory),
                                                      " of memory is available: split the request"));
   }
-  TBE_ASSIGN_OR_RETURN(Buffer buffer, Buffer::Allocate(bytes));
-  const uint8_t* next = buffer.data();
-  for (MemoryTensor& tensor : tensors) tensor.data = std::exchange(next, next + tensor.bytes);
-  return buffer;
+  return Buffer::Allocate(bytes);
+}
+
+absl::Status WriteOutput(const std::string& path, const std::vector<OutputMatrix>& matrices,
+                         const Buffer& buffer, FloatType type) {
+  std::vector<MemoryTensor> tensors;
+  tensors.reserve(matrices.size());
+  for (const OutputMatrix& matrix : matrices) {
+    tensors.push_back(
+        {{matrix.name, DtypeOf(type), {matrix.rows, matrix.columns}, matrix.size() * SizeOf(type)},
+         buffer.data() + matrix.offset * SizeOf(type)});
+  }
+  return WriteSafetensors(path, tensors);
+}
+
+absl::Status PrintCounts(const Engine& engine, const RequestFile& file, BadIds bad_ids) {
+  std::cout << "looked up " << file.request.indices.size << " ids on " << engine.description()
+            << "\n";
+  if (bad_ids == BadIds::kSkip) {
+    std::cout << "skipped " << engine.bad_id_count() + file.skipped_ids << " bad ids\n";
+  }
+  TBE_ASSIGN_OR_RETURN(const EngineStats stats, engine.Stats());
+  for (const TableStats& table : stats.tables) {
+    if (table.missing_keys == 0) continue;
+    std::cout << "missing keys in table " << Quoted(table.name) << ": " << table.missing_keys
+              << "\n";
+  }
+  return absl::OkStatus();
 }
 
 absl::Status Lookup(const Arguments& arguments) {
@@ -165,37 +227,33 @@ absl::Status Lookup(const Arguments& arguments) {
   const std::string& request_path = arguments.operand(1);
   const std::string& out_path = arguments.operand(2);
   TBE_RETURN_IF_ERROR(CheckNotAnInput(out_path, {model_path, request_path}));
+  TBE_ASSIGN_OR_RETURN(const FeatureFlags features, FeatureFlags::Parse(arguments, out_path));
 
   TBE_ASSIGN_OR_RETURN(const RequestFile file, RequestFile::Read(request_path, settings.bad_ids));
-  if (file.has_weights && !settings.pooling) {
-    return InvalidArgument(Quoted(request_path), " has weights, but --pooling=none takes none");
-  }
   for (const std::string& name : file.ignored) {
     std::cerr << "tbe lookup: ignoring the request's tensor " << Quoted(name) << "\n";
   }
-  TBE_ASSIGN_OR_RETURN(const Model model,
-                       LoadModel(arguments, settings, file.request.indices.size));
+  Request request = file.request;
+  request.expand = settings.expand;
+  TBE_ASSIGN_OR_RETURN(const Model model, LoadModel(arguments, settings, request.indices.size));
   DeviceOptions options = settings.options;
-  TBE_ASSIGN_OR_RETURN(options.features, FeaturesOf(arguments.List("features"), model,
-                                                    settings.pooling.value_or(Pooling::kSum)));
+  TBE_ASSIGN_OR_RETURN(options.features, features.ToLookUp(model, settings.pooling));
   TBE_ASSIGN_OR_RETURN(const auto engine, CreateEngine(model, settings.device, options));
+  const Plan& plan = engine->plan();
+  TBE_RETURN_IF_ERROR(Within(CheckRequest(file, plan), Quoted(request_path)));
 
-  TBE_ASSIGN_OR_RETURN(auto tensors, OutputTensors(engine->plan(), file.request, settings));
-  TBE_ASSIGN_OR_RETURN(const Buffer buffer, AllocateOutput(tensors));
+  const bool is_sequence = request.expand && NoFeaturePools(plan);
+  TBE_ASSIGN_OR_RETURN(const auto matrices, is_sequence ? SequenceMatrices(plan, request)
+                                                        : PooledMatrices(plan, request));
+  TBE_ASSIGN_OR_RETURN(const Buffer buffer, AllocateOutput(matrices, settings.type));
   const Output out(buffer.data(), buffer.size() / SizeOf(settings.type), settings.type);
-  TBE_RETURN_IF_ERROR(settings.pooling ? engine->Pooled(file.request, out, {settings.bad_ids})
-                                       : engine->Sequence(file.request, out, {settings.bad_ids}));
+  TBE_RETURN_IF_ERROR(is_sequence ? engine->Sequence(request, out, {settings.bad_ids})
+                                  : engine->Pooled(request, out, {settings.bad_ids}));
   if (!arguments.Has("force")) {
     TBE_RETURN_IF_ERROR(CheckReplaceable(out_path, FileKind::kLookupOutput));
   }
-  TBE_RETURN_IF_ERROR(WriteSafetensors(out_path, tensors));
-
-  std::cout << "looked up " << file.request.indices.size << " ids on " << engine->description()
-            << "\n";
-  if (settings.bad_ids == BadIds::kSkip) {
-    std::cout << "skipped " << engine->bad_id_count() << " bad ids\n";
-  }
-  return absl::OkStatus();
+  TBE_RETURN_IF_ERROR(WriteOutput(out_path, matrices, buffer, settings.type));
+  return PrintCounts(*engine, file, settings.bad_ids);
 }
 
 }  // namespace
@@ -203,10 +261,10 @@ absl::Status Lookup(const Arguments& arguments) {
 Command LookupCommand() {
   return {"lookup",
           "look up a request in a model",
-          kHelp,
+          absl::StrCat(kHelp, kFeaturesFileHelp),
           {"MODEL", "REQUEST", "OUT"},
-          {"pooling", "features", "dtype", "device", "threads", "bad_ids", "deadline",
-           "host_tables", "gpu_budget", "gpu_cache"},
+          {"pooling", "features", "features_file", "expand", "dtype", "device", "threads",
+           "bad_ids", "deadline", "host_tables", "gpu_budget", "gpu_cache"},
           {"force"},
           Lookup};
 }

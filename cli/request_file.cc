@@ -1,7 +1,6 @@
 #include "cli/request_file.h"
 
 #include <algorithm>
-#include <cmath>
 #include <functional>
 #include <iterator>
 #include <optional>
@@ -14,21 +13,58 @@
 namespace tbe::cli {
 namespace {
 
-constexpr absl::string_view kKeys[] = {"indices", "offsets", "lengths", "weights"};
+constexpr absl::string_view kKeys[] = {"indices", "offsets",     "lengths",
+                                       "weights", "batch_sizes", "inverse_indices"};
 
-absl::StatusOr<IndexSpan> ReadList(const FileTensor* tensor, RequestFile& file,
-                                   std::optional<int64_t> too_large = std::nullopt) {
+absl::StatusOr<IndexSpan> ReadIntegers(const FileTensor* tensor, RequestFile& file,
+                                       size_t rank = 1) {
   if (tensor == nullptr) return IndexSpan();
-  if (!tensor->HoldsIntegers() || tensor->shape.size() != 1) {
-    return InvalidArgument(tensor->name, " is ", tensor->Describe(),
-                           ", not 1-D I32 or I64, or another type of integer");
+  if (!tensor->HoldsIntegers() || tensor->shape.size() != rank) {
+    return InvalidArgument(tensor->name, " is ", tensor->Describe(), ", not ", rank,
+                           "-D I32 or I64, or another type of integer");
   }
-  if (tensor->shape[0] > kMaxIds) {
-    return InvalidArgument(tensor->name, " has more values than the limit of ", kMaxIds);
+  int64_t count = 1;
+  for (const int64_t size : tensor->shape) {
+    if (__builtin_mul_overflow(count, size, &count) || count > kMaxIds) {
+      return InvalidArgument(tensor->name, " has more values than the limit of ", kMaxIds);
+    }
   }
-  TBE_ASSIGN_OR_RETURN(const Integers list, tensor->ReadIntegers(too_large));
+  TBE_ASSIGN_OR_RETURN(const Integers list, tensor->ReadIntegers());
   file.buffers.push_back(list.buffer);
   return list.values;
+}
+
+absl::StatusOr<IndexSpan> ReadIds(FileTensor tensor, BadIds bad_ids, RequestFile& file) {
+  if (tensor.dtype != "U64" || tensor.shape.size() != 1) return ReadIntegers(&tensor, file);
+  tensor.dtype = "I64";
+  TBE_ASSIGN_OR_RETURN(const IndexSpan ids, ReadIntegers(&tensor, file));
+  for (int64_t i = 0; i < ids.size; ++i) {
+    if (ids[i] != kPrunedId) continue;
+    if (bad_ids == BadIds::kError) {
+      return absl::OutOfRangeError(
+          absl::StrCat("id ", UINT64_MAX, " at position ", i,
+                       " is in no table, because it has the bits of the pruned id, -1"));
+    }
+    ++file.skipped_ids;
+  }
+  return ids;
+}
+
+absl::Status ReadBatches(const Safetensors& tensors, RequestFile& file) {
+  Request& request = file.request;
+  const FileTensor* sizes = tensors.Find("batch_sizes");
+  TBE_ASSIGN_OR_RETURN(request.batch_sizes, ReadIntegers(sizes, file));
+  if (sizes != nullptr && request.batch_sizes.size == 0) {
+    return InvalidArgument("batch_sizes is empty, but it has a value for each feature");
+  }
+  const FileTensor* inverse = tensors.Find("inverse_indices");
+  if (inverse == nullptr) return absl::OkStatus();
+  TBE_ASSIGN_OR_RETURN(request.inverse_indices, ReadIntegers(inverse, file, /*rank=*/2));
+  file.inverse_rows = inverse->shape[0];
+  // Inverse indices for no samples still need an address, or the request would seem to have none.
+  static constexpr int64_t kUnread = 0;
+  if (request.inverse_indices.size == 0) request.inverse_indices = {&kUnread, 0};
+  return absl::OkStatus();
 }
 
 // Returns a function that reads element `i` of an array of `dtype`, or null if that is no float.
@@ -40,9 +76,8 @@ std::function<float(const uint8_t* array, int64_t i)> WeightLoader(absl::string_
     return [](auto* array, int64_t i) { return reinterpret_cast<const double*>(array)[i]; };
   }
   if (dtype == "F8_E5M2") return [](auto* array, int64_t i) { return HalfToFloat(array[i] << 8); };
-  if (dtype != "F8_E4M3") return nullptr;
-  return
-      [](auto* array, int64_t i) { return (array[i] & 0x7F) == 0x7F ? NAN : Fp8ToFloat(array[i]); };
+  if (dtype != DtypeOf(FloatType::kF8)) return nullptr;
+  return [](auto* array, int64_t i) { return LoadFloat(FloatType::kF8, array, i); };
 }
 
 absl::StatusOr<const float*> ReadWeights(const FileTensor& tensor, RequestFile& file) {
@@ -90,11 +125,9 @@ absl::Status Fill(const Safetensors& tensors, BadIds bad_ids, RequestFile& file)
     file.ignored.push_back(tensor.name);
   }
   Request& request = file.request;
-  std::optional<int64_t> too_large;
-  if (bad_ids == BadIds::kSkip) too_large = INT64_MIN;  // This is a bad id in every table.
-  TBE_ASSIGN_OR_RETURN(request.indices, ReadList(tensors.Find("indices"), file, too_large));
-  TBE_ASSIGN_OR_RETURN(request.offsets, ReadList(offsets, file));
-  TBE_ASSIGN_OR_RETURN(request.lengths, ReadList(lengths, file));
+  TBE_ASSIGN_OR_RETURN(request.indices, ReadIds(*tensors.Find("indices"), bad_ids, file));
+  TBE_ASSIGN_OR_RETURN(request.offsets, ReadIntegers(offsets, file));
+  TBE_ASSIGN_OR_RETURN(request.lengths, ReadIntegers(lengths, file));
   if (offsets != nullptr && request.offsets.size == 0) {
     return InvalidArgument("offsets is empty, but it has one value more than there are bags");
   }
@@ -106,7 +139,7 @@ absl::Status Fill(const Safetensors& tensors, BadIds bad_ids, RequestFile& file)
   if (file.has_weights) {
     TBE_ASSIGN_OR_RETURN(request.weights, ReadWeights(*weights, file));
   }
-  return absl::OkStatus();
+  return ReadBatches(tensors, file);
 }
 
 }  // namespace

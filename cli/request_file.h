@@ -1,6 +1,8 @@
 // This file declares the reader of the requests that `tbe lookup` takes.
 #pragma once
 
+#include <cstdint>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -14,15 +16,19 @@ namespace tbe::cli {
 // A RequestFile is a lookup's request that was read from a safetensors file. It owns the memory
 // that `request` points to.
 struct RequestFile {
-  // Reads the tensor `indices`, one of `offsets` and `lengths`, and `weights` if it is there. If
-  // the file has both offsets and lengths, they must agree, and the request gets the offsets.
+  // Reads the tensor `indices`, one of `offsets` and `lengths`, and whichever of `weights`,
+  // `batch_sizes` and `inverse_indices` are there. If the file has both offsets and lengths, they
+  // must agree, and the request gets the offsets.
   //
-  // The integers may be of any type. An unsigned id of 2^63 or more is in no table, so it is
-  // refused, unless `bad_ids` says to skip it.
+  // The integers may be of any type. An unsigned id keeps its 64 bits, so that it can be a key. But
+  // 2^64 - 1 would then pass for the pruned id, so it is refused unless `bad_ids` says to skip it.
   static absl::StatusOr<RequestFile> Read(const std::string& path, BadIds bad_ids = BadIds::kError);
 
   Request request;
   std::vector<Buffer> buffers;
+  int64_t skipped_ids = 0;  // This many ids were 2^64 - 1, and are -1 in the request.
+  std::optional<int64_t>
+      inverse_rows;                  // If there are inverse indices, this is their first dimension.
   bool has_weights = false;          // This is set even if there are no ids, and so no weights.
   std::vector<std::string> ignored;  // These are the names of the file's other tensors.
 };

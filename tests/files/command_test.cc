@@ -1,5 +1,5 @@
-// The command, run as a process.
-#include <sys/wait.h>
+// These test the command's files, flags and plain lookups.
+#include "tests/files/command.h"
 
 #include <algorithm>
 #include <cstdlib>
@@ -10,46 +10,10 @@
 
 #include "absl/strings/str_cat.h"
 #include "tbe/internal/file/json.h"
-#include "tests/files/files.h"
 #include "tests/support/status.h"
 
 namespace tbe::test {
 namespace {
-
-class Command : public InEmptyDirectory {
- protected:
-  void SetUp() override {
-    InEmptyDirectory::SetUp();
-    WriteTensors("in", {{"a", F32({3, 4}, SmallValues())},
-                        {"b,c", F32({2, 1}, {2, -3})},
-                        {"bias", F32({1}, {0})}});
-    ASSERT_TRUE(Exits(0, "quantize in m --format=int4", R"(left out "bias")"));
-  }
-
-  // `words` must be on standard output after a success, and else on standard error.
-  static testing::AssertionResult Exits(int code, const std::string& arguments,
-                                        absl::string_view words = "") {
-    const int status = std::system(  // NOLINT(bugprone-command-processor)
-        absl::StrCat("'", DataPath("cli/tbe"), "' ", arguments, " >stdout 2>stderr").c_str());
-    if (WIFEXITED(status) && WEXITSTATUS(status) == code &&
-        absl::StrContains(ReadFile(code == 0 ? "stdout" : "stderr"), words)) {
-      return testing::AssertionSuccess();
-    }
-    return testing::AssertionFailure()
-           << "tbe " << arguments << " exited with " << WEXITSTATUS(status) << ":\n"
-           << ReadFile("stdout") << ReadFile("stderr");
-  }
-
-  static Tensors LookUp(const Tensors& request, const std::string& flags) {
-    WriteTensors("request", request);
-    EXPECT_TRUE(Exits(0, "lookup m request out " + flags));
-    return ReadTensors("out");
-  }
-
-  static Tensors Output(std::vector<int64_t> shape, const std::vector<float>& values) {
-    return {{"output", F32(std::move(shape), values)}};
-  }
-};
 
 TEST_F(Command, PoolsEachTableByDefault) {
   const Tensors request = {{"indices", I64({0, 1, 0, 1})}, {"offsets", I32({0, 0, 2, 4, 4})}};
@@ -330,7 +294,12 @@ TEST_F(Command, ExplainsItselfAndWrongCalls) {
       {"quantize in m --format=int4 --threads=-1", "--threads"},
       {"import in m --format=int4", "--from must be one of pytorch, torchrec"},
       {"import in m --format=int4 --from=torchrec --dim=0", "--dim"},
-      {"lookup m r o", "--pooling must be one of sum, mean, none"},
+      {"lookup m r o --pooling=min", "--pooling must be one of sum, mean, max, padded, none"},
+      {"lookup m r o --expand=0", "--expand must be one of true, false"},
+      {"lookup m r o --features=a --features_file=f", "not both"},
+      {"quantize in m --format=int4 --default_rows=0", "must name each table"},
+      {"quantize in m --format=int4 --default_rows=a=-1", "the number of a row"},
+      {"quantize in m --format=int4 --default_rows=a=0,a=1", "twice"},
       {"lookup m r o --pooling=sum --device=tpu", "--device"},
   };
   for (const auto& [arguments, words] : cases) EXPECT_TRUE(Exits(2, arguments, words));
