@@ -14,6 +14,12 @@ tbe_binary(
 )
 
 tbe_binary(
+    name = "ranking",
+    srcs = ["ranking.cc"],
+    deps = ["//:cpu"],
+)
+
+tbe_binary(
     name = "gpu_stream",
     srcs = ["gpu_stream.cc"],
     target_compatible_with = REQUIRES_CUDA,
@@ -31,6 +37,7 @@ tbe_test(
         "cmake/*",
     ]) + [
         ":quickstart",
+        ":ranking",
         ":server",
         "//:README.md",
         "//docs:guides",

@@ -56,6 +56,8 @@ TEST(Examples, PrintWhatTheirCommentsSay) {
   ExpectPrints("examples/quickstart", "15 1 5 19 5 15 0 6 \n");
   ExpectPrints("examples/server " + testing::TempDir() + "model.tbe",
                "15 0 20 16 5 25 0 15 5 15 0 6 version 3\n");
+  ExpectPrints("examples/ranking " + testing::TempDir() + "ranking.tbe",
+               "7 8 1 2 4 5 7 8 1 2 6 7 7 8 1 2 0 1 and 4 5 6 7 0 1\n");
 }
 
 TEST(Examples, TheOneWithAStreamDoesToo) {
@@ -74,7 +76,7 @@ TEST(Examples, AreTheCodeOfTheIntroduction) {
 
 // A block of code that follows the line `<!-- from PATH -->` is a part of that file.
 TEST(Examples, AreTheCodeOfTheManual) {
-  for (const char* page : {"docs/cpp.md", "docs/c.md"}) {
+  for (const char* page : {"docs/cpp.md", "docs/c.md", "docs/ranking.md"}) {
     const std::vector<std::string> parts = absl::StrSplit(Read(page), "<!-- from ");
     EXPECT_GT(parts.size(), 1U) << page;
     for (size_t i = 1; i < parts.size(); ++i) {

@@ -17,7 +17,6 @@ tbe_binary(
         "@abseil-cpp//absl/flags:usage",
         "@abseil-cpp//absl/status:statusor",
         "@abseil-cpp//absl/strings:str_format",
-        "@abseil-cpp//absl/types:span",
     ],
 )
 

@@ -1,26 +1,44 @@
-// The items and the users' histories: made up, or read from files.
+// This file declares the example's model and requests, which are made up or read from files.
 #pragma once
 
-#include <cstdint>
 #include <string>
 #include <vector>
 
 #include "absl/status/statusor.h"
+#include "examples/recommender/recommender.h"
 #include "tbe/model.h"
 
 namespace recommender {
 
-using History = std::vector<int64_t>;
-
 struct Data {
+  const Items& CandidatesOf(size_t user) const {
+    return candidates[candidates.size() == 1 ? 0 : user];
+  }
+
   tbe::Model model;
-  std::vector<History> histories;  // one for each user
+  std::vector<Items> histories;   // Each user has one, with the oldest item first.
+  std::vector<Items> candidates;  // Each user has a list, or all share a single one.
 };
 
-// Item i is of genre i / 1000, of ten, and user u has seen only items of genre u % 10.
+// Makes up 100 users with 500 candidates each. An item's id has up to 18 digits, and the fourth
+// digit from the end is its genre. User u has lately seen only genre u % 10. The users from 50 on
+// saw much more of another genre before that, which the model's features leave out.
 absl::StatusOr<Data> MakeData();
 
-// A model file, and a request file as `tbe lookup` takes it, with a bag for each user.
-absl::StatusOr<Data> ReadData(const std::string& model_path, const std::string& histories_path);
+// These say where ReadData finds the data. Histories and candidates are request files, as `tbe
+// lookup` takes them, with a bag for each user.
+struct Sources {
+  std::string model;
+  std::string histories;
+
+  // This file may have one bag for all users. Without it, every row is a candidate.
+  std::string candidates;
+
+  // If this names a table, or if the model has one table and stores no features, the features are
+  // the mean of the history and the candidate's row in that table.
+  std::string table;
+};
+
+absl::StatusOr<Data> ReadData(const Sources& sources);
 
 }  // namespace recommender

@@ -1,10 +1,9 @@
-// Prints the best unseen items for each user, served from several request threads.
-#include <algorithm>
+// This program prints the best candidates that each user has not seen. It serves the users from
+// several threads, which share one Recommender.
 #include <atomic>
 #include <iostream>
 #include <string>
 #include <thread>
-#include <utility>
 #include <vector>
 
 #include "absl/flags/flag.h"
@@ -17,7 +16,9 @@
 
 ABSL_FLAG(std::string, model, "", "a model file, as `tbe quantize` makes it; none: made-up data");
 ABSL_FLAG(std::string, histories, "", "safetensors with `indices`, and `offsets` or `lengths`");
-ABSL_FLAG(std::string, table, "", "the table of the items, if the model has several");
+ABSL_FLAG(std::string, candidates, "",
+          "the same, with a bag for each user or one for all; none: every row");
+ABSL_FLAG(std::string, table, "", "the table of the items, in place of the model's own features");
 ABSL_FLAG(std::string, device, "auto", "cpu, cuda, cuda:N or auto");
 ABSL_FLAG(uint32_t, users, 10, "how many users to serve, from the first; 0: all");
 ABSL_FLAG(uint16_t, top, 5, "items for each user");
@@ -28,27 +29,17 @@ namespace {
 
 using Answer = absl::StatusOr<std::vector<ScoredItem>>;
 
-// Each thread has a session of its own, and takes the next user that waits.
-absl::StatusOr<std::vector<Answer>> Serve(const Catalog& catalog,
-                                          const std::vector<History>& histories) {
-  size_t longest = 1;
-  for (const History& history : histories) longest = std::max(longest, history.size());
-  std::vector<Session> sessions;
-  while (sessions.size() < absl::GetFlag(FLAGS_threads)) {
-    TBE_ASSIGN_OR_RETURN(Session session, Session::Create(catalog, static_cast<int64_t>(longest)));
-    sessions.push_back(std::move(session));
-  }
-
-  std::vector<Answer> answers(histories.size());
+// Each thread takes the next user that waits.
+std::vector<Answer> Serve(const Recommender& recommender, const Data& data) {
+  std::vector<Answer> answers(data.histories.size());
   std::atomic<size_t> next = 0;
-  const auto serve = [&, top = absl::GetFlag(FLAGS_top)](Session* session) {
-    for (size_t user = next++; user < histories.size(); user = next++) {
-      answers[user] = session->Recommend(histories[user], top);
+  const auto serve = [&, top = absl::GetFlag(FLAGS_top)] {
+    for (size_t user = next++; user < answers.size(); user = next++) {
+      answers[user] = recommender.Rank(data.histories[user], data.CandidatesOf(user), top);
     }
   };
-  std::vector<std::thread> threads;
-  threads.reserve(sessions.size());
-  for (Session& session : sessions) threads.emplace_back(serve, &session);
+  std::vector<std::thread> threads(absl::GetFlag(FLAGS_threads));
+  for (std::thread& thread : threads) thread = std::thread(serve);
   for (std::thread& thread : threads) thread.join();
   return answers;
 }
@@ -74,28 +65,25 @@ absl::Status Print(const std::vector<Answer>& answers) {
 }
 
 absl::Status Run() {
-  const std::string model = absl::GetFlag(FLAGS_model), histories = absl::GetFlag(FLAGS_histories);
-  if (model.empty() != histories.empty()) {
+  const Sources sources = {absl::GetFlag(FLAGS_model), absl::GetFlag(FLAGS_histories),
+                           absl::GetFlag(FLAGS_candidates), absl::GetFlag(FLAGS_table)};
+  const bool is_made_up = sources.model.empty();
+  if (is_made_up != sources.histories.empty()) {
     return tbe::InvalidArgument("--model and --histories go together");
+  }
+  if (is_made_up && !(sources.candidates.empty() && sources.table.empty())) {
+    return tbe::InvalidArgument("--candidates and --table need --model");
   }
   if (const int threads = absl::GetFlag(FLAGS_threads); threads < 1 || threads > 256) {
     return tbe::InvalidArgument("--threads is 1 to 256, not ", threads);
   }
-  TBE_ASSIGN_OR_RETURN(Data data, model.empty() ? MakeData() : ReadData(model, histories));
+  TBE_ASSIGN_OR_RETURN(Data data, is_made_up ? MakeData() : ReadData(sources));
   const size_t users = absl::GetFlag(FLAGS_users);
   if (users != 0 && users < data.histories.size()) data.histories.resize(users);
 
-  std::string table = absl::GetFlag(FLAGS_table);
-  if (table.empty()) {
-    if (data.model.tables().size() > 1) {
-      return tbe::InvalidArgument("the model has several tables: name one with --table");
-    }
-    table = data.model.tables()[0].name;
-  }
-  TBE_ASSIGN_OR_RETURN(const Catalog catalog,
-                       Catalog::Create(data.model, table, absl::GetFlag(FLAGS_device)));
-  TBE_ASSIGN_OR_RETURN(const auto answers, Serve(catalog, data.histories));
-  return Print(answers);
+  TBE_ASSIGN_OR_RETURN(const Recommender recommender,
+                       Recommender::Create(data.model, absl::GetFlag(FLAGS_device)));
+  return Print(Serve(recommender, data));
 }
 
 }  // namespace

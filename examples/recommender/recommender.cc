@@ -3,94 +3,83 @@
 #include <algorithm>
 #include <cmath>
 #include <numeric>
-#include <utility>
+#include <unordered_set>
 
-#include "tbe/device/host_lookup.h"
 #include "tbe/device/select.h"
 #include "tbe/status_macros.h"
 
 namespace recommender {
 
-absl::StatusOr<Catalog> Catalog::Create(const tbe::Model& model, const std::string& table,
-                                        const std::string& device) {
-  tbe::DeviceOptions options;
-  options.features = {{table, tbe::Pooling::kMean}};
-  options.threads = 1;  // the requests bring the threads
-  Catalog catalog;
-  TBE_ASSIGN_OR_RETURN(catalog.engine, tbe::CreateEngine(model, device, options));
-
-  const tbe::TableLayout& layout = model.tables()[*model.Find(table)].layout;
-  if (layout.remap.kind != tbe::Remap::Kind::kNone) {
-    return tbe::InvalidArgument("the table ", tbe::Quoted(table),
-                                " has a remap, so its rows are not its items");
+absl::StatusOr<Recommender> Recommender::Create(const tbe::Model& model,
+                                                const std::string& device) {
+  if (model.features().size() < 2) {
+    return tbe::InvalidArgument(
+        "the model must store a feature for the history, and then one for the candidates");
   }
-  catalog.items = layout.rows;
-  catalog.dim = layout.dim;
-
-  // A sequence lookup of every id expands the table.
-  TBE_ASSIGN_OR_RETURN(const auto context, catalog.engine->NewContext({catalog.items, 1}));
-  std::vector<int32_t> ids(catalog.items);
-  std::iota(ids.begin(), ids.end(), 0);
-  const std::vector<int64_t> offsets = {0, catalog.items};
-  catalog.vectors.resize(catalog.items * catalog.dim);
-  TBE_RETURN_IF_ERROR(
-      tbe::SequenceFromHost(*catalog.engine, *context, {ids, offsets}, catalog.vectors));
-  return catalog;
+  tbe::DeviceOptions options;  // It names no features, so the engine has the stored ones.
+  options.threads = 1;         // Each request runs on the thread that makes it.
+  TBE_ASSIGN_OR_RETURN(auto engine, tbe::CreateEngine(model, device, options));
+  if (engine->plan().min_dim() != engine->plan().max_dim()) {
+    return tbe::InvalidArgument("the tables of the model's features differ in dim");
+  }
+  return Recommender(std::move(engine));
 }
 
-absl::StatusOr<Session> Session::Create(const Catalog& catalog, int64_t max_history) {
-  const tbe::Engine& engine = *catalog.engine;
-  Session session(catalog);
-  TBE_ASSIGN_OR_RETURN(session.context_, engine.NewContext({max_history, 1}));
-  TBE_ASSIGN_OR_RETURN(session.request_, engine.Allocate((1 + max_history) * sizeof(int64_t)));
-  TBE_ASSIGN_OR_RETURN(session.taste_, engine.Allocate(catalog.dim * sizeof(float)));
-  return session;
+absl::StatusOr<std::vector<float>> Recommender::Score(const Items& history,
+                                                      const Items& candidates) const {
+  // Each of the user's features has one bag, and the last feature has a bag for each candidate.
+  const tbe::Plan& plan = engine_->plan();
+  std::vector<int64_t> indices, lengths, batch_sizes;
+  for (int f = 0; f < plan.feature_count() - 1; ++f) {
+    indices.insert(indices.end(), history.begin(), history.end());
+    lengths.push_back(static_cast<int64_t>(history.size()));
+    batch_sizes.push_back(1);
+  }
+  indices.insert(indices.end(), candidates.begin(), candidates.end());
+  lengths.insert(lengths.end(), candidates.size(), 1);
+  batch_sizes.push_back(static_cast<int64_t>(candidates.size()));
+
+  tbe::Request request = {indices};
+  request.lengths = lengths;
+  request.batch_sizes = batch_sizes;
+  request.expand = false;  // The user's vectors are written once, and not for each candidate.
+  TBE_ASSIGN_OR_RETURN(const tbe::OutputShape shape, plan.PooledOutputShape(request));
+  TBE_ASSIGN_OR_RETURN(std::vector<tbe::OutputPart> parts, plan.PooledPartsByFeature(request));
+  std::vector<float> out(shape.size());
+  TBE_RETURN_IF_ERROR(engine_->Pooled(request, out));
+
+  const tbe::OutputPart items = parts.back();
+  parts.pop_back();
+  std::vector<float> taste(plan.max_dim());  // This becomes the sum of the user's vectors.
+  for (const tbe::OutputPart& part : parts) {
+    for (int64_t i = 0; i < part.size(); ++i) taste[i % taste.size()] += out[part.offset + i];
+  }
+  std::vector<float> scores(items.rows);
+  for (int64_t i = 0; i < items.rows; ++i) {
+    const float* item = &out[items.offset + i * items.columns];
+    scores[i] = std::inner_product(taste.begin(), taste.end(), item, 0.0F);
+  }
+  return scores;
 }
 
-absl::StatusOr<std::vector<float>> Session::Pool(absl::Span<const int64_t> history) {
-  const tbe::Engine& engine = *catalog_->engine;
-  const auto length = static_cast<int64_t>(history.size());
-  std::vector<int64_t> message = {length};
-  message.insert(message.end(), history.begin(), history.end());
-  const auto bytes = static_cast<int64_t>(message.size() * sizeof(int64_t));
-  if (bytes > request_.size()) return tbe::InvalidArgument("a history of ", length, " is too long");
-  TBE_RETURN_IF_ERROR(engine.Copy(request_.data(), message.data(), bytes));
-
-  const auto* sent = reinterpret_cast<const int64_t*>(request_.data());
-  tbe::Request request;
-  request.lengths = {sent, 1};
-  request.indices = {sent + 1, length};
-  TBE_RETURN_IF_ERROR(
-      context_->Pooled(request, {taste_.data(), catalog_->dim, tbe::FloatType::kF32}));
-  TBE_RETURN_IF_ERROR(context_->Wait());  // a GPU's verdict on the ids
-
-  std::vector<float> taste(catalog_->dim);
-  TBE_RETURN_IF_ERROR(engine.Copy(taste.data(), taste_.data(), taste_.size()));
-  return taste;
-}
-
-absl::StatusOr<std::vector<ScoredItem>> Session::Recommend(absl::Span<const int64_t> history,
-                                                           int count) {
+absl::StatusOr<std::vector<ScoredItem>> Recommender::Rank(const Items& history,
+                                                          const Items& candidates,
+                                                          size_t count) const {
   std::vector<ScoredItem> best;
   if (history.empty()) return best;
-  TBE_ASSIGN_OR_RETURN(const std::vector<float> taste, Pool(history));
+  TBE_ASSIGN_OR_RETURN(const std::vector<float> scores, Score(history, candidates));
 
-  std::vector<bool> seen(catalog_->items);
-  for (const int64_t item : history) {
-    if (item != tbe::kPrunedId) seen[item] = true;  // the lookup has checked it
+  std::unordered_set<int64_t> taken(history.begin(), history.end());
+  taken.insert(tbe::kPrunedId);
+  for (size_t i = 0; i < candidates.size(); ++i) {
+    const bool is_new = taken.insert(candidates[i]).second;
+    if (is_new && !std::isnan(scores[i])) best.push_back({candidates[i], scores[i]});
   }
-  for (int64_t item = 0; item < catalog_->items; ++item) {
-    if (seen[item]) continue;
-    const float* vector = &catalog_->vectors[item * catalog_->dim];
-    const float score = std::inner_product(taste.begin(), taste.end(), vector, 0.0F);
-    if (!std::isnan(score)) best.push_back({item, score});
-  }
-
-  const auto last = best.begin() + std::clamp<int64_t>(count, 0, best.end() - best.begin());
-  std::partial_sort(best.begin(), last, best.end(), [](const ScoredItem& a, const ScoredItem& b) {
+  std::sort(best.begin(), best.end(), [](const ScoredItem& a, const ScoredItem& b) {
     return std::pair(-a.score, a.item) < std::pair(-b.score, b.item);
   });
-  return std::vector<ScoredItem>(best.begin(), last);
+  best.resize(std::min(count, best.size()));
+  return best;
 }
 
 }  // namespace recommender

@@ -1,53 +1,47 @@
-// Recommends the items whose rows have the greatest dot product with the mean of a user's history.
+// A Recommender ranks candidate items for a user, with one lookup for each request.
 #pragma once
 
 #include <cstdint>
 #include <memory>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "absl/status/statusor.h"
-#include "absl/types/span.h"
 #include "tbe/engine.h"
 
 namespace recommender {
+
+using Items = std::vector<int64_t>;
 
 struct ScoredItem {
   int64_t item;
   float score;
 };
 
-// What all request threads share. Immutable.
-struct Catalog {
-  // `device` is "cpu", "cuda", "cuda:N" or "auto".
-  static absl::StatusOr<Catalog> Create(const tbe::Model& model, const std::string& table,
-                                        const std::string& device);
-
-  std::unique_ptr<tbe::Engine> engine;
-  int64_t items = 0;
-  int dim = 0;
-  std::vector<float> vectors;  // [items, dim], on the host, which does the ranking
-};
-
-// What one request thread owns: a context, and buffers on the engine's device.
-class Session {
+// The model's stored features say what becomes of the ids, so this class passes them on as they
+// are. The last feature reads the candidates. Each of the others reads the user's history, and
+// makes one or more vectors of it. A candidate's score is the sum of its dot products with those
+// vectors, which stands in for the dense layers of a real model.
+//
+// Any number of threads may use a Recommender at once.
+class Recommender {
  public:
-  // `catalog` must outlive the session.
-  static absl::StatusOr<Session> Create(const Catalog& catalog, int64_t max_history);
+  // `device` is "cpu", "cuda", "cuda:N" or "auto". The model must store two features or more, whose
+  // tables have the same dim.
+  static absl::StatusOr<Recommender> Create(const tbe::Model& model, const std::string& device);
 
-  // The `count` best items that are not in `history`, best first, and none for an empty history.
-  // An id outside the catalog is an error, after which the session serves as before.
-  absl::StatusOr<std::vector<ScoredItem>> Recommend(absl::Span<const int64_t> history, int count);
+  // Returns the `count` best candidates that are not in `history`, best first. An empty history
+  // gets none. A bad id is an error, and the next request is served as usual.
+  absl::StatusOr<std::vector<ScoredItem>> Rank(const Items& history, const Items& candidates,
+                                               size_t count) const;
 
  private:
-  explicit Session(const Catalog& catalog) : catalog_(&catalog) {}
+  explicit Recommender(std::unique_ptr<tbe::Engine> engine) : engine_(std::move(engine)) {}
 
-  absl::StatusOr<std::vector<float>> Pool(absl::Span<const int64_t> history);
+  absl::StatusOr<std::vector<float>> Score(const Items& history, const Items& candidates) const;
 
-  const Catalog* catalog_;
-  std::unique_ptr<tbe::Context> context_;
-  tbe::Buffer request_;  // the length of the history, then its ids
-  tbe::Buffer taste_;    // the pooled row
+  std::unique_ptr<tbe::Engine> engine_;
 };
 
 }  // namespace recommender
