@@ -1,6 +1,8 @@
 #include "cuda/context.h"
 
+#include <algorithm>
 #include <utility>
+#include <vector>
 
 #include "cuda/fault_reader.h"
 #include "cuda/host_staging.h"
@@ -33,9 +35,10 @@ class GpuContext final : public ContextBackend {
         tables_(tables),
         gpu_(tables.device()),
         scratch_(reader->gpu->scratch),
-        shapes_(plan(), gpu_.occupancy),
+        shapes_(plan(), gpu_.occupancy, limits),
         faults_(FaultReader::Create(scratch_.on_host, plan(), engine->versions->log())),
         fetcher_(std::move(fetcher)),
+        compact_offsets_(plan().feature_count()),
         queue_(*reader, tables, plan(), std::move(replayed)) {}
 
   ~GpuContext() override { Settle(); }
@@ -62,17 +65,21 @@ class GpuContext final : public ContextBackend {
 
   absl::Status Run(const CheckedLookup& lookup, Stream stream) override {
     const Request& request = lookup.request;
-    // A request with no bags needs no kernel, unless it has one offset, which must be checked.
-    if (request.offsets.size == 0 && request.lengths.size == 0) {
+    // A request with no bags needs no kernel, unless it has an offset or inverse indices to check.
+    if (request.offsets.size == 0 && request.lengths.size == 0 && request.inverse_indices.size == 0) {
       reader->requests.Add(1);
       return reader->Read([](const Snapshot&) { return absl::OkStatus(); });
     }
     switch (lookup.operation) {
       case Operation::kPooled: {
         const TraceRange range("tbe Pooled");
-        PooledParams call = {ParamsOf(lookup), request.weights, lookup.out, scratch_.long_bags,
-                             shapes_.Pooled(lookup.shape, request.weights != nullptr)};
-        return Queue(lookup, call, stream, [&] { return LaunchPooled(call, TargetOf(stream)); });
+        PooledParams call = {ParamsOf(lookup), scratch_.shapes, request.weights, lookup.out, scratch_.tile_plan,
+                             shapes_.Pooled(lookup.shape, request.weights != nullptr),
+                             scratch_.long_bags, plan().has(Pooling::kNone), scratch_.compact_offsets};
+        return Queue(lookup, call, stream, [&] {
+          const cudaError_t error = lookup.shape.expands ? cudaSuccess : LayOutCompact(lookup.shape, call, stream);
+          return error != cudaSuccess ? error : LaunchPooled(call, TargetOf(stream));
+        });
       }
       case Operation::kSequence: {
         const TraceRange range("tbe Sequence");
@@ -88,14 +95,18 @@ class GpuContext final : public ContextBackend {
     return Queue(lookup, call, stream, [&] { return LaunchGatherPacked(call, TargetOf(stream)); });
   }
 
-  absl::Status RunFromHost(const CheckedLookup& lookup) override {
+  absl::Status RunFromHost(const CheckedLookup& lookup, std::optional<Stream> stream) override {
+    const auto run = [&](const CheckedLookup& on_gpu, Stream on) { return Run(on_gpu, on); };
+    const ScopedSetup setup(gpu_.device);
+    TBE_RETURN_IF_ERROR(setup.status());
+    // The staging buffers may still hold the request of a lookup that did not wait.
+    TBE_RETURN_IF_ERROR(queue_.WaitForQueued());
+    if (stream) return staging_.Send(gpu_, lookup, *stream, run);
     const bool may_write_part =
-        lookup.operation != Operation::kPooled &&
-        (lookup.shape.ids_are_capacity || plan().min_dim() != plan().max_dim());
-    const auto run = [&](const CheckedLookup& on_gpu, Stream stream) {
-      return Run(on_gpu, stream);
-    };
-    TBE_RETURN_IF_ERROR(staging_.LookUp(gpu_, lookup, may_write_part, run));
+        lookup.operation == Operation::kPooled
+            ? plan().has(Pooling::kNone)
+            : lookup.shape.ids_are_capacity || plan().min_dim() != plan().max_dim();
+    TBE_RETURN_IF_ERROR(staging_.SendAndFetch(gpu_, lookup, may_write_part, run));
     return Poll(/*numbered=*/false);
   }
 
@@ -161,15 +172,16 @@ class GpuContext final : public ContextBackend {
             scratch_.report,
             scratch_.zero_row,
             plan().feature_count(),
-            LaunchShapes::CheckBlocks(lookup.shape),
+            LaunchShapes::CheckBlocks(lookup.shape, request.inverse_indices.size),
             options.bad_ids == BadIds::kSkip,
             false,
             lookup.shape,
             request.indices,
-            request.lengths.size != 0 ? scanned : request.offsets,
+            request.offsets.size != 0 ? request.offsets : scanned,
             request.lengths,
             scratch_.counters,
-            lookup.region};
+            lookup.region,
+            request.inverse_indices};
   }
 
   // The features' rows take from `least` to `most` units of the output.
@@ -191,10 +203,36 @@ class GpuContext final : public ContextBackend {
     return absl::OkStatus();
   }
 
-  absl::Status MakeOffsets(const LookupParams& call, Stream stream) {
-    if (call.lengths.size == 0) return absl::OkStatus();
+  // Queues what the kernels need to find the bags: their numbers, and offsets if there are none.
+  absl::Status DescribeBags(const CheckedLookup& lookup, LookupParams& call, Stream stream) {
+    if (const int32_t* first_bags = lookup.shape.map.first_bags()) {
+      const int count = call.feature_count + 1;
+      call.shape.map.MoveTo(scratch_.first_bags);
+      call.has_inline_first_bags = call.feature_count <= LookupParams::kMaxInlineFeatures;
+      if (call.has_inline_first_bags) {
+        std::copy_n(first_bags, count, call.inline_first_bags);
+      } else {
+        TBE_RETURN_IF_ERROR(Launched(
+            LaunchWriteWords(scratch_.first_bags, first_bags, count * int64_t{sizeof(int32_t)}, stream)));
+      }
+    }
+    if (lookup.request.offsets.size != 0) return absl::OkStatus();
     return Launched(
         ScanLengths(call.shape, call.lengths, scratch_.chunk_sums, scratch_.offsets, stream));
+  }
+
+  // Gives the kernel the places of the matrices in an output that is not expanded.
+  cudaError_t LayOutCompact(const RequestShape& shape, PooledParams& call, Stream stream) {
+    const bool is_inline = call.feature_count <= LookupParams::kMaxInlineFeatures;
+    int64_t* offsets = is_inline ? call.inline_compact_offsets : compact_offsets_.data();
+    int64_t offset = 0;
+    for (int f = 0; f < call.feature_count; ++f) {
+      const PlannedFeature& feature = plan().features()[f];
+      offsets[f] = offset;
+      if (feature.pooling != Pooling::kNone) offset += int64_t{shape.map.BagsOf(f)} * feature.columns();
+    }
+    if (is_inline) return cudaSuccess;
+    return LaunchWriteWords(scratch_.compact_offsets, offsets, call.feature_count * int64_t{sizeof(int64_t)}, stream);
   }
 
   // Completes `call`, and has `launch` launch the kernel that takes it.
@@ -210,11 +248,12 @@ class GpuContext final : public ContextBackend {
                         {"offsets", request.offsets.data, request.offsets.size},
                         {"lengths", request.lengths.data, request.lengths.size},
                         {"weights", request.weights, request.weights != nullptr ? ids : 0},
+                        {"inverse_indices", request.inverse_indices.data, request.inverse_indices.size},
                         {"the output", lookup.out.data, lookup.out.size}},
                        call.in_graph));
-    if (fetcher_ != nullptr) return FetchAndQueue(call, stream, launch);
+    if (fetcher_ != nullptr) return FetchAndQueue(lookup, call, stream, launch);
     const auto queue = [&] {
-      TBE_RETURN_IF_ERROR(MakeOffsets(call, stream));
+      TBE_RETURN_IF_ERROR(DescribeBags(lookup, call, stream));
       return Launched(launch());
     };
     if (!call.in_graph) return queue_.LookUp(stream, [&](const Snapshot&) { return queue(); });
@@ -222,7 +261,7 @@ class GpuContext final : public ContextBackend {
     return queue_.CaptureLookup(stream, queue);
   }
 
-  absl::Status FetchAndQueue(LookupParams& call, Stream stream,
+  absl::Status FetchAndQueue(const CheckedLookup& lookup, LookupParams& call, Stream stream,
                              absl::FunctionRef<cudaError_t()> launch) {
     if (call.in_graph) {
       return absl::FailedPreconditionError(
@@ -231,7 +270,7 @@ class GpuContext final : public ContextBackend {
     const ScopedSetup setup(gpu_.device);
     // This wait may be long, so it comes before the lookup holds up any writer.
     TBE_RETURN_IF_ERROR(queue_.Append(stream, [&] {
-      TBE_RETURN_IF_ERROR(MakeOffsets(call, stream));
+      TBE_RETURN_IF_ERROR(DescribeBags(lookup, call, stream));
       return fetcher_->AskForStarts(call, stream);
     }));
     TBE_RETURN_IF_ERROR(queue_.WaitForQueued());
@@ -244,10 +283,11 @@ class GpuContext final : public ContextBackend {
   const GpuTables& tables_;
   const Gpu& gpu_;
   const Scratch& scratch_;
-  const LaunchShapes shapes_;
+  LaunchShapes shapes_;
   const std::shared_ptr<FaultReader> faults_;
   const std::unique_ptr<RowFetcher>
       fetcher_;  // It is null if all the features' rows are on the GPU.
+  std::vector<int64_t> compact_offsets_;  // It has one for each feature.
   HostStaging staging_;
   LookupQueue queue_;
   std::shared_ptr<ContextBackend> leaked_;

@@ -1,49 +1,96 @@
 #include "cuda/host_staging.h"
 
+#include <algorithm>
+#include <cstring>
+#include <utility>
+
+#include "cuda/kernels/tuning.h"
 #include "tbe/status_macros.h"
 
 namespace tbe::cuda {
+namespace {
 
-absl::Status HostStaging::LookUp(const Gpu& gpu, const CheckedLookup& on_host, bool may_write_part,
-                                 Run run) {
-  const ScopedSetup setup(gpu.device);
-  TBE_RETURN_IF_ERROR(setup.status());
-  const Request& request = on_host.request;
+absl::Status CheckOnHost(const void* data, const char* name) {
+  cudaPointerAttributes attributes;
+  TBE_RETURN_IF_ERROR(ToStatus(cudaPointerGetAttributes(&attributes, data), "locate a buffer"));
+  if (attributes.type != cudaMemoryTypeDevice) return absl::OkStatus();
+  return InvalidArgument(name, " must be in host memory, but is on GPU ", attributes.device);
+}
+
+}  // namespace
+
+// Each copy to the GPU costs several microseconds. So the arrays are packed into pinned memory and go
+// together, in pieces that let the packing of a large request overlap with its copy.
+absl::Status HostStaging::SendRequest(const Gpu& gpu, Request& request, cudaStream_t stream) {
+  IndexSpan weights(reinterpret_cast<const int32_t*>(request.weights),
+                    request.weights != nullptr ? request.indices.size : 0);
+  const std::pair<const char*, IndexSpan*> arrays[] = {{"indices", &request.indices},
+                                                       {"offsets", &request.offsets},
+                                                       {"lengths", &request.lengths},
+                                                       {"inverse_indices", &request.inverse_indices},
+                                                       {"weights", &weights}};
+  const auto room = [](const IndexSpan* array) { return DivideUp(array->bytes(), 16) * 16; };
+  int64_t bytes = 0;
+  for (const auto& [name, array] : arrays) {
+    if (array->size != 0) TBE_RETURN_IF_ERROR(CheckOnHost(array->data, name));
+    bytes += room(array);
+  }
+  TBE_RETURN_IF_ERROR(Within(Reserve(request_, bytes, gpu.allocator), "GPU ", gpu.device));
+  if (pinned_.size() < bytes) {
+    TBE_RETURN_IF_ERROR(Within(Reserve(pinned_, bytes, PinnedAllocator(gpu.device)), "pinned memory"));
+  }
+
+  int64_t packed = 0;
+  int64_t sent = 0;
+  const auto send = [&](int64_t end) {
+    const int64_t begin = std::exchange(sent, end);
+    if (begin == end) return absl::OkStatus();
+    return ToStatus(cudaMemcpyAsync(request_.data() + begin, pinned_.data() + begin, end - begin,
+                                    cudaMemcpyHostToDevice, stream),
+                    "copy the request");
+  };
+  for (const auto& [name, array] : arrays) {
+    for (int64_t at = 0; at < array->bytes(); at += tuning::kStagingPieceBytes) {
+      if (packed + at - sent >= tuning::kStagingPieceBytes) TBE_RETURN_IF_ERROR(send(packed + at));
+      std::memcpy(pinned_.data() + packed + at, static_cast<const uint8_t*>(array->data) + at,
+                  std::min(tuning::kStagingPieceBytes, array->bytes() - at));
+    }
+    array->data = array->size != 0 ? request_.data() + packed : nullptr;
+    packed += room(array);
+  }
+  request.weights = static_cast<const float*>(weights.data);
+  return send(packed);
+}
+
+absl::Status HostStaging::Send(const Gpu& gpu, CheckedLookup lookup, cudaStream_t stream, Run run) {
+  absl::Status status = SendRequest(gpu, lookup.request, stream);
+  if (status.ok()) status = run(lookup, stream);
+  // Without a lookup after them, nothing else would wait for the copies.
+  if (!status.ok()) status.Update(ToStatus(cudaStreamSynchronize(stream), "wait for the request"));
+  return status;
+}
+
+absl::Status HostStaging::SendAndFetch(const Gpu& gpu, const CheckedLookup& on_host,
+                                       bool may_write_part, Run run) {
   const OutputRegion& region = on_host.region;
   const int64_t row_bytes = region.columns * region.element_bytes;
-  const int64_t weight_bytes =
-      request.weights != nullptr ? request.indices.size * int64_t{sizeof(float)} : 0;
-  uint8_t *out = nullptr, *indices = nullptr, *bags = nullptr, *weights = nullptr;
-  TBE_RETURN_IF_ERROR(Within(Partition(memory_,
-                                       {{out, region.rows * row_bytes},
-                                        {indices, request.indices.bytes()},
-                                        {bags, request.offsets.bytes() + request.lengths.bytes()},
-                                        {weights, weight_bytes}},
-                                       gpu.allocator),
-                             "GPU ", gpu.device));
+  TBE_RETURN_IF_ERROR(Within(Reserve(output_, region.rows * row_bytes, gpu.allocator), "GPU ", gpu.device));
+
+  // The copy of the output has no gaps between its rows, so those of the caller's stay untouched.
+  CheckedLookup on_gpu = on_host;
+  const bool has_gaps = region.stride != 0;
+  on_gpu.out = {output_.data(), region.rows * region.columns, on_host.out.type,
+                has_gaps ? region.columns : on_host.out.row_stride};
+  on_gpu.region = {on_gpu.out.data, on_gpu.out.size, 1, 0, region.element_bytes, region.nan_bits};
 
   // The thread's own stream needs no owner, and does not spoil the captures of other threads.
   cudaStream_t stream = cudaStreamPerThread;
   absl::Status status;
-  const auto send = [&](void* to, const void* from, int64_t bytes) -> void* {
-    if (bytes == 0) return nullptr;
-    status.Update(
-        ToStatus(cudaMemcpyAsync(to, from, bytes, cudaMemcpyDefault, stream), "copy the request"));
-    return to;
-  };
-  CheckedLookup on_gpu = on_host;
-  on_gpu.request.indices.data = send(indices, request.indices.data, request.indices.bytes());
-  on_gpu.request.offsets.data = send(bags, request.offsets.data, request.offsets.bytes());
-  on_gpu.request.lengths.data = send(bags, request.lengths.data, request.lengths.bytes());
-  on_gpu.request.weights = static_cast<float*>(send(weights, request.weights, weight_bytes));
-  if (may_write_part) send(out, region.data, row_bytes);
-
-  // The copy of the output has no gaps between its rows, so those of the caller's stay untouched.
-  const bool has_gaps = region.stride != 0;
-  on_gpu.out = {out, region.rows * region.columns, on_host.out.type,
-                has_gaps ? region.columns : on_host.out.row_stride};
-  on_gpu.region = {on_gpu.out.data, on_gpu.out.size, 1, 0, region.element_bytes, region.nan_bits};
-  if (status.ok()) status = run(on_gpu, stream);
+  if (may_write_part && row_bytes != 0) {
+    status = ToStatus(cudaMemcpyAsync(output_.data(), region.data, row_bytes, cudaMemcpyDefault, stream),
+                      "copy the output");
+  }
+  if (status.ok()) status = Send(gpu, on_gpu, stream, run);
   if (status.ok() && on_gpu.out.size != 0) {
     const cudaError_t error =
         region.rows == 1

@@ -1,5 +1,5 @@
 // HostStaging lets a GPU context look up from host memory. It copies the request into GPU memory,
-// and the output back.
+// and the output back if that is in host memory too.
 #pragma once
 
 #include "absl/functional/function_ref.h"
@@ -8,19 +8,28 @@
 
 namespace tbe::cuda {
 
-// Each context has one. Its memory grows to the size of the largest request.
+// Each context has one. Its memory grows to the size of the largest request. Call it under a
+// ScopedSetup, and only when the context's previous lookup has finished.
 class HostStaging {
  public:
+  // This queues the lookup on the copies.
   using Run = absl::FunctionRef<absl::Status(const CheckedLookup& on_gpu, cudaStream_t stream)>;
 
-  // `run` queues the lookup on the copies. This returns when the output has arrived. Pass
-  // `may_write_part` if the lookup might leave some of its region as it was.
-  absl::Status LookUp(const Gpu& gpu, const CheckedLookup& on_host, bool may_write_part, Run run);
+  // Queues a lookup whose output is on the GPU. It has read the request when it returns.
+  absl::Status Send(const Gpu& gpu, CheckedLookup lookup, cudaStream_t stream, Run run);
 
-  int64_t bytes() const { return memory_.size(); }
+  // Runs a lookup whose output is in host memory, and returns when that has arrived. Pass
+  // `may_write_part` if the lookup might leave some of its region as it was.
+  absl::Status SendAndFetch(const Gpu& gpu, const CheckedLookup& on_host, bool may_write_part, Run run);
+
+  int64_t bytes() const { return pinned_.size() + request_.size() + output_.size(); }
 
  private:
-  Buffer memory_;
+  absl::Status SendRequest(const Gpu& gpu, Request& request, cudaStream_t stream);
+
+  Buffer pinned_;
+  Buffer request_;
+  Buffer output_;
 };
 
 }  // namespace tbe::cuda

@@ -1,8 +1,11 @@
 #include "cuda/scratch.h"
 
+#include <algorithm>
 #include <new>
+#include <vector>
 
 #include "tbe/status_macros.h"
+#include "cuda/kernels/launch_shape.h"
 
 namespace tbe::cuda {
 
@@ -14,15 +17,23 @@ absl::StatusOr<Scratch> Scratch::Create(const Gpu& gpu, const Plan& plan,
   const int64_t slots = LongBagScratch::FirstSlot(options.max_ids);
   LongBagScratch& long_bags = scratch.long_bags;
   long_bags.sums_per_slot = OctetCount(plan.max_dim()) * kOctet;
-  long_bags.slices_per_slot = (OctetCount(plan.max_dim()) + 31) / 32;
+  long_bags.slices_per_slot = static_cast<int32_t>(DivideUp(OctetCount(plan.max_dim()), kSliceAlignment));
+  std::vector<FeatureShape> shapes(plan.feature_count());
+  std::transform(plan.features().begin(), plan.features().end(), shapes.begin(), FeatureShapeOf);
   uint8_t* zeros = nullptr;  // The row of zeros has room for any format.
   const int features = plan.feature_count();
   TBE_RETURN_IF_ERROR(
       Within(Partition(scratch.on_gpu,
                        {{scratch.control, 1},
                         {scratch.features, int64_t{3} * features},
+                        {scratch.shapes, features},
+{scratch.compact_offsets, features},
+                        {scratch.first_bags, features + 1},
                         {zeros, (long_bags.sums_per_slot + kOctet) * int64_t{sizeof(float)}},
                         {scratch.counters, features + 1},
+                        {scratch.tile_plan.state, 1},
+                        {scratch.tile_plan.bounds, features},
+                        {scratch.tile_plan.assignments, LaunchShapes(plan, gpu.occupancy, options).max_workers()},
                         {long_bags.arrivals, slots * long_bags.slices_per_slot},
                         {long_bags.sums, slots * long_bags.sums_per_slot},
                         {scratch.offsets, options.max_bags + 1},
@@ -41,6 +52,8 @@ absl::StatusOr<Scratch> Scratch::Create(const Gpu& gpu, const Plan& plan,
   TBE_ASSIGN_OR_RETURN(const OwnedStream own, NewStream());
   const ControlBlock empty;
   TBE_RETURN_IF_ERROR(gpu.Copy(scratch.control, &empty, sizeof(empty), own.get()));
+  TBE_RETURN_IF_ERROR(
+      gpu.Copy(scratch.shapes, shapes.data(), features * int64_t{sizeof(FeatureShape)}, own.get()));
   TBE_RETURN_IF_ERROR(
       gpu.Zero(zeros, reinterpret_cast<uint8_t*>(long_bags.sums) - zeros, own.get()));
   return scratch;

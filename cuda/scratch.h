@@ -22,6 +22,13 @@ struct Scratch {
   DeviceFeature* features = nullptr;
   DeviceFeature* graph_features = nullptr;  // GraphTables describes these two.
   DeviceFeature* next_graph_features = nullptr;
+  FeatureShape* shapes = nullptr;
+  TilePlan tile_plan = {};
+
+  // A lookup writes these two if it has more than LookupParams::kMaxInlineFeatures.
+  int32_t* first_bags = nullptr;
+  int64_t* compact_offsets = nullptr;
+
   const uint8_t* zero_row = nullptr;
   FeatureCounters* counters = nullptr;
   LongBagScratch long_bags = {};

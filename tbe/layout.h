@@ -58,7 +58,7 @@ struct Remap {
 
   // Returns the address at which the search for `id` begins, so that the caller can prefetch it.
   // The kind must not be kNone. Any id is safe, even a bad one.
-  const void* EntryOf(int64_t id) const {
+  TBE_HOST_DEVICE const void* EntryOf(int64_t id) const {
     if (kind == Kind::kHash)
       return static_cast<const RemapSlot*>(data) + (HashOfId(id) & (size - 1));
     return static_cast<const uint32_t*>(data) + (id >= 0 && id < size ? id : 0);

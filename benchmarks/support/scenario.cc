@@ -40,9 +40,12 @@ absl::Status Scenario::MakeTables() {
       slabs_.push_back({{group.format, RowBytes(group.format, group.dim), slabs_.size()}});
     }
     for (int i = 0; i < group.count; ++i) {
-      features_.push_back({group, static_cast<int>(slabs_.size()) - 1, slabs_.back().rows, width_});
+      features_.push_back({group, static_cast<int>(slabs_.size()) - 1, slabs_.back().rows, width_, compact_size_});
       slabs_.back().rows += RoundUp(group.rows * copies, Allocator::kAlignment);
       width_ += group.dim;
+      batch_sizes_.push_back(group.is_user ? 1 : workload_.batch);
+      first_bags_.push_back(first_bags_.back() + batch_sizes_.back());
+      compact_size_ += int64_t{batch_sizes_.back()} * group.dim;
     }
   }
   const Scenario& holder = options_.tables_of != nullptr ? *options_.tables_of : *this;
@@ -55,7 +58,7 @@ absl::Status Scenario::MakeTables() {
     }
   }
   std::vector<Table> tables;
-  for (const auto& [group, slab, first_row, column] : features_) {
+  for (const auto& [group, slab, first_row, column, compact_offset] : features_) {
     const Buffer& buffer = slabs_[slab].buffer;
     const int stride = slabs_[slab].source.row_bytes;
     tables.push_back(
@@ -80,7 +83,7 @@ absl::Status Scenario::MakeRequest(int i) {
   std::vector<int32_t>& offsets = calls_[i].offsets;
   offsets = {0};
   for (const Placed& feature : features_) {
-    for (int sample = 0; sample < workload_.batch; ++sample) {
+    for (int sample = 0; sample < (feature.group.is_user ? 1 : workload_.batch); ++sample) {
       const double scale = feature.group.lognormal ? std::min(factor(random), 20.0) : 1;
       offsets.push_back(offsets.back() +
                         static_cast<int32_t>(std::lround(scale * feature.group.ids_per_bag)));
@@ -104,6 +107,8 @@ absl::Status Scenario::MakeRequest(int i) {
   Request& request = calls_[i].request;
   request.indices = {calls_[i].ids, id_count};
   request.offsets = {reinterpret_cast<int32_t*>(device_offsets), offset_count};
+  if (first_bags_.back() != static_cast<int64_t>(features_.size()) * workload_.batch) request.batch_sizes = batch_sizes_;
+  request.expand = workload_.expand;
   if (workload_.weighted) {
     TBE_ASSIGN_OR_RETURN(uint8_t* weights, Allocate(4 * id_count));
     device_.FillRows(kRandomFloats, id_count, weights);
@@ -134,7 +139,7 @@ absl::Status Scenario::MakeOutputs() {
   const TableGroup& first = features_[0].group;
   int64_t largest = 0;
   for (Call& call : calls_) {
-    int64_t size = workload_.batch * width_;
+    int64_t size = workload_.expand ? workload_.batch * width_ : compact_size_;
     if (workload_.op == Op::kSequence) size = call.request.indices.size * first.dim;
     if (workload_.op == Op::kDequantize) size = first.rows * first.dim;
     call.output = {nullptr, size, type};
@@ -154,7 +159,7 @@ absl::StatusOr<uint8_t*> Scenario::Allocate(int64_t bytes) {
 }
 
 int Scenario::FeatureStart(int i, size_t feature) const {
-  return calls_[i].offsets[feature * workload_.batch];
+  return calls_[i].offsets[first_bags_[feature]];
 }
 
 IdSource Scenario::IdsOf(int i, size_t feature) const {
@@ -238,7 +243,8 @@ absl::Status Scenario::Check(int i) const {
 // Checks one bag. It regenerates the bag's rows as a small table on the host, and has the reference
 // look them up.
 absl::Status Scenario::CheckBag(int i, int bag) const {
-  const auto& [group, slab, first_row, column] = features_[bag / workload_.batch];
+  const auto feature = std::upper_bound(first_bags_.begin(), first_bags_.end(), bag) - first_bags_.begin() - 1;
+  const auto& [group, slab, first_row, column, compact_offset] = features_[feature];
   const RandomRows& source = slabs_[slab].source;
   const int64_t begin = calls_[i].offsets[bag];
   const int64_t length = calls_[i].offsets[bag + 1] - begin;
@@ -265,7 +271,11 @@ absl::Status Scenario::CheckBag(int i, int bag) const {
   const Output out(expected.data(), size, options_.output_type);
   TBE_RETURN_IF_ERROR(pooled ? reference::Pooled(plan, alone, out)
                              : reference::Sequence(plan, alone, out));
-  return Compare(i, pooled ? bag % workload_.batch * width_ + column : begin * group.dim, expected);
+  if (!pooled) return Compare(i, begin * group.dim, expected);
+  const int64_t own = bag - first_bags_[feature];
+  if (!workload_.expand) return Compare(i, compact_offset + own * group.dim, expected);
+  // A user's bag goes to every sample, and each request checks it in another.
+  return Compare(i, (group.is_user ? i % workload_.batch : own) * width_ + column, expected);
 }
 
 absl::Status Scenario::CheckPackedRow(int i, int64_t row) const {

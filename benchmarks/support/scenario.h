@@ -83,6 +83,7 @@ class Scenario {
     int slab;
     int64_t first_row;  // in the slab
     int64_t column;
+    int64_t compact_offset;  // of its matrix in an output that is not expanded
   };
 
   struct Call {
@@ -117,6 +118,9 @@ class Scenario {
   std::vector<Placed> features_;
   std::optional<Model> model_;
   int64_t width_ = 0;
+  int64_t compact_size_ = 0;
+  std::vector<int32_t> batch_sizes_;
+  std::vector<int32_t> first_bags_ = {0};
 
   uint64_t round_ = 0;
   std::vector<Call> calls_;

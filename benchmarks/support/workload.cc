@@ -31,15 +31,15 @@ std::vector<TableGroup> ParseTables(const nlohmann::json& tables,
     const auto format = RowFormatNamed(group.at(3).get<std::string>());
     if (!format) throw std::invalid_argument("unknown format in " + group.dump());
     groups.push_back(
-        {group.at(0), group.at(1), group.at(2), *format, group.at(4), group.at(5) == "lognormal"});
+        {group.at(0), group.at(1), group.at(2), *format, group.at(4), group.at(5) == "lognormal", group.size() > 6 && group.at(6) == "user"});
   }
   return groups;
 }
 
-std::vector<Workload> Parse() {
+std::vector<Workload> Parse(const char* list) {
   const auto file = nlohmann::json::parse(kWorkloadsJson);
   std::vector<Workload> workloads;
-  for (const nlohmann::json& entry : file.at("workloads")) {
+  for (const nlohmann::json& entry : file.at(list)) {
     Workload workload{entry.at("name")};
     if (entry.at("op") == "sequence") workload.op = Op::kSequence;
     if (entry.at("op") == "dequantize") workload.op = Op::kDequantize;
@@ -55,8 +55,13 @@ std::vector<Workload> Parse() {
 }  // namespace
 
 const std::vector<Workload>& Workloads() {
-  static const std::vector<Workload> workloads = Parse();
+  static const std::vector<Workload> workloads = Parse("workloads");
   return workloads;
+}
+
+const Workload& RankingWorkload() {
+  static const Workload workload = Parse("ranking").front();
+  return workload;
 }
 
 const Workload* FindWorkload(const std::string& name) { return Find(Workloads(), name); }

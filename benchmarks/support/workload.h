@@ -21,6 +21,7 @@ struct TableGroup {
   int ids_per_bag = 1;
   // If this is set, the bags' lengths vary and `ids_per_bag` is their mean.
   bool lognormal = false;
+  bool is_user = false;  // Each of these features has one bag, which all the samples share.
 };
 
 struct Workload {
@@ -30,9 +31,13 @@ struct Workload {
   bool zipf = false;
   bool weighted = false;
   std::vector<TableGroup> tables = {};  // In a sequence lookup, they all have the same dim.
+  bool expand = true;  // See Request::expand.
 };
 
 const std::vector<Workload>& Workloads();
+
+// Returns the request of one user against many candidates, which is not one of Workloads().
+const Workload& RankingWorkload();
 
 // Returns null if no workload has that name.
 const Workload* FindWorkload(const std::string& name);

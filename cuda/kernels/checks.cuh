@@ -11,7 +11,7 @@
 
 #include "cuda/kernels/graph_gate.cuh"
 #include "cuda/kernels/kernels.h"
-#include "cuda/kernels/load.cuh"
+#include "cuda/kernels/request.cuh"
 #include "cuda/kernels/tuning.h"
 
 namespace tbe::cuda {
@@ -25,8 +25,8 @@ struct FaultKey {
   __device__ static uint64_t Of(FaultKind kind, uint64_t detail) {
     return uint64_t{static_cast<uint8_t>(kind)} << kKindShift | detail;
   }
-  __device__ static uint64_t OfId(int position, int feature) {
-    return Of(FaultKind::kId, static_cast<uint64_t>(position) << kFeatureBits | feature);
+  __device__ static uint64_t At(FaultKind kind, int position, int feature) {
+    return Of(kind, static_cast<uint64_t>(position) << kFeatureBits | feature);
   }
 
   // Turns a key back into a fault. It reads the offending value again, while the caller's buffers
@@ -36,18 +36,28 @@ struct FaultKey {
     const auto detail = static_cast<int64_t>(key & ((uint64_t{1} << kKindShift) - 1));
     switch (kind) {
       case FaultKind::kOffset:
-        return {kind, 0, detail, call.offsets[detail]};
+        return {kind, call.map().FeatureOf(detail), detail, call.offsets[detail]};
       case FaultKind::kLength:
-        return {kind, 0, detail, call.lengths[detail]};
+        return {kind, call.map().FeatureOf(detail), detail, call.lengths[detail]};
       case FaultKind::kLengthSum:
         return {kind, 0, 0, static_cast<uint32_t>(call.offsets[call.shape.bags])};
       case FaultKind::kShortOutput:
         return {kind, 0, 0, detail};
       default:
-        const auto feature = static_cast<int32_t>(detail & ((1 << kFeatureBits) - 1));
-        const int64_t position = detail >> kFeatureBits;
-        return Fault::OfId(feature, call.features[feature].table, position, call.indices[position]);
+        break;
     }
+    const auto f = static_cast<int32_t>(detail & ((1 << kFeatureBits) - 1));
+    const auto position = static_cast<int32_t>(detail >> kFeatureBits);
+    if (kind == FaultKind::kInverse) {
+      return Fault::OfInverse(f, call.map().BagsOf(f), position, call.inverse_indices[position]);
+    }
+    const DeviceFeature& feature = call.features[f];
+    const int64_t id = call.indices[position];
+    if (!feature.has_position_weights || IsBadId(feature.table, feature.rule.Apply(id))) {
+      return Fault::OfId(f, feature.table, position, id);
+    }
+    return Fault::OfPosition(f, feature.position_weights.id_limit(), position,
+                             FindPlace(call, f, feature.rule, position));
   }
 };
 
@@ -64,12 +74,19 @@ __device__ __noinline__ inline void RecordFault(ControlBlock* control, uint64_t 
   __threadfence();
 }
 
+// Records and counts a fault of the kind kId or kInverse. Decode tells kPosition from kId.
+__device__ inline void RecordBadId(const LookupParams& call, FaultKind kind, int position,
+                                   int feature, BlockFaults& block) {
+  atomicAdd(&call.counters[feature].bad_ids, 1);
+  RecordFault(call.control, FaultKey::At(kind, position, feature), 1, block);
+}
+
 // Every thread of a block that checks offsets calls this first, and may then record faults. The
-// grid's first block also counts the lookup and its blocks here.
-__device__ inline void BeginCheckBlock(const LookupParams& call, BlockFaults& block) {
+// grid's first block also counts the lookup and its blocks here, and adds `plan_bits` to the gate.
+__device__ inline void BeginCheckBlock(const LookupParams& call, BlockFaults& block, gate::Word plan_bits = 0) {
   const bool is_last_thread = threadIdx.x == tuning::kThreads - 1;
   if (is_last_thread) {
-    if (gate::IsFirstBlock()) gate::CountBlocks(call);
+    if (gate::IsFirstBlock()) gate::CountBlocks(call, plan_bits);
     block = {};
   }
   __syncthreads();
@@ -106,77 +123,17 @@ __device__ inline void CheckOffsets(const LookupParams& call, BlockFaults& block
   if (fault != ControlBlock::kNoFault) RecordFault(call.control, fault, 0, block);
 }
 
-// Returns the address of the low 32 bits of value `i`, whether the values are int32 or int64.
-__device__ inline const uint32_t* LowWord(const IndexSpan& span, uint32_t i) {
-  return reinterpret_cast<const uint32_t*>(static_cast<const uint8_t*>(span.data) +
-                                           uint64_t{i} * (span.is_int64 ? 8U : 4U));
-}
-
-// Returns the offset of `bag`, limited to the range from 0 to the count of ids. The blocks that
-// look up rows do not wait for the checks, so they must be safe with any offsets.
-__device__ inline int ClampedOffset(const LookupParams& call, int bag) {
-  return static_cast<int>(min(*LowWord(call.offsets, bag), static_cast<uint32_t>(call.shape.ids)));
-}
-
 // Adds the request's ids to the counters of their features. The blocks that check the offsets do
 // this, so that it does not delay those that look up rows.
 __device__ inline void CountRequest(const LookupParams& call) {
-  if (blockIdx.y != 0) return;
 #pragma unroll 1
   for (int f = blockIdx.x * blockDim.x + threadIdx.x; f <= call.feature_count;
        f += call.check_blocks * blockDim.x) {
     const int count = f == call.feature_count
                           ? 1
-                          : ClampedOffset(call, call.shape.map.FirstBag(f + 1)) -
-                                ClampedOffset(call, call.shape.map.FirstBag(f));
+                          : FeatureStart(call, f + 1) - FeatureStart(call, f);
     if (count > 0) atomicAdd(&call.counters[f].ids, count);
   }
-}
-
-// A RawId is an id in the registers that it is loaded into. Load does not use the value, so a
-// thread can have many ids in flight before it waits for one.
-struct RawId {
-  __device__ static RawId Load(const LookupParams& call, int position, bool wanted = true) {
-    const auto* bytes = reinterpret_cast<const uint8_t*>(LowWord(call.indices, position));
-    RawId id = {};
-    LoadIf<4>(wanted, bytes, &id.low);
-    LoadIf<4>(wanted && call.indices.is_int64, bytes + 4, &id.high);
-    return id;
-  }
-
-  // Returns whether the id is plain, which means that `low` is its row number. See
-  // DeviceFeature::plain_rows.
-  __device__ bool IsPlain(uint32_t plain_rows) const { return low < plain_rows && high == 0; }
-
-  uint32_t low;
-  uint32_t high;
-};
-
-// Returns the row that was fetched for the id at `position`, or null if there is none from the
-// table with this tag.
-__device__ inline const uint8_t* FetchedRow(const LookupParams& call, uint32_t tag, int position) {
-  const FetchedRows& fetched = call.fetched;
-  const FetchedPlace place = position < fetched.count ? fetched.places[position] : FetchedPlace{};
-  return place.tag() == tag ? fetched.rows + place.offset() : nullptr;
-}
-
-// Returns the row of an id that is not plain, or the zero row if it has none. The id may be pruned,
-// bad, remapped, or of a table whose rows are fetched. A bad id is recorded as a fault unless
-// `report` is null.
-__device__ __noinline__ inline const uint8_t* FindUnusualRow(const LookupParams& call, int feature,
-                                                             int position, BlockFaults* report) {
-  const TableLayout& table = call.features[feature].table;
-  const int64_t id = call.indices[position];
-  if (report != nullptr && IsBadId(table, id)) {
-    atomicAdd(&call.counters[feature].bad_ids, 1);
-    RecordFault(call.control, FaultKey::OfId(position, feature), 1, *report);
-  }
-  if (const uint32_t tag = call.features[feature].fetched_tag; tag != 0) {
-    const uint8_t* row = FetchedRow(call, tag, position);
-    return row != nullptr ? row : call.zero_row;
-  }
-  const uint32_t row = FindRow(table, id);
-  return row == kNoRow ? call.zero_row : table.row(row);
 }
 
 // Waits for the other blocks to end, reports the lookup's fault to the host, and clears the
@@ -188,10 +145,10 @@ __device__ __noinline__ inline bool PostReport(const LookupParams& call) {
   volatile ControlBlock& control = *call.control;
   volatile FaultReport& report = *call.report;
   const Fault fault = FaultKey::Decode(control.first_fault, call);
-  if (fault.kind == FaultKind::kId) report.bad_ids = control.all_bad_ids += control.bad_ids;
+  if (CountsAsBadId(fault.kind)) report.bad_ids = control.all_bad_ids += control.bad_ids;
   control.first_fault = ControlBlock::kNoFault;
   control.bad_ids = 0;
-  if (fault.kind != FaultKind::kId || !call.skip_bad_ids) {
+  if (!CountsAsBadId(fault.kind) || !call.skip_bad_ids) {
     const bool has_room = report.full == 0;
     __threadfence_system();
     if (has_room) {
@@ -204,7 +161,7 @@ __device__ __noinline__ inline bool PostReport(const LookupParams& call) {
     }
     report.failed_calls = ++control.failed_calls;
   }
-  return fault.kind != FaultKind::kId;
+  return !CountsAsBadId(fault.kind);
 }
 
 // Fills the output with NaN. A whole block calls it when all the others have ended.

@@ -16,6 +16,7 @@ using AtomicWord = unsigned long long;  // NOLINT(google-runtime-int)
 struct FeatureCounters {
   AtomicWord ids;
   AtomicWord bad_ids;
+  AtomicWord missing_keys;
   AtomicWord cache_hits;
 };
 

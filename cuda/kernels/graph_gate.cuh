@@ -8,6 +8,7 @@
 //   bit 0      kClosed says that a writer holds the gate.
 //   bit 1      kWritten says that the L1 caches may hold rows from before the latest writer.
 //   bit 2      kSeen says that a captured lookup has begun since that writer.
+//   bits 3-10  are the generation of the context's tile plan (pooled_plan.cuh).
 //   the rest   count the blocks of the current lookup that have not ended.
 //
 // The first block of a lookup adds the count of all its blocks, and each block takes one off as it
@@ -20,7 +21,7 @@
 // Blocks that wait at a closed gate may fill the GPU. That cannot deadlock, since the writer closes
 // and opens the gate in one kernel, which is resident already and needs no further block.
 //
-// Lookups outside graphs do not wait, but they keep the same count. It lets a block that has found
+// Lookups outside graphs do not wait for writers, but they keep the same count. It lets a block that has found
 // a fault see when all the others have ended. Their count is negative if blocks end before the
 // first has added its number, so a count of 1 always means that only one block is left.
 #pragma once
@@ -36,7 +37,10 @@ using Word = AtomicWord;
 inline constexpr Word kClosed = 1;
 inline constexpr Word kWritten = 2;
 inline constexpr Word kSeen = 4;
-inline constexpr Word kBlock = 8;
+inline constexpr Word kGeneration = 8;
+inline constexpr Word kBlock = kGeneration << 8;
+
+__device__ inline int GenerationIn(Word word) { return word % kBlock / kGeneration; }
 
 __device__ inline Word Read(const ControlBlock* control) {
   return *static_cast<const volatile Word*>(&control->gate);
@@ -44,11 +48,16 @@ __device__ inline Word Read(const ControlBlock* control) {
 
 // ---- These functions are the lookup's side of the gate. Only one thread of a block calls them.
 
-__device__ inline bool IsFirstBlock() { return blockIdx.x == 0 && blockIdx.y == 0; }
+__device__ inline bool IsFirstBlock() { return blockIdx.x == 0; }
 
 // Adds the count of the grid's blocks. The first block calls it before it waits at the gate itself.
-__device__ inline void CountBlocks(const LookupParams& call) {
-  atomicAdd(&call.control->gate, kBlock * (gridDim.x * gridDim.y));
+__device__ inline void CountBlocks(const LookupParams& call, Word plan_bits) {
+  atomicAdd(&call.control->gate, kBlock * gridDim.x + plan_bits);
+}
+
+// Returns whether the first block has called CountBlocks.
+__device__ inline bool IsCounted(Word word) {
+  return static_cast<int64_t>(word) >= static_cast<int64_t>(kBlock);
 }
 
 // Reads the word that Pass needs. Loads that need no table can go between the two calls, so that
@@ -95,9 +104,9 @@ __device__ inline void Leave(const LookupParams& call) { atomicAdd(&call.control
 // each try is a single atomic.
 __device__ inline bool TryClose(ControlBlock* control, int64_t tries) {
   for (Word expected = 0; tries > 0; --tries) {
-    const Word found = atomicCAS(&control->gate, expected, kClosed | kWritten);
+    const Word found = atomicCAS(&control->gate, expected, expected & ~kSeen | kClosed | kWritten);
     if (found == expected) return true;
-    expected = found & (kWritten | kSeen);
+    expected = found & (kBlock - 1) & ~kClosed;
   }
   return false;
 }

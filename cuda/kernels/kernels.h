@@ -11,20 +11,44 @@
 #include "cuda/kernels/row_shape.h"
 #include "tbe/internal/lookup/summation.h"
 #include "tbe/request.h"
+#include "cuda/kernels/feature_shape.h"
+#include "cuda/kernels/tile_plan.h"
 
 namespace tbe::cuda {
 
 constexpr int64_t DivideUp(int64_t value, int64_t unit) { return (value + unit - 1) / unit; }
 
+// FetchedExtras says where the other data of a feature are among the fetched rows, in their unit.
+struct FetchedExtras {
+  uint32_t default_row;  // kNoRow if there is none
+  uint32_t position_weights;  // These are floats.
+  int32_t position_weight_count;
+};
+
 // FetchedRows holds the rows that were fetched for one lookup from tables that are not on the GPU.
 struct FetchedRows {
+  // The kernels address a fetched row as they do a row of a table whose stride is this many bytes.
+  static constexpr int kUnit = 4;
+  static constexpr int64_t kMaxBytes = kMaxRows * kUnit;
+
   const FetchedPlace* places = nullptr;  // one for each position in `indices`
   const uint8_t* rows = nullptr;
   int32_t count = 0;  // of places; bad offsets can lead to positions past them
+  const FetchedExtras* extras = nullptr;  // one for each feature, or null if none has any
 };
 
 // LookupParams holds the parameters that the pooled and the sequence kernels have in common.
 struct LookupParams {
+  // The batch sizes of up to this many features travel in the parameters, and need no other launch.
+  static constexpr int kMaxInlineFeatures = 128;
+
+  // Kernels must take the shape's map from here. Their parameters must be __grid_constant__.
+  TBE_HOST_DEVICE BagMap map() const {
+    BagMap map = shape.map;
+    if (has_inline_first_bags) map.MoveTo(inline_first_bags);
+    return map;
+  }
+
   const DeviceFeature* features;
   ControlBlock* control;
   FaultReport* report;
@@ -41,7 +65,11 @@ struct LookupParams {
 
   FeatureCounters* counters;
   OutputRegion region;  // This is filled with NaN after any fault but a bad id.
+  IndexSpan inverse_indices;
   FetchedRows fetched = {};
+
+  bool has_inline_first_bags = false;
+  int32_t inline_first_bags[kMaxInlineFeatures + 1] = {};
 };
 
 // LongBagScratch is the GPU memory in which blocks leave the partial sums of a long bag, which is
@@ -59,23 +87,33 @@ struct LongBagScratch {
   int32_t slices_per_slot;
 };
 
-// A PooledShape says how a pooled lookup is cut into tiles. pooled_tile.cuh explains the terms.
+struct Tune { float min_depth, max_depth, small_depth; int touch; float fill, room, bags, margin, spare, harmless, first, last, from, wide; int seq; unsigned* trace; };
+
+// A PooledShape says how many blocks a pooled lookup has, and how much work a tile should get. That
+// affects only its speed. A wave is as many blocks as the GPU runs at once.
 struct PooledShape {
-  int32_t half_window;
-  int32_t halves_first;  // This many tiles come first, and have half a window each.
-  int32_t wholes;        // This many follow with a whole window. The rest have half a one.
-  int32_t tiles;
-  int32_t bag_cost;
+  uint32_t workers;         // This many blocks follow those that check the request.
   int32_t prefetch_blocks;  // This many blocks share the prefetching of the request.
-  int32_t slice_blocks;     // This many blocks share a tile, each taking some slices of its rows.
-  bool small_request;       // The kernel uses DeviceFeature::small_request_group.
+  float per_lane_of_wave;   // This is 1 over the lanes that one wave can keep busy.
+  bool is_general;          // Some feature has weights, or takes a maximum.
+  Tune tune;
 };
 
 struct PooledParams : LookupParams {
+  // Returns the element at which each pooled feature's matrix begins, if the output is not expanded.
+  TBE_HOST_DEVICE const int64_t* compact_offsets() const {
+    return feature_count <= kMaxInlineFeatures ? inline_compact_offsets : many_compact_offsets;
+  }
+
+  const FeatureShape* shapes;
   const float* weights;
-  Output out;  // Its row_stride is never 0 here.
-  LongBagScratch scratch;
+  Output out;
+  TilePlan plan;
   PooledShape tiling;
+  LongBagScratch scratch;
+  bool has_unpooled;  // Some feature has Pooling::kNone.
+  const int64_t* many_compact_offsets;
+  int64_t inline_compact_offsets[kMaxInlineFeatures] = {};
 };
 
 struct SequenceParams : LookupParams {
@@ -122,8 +160,8 @@ struct ScatterPiece {
 // Occupancy says how many blocks of the pooled kernel a GPU runs at once.
 struct Occupancy {
   int multiprocessors;
-  int pooled_blocks;    // on each multiprocessor, without weights
-  int weighted_blocks;  // on each multiprocessor, with weights
+  int pooled_blocks;   // on each multiprocessor
+  int general_blocks;  // on each multiprocessor, with PooledShape::is_general
 };
 
 // A LaunchTarget says on which stream a kernel is queued, and how.
@@ -141,10 +179,9 @@ cudaError_t LaunchDequantize(const DequantizeParams& call, LaunchTarget target);
 
 cudaError_t LaunchQuantize(const QuantizeParams& call, cudaStream_t stream);
 
-// Copies features to the GPU. They travel as kernel arguments, so `from` may be in any host memory,
-// and may be reused as soon as this returns.
-cudaError_t LaunchWriteFeatures(DeviceFeature* to, const DeviceFeature* from, int count,
-                                cudaStream_t stream);
+// Copies a few whole 32-bit words to the GPU. They travel as kernel arguments, so `from` may be in any
+// host memory, and may be reused as soon as this returns.
+cudaError_t LaunchWriteWords(void* to, const void* from, int64_t bytes, cudaStream_t stream);
 // Makes the writes of an update. The caller must order it against lookups.
 cudaError_t LaunchScatter(const ScatterPiece* pieces, int64_t count, cudaStream_t stream);
 

@@ -2,24 +2,27 @@
 #pragma once
 
 #include "cuda/kernels/kernels.h"
+#include "tbe/context.h"
 #include "tbe/plan.h"
 
 namespace tbe::cuda {
 
-// Returns how the lanes of the pooled kernel share a row of this format and dim.
-GroupShape GroupShapeOf(RowFormat format, int dim, bool whole_octets, bool small_request);
+FeatureShape FeatureShapeOf(const PlannedFeature& feature);
 
-// LaunchShapes chooses the shape of each launch for one plan. A shape depends only on the sizes of
-// the request and on the dims and formats of the tables. It never depends on an address or on a
-// count of rows, so a captured graph stays valid when other tables are swapped in.
+// LaunchShapes chooses the shape of each launch of one context. A shape depends only on the sizes of
+// requests and on the dims and formats of the tables. It never depends on an address or on a count of
+// rows, so a captured graph stays valid when other tables are swapped in.
 class LaunchShapes {
  public:
-  LaunchShapes(const Plan& plan, const Occupancy& occupancy);
+  LaunchShapes(const Plan& plan, const Occupancy& occupancy, const ContextOptions& limits);
 
-  // Returns how many blocks check the offsets of a request.
-  static int CheckBlocks(const RequestShape& request);
+  // Returns how many blocks check a request's offsets and its `inverse_indices` inverse indices.
+  static int CheckBlocks(const RequestShape& request, int64_t inverse_indices);
 
-  PooledShape Pooled(const RequestShape& request, bool weighted) const;
+  PooledShape Pooled(const RequestShape& request, bool has_weights);
+
+  // Returns the most workers that a pooled lookup can have.
+  int max_workers() const { return max_workers_; }
 
   // Returns how many rows a block of a sequence kernel takes, if there are `rows` rows of `dim`
   // elements.
@@ -29,30 +32,19 @@ class LaunchShapes {
   bool dims_are_octets() const { return dims_are_octets_; }
 
  private:
-  // A MeanGroup is the average of the features' GroupShapes.
-  struct MeanGroup {
-    static MeanGroup Of(const Plan& plan, bool small_request);
-
-    int slice_blocks;
-    int lanes;  // One row takes this many lanes in one block.
-  };
-
-  // Windowing holds the two sizes that cut a request into tiles. See pooled_tile.cuh.
-  struct Windowing {
-    int64_t window;
-    int64_t bag_cost;
-  };
-
-  // A wave is as many blocks as the GPU runs at once.
-  Windowing ChooseWindowing(const RequestShape& request, MeanGroup group, int wave) const;
-
   Occupancy occupancy_;
   int features_;
-  int mean_dim_;
-  bool dims_are_octets_;
-  bool rows_differ_;
-  MeanGroup usual_group_;
-  MeanGroup small_request_group_;
+  int mean_dim_ = 0;
+  bool dims_are_octets_ = true;
+  bool is_always_general_ = false;
+  int64_t slices_ = 0;  // All the features together have at most this many.
+
+  // These estimate how many octets the kernel decodes or writes for an id and for a bag.
+  double octets_per_id_ = 0;
+  double octets_per_bag_ = 0;
+
+  int max_workers_ = 0;
+  int workers_ = 0;  // of the latest pooled lookup
 };
 
 }  // namespace tbe::cuda

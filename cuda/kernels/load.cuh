@@ -41,6 +41,14 @@ __device__ __forceinline__ void LoadIf(bool wanted, const uint8_t* from, uint32_
 #undef TBE_LOAD_IF
 }
 
+__device__ inline void PrefetchToL2(const void* address) {
+  asm volatile("prefetch.global.L2 [%0];" : : "l"(address));
+}
+
+__device__ inline void PrefetchToL1(const void* address) {
+  asm volatile("prefetch.global.L1 [%0];" : : "l"(address));
+}
+
 // AlignedBytes loads bytes that are aligned to kAlignment and lie wholly inside their table.
 template <int kBytes, int kAlignment>
 class AlignedBytes {
@@ -49,6 +57,15 @@ class AlignedBytes {
     constexpr int kWidth = kBytes == 2 ? 2 : kAlignment;
 #pragma unroll
     for (int at = 0; at < kBytes; at += kWidth) LoadIf<kWidth>(wanted, from + at, &words_[at / 4]);
+  }
+
+  __device__ void Clear() { *this = {}; }
+
+  // Loads only the first kCount bytes, from any address.
+  template <int kCount>
+  __device__ void LoadFirst(const uint8_t* from) {
+#pragma unroll
+    for (int at = 0; at < kCount; ++at) words_[at / 4] |= uint32_t{from[at]} << at % 4 * 8;
   }
 
   __device__ void Finish(const uint8_t* /*from*/, bool /*loaded*/, const RowShape& /*shape*/) {}
@@ -69,6 +86,8 @@ class UnalignedBytes {
 #pragma unroll
     for (int i = 0; i < kWords; ++i) LoadIf<4>(wanted, FirstWord(from) + 4 * i, &words_[i]);
   }
+
+  __device__ void Clear() { *this = {}; }
 
   __device__ void Finish(const uint8_t* from, bool loaded, const RowShape& shape) {
     if (loaded) {

@@ -1,356 +1,346 @@
-// This file decides which ids a block of the pooled kernel sums, and finds their rows. Those ids
-// are the block's tile.
-//
-// The host knows how many ids and bags a request has, but not how long each bag is. So the blocks
-// share out the work among themselves. Each id has a place, which measures the work that comes
-// before it: 1 for each earlier id, `bag_cost` for each earlier bag, and a gap of one window for
-// each earlier feature. The range of places is cut into windows, some of which are half the usual
-// size, and each block has one window. Its tile is all the segments (see
-// tbe/internal/lookup/summation.h) that begin in that window, and it finds them by searching the
-// offsets.
-//
-// So blocks get about equal work, whether it is many short bags or a part of a long one. The gap
-// keeps a tile to one feature, and `bag_cost` keeps it to at most one bag for each thread.
+// A tile is the share of a pooled lookup that a block takes at one time. It is one slice of some
+// consecutive bags of one feature. This file has the shared memory in which a block keeps its tile,
+// and the code that writes a finished bag to the output.
 #pragma once
 
-#include "cuda/kernels/checks.cuh"
-#include "cuda/kernels/kernels.h"
+#include "cuda/kernels/find_row.cuh"
+#include "cuda/kernels/output.cuh"
 #include "cuda/kernels/tuning.h"
-#include "quant/dispatch.h"
 
 namespace tbe::cuda {
 
+#ifdef TBE_TRACE
+#define TRACE(i, t) if (threadIdx.x == t) { unsigned now; asm volatile("mov.u32 %0, %%globaltimer_lo;" : "=r"(now) :: "memory"); call.tiling.tune.trace[blockIdx.x * 16 + i] = now; }
+#else
+#define TRACE(i, t)
+#endif
 using tuning::kThreads;
 inline constexpr int kWarps = kThreads / 32;
 
-// A Run describes one run of a tile, packed into one word.
-struct Run {
-  __device__ static Run Of(int start, int length, int bag, int before, int after) {
-    return {static_cast<uint32_t>(start | length << 11 | bag << 17 | before << 24) |
-            static_cast<uint32_t>(after) << 28};
+// An IdSpan is the consecutive ids that a tile reads. They are numbered by their position in the
+// request, except in a feature whose bags are spaced (see Task::spacing).
+struct IdSpan {
+  int32_t first;
+  int32_t count;
+};
+
+// Returns whether a feature's ids are numbered with Task::spacing. Those of padded bags always are, and
+// others are if that leaves fewer numbers.
+__device__ inline bool IsSpaced(Pooling pooling, int max_length, int bags, int ids) {
+  return pooling == Pooling::kPadded || (pooling != Pooling::kNone && int64_t{bags} * max_length < ids);
+}
+
+// Returns the work that comes before a bag of a feature, given the feature's ids before it.
+__device__ inline uint32_t WorkBefore(uint32_t bag, uint32_t ids, uint32_t bag_cost) {
+  return ids + bag_cost * bag;
+}
+
+// A Task is as much of a block's tile as fits in shared memory, which is usually all of it.
+struct alignas(16) Task {
+  // With long bags, a bag counts as much as a segment. No two segments then begin close together, so
+  // a tile does not get the end of one bag on top of a full segment of the next.
+  __device__ uint32_t bag_cost() const {
+    return flags & Assignment::kHasLongBags ? kSegmentLength : tuning::kBagCost;
   }
-  __device__ int start() const { return bits & 0x7FF; }  // among the ids of the tile
-  __device__ int length() const { return bits >> 11 & 0x3F; }
-  __device__ int bag() const { return bits >> 17 & 0x7F; }    // among the bags of the tile
-  __device__ int before() const { return bits >> 24 & 0xF; }  // runs before it in its segment
-  __device__ int after() const { return bits >> 28; }         // runs after it in its segment
+
+  int32_t feature;
+  int32_t bags_before;   // These are the bags of the earlier features.
+  int32_t feature_bags;  // These are the feature's own.
+  int32_t begin;         // This is the position of the feature's first id.
+  int32_t max_length;
+
+  // If this is not 0, it is the feature's max_length, and id k of its bag b has the number
+  // `b * spacing + k`. That leaves out the ids that max_length drops.
+  int32_t spacing;
+  int32_t first_octet;  // of its slice
+  int32_t octets;
+
+  // The task has these bags of the feature, and these ids. An unpooled id counts as a bag.
+  int32_t first_bag;
+  int32_t bags;
+  IdSpan ids;
+  int32_t length;  // It has this many ids of each bag. If it is ragged, it expects this many bags.
+
+  // The task goes from `low` up to `limit`, and its tile up to `high`, in the units of Assignment. A ragged
+  // task has the segments whose work begins in its range.
+  uint32_t low;
+  uint32_t limit;
+  uint32_t high;
+
+  int32_t flags;  // These are an Assignment's.
+  Path path;
+  bool spreads;  // See RequestShape::Spreads.
+};
+
+// A Cursor says how far a block has come in its tile.
+struct alignas(16) Cursor {
+  // These two are those of its next Task, except that `limit` is 0 for the first.
+  uint32_t low;
+  uint32_t limit;
+
+  // A wide tile with long bags is taken in two halves of its slice. `half` is then 1 or 2, and the second
+  // begins again at `second_low`.
+  uint32_t second_low;
+  uint8_t half;
+  bool is_ragged;  // The tile is, although it was planned to be even.
+  bool is_done;
+};
+
+// A TileShape has what the lanes need to read the rows of a tile and to write its results.
+struct TileShape {
+  RowShape rows;
+  // These two are equal. The assembler needs five instructions for two addresses that it can see share
+  // a product, and two for those that it cannot.
+  RowBase base;
+  RowBase base_of_octets;
+  uint8_t* out;        // This is the slice's place in the row of the tile's first bag, or of sample 0.
+  uint32_t out_stride;  // in elements
+  int32_t columns;  // of the slice
+  int32_t dim;
+  int32_t lanes;          // in a group
+  int32_t lanes_inverse;  // A lane's number times this, over 1024, is its group.
+  int32_t groups;         // in a warp
+  int32_t runs;
+  int32_t segments;  // that have shared runs
+  Pooling pooling;
+  bool has_two_octets;
+  bool counts_padding;
+  bool is_aligned;  // Every octet of the output is whole, and has its OctetAlignment.
+  bool is_plain;    // The output is aligned, and takes each sum as it is in the row of its bag.
+};
+
+// A Run describes one run of a ragged tile, packed into one word. It is shared if its bag has others.
+struct Run {
+  __device__ static Run Of(int start, int length, bool is_shared, int target) {
+    return {static_cast<uint32_t>(length | start << 6 | (is_shared ? ~target : target) << 19)};
+  }
+  __device__ int length() const { return bits & 0x3F; }
+  __device__ int start() const { return bits >> 6 & 0x1FFF; }  // among the ids of the tile
+  // Returns the run's bag in the tile, or if it is shared, the complement of the slot for its sum.
+  __device__ int target() const { return static_cast<int32_t>(bits) >> 19; }
 
   uint32_t bits;
 };
-static_assert(kRunLength < 1 << 6 && kThreads <= 1 << 7 && kTreeFanOut <= 1 << 4);
+static_assert(kRunLength < 1 << 6);
 
-// TileCounts holds several small counts, packed so that one prefix sum adds them all up. A shared
-// run is one of a bag that has several, and a lone run is a whole bag. The lone runs are counted in
-// four classes by length, and are listed class by class, since a warp takes as long as the longest
-// of its runs.
-struct TileCounts {
-  __device__ static int ShiftOfClass(int length) {
-    return length > 20 ? 0 : length > 10 ? 8 : length > 4 ? 16 : 24;
-  }
+// A Segment describes one segment of a ragged tile whose runs are shared.
+struct Segment {
+  static constexpr int32_t kWholeBag = -1;
 
-  __device__ bool empty() const { return (totals | lone_runs) == 0; }
-  __device__ int ids() const { return totals & 0xFFFF; }
-  __device__ int shared_runs() const { return totals >> 16; }
-  __device__ int runs() const { return shared_runs() + (lone_runs * 0x01010101 >> 24); }
-
-  // Returns where a lone run of this length is listed. Call it on the counts of the whole tile,
-  // with the counts of the bags `before` that run's.
-  __device__ int IndexOfLoneRun(TileCounts before, int length) const {
-    return shared_runs() +
-           ((lone_runs * 0x01010100 + before.lone_runs) >> ShiftOfClass(length) & 0xFF);
-  }
-
-  __device__ void operator+=(TileCounts other) {
-    totals += other.totals;
-    lone_runs += other.lone_runs;
-  }
-
-  alignas(8) uint32_t totals;
-  uint32_t lone_runs;  // a byte for each class
+  int32_t scratch_slot;  // Its sum goes here in LongBagScratch, unless it is a kWholeBag.
+  uint16_t length;
+  uint8_t bag;         // in the tile
+  uint8_t first_slot;  // The sums of its runs are in consecutive slots.
 };
 
-// A BagExtent says where a bag's ids are in the request.
-struct BagExtent {
-  int32_t begin;
-  int32_t length;
+// RunCounts is where the threads add up what their bags need, as they plan a ragged tile.
+struct RunCounts {
+  int32_t last_runs[kRunLength + 1];  // These count the last run of each bag, by its length.
+  int32_t earlier_runs;
+  int32_t slots;
+  int32_t segments;
+  int32_t long_bags;
+  int2 ids[kWarps];  // The ids of each warp's bags are from x up to y.
 };
 
-// A LongSegment names one segment of a bag that has several.
-struct LongSegment {
-  int32_t bag;     // among the bags of the tile
-  int32_t number;  // in its bag
-};
-
-// A TileFeature holds what the lanes need to know about the feature of their tile.
-struct TileFeature {
-  // Turns the sum of a bag of `length` ids into its mean, if the feature asks for that.
-  template <int kCount>
-  __device__ __forceinline__ void Pool(int length, float (&values)[kCount]) const {
-    if (!mean || length == 0) return;
-    const float inverse = __frcp_rn(static_cast<float>(length));
-#pragma unroll
-    for (float& value : values) value *= inverse;
-  }
-
-  __device__ void* OutputOf(const PooledParams& call, uint32_t bag) const {
-    return out +
-           uint64_t{bag * ElementBytes(call.out.type)} * static_cast<uint32_t>(call.out.row_stride);
-  }
-
-  RowShape shape;
-  uint8_t* out;  // the output of the tile's first bag
-  GroupShape group;
-  bool mean;
-  bool aligned_output;  // Every octet of the output is whole and aligned to 16 bytes.
-};
-
-// A Tile is a block's work, laid out in shared memory: its bags, its runs and the addresses of its
-// rows.
-template <bool kWeighted>
+// A Tile is all the shared memory of a block. With kGeneral, each id has a weight beside its row.
+template <bool kGeneral>
 struct Tile {
-  static constexpr int kMaxIds = tuning::kMaxWindow + kSegmentLength;
-  static_assert(kMaxIds < 1 << 11);
+  static constexpr int kWordsPerId = kGeneral ? 2 : 1;
+  static constexpr int kWords = TBE_WORDS;
+  static constexpr int kSpareWords = 16 * kWordsPerId;  // A batch may read past the last id.
+  static constexpr int kMaxIds = (kWords - kSpareWords) / kWordsPerId;
+  static constexpr int kMaxSlots = 80;
+  static constexpr int kMaxSegments = 44;
+  static constexpr uint16_t kUnfinished = 0x8000;
+  static_assert(kWords - kSpareWords >= kSegmentLength * kWordsPerId + kTreeFanOut * kNarrowSliceOctets * kOctet);
 
-  TileFeature feature;
-  // Only a bag's last segment can be shorter than kSegmentLength. So of any two consecutive
-  // segments of long bags, at least one has the full length, which limits how many begin in a
-  // window.
-  LongSegment long_segments[2 * (tuning::kMaxWindow / kSegmentLength + 2)];
-  int32_t long_segment_count;
-  // This is the count of shared runs, rounded up to whole rounds of the block's groups.
-  int32_t end_of_sharing;
-  int32_t all_runs;
-  int32_t first_bag;
-  int32_t first_position;  // of the tile's first id, in the request
-  int32_t feature_number;
+  __device__ uint32_t& row(int id) { return words[id * kWordsPerId]; }
+  __device__ float& weight(int id) { return reinterpret_cast<float&>(words[id * kWordsPerId + 1]); }
+  __device__ float* slot(int number) {
+    return reinterpret_cast<float*>(words) + kWords - (number + 1) * task.octets * kOctet;
+  }
+
+  // The ids' rows fill this from its start, and the slots for the sums of shared runs from its end.
+  alignas(16) uint32_t words[kWords];
+  Task task;
+  TileShape shape;
+  RunCounts counts;
+  Run runs[kThreads + kMaxSlots];  // The longest come first.
+  Segment segments[kMaxSegments];
+  int32_t next_run;
+  Cursor next;  // The block goes on here after this task.
   BlockFaults faults;
-  TileCounts warp_counts[kWarps];
-  BagExtent bags[kThreads];
-  Run runs[kThreads + kMaxIds / kRunLength];  // The shared runs come first.
-  const uint8_t* rows[kMaxIds + kRunLength];  // A batch may read past the end of its run.
-  float weights[kWeighted ? kMaxIds : 1];
+
+  // These two have a value for each bag, in a feature that spreads or counts padding ids. The first
+  // is the sample that the bag is written to, or -1. The second counts the bag's padding ids, plus
+  // kUnfinished if the block does not have the bag's result.
+  int32_t samples[kThreads];
+  alignas(4) uint16_t dropped[kThreads];
 };
 
-// A Window is the range of places in which this block's segments begin.
-struct Window {
-  __device__ static Window Of(const PooledParams& call) {
-    const PooledShape& tiling = call.tiling;
-    const int tile = blockIdx.x - call.check_blocks;
-    const int wholes_before = tile - tiling.halves_first;
-    const bool whole = static_cast<uint32_t>(wholes_before) < tiling.wholes;
-    return {tile + min(max(wholes_before, 0), tiling.wholes),
-            tiling.half_window << (whole ? 1 : 0)};
+// Returns the element of the output at which the matrix of a feature with Pooling::kNone begins. Past
+// the last feature, it returns the size of the output. A whole warp calls it.
+__device__ __noinline__ inline int64_t UnpooledOffset(const PooledParams& call, int feature) {
+  const BagMap map = call.map();
+  int64_t sum = 0;
+  for (int f = threadIdx.x % 32; f < call.feature_count; f += 32) {
+    const FeatureShape& shape = call.shapes[f];
+    if (shape.pooling != Pooling::kNone) {
+      sum += int64_t{map.BagsOf(f)} * ColumnsOf(shape);
+    } else if (f < feature) {
+      sum += int64_t{max(FeatureStart(call, f + 1) - FeatureStart(call, f), 0)} * shape.dim;
+    }
   }
-
-  // Returns the place of a bag that begins at `offset`, measured from the start of the window.
-  __device__ int64_t Place(const PooledParams& call, int bag, int offset) const {
-    const int halves = 2 * call.shape.map.FeatureOf(bag) - halves_before;
-    return offset + int64_t{call.tiling.bag_cost} * bag + int64_t{call.tiling.half_window} * halves;
-  }
-
-  int halves_before;
-  int size;
-};
-
-// Returns the last bag that begins no later than the window. The block's first warp calls it, and
-// tries 32 bags in each step. Guessing the bag instead of searching would gain only about 1%.
-__device__ inline int FindFirstBag(const PooledParams& call, Window window) {
-  uint32_t first = 0;
-  uint32_t step = call.shape.bags;
-  while (step > 1) {
-    step = (step + 31) / 32;
-    const int bag = min(first + threadIdx.x * step, call.shape.bags - 1);
-    const uint32_t before =
-        __ballot_sync(~0U, window.Place(call, bag, ClampedOffset(call, bag)) <= 0);
-    first = min(first + __popc(before >> 1) * step, call.shape.bags - 1);
-  }
-  return first;
+#pragma unroll
+  for (int distance = 16; distance > 0; distance /= 2) sum += __shfl_xor_sync(~0U, sum, distance);
+  return sum;
 }
 
-// A BagPart is the part of one bag that is in the tile.
-struct BagPart {
-  BagExtent bag = {};
-  int skipped = 0;  // ids of the bag that earlier tiles take
-  int ids = 0;
-  int runs = 0;  // An empty bag has one run.
-
-  __device__ TileCounts counts() const {
-    if (bag.length > kRunLength) return {static_cast<uint32_t>(ids | runs << 16), 0};
-    return {static_cast<uint32_t>(ids), static_cast<uint32_t>(runs)
-                                            << TileCounts::ShiftOfClass(ids)};
-  }
-};
-
-// Finds the part of `bag` that is in the tile. Each thread calls it for one bag, and it returns
-// false if that bag's offsets are bad. Neighbouring threads read the offset between their bags
-// alike. So if no thread returns false, the tile's offsets rise, and the tile fits its arrays
-// whatever the other offsets hold.
-__device__ inline bool FindBagPart(const PooledParams& call, Window window, int bag,
-                                   BagPart& part) {
-  if (bag >= call.shape.bags) return true;
-  const int begin = ClampedOffset(call, bag);
-  const int length = ClampedOffset(call, bag + 1) - begin;
-  const int64_t place = window.Place(call, bag, begin);
-  if (length < 0 || (threadIdx.x == 0) != (place <= 0)) return false;
-  if (place >= window.size || place < -int64_t{length}) return true;
-  // This returns how many of the bag's ids are in segments that begin before `limit`.
-  const auto ids_before = [&](int limit) {
-    return min(max((limit - static_cast<int>(place) + kSegmentLength - 1) & -kSegmentLength, 0),
-               length);
-  };
-  part.bag = {begin, length};
-  part.skipped = ids_before(0);
-  part.ids = ids_before(window.size) - part.skipped;
-  part.runs = length == 0 ? 1 : (static_cast<uint32_t>(part.ids) + kRunLength - 1) / kRunLength;
-  return true;
+// This is atomicAdd for shared memory. That function would first add up the values of a warp, which
+// takes more instructions than it saves here.
+__device__ __forceinline__ int AddInShared(int32_t& counter, int value) {
+  asm volatile("atom.shared.add.s32 %0, [%1], %0;"
+               : "+r"(value) : "r"(static_cast<uint32_t>(__cvta_generic_to_shared(&counter))) : "memory");
+  return value;
 }
 
-__device__ inline void ListRuns(const BagPart& part, int first_id, Run* runs) {
+// Returns about 1 / value, in one instruction.
+__device__ inline float Inverse(float value) {
+  asm("rcp.approx.ftz.f32 %0, %0;" : "+f"(value));
+  return value;
+}
+
+// Divides small numbers, which a float holds exactly. It is several times faster than `/`.
+__device__ inline int DivideSmall(int dividend, int divisor) {
+  return __float2int_rz((dividend + 0.5F) * Inverse(divisor));
+}
+
+// Returns the sum of `value` in this lane and in those before it. A whole warp calls it.
+__device__ __forceinline__ uint32_t SumOfLanesUpTo(uint32_t value) {
+#pragma unroll
+  for (int distance = 1; distance < 32; distance *= 2) {
+    asm volatile("{.reg .pred p; .reg .b32 lower; shfl.sync.up.b32 lower|p, %0, %1, 0, -1;"
+                 " @p add.u32 %0, %0, lower;}"
+        : "+r"(value) : "r"(distance));
+  }
+  return value;
+}
+
+// Fills in `tile.shape` for `tile.task`. A whole warp calls it. Its last thread calls `meanwhile` once the
+// feature has arrived from memory.
+template <bool kGeneral, typename Meanwhile>
+__device__ __forceinline__ void DescribeTile(const PooledParams& call, Tile<kGeneral>& tile, Meanwhile meanwhile) {
+  const Task& task = tile.task;
+  TileShape& shape = tile.shape;
+  int64_t compact_offset = task.path == Path::kUnpooled ? UnpooledOffset(call, task.feature) : 0;
+  if (threadIdx.x % 32 != 31) return;
+  if (!call.shape.expands && task.path != Path::kUnpooled) compact_offset = call.compact_offsets()[task.feature];
+  const FeatureShape feature = call.shapes[task.feature];
+  const RowShape rows = call.features[task.feature].shape;
+  const RowBase base = RowBase::Of(call, call.features[task.feature]);
+  if (feature.dim != 0) meanwhile();
+  const int first_octet = task.first_octet;
+  shape.dim = feature.dim;
+  shape.pooling = feature.pooling;
+  shape.counts_padding = feature.counts_padding;
+  shape.columns = min(feature.dim - first_octet * kOctet, task.octets * kOctet);
+
+  const uint32_t stride = call.shape.expands ? call.out.row_stride : ColumnsOf(feature);
+  int64_t place = call.shape.expands ? feature.column : compact_offset;
+  if (!task.spreads) place += uint64_t{stride} * static_cast<uint32_t>(task.first_bag);
+  if (task.path == Path::kPadded) place += (task.ids.first - task.first_bag * task.spacing) * feature.dim;
+  // Only the offsets say how long an unpooled output is. If it is too short, the checks report that.
+  if (task.path == Path::kUnpooled && place + task.ids.count * feature.dim > call.out.size) shape.runs = 0;
+  const int size = call.region.element_bytes;
+  uint8_t* out = static_cast<uint8_t*>(call.out.data) + (place + first_octet * kOctet) * size;
+  const uint32_t bits = reinterpret_cast<uintptr_t>(out) | stride * size;
+  const bool is_aligned = ((bits & (size == 1 ? 7 : 15)) | feature.dim & (kOctet - 1)) == 0;
+  shape.out = out;
+  shape.out_stride = stride;
+  shape.is_aligned = is_aligned;
+  shape.is_plain = is_aligned && !task.spreads && feature.pooling == Pooling::kSum;
+
+  // If each run can have one octet for each lane at once, that finishes the runs sooner.
+  const bool has_two_octets = feature.OctetsPerLane(task.octets) == 2 && rows.whole_octets &&
+                              shape.runs > DivideSmall(32, task.octets) * kWarps;
+  const int lanes = LanesOfGroup(task.octets, has_two_octets ? 2 : 1);
+  const int lanes_inverse = DivideSmall(1023, lanes) + 1;
+  shape.has_two_octets = has_two_octets;
+  shape.lanes = lanes;
+  shape.lanes_inverse = lanes_inverse;
+  shape.groups = lanes_inverse >> 5;
+  tile.next_run = shape.groups * kWarps;
+  shape.rows = rows;
+  shape.base = shape.base_of_octets = base;
+}
+
+// Returns the place in the output of a bag of the tile, or null if no sample takes the bag.
+template <bool kGeneral>
+__device__ __forceinline__ uint8_t* OutputOf(const PooledParams& call, const Tile<kGeneral>& tile,
+                                             int bag) {
+  const int row = tile.task.spreads ? tile.samples[bag] : bag;
+  if (row < 0) return nullptr;
+  return tile.shape.out +
+         uint64_t{static_cast<uint32_t>(row * call.region.element_bytes)} * tile.shape.out_stride;
+}
+
+// Turns the sum or the maximum of `count` rows into the result that a pooling other than kSum gives.
+template <int kCount>
+__device__ __forceinline__ void FinishPooling(Pooling pooling, int count, float (&values)[kCount]) {
+  // This gives the correctly rounded inverse, as __frcp_rn does, without its call for subnormals.
+  const float divisor = pooling == Pooling::kMean ? count : 1;
+  const float estimate = Inverse(divisor);
+  const float factor = fmaf(estimate, -fmaf(divisor, estimate, -1.0F), estimate);
+#pragma unroll
+  for (float& value : values) value = count == 0 ? 0.0F : value * factor;
+}
+
+// Does that for a bag of the tile that has `length` ids, all of which the tile has.
+template <bool kGeneral, int kCount>
+__device__ __forceinline__ void FinishBag(const Tile<kGeneral>& tile, int bag, int length,
+                                          float (&values)[kCount]) {
+  const TileShape& shape = tile.shape;
+  if (shape.pooling == Pooling::kSum) return;
+  FinishPooling(shape.pooling, shape.counts_padding ? length - tile.dropped[bag] : length, values);
+}
+
+// Writes a lane's octets of the slice, the first of which is number `first`, to the row at `out`.
+template <int kOctets>
+__device__ __forceinline__ void StoreOctets(const PooledParams& call, const TileShape& shape,
+                                            void* out, int first, int octets, float (&values)[kOctets * kOctet]) {
+  if (__builtin_expect(shape.is_aligned, 1)) {
+    return StoreAlignedOctets<kOctets, kToSecondOctet>(
+        call.out.type, out, first, kOctets == 1 ? 1 : octets - first, values);
+  }
+  // A call would make its callers spill their rows, and unrolling would take much code. So this loop
+  // moves each quad to the front in turn.
 #pragma unroll 1
-  for (int i = 0; i < part.runs; ++i) {
-    const int before = i & (kTreeFanOut - 1);
-    runs[i] = Run::Of(first_id + i * kRunLength, min(kRunLength, part.ids - i * kRunLength),
-                      threadIdx.x, before, min(kTreeFanOut - 1 - before, part.runs - 1 - i));
+  for (int q = 0; q < 2 * kOctets; ++q) {
+    const int column = (first + q / 2 * kToSecondOctet) * kOctet + q % 2 * 4;
+    StoreQuad(call.out.type, out, column, {values[0], values[1], values[2], values[3]}, shape.columns - column);
+#pragma unroll
+    for (int i = 0; i + 4 < kOctets * kOctet; ++i) values[i] = values[i + 4];
   }
 }
 
-// Checks each of the tile's `count` ids and turns it into an address. The lanes that sum then need
-// to know nothing of index types, remaps or faults.
-template <bool kWeighted>
-__device__ void FindRows(const PooledParams& call, int count, Tile<kWeighted>& tile) {
-  constexpr int kInFlight = tuning::kIdsInFlight;
-  const DeviceFeature& feature = call.features[tile.feature_number];
-  const uint32_t plain_rows = feature.plain_rows;
-  const uint8_t* const data = feature.table.data;
-  const uint32_t stride = feature.table.stride;
-  const int first = tile.first_position;
-#pragma unroll 1
-  for (int base = threadIdx.x; base < count; base += kInFlight * kThreads) {
-    RawId ids[kInFlight];
-    uint32_t weights[kInFlight] = {};
-#pragma unroll
-    for (int j = 0; j < kInFlight; ++j) {
-      const int i = base + j * kThreads;
-      ids[j] = RawId::Load(call, first + i, i < count);
-      if constexpr (kWeighted) {
-        LoadIf<4>(i < count, reinterpret_cast<const uint8_t*>(call.weights + first + i),
-                  &weights[j]);
-      }
-    }
-    uint32_t unusual = 0;
-#pragma unroll
-    for (int j = 0; j < kInFlight; ++j) {
-      const int i = base + j * kThreads;
-      if (i >= count) break;
-      tile.rows[i] = data + uint64_t{ids[j].low} * stride;
-      if constexpr (kWeighted) tile.weights[i] = __uint_as_float(weights[j]);
-      if (!ids[j].IsPlain(plain_rows)) unusual |= 1 << j;
-    }
-    for (; unusual != 0; unusual &= unusual - 1) {
-      const int i = base + (__ffs(unusual) - 1) * kThreads;
-      const uint8_t* row = FindUnusualRow(call, tile.feature_number, first + i,
-                                          blockIdx.y == 0 ? &tile.faults : nullptr);
-      tile.rows[i] = row;
-      // This weight makes the row's terms -0, which is the only value whose addition changes no
-      // sum.
-      if (kWeighted && row == call.zero_row) tile.weights[i] = -0.0F;
-    }
-  }
+// Joins the results of two consecutive parts of a bag.
+__device__ inline float Join(bool is_max, float left, float right) {
+  if (!is_max) return left + right;
+  // This instruction is Pooling::kMax: a NaN wins, and +0 is greater than -0.
+  asm("max.NaN.f32 %0, %0, %1;" : "+f"(left) : "f"(right));
+  return left;
 }
 
-template <bool kWeighted>
-__device__ void LoadFeature(const PooledParams& call, Tile<kWeighted>& tile) {
-  const DeviceFeature& feature = call.features[tile.feature_number];
-  const int64_t sample = call.shape.map.OutputRow(tile.first_bag, tile.feature_number);
-  const int size = ElementBytes(call.out.type);
-  const uintptr_t out = reinterpret_cast<uintptr_t>(call.out.data) +
-                        (sample * call.out.row_stride + feature.column) * size;
-  const bool aligned =
-      (out | call.out.row_stride * size) % 16 == 0 && feature.shape.dim % kOctet == 0;
-  tile.feature =
-      TileFeature{feature.shape, reinterpret_cast<uint8_t*>(out),
-                  call.tiling.small_request ? feature.small_request_group : feature.group,
-                  feature.mean, aligned};
+// Returns the values that change nothing when they are joined.
+__device__ inline float4 NothingToJoin(bool is_max) {
+  const float value = is_max ? -INFINITY : -0.0F;
+  return {value, value, value, value};
 }
 
-// Prefetches the two features that the tile can have: that of its first bag, and the next one. One
-// warp calls it.
-__device__ inline void PrefetchFeatures(const PooledParams& call, int first_bag) {
-  const int first = call.shape.map.FeatureOf(first_bag);
-  const int bytes = min(2, call.feature_count - first) * sizeof(DeviceFeature);
-  const auto* part = reinterpret_cast<const uint8_t*>(call.features + first) +
-                     min(threadIdx.x % 32 * 32, bytes - 1);
-  asm volatile("prefetch.global.L1 [%0];" : : "l"(part));
-}
-
-// Fills `tile`. Every thread of the block calls it, and takes one bag. Returns false if the tile is
-// empty or its offsets are bad.
-template <bool kWeighted>
-__device__ bool LoadTile(const PooledParams& call, Tile<kWeighted>& tile) {
-  const int lane = threadIdx.x % 32;
-  const int warp = threadIdx.x / 32;
-  const Window window = Window::Of(call);
-  if (warp == 0) {
-    const int first_bag = FindFirstBag(call, window);
-    if (lane == 0) {
-      tile.first_bag = first_bag;
-      tile.long_segment_count = 0;
-      tile.faults = {};
-    }
-  } else if (threadIdx.x == 32) {  // The second warp is idle during that search.
-    gate::Pass(call, gate::Look(call));
-  }
-  __syncthreads();
-
-  const int bag = tile.first_bag + threadIdx.x;
-  if (warp == kWarps - 1) PrefetchFeatures(call, tile.first_bag);
-  BagPart part;
-  const bool sound = FindBagPart(call, window, bag, part);
-  const TileCounts own = part.counts();
-  TileCounts scan = own;
-  if (__any_sync(~0U, part.runs != 0)) {
-#pragma unroll
-    for (int distance = 1; distance < 32; distance *= 2) {
-      const TileCounts lower = {__shfl_up_sync(~0U, scan.totals, distance),
-                                __shfl_up_sync(~0U, scan.lone_runs, distance)};
-      if (lane >= distance) scan += lower;
-    }
-    tile.bags[threadIdx.x] = part.bag;
-  }
-  TileCounts before = {scan.totals - own.totals, scan.lone_runs - own.lone_runs};
-  if (threadIdx.x < 2 && part.runs != 0 && before.empty()) {
-    tile.feature_number = call.shape.map.FeatureOf(bag);
-    tile.first_position = part.bag.begin + part.skipped;
-  }
-  if (lane == 31) tile.warp_counts[warp] = scan;
-  if (__syncthreads_or(!sound)) return false;
-
-  TileCounts all = {};
-#pragma unroll
-  for (int i = 0; i < kWarps; ++i) {
-    if (i < warp) before += tile.warp_counts[i];
-    all += tile.warp_counts[i];
-  }
-  if (all.empty()) return false;
-  FindRows(call, all.ids(), tile);
-  ListRuns(part, before.ids(),
-           tile.runs + (part.bag.length > kRunLength ? before.shared_runs()
-                                                     : all.IndexOfLoneRun(before, part.ids)));
-  if (part.bag.length > kSegmentLength) {
-#pragma unroll 1
-    for (int at = part.skipped; at < part.skipped + part.ids; at += kSegmentLength) {
-      tile.long_segments[atomicAdd(&tile.long_segment_count, 1)] = {
-          static_cast<int32_t>(threadIdx.x), at / kSegmentLength};
-    }
-  }
-  if (threadIdx.x == kThreads - 1) {
-    LoadFeature(call, tile);
-    const int groups = kThreads >> tile.feature.group.lanes_log2;
-    tile.end_of_sharing = (all.shared_runs() + groups - 1) & -groups;
-    tile.all_runs = all.runs();
-  }
-  __syncthreads();
-  return true;
+__device__ inline float4 Join(bool is_max, float4 left, float4 right) {
+  return {Join(is_max, left.x, right.x), Join(is_max, left.y, right.y),
+          Join(is_max, left.z, right.z), Join(is_max, left.w, right.w)};
 }
 
 }  // namespace tbe::cuda

@@ -4,21 +4,13 @@
 // parent. So no block waits for another, and no float is added atomically.
 #pragma once
 
-#include "cuda/kernels/load.cuh"
-#include "cuda/kernels/output.cuh"
-#include "cuda/kernels/pooled_tile.cuh"
+#include "cuda/kernels/pooled_ragged.cuh"
 
 namespace tbe::cuda {
 
-// Returns where the sum of the subtree that begins with this segment is kept.
-__device__ inline float* SumsOf(const LongBagScratch& scratch, BagExtent bag, uint32_t segment) {
-  const auto slot = static_cast<uint32_t>(LongBagScratch::FirstSlot(bag.begin)) + segment;
-  return scratch.sums + uint64_t{slot} * static_cast<uint32_t>(scratch.sums_per_slot);
-}
-
 // Returns whether this warp is the last of `warps` to arrive. If so, it then sees what the blocks
 // of the others have written. The count wraps to zero by itself, ready for the next lookup. Only
-// the last warp runs an acquiring fence, because that empties the L1 cache of the whole
+// the last warp acquires, because that empties the L1 cache of the whole
 // multiprocessor.
 __device__ inline bool ArrivesLast(uint32_t* arrivals, int warps) {
   __syncwarp();
@@ -30,68 +22,105 @@ __device__ inline bool ArrivesLast(uint32_t* arrivals, int warps) {
                  : "memory");
   }
   if (__shfl_sync(~0U, arrived, 0) != warps - 1) return false;
-  asm volatile("fence.acq_rel.gpu;" ::: "memory");
-  __syncwarp();
+  asm volatile("ld.acquire.gpu.global.u32 %0, [%1];" : "=r"(arrived) : "l"(arrivals) : "memory");
   return true;
 }
 
-// Adds four columns of `children` sums that lie `pitch` floats apart.
-__device__ inline void AddChildren(const float* first, uint64_t pitch, int children, float* quad) {
+// Joins four columns of `children` sums that lie `pitch` floats apart, which are one node's children
+// or, if there are more than kTreeFanOut, the children of several nodes and their parent.
+__device__ inline float4 JoinChildren(bool is_max, const float* first, uint64_t pitch, int children) {
   constexpr int kInFlight = 8;
-  constexpr float kNothing = -0.0F;  // Only adding -0 changes no value.
-#pragma unroll
-  for (int i = 0; i < 4; ++i) quad[i] = kNothing;
+  const float4 nothing = NothingToJoin(is_max);
+  float4 parent = nothing;
+  float4 node = nothing;
 #pragma unroll 1
   for (int base = 0; base < children; base += kInFlight) {
-    uint32_t words[kInFlight][4];
+    float4 quads[kInFlight];
 #pragma unroll
     for (int j = 0; j < kInFlight; ++j, first += pitch) {
-#pragma unroll
-      for (uint32_t& word : words[j]) word = __float_as_uint(kNothing);
-      LoadIf<16>(base + j < children, reinterpret_cast<const uint8_t*>(first), words[j]);
+      quads[j] = nothing;
+      LoadIf<16>(base + j < children, reinterpret_cast<const uint8_t*>(first),
+                 reinterpret_cast<uint32_t*>(&quads[j]));
+    }
+    if (base % kTreeFanOut == 0) {
+      parent = Join(is_max, parent, node);
+      node = nothing;
     }
 #pragma unroll
-    for (int i = 0; i < 4 * kInFlight; ++i) quad[i % 4] += __uint_as_float(words[i / 4][i % 4]);
+    for (const float4& quad : quads) node = Join(is_max, node, quad);
   }
+  return Join(is_max, parent, node);
 }
 
 // Climbs the tree from one segment, and writes the bag's output if it reaches the root. A warp owns
-// the climb, for the slices of its block, and a lane owns four columns at a time.
-template <bool kWeighted>
-__device__ void ClimbTree(const PooledParams& call, const Tile<kWeighted>& tile, LongSegment from) {
+// the climb, and a lane owns four columns of the slice.
+template <bool kGeneral>
+__device__ __forceinline__ void ClimbTree(const PooledParams& call, Tile<kGeneral>& tile, Segment from) {
+  static_assert(kNarrowSliceOctets * kOctet == 32 * 4);
   const LongBagScratch& scratch = call.scratch;
-  const TileFeature& feature = tile.feature;
-  const BagExtent bag = tile.bags[from.bag];
+  const Task& task = tile.task;
+  const TileShape& shape = tile.shape;
+  const bool is_max = kGeneral && shape.pooling == Pooling::kMax;
+  const BagExtent bag =
+      BagExtent::Load(call, task.bags_before + task.first_bag + from.bag, task.max_length);
+  const auto first_slot = static_cast<int32_t>(LongBagScratch::FirstSlot(bag.begin));
   const int segments = (bag.length + kSegmentLength - 1) / kSegmentLength;
-  const int slice_columns = kOctet * feature.group.octets_per_lane << feature.group.lanes_log2;
-  for (int child_size = 1; child_size < segments; child_size *= kTreeFanOut) {
-    const int node = from.number & -(child_size * kTreeFanOut);
-    const int children = min(kTreeFanOut, (segments - node - 1) / child_size + 1);
-    if (children == 1) continue;
-    // A node counts its arrivals in the slot of its second child, which it shares with no other
-    // node.
-    const int64_t slot = LongBagScratch::FirstSlot(bag.begin) + node + child_size;
-    if (!ArrivesLast(&scratch.arrivals[slot * scratch.slices_per_slot + blockIdx.y], children))
-      return;
-
-    float* const sums = SumsOf(scratch, bag, node);
-    for (int slice = blockIdx.y; slice < feature.group.slices; slice += gridDim.y) {
-      const int end = min((slice + 1) * slice_columns, int{feature.shape.dim});
-      for (int column = slice * slice_columns + threadIdx.x % 32 * 4; column < end;
-           column += 32 * 4) {
-        float values[kOctet] = {};
-        AddChildren(sums + column, uint64_t{1} * child_size * scratch.sums_per_slot, children,
-                    values);
-        if (child_size * kTreeFanOut < segments) {
-          __stcg(reinterpret_cast<float4*>(sums + column),
-                 {values[0], values[1], values[2], values[3]});
-          continue;
-        }
-        feature.Pool(bag.length, values);
-        StoreOctet(call.out.type, feature.OutputOf(call, from.bag), column, values,
-                   min(end - column, 4));
-      }
+  const int number = from.scratch_slot - first_slot;
+  if (number < 0 || number >= segments || segments == 1) return;  // The caller has changed the offsets.
+  const int lane = threadIdx.x % 32;
+  const auto counter = [&](int segment) {
+    return &scratch.arrivals[int64_t{first_slot + segment} * scratch.slices_per_slot + task.first_octet / kSliceAlignment];
+  };
+  // A node counts its arrivals in the slot of its second child, which it shares with no other node.
+  // That leaves the bag's first slot free to count its padding ids.
+  if (shape.counts_padding) {
+    const IdRule& rule = call.features[task.feature].rule;
+    int dropped = 0;
+#pragma unroll 4
+    for (int i = number * kSegmentLength + lane; i < min((number + 1) * kSegmentLength, bag.length); i += 32) {
+      dropped += rule.IsPadding(call.indices[bag.begin + i]);
     }
+    dropped = __reduce_add_sync(~0U, dropped);
+    if (lane == 0) atomicAdd(counter(0), dropped);
+  }
+  static_assert(kTreeFanOut == 1 << 4);
+#pragma unroll 1
+  for (int level = 0;; level += 4) {
+    const int child_size = 1 << level;
+    // Near the root one warp takes two levels, which saves it a wait for the others.
+    const bool is_root = segments <= int64_t{child_size} * tuning::kMaxChildrenOfRoot;
+    const int node = is_root ? 0 : number & -(child_size * kTreeFanOut);
+    int children = ((segments - node - 1) >> level) + 1;
+    if (!is_root) children = min(children, kTreeFanOut);
+    if (children == 1) continue;
+    if (!ArrivesLast(counter(node + child_size), children)) return;
+
+    float* const sums = SumsIn(scratch, task, first_slot + node) + lane * 4;
+    const bool has_quad = lane * 4 < shape.columns;
+    const float4 total = JoinChildren(is_max, sums, uint64_t{1} * child_size * scratch.sums_per_slot,
+                                      has_quad ? children : 0);
+    if (!is_root) {
+      if (has_quad) __stcg(reinterpret_cast<float4*>(sums), total);
+      continue;
+    }
+    float values[] = {total.x, total.y, total.z, total.w};
+    if (shape.pooling != Pooling::kSum) {
+      const int dropped = shape.counts_padding && lane == 0 ? atomicExch(counter(0), 0) : 0;
+      FinishPooling(shape.pooling, bag.length - __shfl_sync(~0U, dropped, 0), values);
+    }
+    if (lane == 0) tile.dropped[from.bag] = 0;
+    uint8_t* out = OutputOf(call, tile, from.bag);
+    if (out == nullptr) return;
+    return StoreQuad(call.out.type, out, lane * 4, {values[0], values[1], values[2], values[3]},
+                     shape.columns - lane * 4);
+  }
+}
+
+// Every thread of the block calls it, once the sums of the tile's segments are in the scratch.
+template <bool kGeneral>
+__device__ __forceinline__ void ClimbTrees(const PooledParams& call, Tile<kGeneral>& tile) {
+  for (int i = threadIdx.x / 32; i < tile.shape.segments; i += kWarps) {
+    if (tile.segments[i].scratch_slot != Segment::kWholeBag) ClimbTree(call, tile, tile.segments[i]);
   }
 }
 

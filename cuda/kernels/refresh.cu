@@ -1,6 +1,7 @@
 // This file has the kernels that change what lookups read. They write the features of a context
 // after a swap, and the rows of a table in an update.
 #include <algorithm>
+#include <cstring>
 
 #include "cuda/kernels/graph_gate.cuh"
 #include "cuda/kernels/kernels.h"
@@ -9,18 +10,19 @@
 namespace tbe::cuda {
 namespace {
 
-// SomeFeatures holds as many features as fit in the arguments of one kernel.
-struct SomeFeatures {
-  static constexpr int kMost = 4000 / sizeof(DeviceFeature);  // The limit is 4 KiB.
+// SomeWords holds as many words as fit in the arguments of one kernel.
+struct SomeWords {
+  static constexpr int kMost = 1000;  // The limit is 4 KiB.
 
-  DeviceFeature features[kMost];
-  DeviceFeature* to;
+  uint32_t words[kMost];
+  uint32_t* to;
   int count;
 };
 
-// The kernel has one block, and a lane copies one feature.
-__global__ void WriteFeatures(const __grid_constant__ SomeFeatures some) {
-  if (threadIdx.x < some.count) some.to[threadIdx.x] = some.features[threadIdx.x];
+// A lane copies one word.
+__global__ void WriteWords(const __grid_constant__ SomeWords some) {
+  const int i = blockIdx.x * kThreads + threadIdx.x;
+  if (i < some.count) some.to[i] = some.words[i];
 }
 
 // The kernel has one block, which closes the context's gate while it copies. A lane copies whole
@@ -95,12 +97,13 @@ __global__ void ScatterBetweenReplays(const ScatterPiece* pieces, int64_t count,
 
 }  // namespace
 
-cudaError_t LaunchWriteFeatures(DeviceFeature* to, const DeviceFeature* from, int count,
-                                cudaStream_t stream) {
-  for (int first = 0; first < count; first += SomeFeatures::kMost) {
-    SomeFeatures some = {{}, to + first, std::min(SomeFeatures::kMost, count - first)};
-    std::copy_n(from + first, some.count, some.features);
-    const cudaError_t error = Launch(WriteFeatures, 1, {stream, false}, some);
+cudaError_t LaunchWriteWords(void* to, const void* from, int64_t bytes, cudaStream_t stream) {
+  const int64_t count = bytes / sizeof(uint32_t);
+  for (int64_t first = 0; first < count; first += SomeWords::kMost) {
+    SomeWords some = {{}, static_cast<uint32_t*>(to) + first,
+                      static_cast<int>(std::min<int64_t>(SomeWords::kMost, count - first))};
+    std::memcpy(some.words, static_cast<const uint32_t*>(from) + first, some.count * sizeof(uint32_t));
+    const cudaError_t error = LaunchThreads(WriteWords, some.count, stream, some);
     if (error != cudaSuccess) return error;
   }
   return cudaSuccess;
@@ -128,7 +131,7 @@ cudaError_t LaunchSwitchFeatures(ControlBlock* control, DeviceFeature* to,
 }
 
 cudaError_t LoadRefreshKernels() {
-  return Load(WriteFeatures, SwitchFeatures, Scatter, ScatterBetweenReplays);
+  return Load(WriteWords, SwitchFeatures, Scatter, ScatterBetweenReplays);
 }
 
 }  // namespace tbe::cuda

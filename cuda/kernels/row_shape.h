@@ -7,6 +7,7 @@
 #include "quant/octets.h"
 #include "tbe/internal/lookup/divisor.h"
 #include "tbe/layout.h"
+#include "tbe/internal/lookup/id_rule.h"
 
 namespace tbe::cuda {
 
@@ -50,29 +51,20 @@ struct alignas(16) RowShape {
   }
 };
 
-// A GroupShape says how a group of lanes shares a row in the pooled kernel. A row that is wider
-// than the group's octets is cut into slices, which are summed separately.
-struct GroupShape {
-  int32_t row_octets;
-  int16_t slices;
-  int8_t lanes_log2;
-  int8_t octets_per_lane;
-};
-
 // A DeviceFeature is all that the kernels know of a feature and its table. Each context keeps an
 // array of them at a fixed address, so a swap can rewrite it without changing a captured graph.
 struct DeviceFeature {
   RowShape shape;
-  GroupShape group;
-  GroupShape small_request_group;
   TableLayout table;
   // The ids below this are plain, which means that they are their own row numbers. It is below
-  // 2^31, and it is 0 for a table that has a remap or whose rows are fetched.
+  // 2^31, and it is 0 if the table has a remap, if its rows are fetched, or if `rule` does anything.
   uint32_t plain_rows;
-  int32_t column;        // its first column in a pooled output
   int32_t span;          // Consecutive features that can share a RowShape have the same span.
   uint32_t fetched_tag;  // FetchedPlace::TagOf its table, or 0 if the rows are on the GPU
-  bool mean;
+  bool has_position_weights;
+  bool fetches_position_weights;  // If so, only the id_limit() of their layout is of use.
+  IdRule rule;
+  TableLayout position_weights;
 };
 
 // A FetchedPlace says where the row of one id is among the rows that were fetched for a lookup. Its

@@ -10,12 +10,13 @@
 #include "cuda/kernels/launch.cuh"
 #include "cuda/kernels/output.cuh"
 #include "cuda/kernels/tuning.h"
+#include "cuda/kernels/find_row.cuh"
 
 namespace tbe::cuda {
 namespace {
 
 // Decodes `count` rows of one shape to `out`. An item is one octet of the output, and the block's
-// threads take the items in turn. With kDirect, the output's type has 16 bits and each octet of it
+// threads take the items in turn. With kDirect, the output's type is not FP32 and each octet of it
 // is whole and aligned, so a lane writes its octet with one store.
 template <typename Decoder, bool kDirect>
 __device__ __forceinline__ void ExpandRows(const RowShape& shape, const uint8_t* const* rows,
@@ -55,7 +56,7 @@ __device__ __forceinline__ void ExpandRows(const RowShape& shape, const uint8_t*
 #pragma unroll
       for (int e = 0; e < kOctet; ++e) values[e] = octets[j].Value(e, scale_and_bias);
       if constexpr (kDirect) {
-        __stcg(static_cast<uint4*>(out) + item, RoundOctet(type, values));
+        StoreAlignedOctets<1, 1, /*kNarrow=*/true>(type, out, item, 1, values);
       } else {
         const int column = octet * kOctet;
         StoreOctetsOfWarp(type, out, i * shape.dim + column, values,
@@ -118,8 +119,7 @@ __device__ int FindFeature(const LookupParams& call, int position) {
 #pragma unroll
     for (int way = 1; way < 4; ++way) {
       const int feature = first + way * step;
-      const int start =
-          ClampedOffset(call, call.shape.map.FirstBag(min(feature, call.feature_count)));
+      const int start = FeatureStart(call, min(feature, call.feature_count));
       passed += feature < call.feature_count && start <= position;
     }
     first += passed * step;
@@ -135,8 +135,8 @@ __device__ int64_t OutputBefore(const SequenceParams& call, int position) {
   __shared__ int64_t warp_sums[kThreads / 32];
   int64_t sum = 0;
   for (int f = threadIdx.x; f < call.feature_count; f += kThreads) {
-    const int end = min(ClampedOffset(call, call.shape.map.FirstBag(f + 1)), position);
-    const int count = max(end - ClampedOffset(call, call.shape.map.FirstBag(f)), 0);
+    const int end = min(FeatureStart(call, f + 1), position);
+    const int count = max(end - FeatureStart(call, f), 0);
     sum += int64_t{count} * Writer::RowSize(call.features[f].shape);
   }
 #pragma unroll
@@ -184,6 +184,16 @@ __device__ void CheckRequest(const SequenceParams& call, BlockFaults& faults) {
   }
 }
 
+// Returns the address of the row of an id that is not plain, which is the zero row if it has none.
+__device__ __noinline__ const uint8_t* FindUnusualAddress(const LookupParams& call, int f,
+                                                          int position, BlockFaults& faults) {
+  const IdRule& rule = call.features[f].rule;
+  if (rule.truncates() && FindPlace(call, f, rule, position) < 0) return call.zero_row;
+  const uint32_t row = FindUnusualRow(call, f, position, rule.Apply(call.indices[position]),
+                                      /*lacks_weight=*/false, &faults);
+  return row == kNoRow ? call.zero_row : RowBase::Of(call, call.features[f])[row];
+}
+
 // Finds the rows of the block's ids, which begin at position `first`, and returns how many there
 // are. It ends with a barrier.
 //
@@ -212,7 +222,7 @@ __device__ int FindRows(const SequenceParams& call, int first, BlockRows& rows) 
   if (!__syncthreads_or(is_unfinished)) return count;
 
   if (has_row && !find_if_plain()) {
-    rows.addresses[threadIdx.x] = FindUnusualRow(call, f, position, &rows.faults);
+    rows.addresses[threadIdx.x] = FindUnusualAddress(call, f, position, rows.faults);
   }
   __syncthreads();
   return count;
@@ -269,7 +279,7 @@ __global__ void __launch_bounds__(kThreads, tuning::kSequenceBlocksPerSm)
 }
 
 bool CanStoreDirectly(FloatType type, const void* out, bool dims_are_octets) {
-  return SizeOf(type) == 2 && reinterpret_cast<uintptr_t>(out) % 16 == 0 && dims_are_octets;
+  return type != FloatType::kF32 && dims_are_octets && reinterpret_cast<uintptr_t>(out) % OctetAlignment(type) == 0;
 }
 
 template <typename Writer>

@@ -16,31 +16,42 @@ inline constexpr int kOffsetsPerThread = 4;  // in a block that checks the offse
 
 // ---- The pooled kernel
 
-// With 8 blocks on a multiprocessor, a thread has 64 registers. dlrm-v2 then takes 77, against 87
-// with 6 blocks and 98 with 4.
-inline constexpr int kPooledBlocksPerSm = 8;
+#ifndef TBE_BLOCKS
+#define TBE_BLOCKS 8
+#endif
+#ifndef TBE_GBLOCKS
+#define TBE_GBLOCKS 7
+#endif
+#ifndef TBE_R2
+#define TBE_R2 24
+#endif
+#ifndef TBE_WORDS
+#define TBE_WORDS 3328
+#endif
+#ifndef TBE_R1
+#define TBE_R1 32
+#endif
+inline constexpr int kPooledBlocksPerSm = TBE_BLOCKS;
+inline constexpr int kGeneralBlocksPerSm = TBE_GBLOCKS;
 
-// With 8 blocks, the weights in shared memory would leave too little L1 cache. pool-int4-weighted
-// takes 69 with 7 blocks, against 84 with 8.
-inline constexpr int kWeightedBlocksPerSm = 7;
+// Six blocks with this much shared memory fit on a multiprocessor that has 100 KiB, as an A10's or an
+// L4's does. CUDA takes 1 KiB more for each.
+#ifdef TBE_BIG
+inline constexpr int kMaxSharedBytes = 1 << 15;
+#else
+inline constexpr int kMaxSharedBytes = (100 << 10) / 6 - 1024;
+#endif
 
-// This is the work of one block, as its count of ids times the lanes that a row takes. dlrm-v2
-// takes 77, against 82 with 4096.
-inline constexpr int kLaneRowsPerBlock = 6144;
-// This is the largest window whose tiles leave 60 KB of L1 cache beside 8 blocks.
-inline constexpr int kMaxWindow = 896;
-inline constexpr int kMinWindow = 16;
-inline constexpr int kMinBagCost = 4;  // in ids; 2 and 8 are as fast
+// Finishing a bag takes about as long as adding this many rows.
+inline constexpr int kBagCost = 1;
 
-// These say how many tiles of half a window come first and last, in waves of blocks. pool-int4
-// takes 64.3, against 67.3 with none. If the rows differ in size, so do the tiles' times, and more
-// half windows at the end pay: mixed takes 91.4, against 94.2. Otherwise they do not:
-// pool-int4-zipf takes 39.5, against 41.0 with more.
-inline constexpr double kHalfWindowsFirst = 0.5;
-constexpr double HalfWindowsLast(bool rows_differ) { return rows_differ ? 1 : 0.5; }
+inline constexpr int kMaxPrefetchedBags = 2048;
+
+// One warp joins up to this many sums at the root of a long bag's tree.
+inline constexpr int kMaxChildrenOfRoot = 32;
 
 // If each thread loads this many ids at once, the block loads those of a usual tile in one step.
-inline constexpr int kIdsInFlight = 6;
+inline constexpr int kIdsInFlight = 5;
 // At most this much of an array of the request is prefetched, which is well within the L2 cache.
 inline constexpr int kMaxPrefetchBytes = 16 << 20;
 
@@ -51,23 +62,16 @@ TBE_HOST_DEVICE constexpr bool MayTakeTwoOctets(RowFormat format, bool whole_oct
   return whole_octets && TraitsOf(format).bits <= 8;
 }
 
-// A small request is limited by the instructions of single warps, so its lanes take one octet each.
-// A request is small up to this much work for each resident block, in the unit of
-// kLaneRowsPerBlock. dlrm-v2-small has 210, and takes 8.0 with one octet, against 9.6 with two.
-// mixed-small has 400, and takes 13.6 with two, against 14.1 with one.
-inline constexpr int kLaneRowsOfSmallRequest = 300;
+// A row takes a lane about this many instructions.
+constexpr int InstructionsPerRow(int octets_per_lane) { return 11 + 18 * octets_per_lane; }
 
-// A lane may fill this many of its 64 registers with rows in flight. With more, the kernel would
-// spill.
-inline constexpr int kRowRegistersOfTwoOctets = 24;
-inline constexpr int kRowRegistersOfOneOctet = 32;
-inline constexpr int kUnalignedRowRegisters = 25;
-
-// With two batches of rows in flight, pool-int4-zipf takes 41.0, against 43.5 with one. Wider
-// elements gain nothing.
-TBE_HOST_DEVICE constexpr bool UsesTwoBatches(RowFormat format, bool whole_octets) {
-  return whole_octets && TraitsOf(format).bits <= 4;
-}
+// A lane may fill this many of its registers with rows in flight. With more, the kernel would spill.
+inline constexpr int kRowRegistersOfTwoOctets = TBE_R2;
+inline constexpr int kRowRegistersOfOneOctet = TBE_R1;
+inline constexpr int kUnalignedRowRegisters = 20;
+inline constexpr int kCopiedRowRegisters = 16;
+inline constexpr int kMaxRowsInFlight = 12;
+inline constexpr int kMaxCopiedRowsInFlight = 5;
 
 // ---- The sequence kernels
 
@@ -98,6 +102,11 @@ constexpr int64_t LeastCopyBytes(int64_t all) { return all < 16 << 20 ? 256 << 1
 // miss, against 15.5% with plain LRU. With 7 it is 12.7%, but rows that become popular take three
 // times as long to move in.
 inline constexpr int kProtectedWays = 6;
+
+// ---- Requests in host memory
+
+// A request is copied to the GPU in pieces of about this size.
+inline constexpr int64_t kStagingPieceBytes = 512 << 10;
 
 // ---- The quantizer
 

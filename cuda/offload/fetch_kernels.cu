@@ -4,6 +4,7 @@
 // together only to copy rows.
 #include "cuda/kernels/launch.cuh"
 #include "cuda/offload/fetch_kernels.h"
+#include "cuda/kernels/request.cuh"
 
 namespace tbe::cuda {
 namespace {
@@ -73,22 +74,24 @@ __device__ Count TakeNumber(Count* counter, bool wanted) {
 }
 
 // A lane owns one feature, and copies its first offset.
-__global__ void Starts(const LookupParams call, int64_t* starts) {
+__global__ void Starts(const __grid_constant__ LookupParams call, int64_t* starts) {
   const int64_t f = ThreadNumber();
-  if (f <= call.feature_count) starts[f] = call.offsets[call.shape.map.FirstBag(f)];
+  if (f <= call.feature_count) starts[f] = call.offsets[call.map().FirstBag(f)];
 }
 
 // A lane owns one position. It finds the position's feature, and notes its id if a row may have to
 // be fetched for it. It also clears its share of the hash set.
-__global__ void Classify(const FetchParams call) {
+__global__ void Classify(const FetchParams call, const __grid_constant__ LookupParams lookup) {
   const int64_t position = ThreadNumber();
   if (position >= call.count) return;
-  const int64_t id = call.indices[position];
   int f = 0;
   for (int step = 1 << (31 - __clz(call.feature_count)); step > 0; step /= 2) {
     if (f + step < call.feature_count && call.features[f + step].start <= position) f += step;
   }
-  call.ids[position] = static_cast<uint64_t>(id) < call.features[f].id_limit ? id : kPrunedId;
+  const FetchedFeature& feature = call.features[f];
+  const bool is_kept = !feature.rule.truncates() || FindPlace(lookup, f, feature.rule, position) >= 0;
+  const int64_t id = feature.rule.Apply(lookup.indices[position]);
+  call.ids[position] = is_kept && static_cast<uint64_t>(id) < feature.id_limit ? id : kPrunedId;
   call.feature_of[position] = f;
   call.firsts[position] = kNone;
   reinterpret_cast<uint2*>(call.seen)[position] = {kNone, kNone};
@@ -288,9 +291,12 @@ cudaError_t LaunchStarts(const LookupParams& call, int64_t* starts, cudaStream_t
   return LaunchThreads(Starts, call.feature_count + 1, stream, call, starts);
 }
 
+cudaError_t LaunchClassify(const FetchParams& call, const LookupParams& lookup, cudaStream_t stream) {
+  return LaunchThreads(Classify, call.count, stream, call, lookup);
+}
+
 cudaError_t LaunchStep(FetchStep step, const FetchParams& call, cudaStream_t stream) {
-  static constexpr void (*kKernels[])(FetchParams) = {Classify, Probe, Report,
-                                                      CopyHits, Link,  Admit};
+  static constexpr void (*kKernels[])(FetchParams) = {Probe, Report, CopyHits, Link, Admit};
   return LaunchThreads(kKernels[static_cast<int>(step)], call.count, stream, call);
 }
 

@@ -2,8 +2,10 @@
 
 #include <algorithm>
 #include <utility>
+#include <vector>
 
 #include "tbe/status_macros.h"
+#include "cuda/offload/extras.h"
 
 namespace tbe::cuda {
 namespace {
@@ -28,10 +30,9 @@ RowFetcher::~RowFetcher() {
 
 absl::StatusOr<std::unique_ptr<RowFetcher>> RowFetcher::CreateIfNeeded(const GpuTables& tables,
                                                                        const Plan& plan) {
-  const auto is_offloaded = [&](const PlannedFeature& feature) {
-    return tables.IsOffloaded(plan.model().tables()[feature.table].name);
-  };
-  if (std::none_of(plan.features().begin(), plan.features().end(), is_offloaded)) return nullptr;
+  const auto is_offloaded = [&](int table) { return tables.IsOffloaded(plan.model().tables()[table].name); };
+  const std::vector<int> used = plan.tables();
+  if (std::none_of(used.begin(), used.end(), is_offloaded)) return nullptr;
   TBE_ASSIGN_OR_RETURN(OwnedStream stream, NewStream());
   TBE_ASSIGN_OR_RETURN(OwnedEvent event, NewEvent());
   std::unique_ptr<RowFetcher> fetcher(
@@ -58,7 +59,8 @@ int64_t RowFetcher::Describe(const Snapshot& snapshot) {
   const auto room = [&](int f) { return Room(starts_[f + 1] - starts_[f], features_[f].stride); };
   int64_t bytes = 0;
   for (int f = 0; f < plan_.feature_count(); ++f) {
-    const int number = plan_.features()[f].table;
+    const PlannedFeature& planned = plan_.features()[f];
+    const int number = planned.table;
     const Table& table = snapshot.model.tables()[number];
     FetchedFeature& feature = features_[f] = {};
     feature.start = static_cast<int32_t>(starts_[f]);
@@ -66,6 +68,7 @@ int64_t RowFetcher::Describe(const Snapshot& snapshot) {
     if (table.gpu) continue;
     feature.pool = tables_.cache().PoolOf(table.layout);
     feature.id_limit = table.layout.id_limit();
+    feature.rule = IdRule(planned.max_length, planned.padding_id, planned.modulo, table.layout);
     feature.tag = FetchedPlace::TagOf(number);
     feature.generation = snapshot.table_generations[number];
     feature.stride = FetchedStride(table.layout);
@@ -80,12 +83,15 @@ int64_t RowFetcher::Describe(const Snapshot& snapshot) {
 }
 
 absl::StatusOr<FetchParams> RowFetcher::Prepare(const LookupParams& call,
-                                                const Snapshot& snapshot) {
+                                                int64_t row_bytes) {
+  if (row_bytes > FetchedRows::kMaxBytes) {
+    return InvalidArgument("the lookup may need ", row_bytes, " bytes of rows that are not on the GPU, "
+                           "but the limit is ", FetchedRows::kMaxBytes);
+  }
   const auto count = static_cast<int32_t>(starts_[plan_.feature_count()]);
   FetchParams params = {};
   params.feature_count = plan_.feature_count();
   params.count = count;
-  params.indices = call.indices;
   params.host_features = features_;
   params.counters = call.counters;
   const std::shared_ptr<Allocator>& on_gpu = tables_.device().allocator;
@@ -103,7 +109,7 @@ absl::StatusOr<FetchParams> RowFetcher::Prepare(const LookupParams& call,
   // Link writes the places over the set of seen ids, which Probe is done with.
   static_assert(sizeof(FetchedPlace) == 2 * sizeof(uint32_t));
   params.seen = reinterpret_cast<uint32_t*>(params.places);
-  TBE_RETURN_IF_ERROR(Reserve(rows_, Describe(snapshot), on_gpu));
+  TBE_RETURN_IF_ERROR(Reserve(rows_, row_bytes, on_gpu));
   params.rows = rows_.data();
   TBE_RETURN_IF_ERROR(Partition(
       host_lists_, {{params.missed_ids, count}, {params.missed_rows, count}, {miss_slots_, count}},
@@ -123,12 +129,12 @@ absl::Status RowFetcher::WaitForOwnWork() const {
   return ToStatus(cudaStreamSynchronize(stream_.get()), "wait for the fetched rows");
 }
 
-absl::Status RowFetcher::FindMisses(FetchParams& params) {
+absl::Status RowFetcher::FindMisses(FetchParams& params, const LookupParams& call) {
   const TraceRange range("tbe probe");
   const int64_t bytes = plan_.feature_count() * int64_t{sizeof(FetchedFeature)};
   RowCache& cache = tables_.cache();
   TBE_RETURN_IF_ERROR(Copy(params.features, features_, bytes));
-  TBE_RETURN_IF_ERROR(Launch(FetchStep::kClassify, params));
+  TBE_RETURN_IF_ERROR(ToStatus(LaunchClassify(params, call, stream_.get()), "fetch the rows"));
   TBE_RETURN_IF_ERROR(cache.Use(stream_.get(), [&](uint32_t clock) {
     params.clock = clock;
     TBE_RETURN_IF_ERROR(Launch(FetchStep::kProbe, params));
@@ -169,12 +175,21 @@ absl::Status RowFetcher::Fetch(LookupParams& call, const Snapshot& snapshot, Rea
   // With bad offsets the lookup kernel finds no rows, and reports the fault as usual.
   if (!StartsAreSound(call.shape) || starts_[plan_.feature_count()] == 0) return absl::OkStatus();
   TBE_RETURN_IF_ERROR(WaitForOwnWork());
-  TBE_ASSIGN_OR_RETURN(FetchParams params, Within(Prepare(call, snapshot), "fetching the rows"));
-  TBE_RETURN_IF_ERROR(FindMisses(params));
+  const int64_t row_bytes = Describe(snapshot);
+  const Extras extras(plan_, snapshot.model, starts_);
+  const int64_t extra_bytes = extras.bytes();
+  TBE_ASSIGN_OR_RETURN(FetchParams params, Within(Prepare(call, row_bytes + extra_bytes), "fetching the rows"));
+  if (extra_bytes != 0) {
+    TBE_RETURN_IF_ERROR(Within(Reserve(host_extras_, extra_bytes, pinned_), "pinned memory"));
+    TBE_RETURN_IF_ERROR(extras.Read(row_bytes, host_extras_.data()));
+    TBE_RETURN_IF_ERROR(Copy(params.rows + row_bytes, host_extras_.data(), extra_bytes));
+  }
+  TBE_RETURN_IF_ERROR(FindMisses(params, call));
   TBE_RETURN_IF_ERROR(SendMisses(params, snapshot.model, reader));
   TBE_RETURN_IF_ERROR(progress_.End(stream_.get()));
   TBE_RETURN_IF_ERROR(progress_.Precede(stream));
   call.fetched = {params.places, params.rows, params.count};
+  if (extra_bytes != 0) call.fetched.extras = reinterpret_cast<FetchedExtras*>(params.rows + row_bytes);
   if (tables_.cache().bytes() == 0) return absl::OkStatus();
   return tables_.cache().Use(stream_.get(), [&](uint32_t clock) {
     params.clock = clock;

@@ -15,7 +15,7 @@ namespace tbe::cuda {
 // ScopedSetup.
 class RowFetcher {
  public:
-  // Returns null if the rows of all the plan's features are on the GPU. Both arguments outlive it.
+  // Returns null if all the plan's tables are on the GPU. Both arguments outlive it.
   static absl::StatusOr<std::unique_ptr<RowFetcher>> CreateIfNeeded(const GpuTables& tables,
                                                                     const Plan& plan);
 
@@ -38,8 +38,8 @@ class RowFetcher {
 
   bool StartsAreSound(const RequestShape& shape) const;
   int64_t Describe(const Snapshot& snapshot);
-  absl::StatusOr<FetchParams> Prepare(const LookupParams& call, const Snapshot& snapshot);
-  absl::Status FindMisses(FetchParams& params);
+  absl::StatusOr<FetchParams> Prepare(const LookupParams& call, int64_t row_bytes);
+  absl::Status FindMisses(FetchParams& params, const LookupParams& call);
   absl::Status SendMisses(FetchParams& params, const Model& model, Reader& reader);
   absl::Status Launch(FetchStep step, const FetchParams& params) const;
   absl::Status WaitForOwnWork() const;
@@ -62,8 +62,10 @@ class RowFetcher {
   Buffer host_lists_;
   uint32_t* miss_slots_ = nullptr;  // It points into `host_lists_`.
 
-  Buffer rows_;  // The rows that the cache lacks come first, and its hits after the room for those.
+  // The rows that the cache lacks come first, then its hits after the room for those, and last the Extras.
+  Buffer rows_;
   Buffer host_rows_;
+  Buffer host_extras_;
   Gatherer gatherer_;
 };
 

@@ -3,7 +3,6 @@
 #include <algorithm>
 
 #include "cuda/kernels/kernels.h"
-#include "cuda/kernels/launch_shape.h"
 #include "cuda/offload/row_cache.h"
 #include "cuda/runtime.h"
 
@@ -21,18 +20,21 @@ absl::Status FeatureWriter::Write(const Model& model, DeviceFeature* to, cudaStr
     }
     const RowShape shape = RowShape::Of(table);
     if (f != 0 && !features_[f - 1].shape.Covers(shape)) ++span;
-    const int64_t plain_rows = !fetched && table.remap.kind == Remap::Kind::kNone ? table.rows : 0;
+    const IdRule rule(feature.max_length, feature.padding_id, feature.modulo, table);
+    const bool is_plain = !fetched && table.remap.kind == Remap::Kind::kNone &&
+                          !rule.changes_ids() && !rule.truncates();
+    const Table& weights = model.tables()[feature.position_weights.value_or(feature.table)];
     features_[f] = {shape,
-                    GroupShapeOf(table.format, table.dim, shape.whole_octets, false),
-                    GroupShapeOf(table.format, table.dim, shape.whole_octets, true),
                     table,
-                    static_cast<uint32_t>(std::min<int64_t>(plain_rows, INT32_MAX)),
-                    feature.column,
+                    static_cast<uint32_t>(std::min<int64_t>(is_plain ? table.rows : 0, INT32_MAX)),
                     span,
                     fetched ? FetchedPlace::TagOf(feature.table) : 0,
-                    feature.pooling == Pooling::kMean};
+                    feature.position_weights.has_value(),
+                    !weights.gpu,
+                    rule,
+                    weights.layout};
   }
-  return ToStatus(LaunchWriteFeatures(to, features_.data(), count(), stream),
+  return ToStatus(LaunchWriteWords(to, features_.data(), count() * int64_t{sizeof(DeviceFeature)}, stream),
                   "switch to the new tables");
 }
 

@@ -25,7 +25,7 @@ bool IsLookupOutput(const FileTensor& tensor) {
   const bool is_numbered = absl::ConsumePrefix(&name, "output.") && !name.empty() &&
                            std::all_of(name.begin(), name.end(), absl::ascii_isdigit);
   return (is_numbered || tensor.name == "output") && tensor.shape.size() == 2 &&
-         FloatTypeOf(tensor.dtype);
+         (FloatTypeOf(tensor.dtype) || tensor.dtype == DtypeOf(FloatType::kF8));
 }
 
 std::optional<FileKind> KindOfContents(const Safetensors& file) {

@@ -1,0 +1,63 @@
+// This file says how the lanes of the pooled kernel share the rows of a feature. All of it follows
+// from the plan, so no swap changes it.
+#pragma once
+
+#include <cstdint>
+
+#include "cuda/kernels/tuning.h"
+#include "quant/octets.h"
+#include "tbe/feature.h"
+
+namespace tbe::cuda {
+
+// A wide row is cut into slices, which different tiles take. A slice has at most one octet for each lane
+// of a warp. It begins at a multiple of kSliceAlignment octets.
+inline constexpr int kMaxSliceOctets = 32;
+inline constexpr int kSliceAlignment = 4;
+
+// The sums of all the runs of a segment fit in shared memory only if the slice is at most this wide.
+inline constexpr int kNarrowSliceOctets = 16;
+
+// A warp is divided into groups of lanes, each of which takes one slice of one row at a time. A lane
+// takes one octet or two. Lanes with two come in pairs, in which one has octets 0 and 2 of four, and
+// the other has 1 and 3. So a group's first load touches the whole slice, and each store of a pair
+// fills a 32-byte sector of memory.
+inline constexpr int kToSecondOctet = 2;
+
+TBE_HOST_DEVICE constexpr int LanesOfGroup(int octets, int octets_per_lane) {
+  return octets_per_lane == 2 ? (octets + 3) / 4 * 2 : octets;
+}
+
+// Bit n - 1 of this says whether a slice of n octets takes fewer instructions with two for each lane.
+inline constexpr uint32_t kSlicesThatSuitTwoOctets = [] {
+  uint32_t bits = 0;
+  for (int octets = 1; octets <= kMaxSliceOctets; ++octets) {
+    const bool suits = 32 / LanesOfGroup(octets, 2) * tuning::InstructionsPerRow(1) >
+                       32 / LanesOfGroup(octets, 1) * tuning::InstructionsPerRow(2);
+    bits |= (suits ? 1U : 0U) << (octets - 1);
+  }
+  return bits;
+}();
+
+// A FeatureShape is what the pooled kernel needs to know of a feature to share out its work.
+struct alignas(16) FeatureShape {
+  // Returns how many octets a lane should take of a slice, if throughput is all that matters.
+  TBE_HOST_DEVICE int OctetsPerLane(int slice_octets) const {
+    return may_take_two_octets && (kSlicesThatSuitTwoOctets >> (slice_octets - 1) & 1) != 0 ? 2 : 1;
+  }
+
+  int32_t column;      // its first column in an expanded output
+  int32_t max_length;  // INT32_MAX if it has none
+  int32_t dim;
+  Pooling pooling;
+  bool may_take_two_octets;
+  bool has_options;     // Some option changes, drops or weighs its ids.
+  bool counts_padding;  // Its result depends on how many of a bag's ids are the padding id.
+};
+
+// Returns PlannedFeature::columns.
+TBE_HOST_DEVICE inline int32_t ColumnsOf(const FeatureShape& shape) {
+  return shape.dim * (shape.pooling == Pooling::kPadded ? shape.max_length : 1);
+}
+
+}  // namespace tbe::cuda
