@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "capi/feature.h"
 #include "tbe/status_macros.h"
 
 namespace tbe::capi {
@@ -13,10 +14,11 @@ static_assert(TBE_INT2 == FromFormat(RowFormat::kInt2) &&
               TBE_INT8_F32 == FromFormat(RowFormat::kInt8F32) &&
               TBE_FP8 == FromFormat(RowFormat::kFp8) && TBE_FP16 == FromFormat(RowFormat::kFp16) &&
               TBE_BF16 == FromFormat(RowFormat::kBf16) && TBE_FP32 == FromFormat(RowFormat::kFp32));
-static_assert(TBE_FP32 == std::size(kRowFormats) && TBE_BFLOAT16 + 1 == std::size(kFloatTypes),
+static_assert(TBE_FP32 == std::size(kRowFormats) && TBE_FLOAT8_E4M3FN + 1 == std::size(kFloatTypes),
               "tbe/capi/tbe.h and the Python package lack a format or a float type");
 static_assert(TBE_FLOAT16 == static_cast<int>(FloatType::kF16) &&
-              TBE_BFLOAT16 == static_cast<int>(FloatType::kBf16));
+              TBE_BFLOAT16 == static_cast<int>(FloatType::kBf16) &&
+              TBE_FLOAT8_E4M3FN == static_cast<int>(FloatType::kF8));
 
 // The latest message is kept in an array, so that reporting a failure cannot fail. One that does
 // not fit, such as a list of all of a model's tables, is also kept whole if there is memory for it.
@@ -92,6 +94,17 @@ absl::StatusOr<const char*> FromName(const std::string& name) {
   if (name.find('\0') == std::string::npos) return name.c_str();
   return InvalidArgument("the name of table ", Quoted(name),
                          " holds a NUL, so only C++ and the command can use it");
+}
+
+absl::StatusOr<SaveOptions> ToSaveOptions(const tbe_save_options* options) {
+  TBE_ASSIGN_OR_RETURN(const auto given, OptionsOrDefaults(options));
+  SaveOptions how = {given.force != 0};
+  if (given.has_features != 0) {
+    TBE_ASSIGN_OR_RETURN(how.features, ToFeatures(given.features, given.feature_count));
+  } else if (given.feature_count != 0) {
+    return InvalidArgument("`features` is set, but `has_features` is not");
+  }
+  return how;
 }
 
 std::optional<RowFormat> KnownFormat(tbe_format format) {

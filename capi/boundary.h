@@ -9,6 +9,7 @@
 #include <new>
 #include <string>
 #include <utility>
+#include <vector>
 
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
@@ -105,6 +106,29 @@ absl::Status CheckArray(const Element* array, int64_t count, int64_t limit, cons
   return absl::OkStatus();
 }
 
+// Converts each element of an array of structs that start with their size. The elements are as far
+// apart as the caller's version of the struct is long. In a message, `name` stands for the array,
+// and `label` comes before the index of an element.
+template <typename Sized, typename Result>
+absl::StatusOr<std::vector<Result>> ConvertStructs(
+    const Sized* array, int64_t count, int64_t limit, const char* name, const char* label,
+    absl::StatusOr<Result> (*convert)(const Sized&)) {
+  TBE_RETURN_IF_ERROR(CheckArray(array, count, limit, name));
+  size_t struct_size = 0;
+  if (count > 0) std::memcpy(&struct_size, array, sizeof(struct_size));
+  const auto convert_at = [&](int64_t i) -> absl::StatusOr<Result> {
+    const void* element = reinterpret_cast<const char*>(array) + i * struct_size;
+    TBE_ASSIGN_OR_RETURN(const Sized given, ReadStruct(static_cast<const Sized*>(element), name));
+    if (given.struct_size == struct_size) return convert(given);
+    return InvalidArgument("its struct_size is not the first's");
+  };
+  std::vector<Result> results;
+  for (int64_t i = 0; i < count; ++i) {
+    TBE_ASSIGN_OR_RETURN(results.emplace_back(), Within(convert_at(i), label, i));
+  }
+  return results;
+}
+
 // Returns a table's name as a C string. It refuses a name that holds a NUL, because C would cut it
 // short, and might then take it for the name of another table.
 absl::StatusOr<const char*> FromName(const std::string& name);
@@ -128,10 +152,7 @@ inline absl::StatusOr<FloatType> ToFloatType(tbe_float_type type) {
   return ToEnum(type, kFloatTypes[std::size(kFloatTypes) - 1], "float type");
 }
 
-inline absl::StatusOr<SaveOptions> ToSaveOptions(const tbe_save_options* options) {
-  TBE_ASSIGN_OR_RETURN(const auto given, OptionsOrDefaults(options));
-  return SaveOptions{given.force != 0};
-}
+absl::StatusOr<SaveOptions> ToSaveOptions(const tbe_save_options* options);
 
 std::optional<RowFormat> KnownFormat(tbe_format format);
 absl::StatusOr<RowFormat> ToFormat(tbe_format format);

@@ -4,6 +4,7 @@
 #include <string>
 
 #include "capi/boundary.h"
+#include "capi/feature.h"
 
 namespace tbe::capi {
 namespace {
@@ -26,11 +27,26 @@ absl::Status ReadSettings(const tbe_convert_options& given, ByTable<RowFormat>& 
   return absl::OkStatus();
 }
 
+absl::Status ReadDefaultRows(const tbe_convert_options& given, ConvertOptions& result) {
+  TBE_RETURN_IF_ERROR(
+      CheckArray(given.default_rows, given.default_row_count, kMaxTables, "default_rows"));
+  for (int i = 0; i < given.default_row_count; ++i) {
+    const auto [table, row] = given.default_rows[i];
+    if (table == nullptr) return InvalidArgument("default row ", i, " names no table");
+    if (!result.default_rows.emplace(table, row).second) {
+      return InvalidArgument("table ", Quoted(table), " has two default rows");
+    }
+  }
+  return absl::OkStatus();
+}
+
 absl::StatusOr<ConvertReport> Convert(const char* input, const char* output,
                                       const tbe_convert_options& given) {
   ConvertOptions common;
   ByTable<int> dim;
   TBE_RETURN_IF_ERROR(ReadSettings(given, common.format, dim));
+  TBE_RETURN_IF_ERROR(ReadDefaultRows(given, common));
+  TBE_ASSIGN_OR_RETURN(common.features, ToFeatures(given.features, given.feature_count));
   common.threads = given.threads;
   common.force = given.force != 0;
   if (given.remaps != nullptr) common.remaps = given.remaps;

@@ -3,6 +3,7 @@
 #include <vector>
 
 #include "capi/boundary.h"
+#include "capi/feature.h"
 #include "tbe/device/select.h"
 #include "tbe/status_macros.h"
 
@@ -17,18 +18,21 @@ struct tbe_thread_pool {
 namespace tbe::capi {
 namespace {
 
-static_assert(TBE_MEAN == static_cast<int>(Pooling::kMean));
+absl::StatusOr<std::vector<Feature>> ReadFeatures(const tbe_engine_options& given) {
+  if (given.feature_spec_count == 0) return ToFeatures(given.features, given.feature_count);
+  if (given.feature_count == 0) return ToFeatures(given.feature_specs, given.feature_spec_count);
+  return InvalidArgument("an engine takes `features` or `feature_specs`, not both");
+}
 
-absl::StatusOr<std::vector<Feature>> ToFeatures(const tbe_feature* features, int32_t count) {
-  TBE_RETURN_IF_ERROR(CheckArray(features, count, kMaxFeatures, "features"));
-  std::vector<Feature> list;
-  for (int i = 0; i < count; ++i) {
-    if (features[i].table == nullptr) return InvalidArgument("feature ", i, " names no table");
-    TBE_ASSIGN_OR_RETURN(const Pooling pooling,
-                         ToEnum(features[i].pooling, Pooling::kMean, "pooling"));
-    list.push_back({features[i].table, pooling});
-  }
-  return list;
+// `Given` is either C form of a feature.
+template <typename Given>
+tbe_status MakeSibling(const tbe_engine* engine, const Given* features, int32_t count,
+                       tbe_engine** sibling) {
+  return Create(sibling, [&]() -> absl::StatusOr<std::unique_ptr<Engine>> {
+    TBE_REQUIRE(engine);
+    TBE_ASSIGN_OR_RETURN(const std::vector<Feature> list, ToFeatures(features, count));
+    return engine->engine->WithFeatures(list);
+  });
 }
 
 absl::Status ReadCapacities(const tbe_engine_options& given, DeviceOptions& result) {
@@ -62,7 +66,7 @@ absl::Status ReadPlacement(const tbe_engine_options& given, DeviceOptions& resul
 absl::StatusOr<DeviceOptions> ToDeviceOptions(const tbe_engine_options* options) {
   TBE_ASSIGN_OR_RETURN(const auto given, OptionsOrDefaults(options));
   DeviceOptions result;
-  TBE_ASSIGN_OR_RETURN(result.features, ToFeatures(given.features, given.feature_count));
+  TBE_ASSIGN_OR_RETURN(result.features, ReadFeatures(given));
   TBE_ASSIGN_OR_RETURN(result.executor, ToExecutor(given.executor));
   TBE_ASSIGN_OR_RETURN(result.cpu_allocator, ToAllocator(given.cpu_allocator));
   TBE_ASSIGN_OR_RETURN(result.gpu_allocator, ToAllocator(given.gpu_allocator));
@@ -122,11 +126,12 @@ tbe_status tbe_engine_clone(const tbe_engine* engine, const char* device,
 
 tbe_status tbe_engine_with_features(const tbe_engine* engine, const tbe_feature* features,
                                     int32_t count, tbe_engine** sibling) {
-  return Create(sibling, [&]() -> absl::StatusOr<std::unique_ptr<Engine>> {
-    TBE_REQUIRE(engine);
-    TBE_ASSIGN_OR_RETURN(const std::vector<Feature> list, ToFeatures(features, count));
-    return engine->engine->WithFeatures(list);
-  });
+  return MakeSibling(engine, features, count, sibling);
+}
+
+tbe_status tbe_engine_with_feature_specs(const tbe_engine* engine, const tbe_feature_spec* features,
+                                         int32_t count, tbe_engine** sibling) {
+  return MakeSibling(engine, features, count, sibling);
 }
 
 tbe_status tbe_check_gpu(int32_t gpu) {

@@ -15,8 +15,10 @@ namespace {
 
 absl::StatusOr<Request> ToRequest(const tbe_request* request) {
   TBE_ASSIGN_OR_RETURN(const tbe_request given, ReadStruct(request, "request"));
-  return Request{ToSpan(given.indices), ToSpan(given.offsets), ToSpan(given.lengths), given.weights,
-                 given.indices_are_capacity != 0};
+  return Request{ToSpan(given.indices),           ToSpan(given.offsets),
+                 ToSpan(given.lengths),           given.weights,
+                 given.indices_are_capacity != 0, ToSpan(given.batch_sizes),
+                 ToSpan(given.inverse_indices),   given.no_expand == 0};
 }
 
 absl::StatusOr<Output> ToOutput(const tbe_output* out) {
@@ -62,7 +64,8 @@ tbe_status LookUpInEngine(decltype(&Engine::Pooled) call, const tbe_engine* engi
     TBE_ASSIGN_OR_RETURN(const Output output, ToOutput(out));
     TBE_ASSIGN_OR_RETURN(const auto given, OptionsOrDefaults(options));
     LookupOptions how = {given.skip_bad_ids != 0 ? BadIds::kSkip : BadIds::kError, given.version};
-    if (given.on_gpu != 0) how.stream = given.stream;
+    how.request_on_host = given.request_on_host != 0;
+    if (given.on_gpu != 0 || how.request_on_host) how.stream = given.stream;
     how.wait = given.no_wait == 0;
     how.graph = given.graph;
     return (*engine->engine.*call)(converted, output, how);
@@ -104,6 +107,18 @@ tbe_status tbe_sequence_shapes_by_feature(const tbe_engine* engine, const tbe_re
     TBE_ASSIGN_OR_RETURN(const auto found,
                          engine->engine->plan().SequenceShapesByFeature(converted));
     for (const OutputShape& shape : found) *shapes++ = {shape.rows, shape.columns};
+    return absl::OkStatus();
+  });
+}
+
+tbe_status tbe_pooled_parts_by_feature(const tbe_engine* engine, const tbe_request* request,
+                                       tbe_part* parts) {
+  return Guard([&]() -> absl::Status {
+    TBE_REQUIRE(engine);
+    TBE_REQUIRE(parts);
+    TBE_ASSIGN_OR_RETURN(const Request converted, ToRequest(request));
+    TBE_ASSIGN_OR_RETURN(const auto found, engine->engine->plan().PooledPartsByFeature(converted));
+    for (const OutputPart& part : found) *parts++ = {part.offset, part.rows, part.columns};
     return absl::OkStatus();
   });
 }

@@ -3,6 +3,7 @@
 #include <vector>
 
 #include "capi/boundary.h"
+#include "capi/feature.h"
 #include "tbe/cuda/engine.h"
 #include "tbe/cuda/quantize.h"
 #include "tbe/file/check_packed.h"
@@ -49,6 +50,21 @@ absl::StatusOr<LoadOptions> ToLoadOptions(const tbe_load_options* options) {
         given.remote_cache_bytes == TBE_NO_CACHE ? 0 : given.remote_cache_bytes;
   }
   return how;
+}
+
+absl::StatusOr<std::vector<Table>> ToTables(tbe_table* const* tables, int32_t count) {
+  if (count < 1 || count > kMaxTables) {
+    return InvalidArgument("a model has 1 to ", kMaxTables, " tables, not ", count);
+  }
+  TBE_REQUIRE(tables);
+  std::vector<Table> list;
+  for (int i = 0; i < count; ++i) {
+    if (tables[i] == nullptr) return InvalidArgument("table ", i, " is null");
+    const Table& table = list.emplace_back(tables[i]->table);
+    if (!tables[i]->is_borrowed || table.gpu) continue;
+    TBE_RETURN_IF_ERROR(Within(CheckPackedRows(table.layout), "table ", Quoted(table.name)));
+  }
+  return list;
 }
 
 absl::StatusOr<const Table*> TableAt(const tbe_model* model, int32_t index) {
@@ -99,6 +115,11 @@ tbe_status tbe_table_borrow(const char* name, const tbe_layout* layout, tbe_tabl
     const auto* data = static_cast<const uint8_t*>(given.data);
     Table borrowed = {name, {data, given.rows, given.dim, stride, format, remap}};
     if (given.on_gpu != 0) borrowed.gpu = given.gpu;
+    if (given.has_default_row != 0) {
+      TBE_ASSIGN_OR_RETURN(borrowed, WithDefaultRow(borrowed, given.default_row));
+    } else if (given.default_row != 0) {
+      return InvalidArgument("`default_row` is set, but `has_default_row` is not");
+    }
     return tbe_table{std::move(borrowed), /*is_borrowed=*/true};
   });
 }
@@ -146,22 +167,38 @@ tbe_status tbe_table_set_keys(tbe_table* table, tbe_indices keys) {
   return SetRemap(table, WithKeys, keys);
 }
 
+tbe_status tbe_table_set_default_row(tbe_table* table, int64_t row) {
+  return Guard([&]() -> absl::Status {
+    TBE_REQUIRE(table);
+    TBE_ASSIGN_OR_RETURN(table->table, WithDefaultRow(table->table, row));
+    return absl::OkStatus();
+  });
+}
+
 void tbe_table_free(tbe_table* table) { delete table; }
 
 tbe_status tbe_model_create(tbe_table* const* tables, int32_t count, tbe_model** model) {
   return Create(model, [&]() -> absl::StatusOr<Model> {
-    if (count < 1 || count > kMaxTables) {
-      return InvalidArgument("a model has 1 to ", kMaxTables, " tables, not ", count);
-    }
-    TBE_REQUIRE(tables);
-    std::vector<Table> list;
-    for (int i = 0; i < count; ++i) {
-      if (tables[i] == nullptr) return InvalidArgument("table ", i, " is null");
-      const Table& table = list.emplace_back(tables[i]->table);
-      if (!tables[i]->is_borrowed || table.gpu) continue;
-      TBE_RETURN_IF_ERROR(Within(CheckPackedRows(table.layout), "table ", Quoted(table.name)));
-    }
+    TBE_ASSIGN_OR_RETURN(std::vector<Table> list, ToTables(tables, count));
     return Model::FromTables(std::move(list));
+  });
+}
+
+tbe_status tbe_model_with_tables(const tbe_model* model, tbe_table* const* tables, int32_t count,
+                                 tbe_model** with_tables) {
+  return Create(with_tables, [&]() -> absl::StatusOr<Model> {
+    TBE_REQUIRE(model);
+    TBE_ASSIGN_OR_RETURN(std::vector<Table> list, ToTables(tables, count));
+    return model->model.WithTables(std::move(list));
+  });
+}
+
+tbe_status tbe_model_with_features(const tbe_model* model, const tbe_feature_spec* features,
+                                   int32_t count, tbe_model** with_features) {
+  return Create(with_features, [&]() -> absl::StatusOr<Model> {
+    TBE_REQUIRE(model);
+    TBE_ASSIGN_OR_RETURN(std::vector<Feature> list, ToFeatures(features, count));
+    return model->model.WithFeatures(std::move(list));
   });
 }
 
@@ -214,10 +251,28 @@ tbe_status tbe_model_table(const tbe_model* model, int32_t index, const char** n
     TBE_ASSIGN_OR_RETURN(const Table* table, TableAt(model, index));
     TBE_ASSIGN_OR_RETURN(*name, FromName(table->name));
     const TableLayout& rows = table->layout;
+    const bool has_default_row = rows.remap.default_row != kNoRow;
     return WriteStruct({0, rows.data, rows.rows, rows.dim, rows.stride, FromFormat(rows.format),
                         table->gpu.has_value(), table->gpu.value_or(0),
-                        static_cast<int32_t>(rows.remap.kind), rows.remap.size, rows.remap.data},
+                        static_cast<int32_t>(rows.remap.kind), rows.remap.size, rows.remap.data,
+                        has_default_row, has_default_row ? rows.remap.default_row : 0},
                        layout, "layout");
+  });
+}
+
+int32_t tbe_model_feature_count(const tbe_model* model) {
+  return model != nullptr ? static_cast<int32_t>(model->model.features().size()) : 0;
+}
+
+tbe_status tbe_model_feature(const tbe_model* model, int32_t index, tbe_feature_spec* feature) {
+  return Guard([&]() -> absl::Status {
+    TBE_REQUIRE(model);
+    const int32_t count = tbe_model_feature_count(model);
+    if (index < 0 || index >= count) {
+      return InvalidArgument("a model that stores ", count, " features has no feature ", index);
+    }
+    TBE_ASSIGN_OR_RETURN(const auto stored, FromFeature(model->model.features()[index]));
+    return WriteStruct(stored, feature, "feature");
   });
 }
 

@@ -1,5 +1,4 @@
 // These are the C functions that swap, update and read the tables that an engine serves.
-#include <cstring>
 #include <vector>
 
 #include "capi/boundary.h"
@@ -26,10 +25,7 @@ tbe_status GiveVersion(const tbe_engine* engine, int64_t* version, const Body& b
   });
 }
 
-absl::StatusOr<RowChange> ToChange(const tbe_row_change* change, size_t struct_size) {
-  TBE_ASSIGN_OR_RETURN(const tbe_row_change given, ReadStruct(change, "changes"));
-  if (given.struct_size != struct_size)
-    return InvalidArgument("its struct_size is not the first's");
+absl::StatusOr<RowChange> ToChange(const tbe_row_change& given) {
   if (given.table == nullptr) return InvalidArgument("it names no table");
   TBE_ASSIGN_OR_RETURN(const auto kind, ToEnum(given.kind, RowChange::Kind::kErase, "kind"));
   const IndexSpan ids = ToSpan(given.ids);
@@ -43,20 +39,6 @@ absl::StatusOr<RowChange> ToChange(const tbe_row_change* change, size_t struct_s
   TBE_ASSIGN_OR_RETURN(const auto method, ToEnum(given.method, QuantizeMethod::kSearch, "method"));
   const FloatRows floats = {given.rows, ids.size, given.dim, type, given.row_stride};
   return RowChange::Floats(given.table, ids, floats, method);
-}
-
-// The elements are as far apart as the caller's version of the struct is long.
-absl::StatusOr<std::vector<RowChange>> ToBatch(const tbe_row_change* changes, int64_t count) {
-  TBE_RETURN_IF_ERROR(CheckArray(changes, count, INT32_MAX, "changes"));
-  size_t struct_size = 0;
-  if (count > 0) std::memcpy(&struct_size, changes, sizeof(struct_size));
-  std::vector<RowChange> batch;
-  for (int64_t i = 0; i < count; ++i) {
-    const void* element = reinterpret_cast<const char*>(changes) + i * struct_size;
-    const auto* change = static_cast<const tbe_row_change*>(element);
-    TBE_ASSIGN_OR_RETURN(batch.emplace_back(), Within(ToChange(change, struct_size), "change ", i));
-  }
-  return batch;
 }
 
 }  // namespace
@@ -93,7 +75,8 @@ tbe_status tbe_engine_swap_from(tbe_engine* engine,
 tbe_status tbe_engine_update(tbe_engine* engine, const tbe_row_change* changes, int64_t count,
                              int64_t* version) {
   return GiveVersion(engine, version, [&](Engine& self) -> absl::StatusOr<int64_t> {
-    TBE_ASSIGN_OR_RETURN(const std::vector<RowChange> batch, ToBatch(changes, count));
+    TBE_ASSIGN_OR_RETURN(const std::vector<RowChange> batch,
+                         ConvertStructs(changes, count, INT32_MAX, "changes", "change ", ToChange));
     return self.Update(batch);
   });
 }

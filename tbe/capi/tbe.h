@@ -19,10 +19,10 @@
 // stored packed, in a format such as 4 bits for each element. A model is a set of tables with
 // names, and an engine serves a model on one device. A feature is one input of a request, and reads
 // one table. A bag is the list of ids that one sample of a batch has for one feature. A pooled
-// lookup gives the sum or mean of each bag's rows, and a sequence lookup gives the row of every id.
-// The id -1 stands for a row that has been pruned, and gives zeros. docs/concepts.md in tbe's
-// source has pictures. The C++ headers that the comments below name are there too, and have further
-// details.
+// lookup combines the rows of each bag, for example into their sum, and a sequence lookup gives the
+// row of every id. The id -1 stands for a row that has been pruned, and gives zeros.
+// docs/concepts.md in tbe's source has pictures. The C++ headers that the comments below name are
+// there too, and have further details.
 //
 // These rules hold for all the functions:
 //
@@ -105,9 +105,11 @@ tbe_status tbe_with_cancellation(int32_t (*is_cancelled)(void* user),
 typedef int32_t tbe_format;
 enum { TBE_INT2 = 1, TBE_INT4, TBE_INT8, TBE_INT8_F32, TBE_FP8, TBE_FP16, TBE_BF16, TBE_FP32 };
 
-// This is the type of the floats that a lookup writes, or that are to be quantized.
+// This is the type of the floats that a lookup writes, or that are to be quantized. Only lookups
+// take TBE_FLOAT8_E4M3FN. They round to nearest even, and write 448 with its sign for any greater
+// magnitude.
 typedef int32_t tbe_float_type;
-enum { TBE_FLOAT32, TBE_FLOAT16, TBE_BFLOAT16 };
+enum { TBE_FLOAT32, TBE_FLOAT16, TBE_BFLOAT16, TBE_FLOAT8_E4M3FN };
 
 // Returns the size of a packed row without padding, or 0 if the format or the dim is not valid.
 int32_t tbe_row_bytes(tbe_format format, int32_t dim);
@@ -157,11 +159,43 @@ tbe_status tbe_thread_pool_create(int32_t threads, tbe_thread_pool** pool);
 tbe_executor tbe_thread_pool_executor(const tbe_thread_pool* pool);
 void tbe_thread_pool_free(tbe_thread_pool* pool);
 
+// ---- Features ----
+
+// A pooling says what a pooled lookup makes of the rows of a bag. It gives their sum, their mean,
+// or the greatest value of each column. TBE_PADDED puts the rows side by side, and zeros after them
+// up to `max_length` rows. TBE_NONE gives a row for each id, and needs a request with `no_expand`.
+enum { TBE_SUM, TBE_MEAN, TBE_MAX, TBE_PADDED, TBE_NONE };
+
+// This is the short form of a feature, which names the table that it reads and has no options.
+typedef struct {
+  const char* table;
+  int32_t pooling;
+} tbe_feature;
+
+// This is the full form of a feature. Feature in tbe/feature.h says exactly what each option does.
+typedef struct {
+  size_t struct_size;
+  const char* table;
+  int32_t pooling;
+  int32_t max_length;  // If this is not 0, only the last so many ids of each bag count.
+
+  // If this is not 0, an id maps to row `id % rows`, where the remainder is never negative.
+  int32_t modulo;
+
+  // If the first is not 0, `padding_id` is left out of each bag, and also out of a mean's count.
+  int32_t has_padding_id;
+  int64_t padding_id;
+
+  // If this is not NULL, it names a table of dim 1 with the weight of each position in a bag.
+  const char* position_weights;
+} tbe_feature_spec;
+
 // ---- Tables ----
 
 // Without a remap, an id is a row number. A remap is an array or a hash table that translates ids
-// into row numbers. A table with a hash remap is called keyed: any id from 0 up may be looked up in
-// it, one that it lacks acts as -1, and updates can insert and erase ids.
+// into row numbers. A table with a hash remap is called keyed: any id but -1 may be a key of it,
+// and updates can insert and erase keys. A key that it lacks reads its default row if it has one,
+// and otherwise acts as -1.
 enum { TBE_REMAP_NONE, TBE_REMAP_ARRAY, TBE_REMAP_HASH };
 
 // A layout says where the packed rows of a table are, and how they are arranged.
@@ -179,6 +213,10 @@ typedef struct {
   int32_t remap_kind;
   int64_t remap_size;
   const void* remap_data;
+
+  // If the first is not 0, the table is keyed, and the keys that it lacks read row `default_row`.
+  int64_t has_default_row;
+  int64_t default_row;
 } tbe_layout;
 
 // Makes a borrowed table, which uses your rows where they are. They must outlive every model,
@@ -238,6 +276,10 @@ tbe_status tbe_table_set_array_remap(tbe_table* table, tbe_indices rows);
 tbe_status tbe_table_set_hash_remap(tbe_table* table, tbe_indices pairs);
 tbe_status tbe_table_set_keys(tbe_table* table, tbe_indices keys);
 
+// Makes the keys that a keyed table lacks read row number `row`, in place of zeros. Call it after
+// giving the table its keys, because a new remap drops the default row.
+tbe_status tbe_table_set_default_row(tbe_table* table, int64_t row);
+
 void tbe_table_free(tbe_table* table);
 
 // ---- Models ----
@@ -247,6 +289,16 @@ void tbe_table_free(tbe_table* table);
 // host memory if their bytes show that they are not laid out as their format says
 // (tbe/file/check_packed.h).
 tbe_status tbe_model_create(tbe_table* const* tables, int32_t count, tbe_model** model);
+
+// Makes a model of only `tables`, each of which has the name of one of `model`'s. The result keeps
+// the order that `model` remembers, and also its stored features if it has all their tables.
+tbe_status tbe_model_with_tables(const tbe_model* model, tbe_table* const* tables, int32_t count,
+                                 tbe_model** with_tables);
+
+// Makes a model of the same tables that stores these features, or none if `count` is 0. An engine
+// has its model's stored features if it is given no others. Saving and publishing keep them.
+tbe_status tbe_model_with_features(const tbe_model* model, const tbe_feature_spec* features,
+                                   int32_t count, tbe_model** with_features);
 
 // These are the options of tbe_model_load.
 typedef struct {
@@ -278,6 +330,12 @@ tbe_status tbe_model_load(const char* path, const tbe_load_options* options, tbe
 typedef struct {
   size_t struct_size;
   int64_t force;  // If this is not 0, even a file that is not a model is replaced.
+
+  // If the first is not 0, the file stores `features` in place of the model's own. With a count of
+  // 0 it then stores none.
+  int64_t has_features;
+  const tbe_feature_spec* features;
+  int64_t feature_count;
 } tbe_save_options;
 
 // These two write a model file, and replace any old one atomically. Without `force`, they leave
@@ -320,11 +378,16 @@ int32_t tbe_model_find(const tbe_model* model, const char* name);
 tbe_status tbe_model_table(const tbe_model* model, int32_t index, const char** name,
                            tbe_layout* layout);
 
-// An engine that is given no features has one for each table, in byte order of the names. That
-// order is easy to mistake in two cases: you passed the tables in a different order, or sorting the
-// numbers in their names by value gives a different order ("cat_2" before "cat_10"). The lookups of
-// such an engine are then refused. This returns the error that they get, whose message lists the
-// features to pass, or TBE_OK if the order is not in doubt.
+// These two give the model's stored features. Set `feature->struct_size` before the second call.
+// The names that it then points to live as long as the model.
+int32_t tbe_model_feature_count(const tbe_model* model);
+tbe_status tbe_model_feature(const tbe_model* model, int32_t index, tbe_feature_spec* feature);
+
+// If a model stores no features, an engine that is given none has one for each table, in byte order
+// of the names. That order is easy to mistake in two cases: you passed the tables in a different
+// order, or sorting the numbers in their names by value gives a different order ("cat_2" before
+// "cat_10"). The lookups of such an engine are then refused. This returns the error that they get,
+// whose message lists the features to pass, or TBE_OK if the order is not in doubt.
 tbe_status tbe_model_check_default_order(const tbe_model* model);
 
 // Makes a table that shares the rows of one of the model's tables, and does not keep the others
@@ -346,6 +409,12 @@ typedef struct {
   tbe_format format;
   int32_t dim;
 } tbe_table_setting;
+
+// This gives a keyed table its default row, as tbe_table_set_default_row does.
+typedef struct {
+  const char* table;
+  int64_t row;
+} tbe_default_row;
 
 // These are the options of tbe_convert_checkpoint.
 typedef struct {
@@ -369,6 +438,12 @@ typedef struct {
   void (*left_out)(void* user, const char* key, const char* reason);
 
   int64_t force;  // If this is not 0, `output` is replaced even if it is not a model.
+
+  // The model stores these features and these default rows. Either count may be 0.
+  const tbe_feature_spec* features;
+  int64_t feature_count;
+  const tbe_default_row* default_rows;
+  int64_t default_row_count;
 } tbe_convert_options;
 
 // Converts the safetensors checkpoint `input` into the model file `output`. It works piece by
@@ -377,15 +452,6 @@ tbe_status tbe_convert_checkpoint(const char* input, const char* output,
                                   const tbe_convert_options* options);
 
 // ---- Engines ----
-
-// A pooled lookup gives either the sum or the mean of a bag's rows.
-enum { TBE_SUM, TBE_MEAN };
-
-// A feature names the table that it reads, and has TBE_SUM or TBE_MEAN as its pooling.
-typedef struct {
-  const char* table;
-  int32_t pooling;
-} tbe_feature;
 
 // A capacity is the most keys that a keyed table may hold. The engine makes that much room, so that
 // updates can insert keys. If the table's rows are borrowed or mapped, the engine copies them, and
@@ -399,8 +465,9 @@ typedef struct {
 typedef struct {
   size_t struct_size;
 
-  // These are the features of each request, in order. With a count of 0, each table has one feature
-  // that sums (see tbe_model_check_default_order).
+  // These are the features of each request, in order, unless `feature_specs` gives them. With
+  // neither, the engine has the model's stored features. If there are none of those either, each
+  // table has one feature that sums (see tbe_model_check_default_order).
   const tbe_feature* features;
   int32_t feature_count;
 
@@ -433,6 +500,10 @@ typedef struct {
   // If this is not NULL, it takes the line that says which device "auto" picked, in place of `log`.
   // It gets `log_user` too, and is called only on the thread that creates the engine.
   void (*log_device)(void* user, const char* line);
+
+  // These are the features in their full form. It is an error to give both these and `features`.
+  const tbe_feature_spec* feature_specs;
+  int64_t feature_spec_count;
 } tbe_engine_options;
 
 // Makes an engine that serves the model on `device`, which is "cpu", "cuda", "cuda:N" or "auto".
@@ -448,10 +519,12 @@ tbe_status tbe_engine_create(const tbe_model* model, const char* device,
 tbe_status tbe_engine_clone(const tbe_engine* engine, const char* device,
                             const tbe_engine_options* options, tbe_engine** copy);
 
-// Makes an engine with other features over the same tables. The two engines share the rows, the
-// versions and the counts, so a swap or an update through either is seen by both.
+// These two make an engine with other features over the same tables. The two engines share the
+// rows, the versions and the counts, so a swap or an update through either is seen by both.
 tbe_status tbe_engine_with_features(const tbe_engine* engine, const tbe_feature* features,
                                     int32_t count, tbe_engine** sibling);
+tbe_status tbe_engine_with_feature_specs(const tbe_engine* engine, const tbe_feature_spec* features,
+                                         int32_t count, tbe_engine** sibling);
 
 // Returns TBE_OK if the GPU can run lookups, and otherwise TBE_UNAVAILABLE with the reason.
 tbe_status tbe_check_gpu(int32_t gpu);
@@ -464,7 +537,8 @@ const char* tbe_cpu_target(int32_t index);
 int32_t tbe_engine_gpu(const tbe_engine* engine);
 int32_t tbe_engine_feature_count(const tbe_engine* engine);
 
-// Returns the count of columns in a pooled output, which is the sum of the features' dims.
+// Returns the count of columns in a pooled output. Each feature takes as many as its table's dim,
+// or `max_length` times as many with TBE_PADDED.
 int64_t tbe_engine_width(const tbe_engine* engine);
 
 // Gives the index of a feature's table, and the feature's first column in a pooled output. That
@@ -604,6 +678,7 @@ typedef struct {
   int64_t cache_hits;
   int64_t fetched_rows;
   int64_t source_cache_hits;
+  int64_t missing_keys;
 } tbe_table_stats;
 
 // The first of these copies the engine's counters, and holds up no lookup. The next two read that
@@ -618,7 +693,8 @@ void tbe_stats_free(tbe_stats* stats);
 
 // A request has the bags of a batch of samples. With T features and B samples, bag `t * B + b`
 // holds the ids of feature t for sample b. Give either `offsets` or `lengths` to say where the bags
-// are.
+// are. With `batch_sizes`, each feature has its own count of bags, and the sum of those counts
+// takes the place of T * B. Request in tbe/request.h describes the fields in full.
 typedef struct {
   size_t struct_size;
   tbe_indices indices;   // This has the ids of all the bags, one bag after another.
@@ -630,6 +706,19 @@ typedef struct {
   // give the count of ids, and the rest of `indices` is ignored. A sequence lookup then fills only
   // the start of its output, and leaves the rest as it was.
   int64_t indices_are_capacity;
+
+  // If its size is not 0, this has each feature's count of bags. It is always in host memory. In a
+  // pooled output, a feature with one bag is pooled once and written to every sample. The others
+  // must then have a bag for each sample, unless the request has one of the next two fields.
+  tbe_indices batch_sizes;
+
+  // If its data is not NULL, this has T * S values for an output of S samples. Value `t * S + s`
+  // says which of feature t's own bags sample s takes. The values are checked as ids are.
+  tbe_indices inverse_indices;
+
+  // If this is not 0, a pooled lookup does not spread the bags out over samples, and writes a
+  // matrix for each feature instead. tbe_pooled_parts_by_feature says where each is.
+  int64_t no_expand;
 } tbe_request;
 
 // An output is the buffer into which a lookup writes. A pooled lookup writes a row for each sample,
@@ -641,7 +730,7 @@ typedef struct {
   tbe_float_type type;
 
   // The rows of a pooled output begin this many elements apart. 0 means that they have no gaps
-  // between them. Other lookups require 0.
+  // between them. Other lookups, and those with `no_expand`, require 0.
   int64_t row_stride;
 } tbe_output;
 
@@ -653,7 +742,9 @@ typedef struct {
 
 // These two give the shape of an output that is large enough for a request, and read only the
 // request's sizes. If the features of a sequence differ in dim, the shape is only an upper bound:
-// it has room for rows of the greatest dim, but the lookup writes its rows without gaps.
+// it has room for rows of the greatest dim, but the lookup writes its rows without gaps. With
+// `no_expand`, a pooled output is described as one row, whose length is an upper bound if some
+// feature has TBE_NONE.
 tbe_status tbe_pooled_shape(const tbe_engine* engine, const tbe_request* request, tbe_shape* shape);
 tbe_status tbe_sequence_shape(const tbe_engine* engine, const tbe_request* request,
                               tbe_shape* shape);
@@ -663,6 +754,20 @@ tbe_status tbe_sequence_shape(const tbe_engine* engine, const tbe_request* reque
 // which must be in host memory.
 tbe_status tbe_sequence_shapes_by_feature(const tbe_engine* engine, const tbe_request* request,
                                           tbe_shape* shapes);
+
+// A part is the matrix of one feature in the output of a request with `no_expand`. It has a row for
+// each of the feature's bags, or for each of its ids if the feature has TBE_NONE.
+typedef struct {
+  int64_t offset;  // The matrix begins at this element of the output.
+  int64_t rows;
+  int64_t columns;
+} tbe_part;
+
+// Gives the parts of that output, so `parts` needs room for one for each feature. If some feature
+// has TBE_NONE, it reads the offsets or lengths, which must then be in host memory. Otherwise it
+// reads only the request's sizes and `batch_sizes`.
+tbe_status tbe_pooled_parts_by_feature(const tbe_engine* engine, const tbe_request* request,
+                                       tbe_part* parts);
 
 // These are the options of one lookup. LookupOptions in tbe/engine.h describes them in full.
 typedef struct {
@@ -680,6 +785,11 @@ typedef struct {
 
   // This is a number of your choice for the CUDA graph that `stream` is capturing, or 0 for none.
   uint64_t graph;
+
+  // If this is not 0, it acts as `on_gpu` does, except that the request is in host memory and only
+  // the output is on the GPU. The call copies the request, so you may reuse its buffers on return,
+  // even with `no_wait`. Such a lookup cannot be captured in a CUDA graph.
+  int64_t request_on_host;
 } tbe_lookup_options;
 
 // These two are the simplest way to look up. Any number of threads may call them at once. By
@@ -717,7 +827,7 @@ tbe_status tbe_engine_begin_replay(const tbe_engine* engine, uint64_t graph, tbe
 typedef struct {
   size_t struct_size;
   int64_t max_ids;       // 0 means 2^22.
-  int64_t max_bags;      // 0 means 2^22. A request has as many bags as features times samples.
+  int64_t max_bags;      // 0 means 2^22. This counts the bags of all the features together.
   int64_t skip_bad_ids;  // If this is not 0, bad ids are only counted.
 } tbe_context_options;
 
