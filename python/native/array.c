@@ -1,8 +1,8 @@
 #include "python/native/array.h"
 
 // As much of DLPack's binary interface, major version 1, as a reader needs.
-enum { kDlCpu = 1, kDlCuda = 2, kDlPinned = 3 };
-enum { kDlInt = 0, kDlUnsigned = 1, kDlFloat = 2, kDlBfloat = 4 };
+enum { kDlCpu = 1, kDlCuda = 2, kDlPinned = 3, kDlManaged = 13 };
+enum { kDlInt = 0, kDlUnsigned = 1, kDlFloat = 2, kDlBfloat = 4, kDlFloat8E4m3fn = 10 };
 
 typedef struct {
   char* data;
@@ -45,7 +45,7 @@ static bool ReadLayout(const DlTensor* tensor, const char* name, int rank, Array
     PyErr_Format(PyExc_ValueError, "`%s` must be %d-D, not %d-D", name, rank, tensor->rank);
     return false;
   }
-  const bool on_gpu = tensor->device_type == kDlCuda;
+  const bool on_gpu = tensor->device_type == kDlCuda || tensor->device_type == kDlManaged;
   if (!on_gpu && tensor->device_type != kDlCpu && tensor->device_type != kDlPinned) {
     return Refuse(PyExc_ValueError, name, "be on the CPU or a CUDA GPU");
   }
@@ -70,17 +70,16 @@ static bool HasType(const DlTensor* tensor, int code, int bits) {
   return tensor->type_code == code && tensor->bits == bits && tensor->lanes == 1;
 }
 
-bool ReadInts(PyObject* capsule, const char* name, Array* array) {
+bool ReadInts(PyObject* capsule, const char* name, int rank, Array* array) {
   const DlTensor* tensor = Open(capsule);
-  if (tensor == NULL || !ReadLayout(tensor, name, 1, array)) return false;
+  if (tensor == NULL || !ReadLayout(tensor, name, rank, array)) return false;
+  if (array->row_stride != array->columns) return Refuse(PyExc_ValueError, name, "have no gaps");
   return HasType(tensor, kDlInt, 32) || HasType(tensor, kDlInt, 64) ||
          HasType(tensor, kDlUnsigned, 64) ||
          Refuse(PyExc_TypeError, name, "be int32, int64 or uint64");
 }
 
-bool ReadFloats(PyObject* capsule, const char* name, int rank, Array* array) {
-  const DlTensor* tensor = Open(capsule);
-  if (tensor == NULL || !ReadLayout(tensor, name, rank, array)) return false;
+static bool ReadFloatType(const DlTensor* tensor, Array* array) {
   if (HasType(tensor, kDlFloat, 32)) {
     array->float_type = TBE_FLOAT32;
   } else if (HasType(tensor, kDlFloat, 16)) {
@@ -88,8 +87,21 @@ bool ReadFloats(PyObject* capsule, const char* name, int rank, Array* array) {
   } else if (HasType(tensor, kDlBfloat, 16)) {
     array->float_type = TBE_BFLOAT16;
   } else {
-    return Refuse(PyExc_TypeError, name, "be float32, float16 or bfloat16");
+    return Refuse(PyExc_TypeError, array->name, "be float32, float16 or bfloat16");
   }
+  return true;
+}
+
+bool ReadFloats(PyObject* capsule, const char* name, int rank, Array* array) {
+  const DlTensor* tensor = Open(capsule);
+  return tensor != NULL && ReadLayout(tensor, name, rank, array) && ReadFloatType(tensor, array);
+}
+
+bool ReadOutput(PyObject* capsule, Array* array) {
+  const DlTensor* tensor = Open(capsule);
+  if (tensor == NULL || !ReadLayout(tensor, "out", tensor->rank == 1 ? 1 : 2, array)) return false;
+  if (!HasType(tensor, kDlFloat8E4m3fn, 8)) return ReadFloatType(tensor, array);
+  array->float_type = TBE_FLOAT8_E4M3FN;
   return true;
 }
 

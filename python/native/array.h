@@ -20,12 +20,13 @@ typedef struct {
 bool Refuse(PyObject* type, const char* name, const char* rule);
 
 // These return false, with an exception set, for another type, rank or layout.
-bool ReadInts(PyObject* capsule, const char* name, Array* array);  // uint64 passes as int64
+bool ReadInts(PyObject* capsule, const char* name, int rank, Array* array);  // uint64 as int64
 bool ReadFloats(PyObject* capsule, const char* name, int rank, Array* array);
 bool ReadBytes(PyObject* capsule, const char* name, Array* array);  // a matrix
+bool ReadOutput(PyObject* capsule, Array* array);  // a vector or a matrix, which may be of FP8
 
 static inline tbe_indices ToIndices(const Array* array) {
-  return (tbe_indices){array->data, array->columns, array->element_bytes == 8};
+  return (tbe_indices){array->data, array->rows * array->columns, array->element_bytes == 8};
 }
 
 // Refuses an array on a GPU, and one whose columns overflow an int32_t.

@@ -1,4 +1,5 @@
 // These functions make engines and their threads, and read their counts.
+#include "python/native/feature.h"
 #include "python/native/module.h"
 
 // Python.h comes before any system header.
@@ -39,11 +40,6 @@ static bool ReadCapacity(PyObject* pair, void* element) {
   return PyArg_ParseTuple(pair, "sO&", &capacity->table, ToInt64, &capacity->keys);
 }
 
-static bool ReadFeature(PyObject* pair, void* element) {
-  tbe_feature* feature = element;
-  return PyArg_ParseTuple(pair, "si", &feature->table, &feature->pooling);
-}
-
 enum { kLineBytes = 1024 };
 
 static void KeepLine(void* kept, const char* line) { snprintf(kept, kLineBytes, "%s", line); }
@@ -81,13 +77,13 @@ static PyObject* NewEngine(PyObject* Py_UNUSED(module), PyObject* args) {
 
 static PyObject* WithFeatures(PyObject* Py_UNUSED(module), PyObject* args) {
   tbe_engine *engine, *sibling;
-  PyObject* pairs;
-  if (!PyArg_ParseTuple(args, "O&O", ToEngine, &engine, &pairs)) return NULL;
-  tbe_feature* features = ReadTuple(pairs, sizeof(tbe_feature), ReadFeature);
+  PyObject* tuple;
+  if (!PyArg_ParseTuple(args, "O&O", ToEngine, &engine, &tuple)) return NULL;
+  tbe_feature_spec* features = ReadFeatures(tuple);
   if (features == NULL) return NULL;
-  const int32_t count = (int32_t)PyTuple_Size(pairs);
+  const int32_t count = (int32_t)PyTuple_Size(tuple);
   tbe_status status;
-  WITHOUT_GIL(status = tbe_engine_with_features(engine, features, count, &sibling));
+  WITHOUT_GIL(status = tbe_engine_with_feature_specs(engine, features, count, &sibling));
   PyMem_Free(features);
   return EngineOrRaise(status, sibling);
 }
@@ -96,9 +92,9 @@ static PyObject* DescribeCounts(const tbe_stats* stats, int index) {
   tbe_table_stats of = {.struct_size = sizeof of};
   const tbe_status status = tbe_stats_table(stats, index, &of);
   if (status != TBE_OK) return Raise(status);
-  return Py_BuildValue("sl(lllllllllll)", of.name, of.residence, of.version, of.rows, of.host_bytes,
-                       of.gpu_bytes, of.keys, of.capacity, of.ids, of.bad_ids, of.cache_hits,
-                       of.fetched_rows, of.source_cache_hits);
+  return Py_BuildValue("sl(llllllllllll)", of.name, of.residence, of.version, of.rows,
+                       of.host_bytes, of.gpu_bytes, of.keys, of.capacity, of.ids, of.bad_ids,
+                       of.cache_hits, of.fetched_rows, of.source_cache_hits, of.missing_keys);
 }
 
 static PyObject* DescribeStats(const tbe_stats* stats) {

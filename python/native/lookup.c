@@ -2,23 +2,17 @@
 #include "python/native/array.h"
 #include "python/native/module.h"
 
-// A lookup has these arrays. One that is absent is all zeros.
-enum { kIndices, kOffsets, kLengths, kWeights, kOut, kArrays };
+// A request has these arrays, which are all on one device. One that is absent is all zeros.
+enum { kIndices, kOffsets, kLengths, kWeights, kInverse, kArrays };
 
-static bool ReadBags(PyObject* offsets, PyObject* lengths, Array* arrays) {
-  return (offsets == Py_None || ReadInts(offsets, "offsets", &arrays[kOffsets])) &&
-         (lengths == Py_None || ReadInts(lengths, "lengths", &arrays[kLengths]));
+static bool ReadIntsIfAny(PyObject* capsule, const char* name, int rank, Array* array) {
+  return capsule == Py_None || ReadInts(capsule, name, rank, array);
 }
 
-static bool ReadArrays(PyObject* const* capsules, Array* arrays) {
-  if (!ReadInts(capsules[kIndices], "indices", &arrays[kIndices]) ||
-      !ReadBags(capsules[kOffsets], capsules[kLengths], arrays) ||
-      !ReadFloats(capsules[kOut], "out", 2, &arrays[kOut])) {
-    return false;
-  }
-  if (capsules[kWeights] == Py_None) return true;
+static bool ReadWeights(PyObject* capsule, Array* arrays) {
+  if (capsule == Py_None) return true;
   const Array* weights = &arrays[kWeights];
-  if (!ReadFloats(capsules[kWeights], "weights", 1, &arrays[kWeights])) return false;
+  if (!ReadFloats(capsule, "weights", 1, &arrays[kWeights])) return false;
   if (weights->float_type == TBE_FLOAT32 && weights->columns == arrays[kIndices].columns) {
     return true;
   }
@@ -27,53 +21,94 @@ static bool ReadArrays(PyObject* const* capsules, Array* arrays) {
   return false;
 }
 
-static bool CheckDevices(const Array* arrays, int engine_gpu) {
-  const int gpu = arrays[kIndices].gpu;
-  for (int i = 0; i < kArrays; ++i) {
-    if (arrays[i].name != NULL && arrays[i].gpu != gpu) {
-      PyErr_Format(PyExc_ValueError, "`%s` and `indices` are on different devices", arrays[i].name);
-      return false;
-    }
-  }
-  if (gpu == kHost || gpu == engine_gpu) return true;
-  PyErr_Format(PyExc_ValueError, "the request is on cuda:%d, but the tables are not", gpu);
-  return false;
+// This is a converter for PyArg_ParseTuple.
+static int ToBatchSizes(PyObject* capsule, tbe_request* request) {
+  if (capsule == Py_None) return true;
+  Array sizes;
+  if (!ReadInts(capsule, "batch_sizes", 1, &sizes) || !CheckOnHost(&sizes)) return false;
+  request->batch_sizes = ToIndices(&sizes);
+  // The library would take an empty array for none.
+  return sizes.columns != 0 ||
+         Refuse(PyExc_ValueError, sizes.name, "have a value for each feature");
 }
 
-static tbe_request ToRequest(const Array* arrays, bool indices_are_capacity) {
-  return (tbe_request){sizeof(tbe_request),          ToIndices(&arrays[kIndices]),
-                       ToIndices(&arrays[kOffsets]), ToIndices(&arrays[kLengths]),
-                       arrays[kWeights].data,        indices_are_capacity};
+// The library takes inverse indices with null data for none, but an array of no samples may have
+// null data. This stands in for data that is never read.
+static const int64_t kUnread = 0;
+
+static bool CheckDevices(const Array* arrays, const Array* out, int engine_gpu) {
+  const int gpu = arrays[kIndices].gpu;
+  const char* stray = gpu != kHost && out->gpu != gpu ? out->name : NULL;
+  for (int i = 0; i < kArrays; ++i) {
+    if (arrays[i].name != NULL && arrays[i].gpu != gpu) stray = arrays[i].name;
+  }
+  if (stray != NULL) {
+    PyErr_Format(PyExc_ValueError, "`%s` and `indices` are on different devices", stray);
+    return false;
+  }
+  if (out->gpu == kHost || out->gpu == engine_gpu) return true;
+  PyErr_Format(PyExc_ValueError, "the %s is on cuda:%d, but the tables are not",
+               gpu == kHost ? "output" : "request", out->gpu);
+  return false;
 }
 
 // It reads its arguments by hand, because PyArg_ParseTuple would take a good part of a small call.
 static PyObject* Lookup(PyObject* Py_UNUSED(module), PyObject* const* args, Py_ssize_t count) {
-  enum { kEngine, kCapsules, kStream = kCapsules + kArrays, kGraph, kFlags };
+  enum { kEngine, kCapsules, kOut = kCapsules + kInverse, kStream, kGraph, kFlags };
   enum { kPooled, kCapacity, kSkip, kWait, kWantsVersion, kFlagCount };
-  if (count != kFlags + kFlagCount)
+  enum {
+    kBatchSizes = kFlags + kFlagCount,
+    kInverseCapsule,
+    kExpand,
+    kAll
+  };  // These are optional.
+  if (count != kBatchSizes && count != kAll) {
     return PyErr_Format(PyExc_TypeError, "wrong count of arguments");
+  }
   int flags[kFlagCount];
   for (int i = 0; i < kFlagCount; ++i) {
     if ((flags[i] = PyObject_IsTrue(args[kFlags + i])) < 0) return NULL;
   }
   tbe_engine* engine;
   Array arrays[kArrays] = {0};
-  if (!ToEngine(args[kEngine], &engine) || !ReadArrays(args + kCapsules, arrays) ||
-      !CheckDevices(arrays, tbe_engine_gpu(engine))) {
+  Array to;
+  PyObject* const* capsules = args + kCapsules;
+  if (!ToEngine(args[kEngine], &engine) ||
+      !ReadInts(capsules[kIndices], "indices", 1, &arrays[kIndices]) ||
+      !ReadIntsIfAny(capsules[kOffsets], "offsets", 1, &arrays[kOffsets]) ||
+      !ReadIntsIfAny(capsules[kLengths], "lengths", 1, &arrays[kLengths]) ||
+      !ReadOutput(args[kOut], &to) || !ReadWeights(capsules[kWeights], arrays)) {
     return NULL;
   }
+  tbe_request request = {sizeof request,
+                         .indices = ToIndices(&arrays[kIndices]),
+                         .offsets = ToIndices(&arrays[kOffsets]),
+                         .lengths = ToIndices(&arrays[kLengths]),
+                         .weights = arrays[kWeights].data,
+                         .indices_are_capacity = flags[kCapacity]};
+  if (count == kAll) {
+    if (!ToBatchSizes(args[kBatchSizes], &request) ||
+        !ReadIntsIfAny(args[kInverseCapsule], "inverse_indices", 2, &arrays[kInverse]) ||
+        (request.no_expand = PyObject_Not(args[kExpand])) < 0) {
+      return NULL;
+    }
+    request.inverse_indices = ToIndices(&arrays[kInverse]);
+    if (arrays[kInverse].name != NULL && request.inverse_indices.size == 0) {
+      request.inverse_indices.data = &kUnread;
+    }
+  }
+  if (!CheckDevices(arrays, &to, tbe_engine_gpu(engine))) return NULL;
   int64_t version = 0;
-  const Array* to = &arrays[kOut];
-  const tbe_request request = ToRequest(arrays, flags[kCapacity]);
-  const tbe_output out = {sizeof out, to->data, Extent(to), to->float_type,
-                          to->row_stride == to->columns ? 0 : to->row_stride};
+  const tbe_output out = {sizeof out, to.data, Extent(&to), to.float_type,
+                          to.row_stride == to.columns ? 0 : to.row_stride};
   const tbe_lookup_options options = {sizeof options,
                                       .skip_bad_ids = flags[kSkip],
                                       .version = flags[kWantsVersion] ? &version : NULL,
-                                      .on_gpu = to->gpu != kHost,
+                                      .on_gpu = to.gpu != kHost,
                                       .stream = PyLong_AsVoidPtr(args[kStream]),
                                       .no_wait = !flags[kWait],
-                                      .graph = PyLong_AsSize_t(args[kGraph])};
+                                      .graph = PyLong_AsSize_t(args[kGraph]),
+                                      .request_on_host = to.gpu != arrays[kIndices].gpu};
   if (PyErr_Occurred()) return NULL;
   tbe_status status;
   WITHOUT_GIL(status = (flags[kPooled] ? tbe_engine_pooled : tbe_engine_sequence)(engine, &request,
@@ -81,43 +116,74 @@ static PyObject* Lookup(PyObject* Py_UNUSED(module), PyObject* const* args, Py_s
   return VersionOrRaise(status, version);
 }
 
+// Reads the arguments of output_shape and output_parts, which describe a request by its sizes.
+// `bags` has the offsets or lengths, if the answer depends on them.
+static bool ReadSizes(PyObject* args, tbe_engine** engine, int* pooled, tbe_request* request) {
+  int indices_are_capacity;
+  long inverse_size = -1;
+  PyObject* bags = Py_None;
+  *request = (tbe_request){.struct_size = sizeof *request};
+  if (!PyArg_ParseTuple(args, "O&plllp|O&lO", ToEngine, engine, pooled, &request->indices.size,
+                        &request->offsets.size, &request->lengths.size, &indices_are_capacity,
+                        ToBatchSizes, request, &inverse_size, &bags)) {
+    return false;
+  }
+  request->indices_are_capacity = indices_are_capacity;
+  if (inverse_size >= 0) request->inverse_indices = (tbe_indices){&kUnread, inverse_size, true};
+  if (bags == Py_None) return true;
+  const bool has_offsets = request->offsets.size != 0;
+  Array array;
+  if (!ReadInts(bags, has_offsets ? "offsets" : "lengths", 1, &array) || !CheckOnHost(&array)) {
+    return false;
+  }
+  *(has_offsets ? &request->offsets : &request->lengths) = ToIndices(&array);
+  return true;
+}
+
 static PyObject* OutputShape(PyObject* Py_UNUSED(module), PyObject* args) {
   tbe_engine* engine;
-  int pooled, indices_are_capacity;
-  tbe_request request = {.struct_size = sizeof request};
-  if (!PyArg_ParseTuple(args, "O&plllp", ToEngine, &engine, &pooled, &request.indices.size,
-                        &request.offsets.size, &request.lengths.size, &indices_are_capacity)) {
-    return NULL;
-  }
-  request.indices_are_capacity = indices_are_capacity;
+  int pooled;
+  tbe_request request;
+  if (!ReadSizes(args, &engine, &pooled, &request)) return NULL;
   tbe_shape shape;
   const tbe_status status =
       (pooled ? tbe_pooled_shape : tbe_sequence_shape)(engine, &request, &shape);
   return status != TBE_OK ? Raise(status) : Py_BuildValue("ll", shape.rows, shape.columns);
 }
 
-static PyObject* ShapesByFeature(PyObject* Py_UNUSED(module), PyObject* args) {
+// Gives the matrices of a sequence in the form of parts. `shapes` is scratch memory.
+static tbe_status SequenceParts(const tbe_engine* engine, const tbe_request* request,
+                                tbe_shape* shapes, tbe_part* parts) {
+  const tbe_status status = tbe_sequence_shapes_by_feature(engine, request, shapes);
+  int64_t offset = 0;
+  for (int f = 0; f < tbe_engine_feature_count(engine); ++f) {
+    parts[f] = (tbe_part){offset, shapes[f].rows, shapes[f].columns};
+    offset += shapes[f].rows * shapes[f].columns;
+  }
+  return status;
+}
+
+static PyObject* OutputParts(PyObject* Py_UNUSED(module), PyObject* args) {
   tbe_engine* engine;
-  PyObject *offsets, *lengths;
-  Array arrays[kArrays] = {0};
-  if (!PyArg_ParseTuple(args, "O&lOO", ToEngine, &engine, &arrays[kIndices].columns, &offsets,
-                        &lengths) ||
-      !ReadBags(offsets, lengths, arrays) ||
-      !CheckOnHost(&arrays[offsets != Py_None ? kOffsets : kLengths])) {
-    return NULL;
-  }
+  int pooled;
+  tbe_request request;
+  if (!ReadSizes(args, &engine, &pooled, &request)) return NULL;
+  request.no_expand = true;
   const int count = tbe_engine_feature_count(engine);
-  tbe_shape* shapes = PyMem_Calloc(count, sizeof(tbe_shape));
-  if (shapes == NULL) return PyErr_NoMemory();
-  const tbe_request request = ToRequest(arrays, true);
-  const tbe_status status = tbe_sequence_shapes_by_feature(engine, &request, shapes);
+  tbe_part* parts = PyMem_Calloc(count, sizeof(tbe_part) + sizeof(tbe_shape));
+  if (parts == NULL) return PyErr_NoMemory();
+  const tbe_status status =
+      pooled ? tbe_pooled_parts_by_feature(engine, &request, parts)
+             : SequenceParts(engine, &request, (tbe_shape*)(parts + count), parts);
   PyObject* list = status != TBE_OK ? Raise(status) : PyList_New(count);
+  int64_t size = 0;
   for (int f = 0; list != NULL && f < count; ++f) {
-    PyObject* shape = Py_BuildValue("ll", shapes[f].rows, shapes[f].columns);
-    if (shape == NULL || PyList_SetItem(list, f, shape) < 0) Py_CLEAR(list);
+    size += parts[f].rows * parts[f].columns;
+    PyObject* part = Py_BuildValue("lll", parts[f].offset, parts[f].rows, parts[f].columns);
+    if (part == NULL || PyList_SetItem(list, f, part) < 0) Py_CLEAR(list);
   }
-  PyMem_Free(shapes);
-  return list;
+  PyMem_Free(parts);
+  return Py_BuildValue("lN", size, list);
 }
 
 static PyObject* Wait(PyObject* Py_UNUSED(module), PyObject* capsule) {
@@ -155,7 +221,7 @@ static PyObject* EndReplay(PyObject* Py_UNUSED(module), PyObject* capsule) {
 PyMethodDef lookup_functions[] = {
     {"lookup", (PyCFunction)(void (*)(void))Lookup, METH_FASTCALL, NULL},
     {"output_shape", OutputShape, METH_VARARGS, NULL},
-    {"shapes_by_feature", ShapesByFeature, METH_VARARGS, NULL},
+    {"output_parts", OutputParts, METH_VARARGS, NULL},
     {"wait", Wait, METH_O, NULL},
     {"bad_id_count", BadIdCount, METH_O, NULL},
     {"begin_replay", BeginReplay, METH_VARARGS, NULL},

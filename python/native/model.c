@@ -1,4 +1,5 @@
 // These functions make, load and describe models.
+#include "python/native/feature.h"
 #include "python/native/module.h"
 
 static bool ReadTable(PyObject* capsule, void* table) { return ToTable(capsule, table); }
@@ -12,6 +13,31 @@ static PyObject* NewModel(PyObject* Py_UNUSED(module), PyObject* capsules) {
   WITHOUT_GIL(status = tbe_model_create(tables, count, &model));  // It reads borrowed rows.
   PyMem_Free((void*)tables);
   return ModelOrRaise(status, model);
+}
+
+static PyObject* ModelWithTables(PyObject* Py_UNUSED(module), PyObject* args) {
+  tbe_model *model, *result;
+  PyObject* capsules;
+  if (!PyArg_ParseTuple(args, "O&O", ToModel, &model, &capsules)) return NULL;
+  tbe_table** tables = ReadTuple(capsules, sizeof(tbe_table*), ReadTable);
+  if (tables == NULL) return NULL;
+  const int32_t count = (int32_t)PyTuple_Size(capsules);
+  tbe_status status;
+  WITHOUT_GIL(status = tbe_model_with_tables(model, tables, count, &result));
+  PyMem_Free((void*)tables);
+  return ModelOrRaise(status, result);
+}
+
+static PyObject* ModelWithFeatures(PyObject* Py_UNUSED(module), PyObject* args) {
+  tbe_model *model, *result;
+  PyObject* tuple;
+  if (!PyArg_ParseTuple(args, "O&O", ToModel, &model, &tuple)) return NULL;
+  tbe_feature_spec* features = ReadFeatures(tuple);
+  if (features == NULL) return NULL;
+  const int32_t count = (int32_t)PyTuple_Size(tuple);
+  const tbe_status status = tbe_model_with_features(model, features, count, &result);
+  PyMem_Free(features);
+  return ModelOrRaise(status, result);
 }
 
 static PyObject* Load(PyObject* Py_UNUSED(module), PyObject* args) {
@@ -36,9 +62,10 @@ static PyObject* DescribeTable(const tbe_model* model, int index) {
   tbe_layout layout = {.struct_size = sizeof layout};
   const tbe_status status = tbe_model_table(model, index, &name, &layout);
   if (status != TBE_OK) return Raise(status);
-  return Py_BuildValue(
-      "sNLiiii", name, PyLong_FromVoidPtr(layout.on_gpu ? NULL : (void*)layout.data),
-      (long long)layout.rows, layout.dim, layout.stride, layout.format, layout.remap_kind);
+  return Py_BuildValue("sNLiiiiN", name,
+                       PyLong_FromVoidPtr(layout.on_gpu ? NULL : (void*)layout.data),
+                       (long long)layout.rows, layout.dim, layout.stride, layout.format,
+                       layout.remap_kind, IntOrNone(layout.has_default_row, layout.default_row));
 }
 
 static PyObject* DescribeTables(PyObject* Py_UNUSED(module), PyObject* capsule) {
@@ -52,6 +79,19 @@ static PyObject* DescribeTables(PyObject* Py_UNUSED(module), PyObject* capsule) 
   return tables;
 }
 
+static PyObject* StoredFeatures(PyObject* Py_UNUSED(module), PyObject* capsule) {
+  tbe_model* model;
+  if (!ToModel(capsule, &model)) return NULL;
+  PyObject* features = PyList_New(tbe_model_feature_count(model));
+  for (int i = 0; features != NULL && i < tbe_model_feature_count(model); ++i) {
+    tbe_feature_spec stored = {.struct_size = sizeof stored};
+    const tbe_status status = tbe_model_feature(model, i, &stored);
+    PyObject* feature = status != TBE_OK ? Raise(status) : DescribeFeature(&stored);
+    if (feature == NULL || PyList_SetItem(features, i, feature) < 0) Py_CLEAR(features);
+  }
+  return features;
+}
+
 static PyObject* CheckDefaultOrder(PyObject* Py_UNUSED(module), PyObject* capsule) {
   tbe_model* model;
   return ToModel(capsule, &model) ? NoneOrRaise(tbe_model_check_default_order(model)) : NULL;
@@ -59,8 +99,11 @@ static PyObject* CheckDefaultOrder(PyObject* Py_UNUSED(module), PyObject* capsul
 
 PyMethodDef model_functions[] = {
     {"new_model", NewModel, METH_VARARGS, NULL},
+    {"model_with_tables", ModelWithTables, METH_VARARGS, NULL},
+    {"model_with_features", ModelWithFeatures, METH_VARARGS, NULL},
     {"load", Load, METH_VARARGS, NULL},
     {"describe_tables", DescribeTables, METH_O, NULL},
+    {"stored_features", StoredFeatures, METH_O, NULL},
     {"check_default_order", CheckDefaultOrder, METH_O, NULL},
     {NULL, NULL, 0, NULL},
 };

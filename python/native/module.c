@@ -21,6 +21,10 @@ PyObject* VersionOrRaise(tbe_status status, int64_t version) {
   return status != TBE_OK ? Raise(status) : PyLong_FromLongLong(version);
 }
 
+PyObject* IntOrNone(bool has_value, int64_t value) {
+  return has_value ? PyLong_FromLongLong(value) : Py_NewRef(Py_None);
+}
+
 #define DEFINE_HANDLE(Name, type, capsule_name)                             \
   static void Free##Name(PyObject* capsule) {                               \
     type* handle = PyCapsule_GetPointer(capsule, capsule_name);             \

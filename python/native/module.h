@@ -33,6 +33,9 @@ PyObject* Raise(tbe_status status);
 PyObject* NoneOrRaise(tbe_status status);
 PyObject* VersionOrRaise(tbe_status status, int64_t version);
 
+// Returns `value` as an int if `has_value` is true, and otherwise None.
+PyObject* IntOrNone(bool has_value, int64_t value);
+
 // These return a capsule that owns the handle which a call has made, or raise that call's failure.
 PyObject* TableOrRaise(tbe_status status, tbe_table* table);
 PyObject* ModelOrRaise(tbe_status status, tbe_model* model);

@@ -1,5 +1,6 @@
 // These functions swap, update, save and publish the tables that an engine serves.
 #include "python/native/array.h"
+#include "python/native/feature.h"
 #include "python/native/module.h"
 
 static PyObject* Version(PyObject* Py_UNUSED(module), PyObject* capsule) {
@@ -63,7 +64,7 @@ static bool ReadChange(PyObject* fields, void* element) {
   Array ids, rows;
   if (!PyArg_ParseTuple(fields, "siOOiii", &change->table, &change->kind, &ids_capsule,
                         &rows_capsule, &change->method, &change->dim, &change->format) ||
-      !ReadInts(ids_capsule, "ids", &ids) || !CheckOnHost(&ids)) {
+      !ReadInts(ids_capsule, "ids", 1, &ids) || !CheckOnHost(&ids)) {
     return false;
   }
   change->struct_size = sizeof *change;
@@ -107,11 +108,17 @@ static PyObject* Save(PyObject* Py_UNUSED(module), PyObject* args) {
   tbe_engine* engine;
   const char* path;
   int force;
-  if (!PyArg_ParseTuple(args, "O&yp", ToEngine, &engine, &path, &force)) return NULL;
-  const tbe_save_options options = {sizeof options, .force = force};
+  PyObject* features;
+  if (!PyArg_ParseTuple(args, "O&ypO", ToEngine, &engine, &path, &force, &features)) return NULL;
+  tbe_save_options options = {sizeof options, .force = force, .has_features = features != Py_None};
+  if (options.has_features) {
+    if ((options.features = ReadFeatures(features)) == NULL) return NULL;
+    options.feature_count = PyTuple_Size(features);
+  }
   int64_t version = 0;
   tbe_status status;
   WITHOUT_GIL(status = tbe_engine_save_with_options(engine, path, &options, &version));
+  PyMem_Free((void*)options.features);
   return VersionOrRaise(status, version);
 }
 

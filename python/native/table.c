@@ -65,12 +65,19 @@ static PyObject* SetKeys(PyObject* Py_UNUSED(module), PyObject* args) {
   PyObject* capsule;
   Array keys;
   if (!PyArg_ParseTuple(args, "O&O", ToTable, &table, &capsule) ||
-      !ReadInts(capsule, "keys", &keys) || !CheckOnHost(&keys)) {
+      !ReadInts(capsule, "keys", 1, &keys) || !CheckOnHost(&keys)) {
     return NULL;
   }
   tbe_status status;
   WITHOUT_GIL(status = tbe_table_set_keys(table, ToIndices(&keys)));
   return NoneOrRaise(status);
+}
+
+static PyObject* SetDefaultRow(PyObject* Py_UNUSED(module), PyObject* args) {
+  tbe_table* table;
+  long long row;
+  if (!PyArg_ParseTuple(args, "O&L", ToTable, &table, &row)) return NULL;
+  return NoneOrRaise(tbe_table_set_default_row(table, row));
 }
 
 static PyObject* ShareTable(PyObject* Py_UNUSED(module), PyObject* args) {
@@ -93,6 +100,7 @@ PyMethodDef table_functions[] = {
     {"quantize", Quantize, METH_VARARGS, NULL},
     {"borrow", Borrow, METH_VARARGS, NULL},
     {"set_keys", SetKeys, METH_VARARGS, NULL},
+    {"set_default_row", SetDefaultRow, METH_VARARGS, NULL},
     {"share_table", ShareTable, METH_VARARGS, NULL},
     {NULL, NULL, 0, NULL},
 };

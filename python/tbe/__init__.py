@@ -5,8 +5,9 @@
 
 A table is a matrix with a row for each id, and its dim is its count of columns. A `Model` is a set
 of tables with names. A feature is one input of a request, and reads one table. A bag is the list of
-ids that one sample of a batch has for one feature. `Model.lookup` gives the sum or mean of each
-bag's rows, which is called pooling, or else the row of every id, which is called a sequence.
+ids that one sample of a batch has for one feature. `Model.lookup` combines the rows of each bag,
+for example into their sum, which is called pooling. Or it gives the row of every id, which is
+called a sequence.
 
 `load`, `quantize` and `from_packed` make a model, and `tbe.torch` has modules for PyTorch.
 """
@@ -23,6 +24,7 @@ from tbe._errors import (
     ResourceExhaustedError,
     UnavailableError,
 )
+from tbe._feature import Feature
 from tbe._model import Model
 from tbe._settings import Options
 from tbe._stats import Stats, TableStats
@@ -36,6 +38,7 @@ __all__ = [
     "Erase",
     "Error",
     "FailedPreconditionError",
+    "Feature",
     "InvalidArgumentError",
     "Model",
     "Options",

@@ -10,7 +10,8 @@ from dataclasses import KW_ONLY, dataclass
 from typing import TypeAlias
 
 from tbe import _native
-from tbe._arrays import Array, export_bytes_from_host, export_floats_from_host, export_ids_from_host
+from tbe._arrays import export_bytes_from_host, export_floats_from_host, export_ids_from_host
+from tbe._libraries import Array
 from tbe._refills import Watched, refuse_refills
 from tbe._table import Shapes, method_code
 

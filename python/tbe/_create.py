@@ -9,12 +9,15 @@ from typing import Unpack
 import numpy as np
 
 from tbe import _native
-from tbe._arrays import Array, export_floats_from_host, export_ids_from_host
+from tbe._arrays import export_floats_from_host, export_ids_from_host
 from tbe._engine import Engine
+from tbe._feature import Features, resolve
 from tbe._files import Path, open_model
 from tbe._interrupts import interruptibly
+from tbe._libraries import Array
 from tbe._model import Model
 from tbe._settings import Options, Settings
+from tbe._stored import with_stored
 from tbe._table import HOST, QuantizationReport, format_code, method_code, row_bytes
 
 
@@ -25,6 +28,8 @@ def load(
     *,
     map: bool = False,
     verify: bool = True,
+    features: Features | None = None,
+    default_rows: Mapping[str, int] | None = None,
     **options: Unpack[Options],
 ) -> Model:
     """Returns the model in a file, or at the address of a cluster, redis://HOST:PORT/NAME.
@@ -36,12 +41,17 @@ def load(
         threads: The most threads that a lookup uses. By default there is one for each usable core.
         map: Map the file read-only, so that processes share one copy.
         verify: Check the rows against the file's checksums.
+        features: The model stores these features, in place of those in the file.
+        default_rows: As for `quantize`. The tables that it does not name keep those in the file.
         options: See `Options`.
     """
     settings = Settings(threads=threads or 0, map=map, **options)
-    return interruptibly(
-        lambda: Model(Engine(open_model(path, settings, verify), str(device), settings))
-    )
+
+    def open_and_serve() -> Model:
+        opened = with_stored(open_model(path, settings, verify), features, default_rows)
+        return Model(Engine(opened, str(device), settings))
+
+    return interruptibly(open_and_serve)
 
 
 def quantize(
@@ -50,6 +60,8 @@ def quantize(
     *,
     method: str = "minmax",
     keys: Mapping[str, Array] | None = None,
+    features: Features | None = None,
+    default_rows: Mapping[str, int] | None = None,
     threads: int | None = None,
     **options: Unpack[Options],
 ) -> Model:
@@ -63,7 +75,10 @@ def quantize(
         method: "minmax" covers each row's range from its least value to its greatest. "search"
             takes longer, and looks for the range that gives the least error.
         keys: Maps a table's name to the ids of its rows, in their order. That makes it a keyed
-            table, whose ids may be any numbers from 0 to 2^63 - 1.
+            table, whose ids may be any 64-bit numbers but -1.
+        features: The model stores these features, which a lookup uses if it is given none.
+        default_rows: Maps a keyed table's name to the number of the row that its unknown keys read,
+            in place of zeros.
         options: See `Options`.
     """
     if not isinstance(tables, Mapping):
@@ -73,6 +88,8 @@ def quantize(
         raise ValueError(f"`format` and `tables` differ in the names {sorted(unmatched)}")
     codes = {name: format_code(each) for name, each in formats.items()}
     how = method_code(method)
+    if features is not None:  # A mistake in them should not have to wait for the quantizer.
+        features = resolve(features, None, tables)
     settings = Settings(threads=threads or 0, **options)
     handles, errors = {}, {}
     for name, array in tables.items():
@@ -83,7 +100,7 @@ def quantize(
         )
         errors[name] = QuantizationReport(relative, row if row >= 0 else None, of_row)
         del floats  # It may be a copy, which should go before the next one is made.
-    model = _serve(handles, keys or {}, settings, {})
+    model = _serve(handles, keys or {}, features, default_rows, settings, {})
     model._engine.quantization_errors = errors
     return model
 
@@ -92,6 +109,8 @@ def from_packed(
     tables: Mapping[str, tuple[Array, int, str]],
     *,
     keys: Mapping[str, Array] | None = None,
+    features: Features | None = None,
+    default_rows: Mapping[str, int] | None = None,
     threads: int | None = None,
     **options: Unpack[Options],
 ) -> Model:
@@ -118,17 +137,19 @@ def from_packed(
         rows, stride = data.shape
         code = format_code(format)
         handles[name] = _native.borrow(name, data.ctypes.data, rows, dim, stride, code, HOST)
-    return _serve(handles, keys or {}, settings, lenders)
+    return _serve(handles, keys or {}, features, default_rows, settings, lenders)
 
 
-def save(model: Model, path: Path, *, force: bool = False) -> int:
-    """Does the same as `model.save(path, force=force)`."""
-    return model.save(path, force=force)
+def save(model: Model, path: Path, *, force: bool = False, features: Features | None = None) -> int:
+    """Does the same as `model.save`."""
+    return model.save(path, force=force, features=features)
 
 
 def _serve(
     tables: Mapping[str, _native.Table],
     keys: Mapping[str, Array],
+    features: Features | None,
+    default_rows: Mapping[str, int] | None,
     settings: Settings,
     lenders: Mapping[str, object],
 ) -> Model:
@@ -136,6 +157,9 @@ def _serve(
         if name not in tables:
             raise ValueError(f"`keys` names {name!r}, which is no table")
         interruptibly(partial(_native.set_keys, tables[name], export_ids_from_host(ids, "keys")))
-    return interruptibly(
-        lambda: Model(Engine(_native.new_model(*tables.values()), "cpu", settings, lenders))
-    )
+
+    def check_and_serve() -> Model:
+        model = with_stored(_native.new_model(*tables.values()), features, default_rows)
+        return Model(Engine(model, "cpu", settings, lenders))
+
+    return interruptibly(check_and_serve)

@@ -13,6 +13,7 @@ from functools import cache
 
 from tbe import _native
 from tbe._errors import log
+from tbe._feature import Feature, Features, Poolings, resolve, stored_features
 from tbe._graphs import Graphs
 from tbe._interrupts import Result, interruptibly
 from tbe._settings import Settings, as_names, skips_bad_ids
@@ -58,12 +59,23 @@ class Engine:
             log.log(level, "%s", picked.decode(errors="backslashreplace"))
         self.settings = settings
         self.skip_bad_ids = skips_bad_ids(settings.bad_ids)
-        self.shapes = Shapes(_native.served_model(self.handle))
+        served = _native.served_model(self.handle)
+        self.shapes = Shapes(served)
+        self.features = stored_features(served)
         self.graphs = Graphs(self.handle, self.gpu)
         self.quantization_errors: dict[str, QuantizationReport] = {}
         self._lenders = dict(lenders or {})
         for copied in settings.capacities:
             self._lenders.pop(copied, None)
+
+    def features_for(self, features: Features | None, pooling: Poolings | None) -> list[Feature]:
+        """Returns the features of a lookup with these arguments."""
+        if features is None:
+            _native.check_default_order(_native.served_model(self.handle))
+            features = self.features or tuple(self.shapes)
+        if resolved := resolve(features, pooling, self.shapes):
+            return resolved
+        raise ValueError("a lookup needs at least one feature")
 
     def reading_rows(self, call: Callable[[], Result]) -> Result:
         """Makes a long call, and keeps borrowed rows alive for it even if a swap replaces them."""

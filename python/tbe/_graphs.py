@@ -41,19 +41,33 @@ class Graphs:
 
     @contextmanager
     def replaying(self, stream: Any, graph: object) -> Iterator[int]:  # noqa: ANN401
-        torch: Any = sys.modules.get("torch")
         if graph is not None and graph not in self._numbers:
             raise ValueError("`graph` was not captured inside this model's `capturing(graph)`")
         with ExitStack() as stack:
-            if stream is not None:
-                if torch is None or not isinstance(stream, torch.cuda.Stream):
-                    raise TypeError("`stream` must be a torch.cuda.Stream")
-                if stream.device.index != self._gpu:
-                    raise ValueError(f"the stream is on {stream.device}, but the tables are not")
-                stack.enter_context(torch.cuda.stream(stream))
-            has_streams = self._gpu != HOST and torch is not None and torch.cuda.is_initialized()
-            current = torch._C._cuda_getCurrentRawStream(self._gpu) if has_streams else 0
+            current = self._make_current(stream, stack)
             number = 0 if graph is None else self._numbers[graph]
             replay, version = _native.begin_replay(self._engine, number, current)
             stack.callback(_native.end_replay, replay)
             yield version
+
+    def _make_current(self, stream: Any, stack: ExitStack) -> int:  # noqa: ANN401
+        """Makes `stream` current until `stack` ends, and returns the current stream's handle."""
+        torch: Any = sys.modules.get("torch")
+        cupy: Any = sys.modules.get("cupy")
+        if cupy is not None and isinstance(stream, cupy.cuda.Stream):
+            if stream.device_id not in (self._gpu, -1):  # CuPy's default streams have no one GPU.
+                raise ValueError(
+                    f"the stream is on cuda:{stream.device_id}, but the tables are not"
+                )
+            return int(stack.enter_context(stream).ptr)
+        if stream is not None:
+            if torch is None or not isinstance(stream, torch.cuda.Stream):
+                raise TypeError("`stream` must be a torch.cuda.Stream or a cupy.cuda.Stream")
+            if stream.device.index != self._gpu:
+                raise ValueError(f"the stream is on {stream.device}, but the tables are not")
+            stack.enter_context(torch.cuda.stream(stream))
+        if self._gpu == HOST:
+            return 0
+        if torch is not None and torch.cuda.is_initialized():
+            return int(torch._C._cuda_getCurrentRawStream(self._gpu))
+        return 0 if cupy is None else int(cupy.cuda.get_current_stream(self._gpu).ptr)

@@ -7,16 +7,19 @@ from contextlib import AbstractContextManager, ExitStack
 from dataclasses import replace
 from functools import lru_cache, partial
 from typing import Any, NoReturn, TypeAlias, Unpack
+from weakref import WeakValueDictionary
 
 from tbe import _native
-from tbe._arrays import Array
 from tbe._changes import Change, export_batch
 from tbe._engine import Engine, Tables
+from tbe._feature import Feature, Features, Poolings, in_order, resolve, to_native
 from tbe._files import Path, encode_path, open_model
 from tbe._interrupts import interruptibly
-from tbe._plan import Plan, assign_pooling, in_order
+from tbe._libraries import Array
+from tbe._plan import Plan
 from tbe._settings import Options, as_names
 from tbe._stats import Stats, read_stats
+from tbe._stored import with_stored
 from tbe._table import HOST, QuantizationReport, Table
 
 MAX_PLANS = 256  # A model keeps the plans of this many choices of `features` and `pooling`.
@@ -33,13 +36,18 @@ class Model:
 
     def __init__(self, engine: Engine) -> None:
         self._engine = engine
-        self._recent_plan = lru_cache(MAX_PLANS)(partial(_new_plan, engine))
-        self._followed_plans: dict[tuple[Names | None, Names], Plan] = {}  # Modules use these.
+        self._recent_plan = lru_cache(MAX_PLANS)(partial(_plan_for, engine, WeakValueDictionary()))
+        self._followed_plans: set[Plan] = set()  # Modules use these.
 
     @property
     def tables(self) -> Mapping[str, Table]:
         """Maps each name to its table as it is served now, in byte order of the names."""
         return Tables(self._engine)
+
+    @property
+    def features(self) -> tuple[Feature, ...]:
+        """Gives the stored features, if any, which a lookup uses by default. A swap keeps them."""
+        return self._engine.features
 
     @property
     def quantization_errors(self) -> dict[str, QuantizationReport]:
@@ -68,54 +76,74 @@ class Model:
         self,
         indices: Array,
         offsets: Array | None = None,
-        pooling: Names = "sum",
+        pooling: Poolings | None = None,
         weights: Array | None = None,
         dtype: object = None,
         *,
         lengths: Array | None = None,
-        features: Names | None = None,
+        features: Features | None = None,
+        batch_sizes: Sequence[int] | Array | None = None,
+        inverse_indices: Array | None = None,
+        expand: bool = True,
         out: Array | None = None,
+        device: object = None,
         indices_are_capacity: bool = False,
         wait: bool = True,
         return_version: bool = False,
     ) -> Any:  # noqa: ANN401
-        """Looks up a batch of B samples with T features, and returns an array or a tensor.
+        """Looks up a batch of B samples with T features, and returns an array or a list of arrays.
 
-        The result is of the same kind, and on the same device, as `indices`.
+        The request may be in arrays of NumPy, PyTorch, CuPy or JAX. The result is of the same kind
+        as `indices`, and on the same device, unless `out` or `device` says otherwise.
 
         Args:
             indices: The ids of all the bags, one bag after another, of any integer type. Bag
                 `t * B + b` holds the ids of feature t for sample b. The id -1 gives zeros.
             offsets: Where each bag starts in `indices`, and then the count of ids. That makes
                 T * B + 1 values.
-            pooling: With "sum" or "mean", or a list with one of those for each feature, the output
-                has the shape [B, sum of the dims]. With "none" it has a row for each id. If the
-                features then differ in dim, it is a list with an array for each feature.
-            weights: A float for each id, by which a pooled lookup multiplies that id's row.
-            dtype: The type of the output, which is float32 (the default), float16 or bfloat16.
+            pooling: The pooling of the features that are given by name, or a list with one for each
+                feature. It is "sum" by default, and must not contradict that of a `Feature`. The
+                output has a row for each sample, with the features side by side. But "none" for the
+                whole call makes a sequence lookup, which has a row for each id. If the features
+                then differ in dim, its output is a list with an array for each feature.
+            weights: A float for each id, by which a sum or a mean multiplies that id's row.
+            dtype: The type of the output, which is float32 (the default), float16, bfloat16 or
+                float8_e4m3fn.
             lengths: The T * B sizes of the bags, in place of `offsets`.
-            features: The table of each feature. By default each table has one, in byte order of
-                the names. That default is refused if the tables were given in a different order,
-                or if sorting the numbers in their names by value gives a different order, as it
-                does for "cat_2" and "cat_10".
-            out: An array to write into. A pooled output may be some columns of a wider matrix.
+            features: A `Feature`, or the name of a table, for each feature. The default is
+                `self.features`. If that is empty, each table has one feature, in byte order of the
+                names. That order is refused if the tables were given in a different one, or if
+                sorting the numbers in their names by value gives a different one, as it does for
+                "cat_2" and "cat_10".
+            batch_sizes: Each feature's own count of bags, on the host. Their sum takes the place of
+                T * B. A feature with one bag is pooled once and written to every sample.
+            inverse_indices: For each feature and each sample, the number of the bag that the sample
+                takes among that feature's own. Its shape is [T, samples], and it is checked as ids
+                are.
+            expand: If this is false, the bags are not spread out over samples. The result is a list
+                with a matrix for each feature, which has a row for each of its bags, or for each of
+                its ids if its pooling is "none". The matrices are views of one buffer.
+            out: An array to write into, which may be on the GPU even if the request is on the host.
+                A pooled output may be some columns of a wider matrix. With `expand=False`, it is a
+                1-D buffer with room for all the matrices.
+            device: Where to allocate the output, for a request on the host. It is "cuda" for the
+                model's GPU, or a device of PyTorch, CuPy or JAX for an array of that library.
             indices_are_capacity: Ignore the ids past the last bag, so that one CUDA graph serves
                 requests of any size. Their rows in a sequence are zeros, also in `out`.
-            wait: If this is false, a lookup of CUDA tensors returns without waiting for the GPU,
-                and `check` then raises for its bad ids and offsets. The same holds while a CUDA
-                graph is captured. A lookup of arrays on the host always waits, and raises itself.
+            wait: If this is false, a lookup whose output is on the GPU returns without waiting for
+                it, and `check` then raises for its bad ids and offsets. The same holds while a CUDA
+                graph is captured. With an output on the host or in JAX, a lookup always waits.
             return_version: Return a pair: the output, and the version that this lookup saw.
 
         Raises:
-            BadIdError: An id other than -1 is outside its table.
+            BadIdError: An id or an inverse index other than -1 is out of range.
             ValueError: The offsets, lengths or shapes are wrong.
         """
-        key = (
-            features if features is None or isinstance(features, str) else in_order(features),
-            pooling if isinstance(pooling, str) else tuple(pooling),
-        )
-        plan = self._followed_plans.get(key) or self._recent_plan(*key)
-        return plan.lookup(
+        if features is not None and not isinstance(features, str):
+            features = in_order(features)
+        if pooling is not None and not isinstance(pooling, str):
+            pooling = tuple(pooling)
+        return self._recent_plan(features, pooling).lookup(
             indices,
             offsets,
             lengths,
@@ -125,6 +153,10 @@ class Model:
             indices_are_capacity,
             wait,
             return_version,
+            batch_sizes,
+            inverse_indices,
+            expand,
+            device,
         )
 
     def check(self) -> None:
@@ -199,8 +231,9 @@ class Model:
         covers the same graphs. The statement does not wait for the GPU.
 
         Args:
-            stream: The `torch.cuda.Stream` to replay on, which is current inside the statement. By
-                default, the current one. Do not replay on another.
+            stream: The stream of PyTorch or CuPy to replay on, which is current inside the
+                statement. The default is PyTorch's current stream, or CuPy's if PyTorch has not
+                used the GPU. Do not replay on another.
             graph: The one graph to cover, which must have been given to `capturing`. By default the
                 statement covers all the graphs that have lookups of this model.
         """
@@ -210,17 +243,24 @@ class Model:
         """Returns the model's counters. On a GPU, they may lack lookups that are still queued."""
         return read_stats(self._engine.handle)
 
-    def save(self, path: Path, *, force: bool = False) -> int:
+    def save(self, path: Path, *, force: bool = False, features: Features | None = None) -> int:
         """Writes one whole version to a file, and returns which version that was.
 
         It replaces any old file atomically. Updates wait meanwhile, and a swap of that version does
         not return until the save has ended.
 
+        Args:
+            force: Replace the file even if it is not a model.
+            features: The file stores these features in place of the model's own. With an empty
+                list it stores none.
+
         Raises:
             FailedPreconditionError: The file there is neither a model nor empty, and `force` is
                 false.
         """
-        return interruptibly(lambda: _native.save(self._engine.handle, encode_path(path), force))
+        engine = self._engine
+        stored = None if features is None else to_native(resolve(features, None, engine.shapes))
+        return interruptibly(lambda: _native.save(engine.handle, encode_path(path), force, stored))
 
     def publish(
         self, address: str, *, grace: float = 2.0, deadline: float = 5.0, force: bool = False
@@ -244,17 +284,32 @@ class Model:
         self._engine.reading_rows(lambda: _native.publish(*arguments))
 
     def to(
-        self, device: object = None, threads: int | None = None, **options: Unpack[Options]
+        self,
+        device: object = None,
+        threads: int | None = None,
+        *,
+        features: Features | None = None,
+        default_rows: Mapping[str, int] | None = None,
+        **options: Unpack[Options],
     ) -> Model:
         """Returns an independent copy of the model on `device`, which by default is its own.
 
-        The copy starts at version 1, and inherits each setting that is not given here.
+        The copy starts at version 1, and inherits each setting that is not given here. The
+        arguments are those of `load`.
         """
         name = self.device if device is None else str(device)
         settings = replace(self._engine.settings, map=False, **options)
         if threads is not None:
             settings = replace(settings, threads=threads)
-        copy = self._engine.reading_rows(lambda: Engine(self._engine.handle, name, settings))
+
+        def make_copy() -> Engine:
+            if features is None and default_rows is None:
+                return Engine(self._engine.handle, name, settings)
+            with self._engine.held_still():
+                streamed = _native.stream_model(self._engine.handle)
+                return Engine(with_stored(streamed, features, default_rows), name, settings)
+
+        copy = self._engine.reading_rows(make_copy)
         copy.quantization_errors = self.quantization_errors
         return Model(copy)
 
@@ -269,22 +324,22 @@ class Model:
     def __repr__(self) -> str:
         return f"<tbe.Model of {len(self._engine.shapes)} tables on {self.device}>"
 
-    def _followed_plan(self, features: Names, pooling: Names) -> Plan:
+    def _followed_plan(self, features: Features, pooling: Poolings | None) -> Plan:
         """Returns a plan that lives as long as the model, because a module refers to it by name."""
-        return self._followed_plans.setdefault(
-            (features, pooling), self._recent_plan(features, pooling)
-        )
+        plan = self._recent_plan(features, pooling)
+        self._followed_plans.add(plan)
+        return plan
 
 
-def feature_names(engine: Engine, features: Names | None) -> tuple[str, ...]:
-    if features is not None:
-        return (features,) if isinstance(features, str) else in_order(features)
-    _native.check_default_order(_native.served_model(engine.handle))
-    return tuple(engine.shapes)
-
-
-def _new_plan(engine: Engine, features: Names | None, pooling: Names) -> Plan:
-    return Plan(engine, assign_pooling(feature_names(engine, features), pooling), pooling != "none")
+def _plan_for(
+    engine: Engine,
+    alive: WeakValueDictionary[object, Plan],
+    features: Features | None,
+    pooling: Poolings | None,
+) -> Plan:
+    """Returns one plan for all the arguments that come to the same features, while it is alive."""
+    key = (tuple(engine.features_for(features, pooling)), pooling != "none")
+    return alive.get(key) or alive.setdefault(key, Plan(engine, *key))
 
 
 def _only(tables: Names | None, model: _native.Model) -> _native.Model:

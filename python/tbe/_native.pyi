@@ -13,6 +13,13 @@ Replay = NewType("Replay", object)
 # A change has the table, kind, ids, rows and method, and the table's dim and format.
 Change: TypeAlias = tuple[str, int, DLPack, DLPack | None, int, int, int]
 
+# A feature has the table, the code of the pooling, max_length or 0, padding_id, modulo and
+# position_weights.
+Feature: TypeAlias = tuple[str, int, int, int | None, bool, str | None]
+
+# A part is one feature's matrix in an output. It has the offset in elements, rows and columns.
+Part: TypeAlias = tuple[int, int, int]
+
 # Returns the bytes of a row without padding, and the stride that suits a GPU.
 def row_sizes(format: int, dim: int, /) -> tuple[int, int]: ...
 def format_name(format: int, /) -> str | None: ...
@@ -26,16 +33,23 @@ def borrow(
     name: str, address: int, rows: int, dim: int, stride: int, format: int, gpu: int, /
 ) -> Table: ...
 def set_keys(table: Table, keys: DLPack, /) -> None: ...
+def set_default_row(table: Table, row: int, /) -> None: ...
 def share_table(model: Model, name: str, /) -> Table: ...
 def new_model(*tables: Table) -> Model: ...
+def model_with_tables(model: Model, tables: tuple[Table, ...], /) -> Model: ...
+def model_with_features(model: Model, features: tuple[Feature, ...], /) -> Model: ...
 
 # The result streams its rows, unless they are mapped.
 def load(
     path: bytes, skip_verify: bool, map: bool, threads: int, deadline_ms: int, cache_bytes: int, /
 ) -> Model: ...
 
-# Returns each table's name, address in host memory or 0, rows, dim, stride, format and remap kind.
-def describe_tables(model: Model, /) -> list[tuple[str, int, int, int, int, int, int]]: ...
+# Returns each table's name, address in host memory or 0, rows, dim, stride, format, remap kind and
+# default row.
+def describe_tables(
+    model: Model, /
+) -> list[tuple[str, int, int, int, int, int, int, int | None]]: ...
+def stored_features(model: Model, /) -> list[Feature]: ...
 def check_default_order(model: Model, /) -> None: ...
 def new_thread_pool(threads: int, /) -> ThreadPool: ...
 
@@ -50,7 +64,7 @@ def new_engine(
     gpu_cache_bytes: int,
     /,
 ) -> tuple[Engine, int, bytes]: ...
-def with_features(engine: Engine, features: tuple[tuple[str, int], ...], /) -> Engine: ...
+def with_features(engine: Engine, features: tuple[Feature, ...], /) -> Engine: ...
 
 # Returns the counts in the order of tbe_totals, and each table's name, residence and counts.
 def stats(engine: Engine, /) -> tuple[tuple[int, ...], list[tuple[str, int, tuple[int, ...]]]]: ...
@@ -63,14 +77,17 @@ def pause_updates(engine: Engine, /) -> object: ...
 def publish(
     engine: Engine, address: bytes, grace_ms: int, deadline_ms: int, force: bool, /
 ) -> None: ...
-def save(engine: Engine, path: bytes, force: bool, /) -> int: ...
+def save(
+    engine: Engine, path: bytes, force: bool, features: tuple[Feature, ...] | None, /
+) -> int: ...
 
 # The long calls that `call` makes fail once the one byte of `cancelled` is not 0.
 def with_cancellation(cancelled: bytearray, call: Callable[[], Result], /) -> Result: ...
 def served_model(engine: Engine, /) -> Model: ...
 def stream_model(engine: Engine, /) -> Model: ...
 
-# Returns the version that the lookup saw if `wants_version` is true, and otherwise 0.
+# Returns the version that the lookup saw if `wants_version` is true, and otherwise 0. The last
+# three arguments come together or not at all.
 def lookup(
     engine: Engine,
     indices: DLPack,
@@ -85,14 +102,38 @@ def lookup(
     skip_bad_ids: bool,
     wait: bool,
     wants_version: bool,
+    batch_sizes: DLPack | None = None,
+    inverse_indices: DLPack | None = None,
+    expand: bool = True,
     /,
 ) -> int: ...
+
+# These two take the sizes of a request's arrays, where -1 stands for no inverse indices. The second
+# returns the size of an output that has a matrix for each feature, and those matrices. If some
+# feature is not pooled, it needs `bags`, which has the offsets or lengths on the host.
 def output_shape(
-    engine: Engine, pooled: bool, ids: int, offsets: int, lengths: int, are_capacity: bool, /
+    engine: Engine,
+    pooled: bool,
+    ids: int,
+    offsets: int,
+    lengths: int,
+    are_capacity: bool,
+    batch_sizes: DLPack | None = None,
+    inverse_indices: int = -1,
+    /,
 ) -> tuple[int, int]: ...
-def shapes_by_feature(
-    engine: Engine, ids: int, offsets: DLPack | None, lengths: DLPack | None, /
-) -> list[tuple[int, int]]: ...
+def output_parts(
+    engine: Engine,
+    pooled: bool,
+    ids: int,
+    offsets: int,
+    lengths: int,
+    are_capacity: bool,
+    batch_sizes: DLPack | None,
+    inverse_indices: int,
+    bags: DLPack | None,
+    /,
+) -> tuple[int, list[Part]]: ...
 def wait(engine: Engine, /) -> None: ...
 def bad_id_count(engine: Engine, /) -> int: ...
 def begin_replay(engine: Engine, graph: int, stream: int, /) -> tuple[Replay, int]: ...

@@ -2,46 +2,29 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 from tbe import _native
-from tbe._arrays import Array, is_capturing, library_of
+from tbe._arrays import export_ids_from_host, find_device, library_of
+from tbe._dtypes import float_name
 from tbe._engine import Engine
-from tbe._errors import choice
-
-POOLINGS = ("sum", "mean")
-_SETS = (set, frozenset)
-
-
-def in_order(features: Iterable[str]) -> tuple[str, ...]:
-    if isinstance(features, _SETS):
-        raise TypeError("`features` must have an order, and a set has none: pass a list")
-    return tuple(features)
-
-
-def assign_pooling(features: Sequence[str], pooling: str | Sequence[str]) -> list[tuple[str, int]]:
-    """Pairs each feature's table with the code of its pooling, which a sequence lookup ignores."""
-    if not features:
-        raise ValueError("a lookup needs at least one feature")
-    if isinstance(pooling, str):
-        choice("pooling", pooling, (*POOLINGS, "none"))
-        pooling = ["sum" if pooling == "none" else pooling] * len(features)
-    if len(pooling) != len(features):
-        raise ValueError(f"there are {len(pooling)} poolings for {len(features)} features")
-    codes = [choice("pooling of a feature", each, POOLINGS) for each in pooling]
-    return list(zip(features, codes, strict=True))
+from tbe._feature import Feature, to_native
+from tbe._libraries import Array, Library, Shape
 
 
 class Plan:
     """A Plan looks up one list of features in an engine. Any number of threads may share it."""
 
-    def __init__(self, engine: Engine, features: Sequence[tuple[str, int]], pooled: bool) -> None:
-        self.dims = [engine.shapes[name].dim for name, _ in features]
+    def __init__(self, engine: Engine, features: Sequence[Feature], pooled: bool) -> None:
+        self.handle = _native.with_features(engine.handle, to_native(features))
+        self.features = features
+        self.dims = [engine.shapes[each.table].dim for each in features]
         self.pooled = pooled
-        self.handle = _native.with_features(engine.handle, tuple(features))
         self._engine = engine
         self._ragged = not pooled and min(self.dims) != max(self.dims)
+        # The size of such a feature's matrix follows from the offsets, and not from sizes alone.
+        self._has_unpooled = not pooled or any(each.pooling == "none" for each in features)
 
     def lookup(
         self,
@@ -54,7 +37,13 @@ class Plan:
         indices_are_capacity: bool,
         wait: bool,
         return_version: bool = False,
+        batch_sizes: Array | None = None,
+        inverse_indices: Array | None = None,
+        expand: bool = True,
+        device: object = None,
+        split: bool = True,
     ) -> Any:  # noqa: ANN401
+        """Does what `Model.lookup` does. Without `split`, a list's one buffer takes its place."""
         library = library_of(indices)
         indices = library.ints(indices, "indices")
         if (offsets is None) == (lengths is None):
@@ -66,32 +55,49 @@ class Plan:
             raise ValueError(
                 f"`indices` and `{name}` must be 1-D, not {list(ids_shape)} and {list(bags_shape)}"
             )
-        if offsets is not None and bags_shape[0] == 0:
-            raise ValueError("`offsets` has 0 values, but it has one more than there are bags")
-        count: int = bags_shape[0]
-        counts = (count, 0) if offsets is not None else (0, count)
-        shape = _native.output_shape(
-            self.handle, self.pooled, ids_shape[0], *counts, indices_are_capacity
-        )
+        if offsets is None:
+            offset_count, length_count = 0, bags_shape[0]
+        else:
+            offset_count, length_count = bags_shape[0], 0
+            if offset_count == 0:
+                raise ValueError("`offsets` has 0 values, but it has one more than there are bags")
         if weights is not None:
             if not self.pooled:  # The library would take an empty array of them for none.
                 raise ValueError("a sequence lookup takes no weights")
-            weights = library.export(library.floats(weights, "weights", narrow=False))
-        stream = library.stream(indices)
-        if self._ragged and (
-            out is not None or not wait or (stream is not None and is_capturing())
-        ):
-            raise ValueError("a sequence lookup of different dims must wait, and takes no `out`")
+            weights = library.export(library.weights(weights))
+        if batch_sizes is not None:
+            of_sizes = library_of(batch_sizes)
+            batch_sizes = of_sizes.export(of_sizes.ints(batch_sizes, "batch_sizes"))
+        inverse_count = -1
+        if inverse_indices is not None:
+            inverse_indices, inverse_count = self._export_inverse(library, inverse_indices)
 
-        if out is None:
-            out = library.empty(indices, *shape, dtype)
+        sizes = (
+            self.handle,
+            self.pooled,
+            ids_shape[0],
+            offset_count,
+            length_count,
+            indices_are_capacity,
+            batch_sizes,
+            inverse_count,
+        )
+        shape: Shape
+        if expand and not self._ragged:
+            shape, parts = _native.output_shape(*sizes), None
         else:
-            library.claim_output(out, dtype)
-            if out.shape != shape:
-                raise ValueError(f"`out` is {list(out.shape)}, not {list(shape)}")
-        if indices_are_capacity and not self.pooled:
-            library.clear(out)  # The library leaves the rows past the last bag as they were.
+            on_host = self._read_bags(library, bags, name, out, wait)
+            size, parts = _native.output_parts(*sizes, on_host)
+            shape = (size,)
 
+        if out is None and device is None:
+            writer, out = library, library.empty(indices, shape, dtype)
+        else:
+            writer, out = self._place_output(library, indices, shape, dtype, out, device)
+        if indices_are_capacity and parts is None and not self.pooled:
+            writer.clear(out)  # The library leaves the rows past the last bag as they were.
+
+        stream = writer.stream(out)
         exported = library.export(bags)
         version = _native.lookup(
             self.handle,
@@ -99,28 +105,72 @@ class Plan:
             exported if offsets is not None else None,
             exported if offsets is None else None,
             weights,
-            library.export(out),
+            writer.export(out),
             stream or 0,
             0 if stream is None else self._engine.graphs.capture.number,
             self.pooled,
             indices_are_capacity,
             self._engine.skip_bad_ids,
-            wait,
+            wait or not writer.shares_its_stream,
             return_version,
+            batch_sizes,
+            inverse_indices,
+            expand,
         )
-        if self._ragged:
-            on_host = library.export(library.to_host(bags))
-            given = (on_host, None) if offsets is not None else (None, on_host)
-            out = _split(out, _native.shapes_by_feature(self.handle, ids_shape[0], *given))
+        if parts is not None and split:
+            out = writer.split(out, parts)
         return (out, version) if return_version else out
 
+    def _export_inverse(self, library: Library, given: Array) -> tuple[_native.DLPack, int]:
+        """Also returns the count of values."""
+        inverse = library.ints(given, "inverse_indices")
+        if len(inverse.shape) != 2 or inverse.shape[0] != len(self.dims):
+            raise ValueError(
+                f"`inverse_indices` is {list(inverse.shape)}, but must be [{len(self.dims)},"
+                " samples], with a row for each feature"
+            )
+        return library.export(inverse), inverse.shape[0] * inverse.shape[1]
 
-def _split(out: Array, shapes: Iterable[tuple[int, int]]) -> list[Array]:
-    """Returns the features' matrices, which follow one another at the start of `out`."""
-    rest = out.reshape(-1)
-    blocks = []
-    for rows, columns in shapes:
-        blocks.append(rest[: rows * columns].reshape(rows, columns))
-        rest = rest[rows * columns :]
-    rest[:] = 0  # The blocks keep this memory too, and `torch.save` would write it out.
-    return blocks
+    def _read_bags(
+        self, library: Library, bags: Array, name: str, out: Array | None, wait: bool
+    ) -> _native.DLPack | None:
+        """Returns the offsets or lengths on the host, if the sizes in a list depend on them."""
+        if not self._has_unpooled:
+            return None
+        reason = "the list's sizes depend on the offsets, as a feature has a row for each id"
+        if out is not None:
+            raise ValueError(f"the lookup takes no `out`: {reason}")
+        may_queue = library.shares_its_stream and library.stream(bags) is not None
+        if may_queue and (not wait or library.is_capturing(bags)):
+            raise ValueError(f"the lookup must wait for the GPU, and cannot be captured: {reason}")
+        return export_ids_from_host(bags, name)
+
+    def _place_output(
+        self,
+        library: Library,
+        indices: Array,
+        shape: Shape,
+        dtype: object,
+        out: Array | None,
+        device: object,
+    ) -> tuple[Library, Array]:
+        """Checks `out`, or makes an output on `device`, and returns it with its library."""
+        if out is None:
+            writer, gpu = find_device(device, library, self._engine.gpu)
+            out = writer.empty_on(gpu, shape, dtype)
+        elif device is not None:
+            raise TypeError("a lookup takes `out` or `device`, not both")
+        else:
+            writer = library_of(out)
+            writer.claim_output(out)
+            if dtype is not None and float_name(dtype) != float_name(out.dtype):
+                raise TypeError(f"`out` is {out.dtype}, but `dtype` is {dtype}")
+            if len(shape) == 2:
+                if out.shape != shape:
+                    raise ValueError(f"`out` is {list(out.shape)}, not {list(shape)}")
+            elif len(out.shape) != 1 or out.shape[0] < shape[0]:
+                raise ValueError(f"`out` is {list(out.shape)}, not 1-D with {shape[0]} or more")
+        # Each library has streams of its own, so nothing would order the lookup after both.
+        if type(writer) is not type(library) and library.stream(indices) is not None:
+            raise TypeError("`indices` is on a GPU, so the output must be the same kind of array")
+        return writer, out

@@ -10,7 +10,8 @@ from __future__ import annotations
 import copy
 from collections.abc import Sequence
 
-from tbe._arrays import Array, is_array, library_of
+from tbe._arrays import address_of, copy_of
+from tbe._libraries import Array
 
 
 class Watched:
@@ -24,8 +25,8 @@ class Watched:
         for each in vars(self).values():
             if isinstance(each, list) and each:
                 first_rows.append((each, copy.deepcopy(each[:1])))
-            elif is_array(each) and each.ndim != 0 and len(each) != 0:
-                first_rows.append((each, library_of(each).copy(each[:1])))
+            elif address_of(each) is not None and each.ndim != 0 and len(each) != 0:
+                first_rows.append((each, copy_of(each[:1])))
         object.__setattr__(self, "_first_rows", first_rows)
 
 
@@ -37,14 +38,14 @@ def refuse_refills(changes: Sequence[Watched]) -> None:
     for change in changes:
         for buffer, row in change._first_rows:
             place: tuple[object, ...] = (id(buffer),)
-            if is_array(buffer):  # Two views that differ in type or shape cannot be compared.
-                place = (library_of(buffer).address(buffer), row.dtype, tuple(row.shape))
+            if not isinstance(buffer, list):  # Views of other types or shapes cannot be compared.
+                place = (address_of(buffer), row.dtype, tuple(row.shape))
             by_place.setdefault(place, []).append(row)
     for rows in by_place.values():
         # The rows are compared as text, in which one NaN equals another.
         if (
             len(rows) > 1
-            and len({repr(row.tolist() if is_array(row) else row) for row in rows}) > 1
+            and len({repr(row if isinstance(row, list) else row.tolist()) for row in rows}) > 1
         ):
             raise ValueError(
                 "a buffer was refilled between two changes that refer to it, so the earlier one has"

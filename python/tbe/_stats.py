@@ -31,6 +31,8 @@ class TableStats:
     """This many rows were fetched from host memory or a cluster instead, counted the same way."""
     source_cache_hits: int
     """This many of the fetched rows of this version came from the cache of a cluster's client."""
+    missing_keys: int
+    """A keyed table had no row for this many ids, whether or not it has a default row."""
 
 
 @dataclass(frozen=True)

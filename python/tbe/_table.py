@@ -28,7 +28,9 @@ class Table:
     has_remap: bool
     """This is true if ids are translated into row numbers, as in a pruned or keyed table."""
     keyed: bool
-    """This is true if any id from 0 up is valid, and updates can insert and erase ids."""
+    """This is true if any id but -1 may be a key, and updates can insert and erase keys."""
+    default_row: int | None
+    """The keys that a keyed table lacks read the row of this number. With None they give zeros."""
     data: NDArray[np.uint8] | None = field(repr=False)
     """This is a read-only view of the packed rows, or None if they are not in host memory.
 
@@ -62,7 +64,7 @@ class Shape(NamedTuple):
 class Shapes(dict[str, Shape]):
     def __init__(self, model: _native.Model) -> None:
         tables = _native.describe_tables(model)
-        super().__init__({name: Shape(dim, code) for name, _, _, dim, _, code, _ in tables})
+        super().__init__({name: Shape(dim, code) for name, _, _, dim, _, code, *_ in tables})
 
     def __missing__(self, name: str) -> NoReturn:
         raise ValueError(f"the model has no table {name!r}")
@@ -91,7 +93,7 @@ class _Memory:
 def describe(model: _native.Model, name: str, lender: object) -> Table:
     """Describes one table, in a way that keeps no other table of the model alive."""
     alone = _native.new_model(_native.share_table(model, name))
-    ((_, address, rows, dim, stride, code, remap),) = _native.describe_tables(alone)
+    ((_, address, rows, dim, stride, code, remap, default_row),) = _native.describe_tables(alone)
     format = FORMATS[code - 1]
     shape = (rows, row_bytes(format, dim))
     data: NDArray[np.uint8] | None = None
@@ -100,4 +102,4 @@ def describe(model: _native.Model, name: str, lender: object) -> Table:
     elif address != 0:
         view = {"data": (address, True), "shape": shape, "strides": (stride, 1)}
         data = np.asarray(_Memory({"version": 3, "typestr": "|u1", **view}, (alone, lender)))
-    return Table(rows, dim, format, remap != _NO_REMAP, remap == _HASH_REMAP, data)
+    return Table(rows, dim, format, remap != _NO_REMAP, remap == _HASH_REMAP, default_row, data)

@@ -25,3 +25,7 @@ from_git/bin/pip install --quiet --constraint "$root/tools/peers-requirements.tx
   pytest "git+file://$root"
 from_git/bin/python -m pytest --quiet --junitxml="$reports/git.xml" -m 'not gpu' \
   "$tests"/test_{package,model}.py
+
+# Beside JAX, and still without PyTorch.
+from_git/bin/pip install --quiet --no-compile --no-deps --requirement "$tests/jax-requirements.txt"
+from_git/bin/python -m pytest --quiet --junitxml="$reports/jax.xml" -m 'not gpu' "$tests/test_jax.py"

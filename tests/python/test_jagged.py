@@ -83,6 +83,24 @@ def test_a_bad_batch_gets_the_error_of_a_lookup_before_anything_is_moved(
     assert repr(raised.value) == repr(of_lookup.value)
 
 
+@pytest.mark.parametrize("how", ["eager", "aot_eager"])
+def test_features_with_their_own_batch_sizes_are_moved(device: str, how: str) -> None:
+    def select(batch: _jagged.Batch, sizes: list[int]) -> tuple:
+        return _jagged.for_sequences(batch, ["a", "b", "c"], [2, 0], True, None, sizes)
+
+    batch = batch_of(device, ids=[1, 2, 3, 4], offsets=[0, 2, 2, 3, 4])
+    moved, lengths, counts = prepared(select, how)(batch, [1, 0, 3])
+    assert (moved.ids.tolist(), lengths.tolist(), counts) == ([3, 4, 1, 2], [0, 1, 1, 2], [2, 2])
+    with pytest.raises(tbe.InvalidArgumentError, match="the batch sizes add up to 5"):
+        prepared(select, how)(batch, [1, 1, 3])
+
+
+def test_a_check_that_cannot_wait_knows_of_batch_sizes(device: str) -> None:
+    batch = batch_of(device, ids=[0, 1, 2], lengths=[2, 0, 1])
+    assert _jagged._check_on_device(batch, [2, 1], [1, 2])[1].tolist() == [2, 0, 1]
+    assert _jagged._check_on_device(batch, [1, 2], [1, 2])[1].tolist() == [0, 0, 0]
+
+
 STALE = [
     ({"lengths": [1, 1], "offsets": [0, 2, 2]}, [1, 1]),
     ({"lengths": [1, 1]}, [2, 0]),

@@ -222,7 +222,7 @@ SHARED = np.zeros((2, 4), np.float32)
         ({"offsets": [0, 2], "features": ["a", "a"]}, ValueError, "multiple of 2, plus one"),
         ({"weights": [1.0]}, ValueError, "1 weights, but 2 ids"),
         ({"weights": [1.0, 1.0], "pooling": "none"}, ValueError, "takes no weights"),
-        ({"pooling": "max"}, ValueError, "unknown pooling 'max'"),
+        ({"pooling": "min"}, ValueError, "unknown pooling 'min'"),
         ({"pooling": ["sum", "sum"]}, ValueError, "2 poolings for 1 features"),
         ({"features": ["b"]}, ValueError, "no table 'b'"),
         ({"features": []}, ValueError, "at least one feature"),

@@ -163,5 +163,5 @@ def test_auto_says_what_it_picked(caplog: pytest.LogCaptureFixture) -> None:
     model = tbe.quantize({"a": A}).to("auto")
     assert model.device == ("cpu" if why_no_gpu() else "cuda:0")
     assert f"picked {model.device} (" in caplog.text
-    assert (why_no_gpu() or "") in caplog.text
+    assert f"): {why_no_gpu() or ''}" in caplog.text
     assert_array_equal(rows_of(model), A)

@@ -83,7 +83,15 @@ def test_embedding(device: str, shape: tuple[int, ...]) -> None:
 
 @pytest.mark.parametrize(
     "options",
-    [{}, {"mode": "sum"}, {"mode": "sum", "padding_idx": -2}, {"include_last_offset": True}],
+    [
+        {},
+        {"mode": "sum"},
+        {"mode": "sum", "padding_idx": -2},
+        {"include_last_offset": True},
+        {"mode": "mean", "padding_idx": 18},
+        {"mode": "max"},
+        {"mode": "max", "padding_idx": 3},
+    ],
 )
 def test_embedding_bag(device: str, options: dict) -> None:
     original = nn.EmbeddingBag.from_pretrained(table(), **options).to(device)
@@ -94,7 +102,9 @@ def test_embedding_bag(device: str, options: dict) -> None:
     if original.mode == "sum":
         calls += [(ids, offsets[:3], ids / 2), (ids.view(2, 4), None, ids.view(2, 4) / 2)]
     for call in calls:
-        assert_same(converted(*call), original(*call))
+        # PyTorch divides a mean's sum, whereas tbe multiplies it by a rounded reciprocal.
+        rtol = 3 * 2**-24 if original.mode == "mean" and original.padding_idx else 0
+        torch.testing.assert_close(converted(*call), original(*call), rtol=rtol, atol=0)
 
 
 @pytest.mark.parametrize("dtype", [torch.uint8, torch.int16, torch.uint32, torch.uint64])
@@ -313,8 +323,6 @@ def hooked() -> nn.Module:
         (nn.Embedding(3, 4, dtype=torch.float64), "float64"),
         (nn.Embedding(3, 4, device="meta"), "meta"),
         (nn.Embedding.from_pretrained(torch.full((3, 4), torch.inf)), "row 0"),
-        (nn.EmbeddingBag(3, 4, mode="max"), "'max'"),
-        (nn.EmbeddingBag(3, 4, mode="mean", padding_idx=0), "padding_idx"),
         (Scaled(3, 4), "subclass"),
         (hooked(), "hooks"),
     ],

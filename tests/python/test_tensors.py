@@ -3,7 +3,6 @@
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
-from unittest import mock
 
 import numpy as np
 import pytest
@@ -83,9 +82,9 @@ def test_the_spare_rows_of_a_sequence_are_zeros(model: tbe.Model, device: str, m
 def test_sequences_of_different_dims_keep_no_stale_memory(device: str) -> None:
     model = tbe.quantize({"a": A, "b": exact_table(3, 7)}).to(device)
     ids, lengths = torch.tensor([1, 2], device=device), torch.tensor([2, 0], device=device)
-    with mock.patch.object(torch.Tensor, "new_empty", torch.Tensor.new_ones):  # as if used before
-        first, _ = model.lookup(ids, pooling="none", lengths=lengths)
-    assert first.as_strided([14], [1]).tolist() == [*A[1], *A[2]] + [0] * 6
+    first, _ = model.lookup(ids, pooling="none", lengths=lengths)
+    assert first.tolist() == A[1:].tolist()
+    assert first.untyped_storage().nbytes() == first.nbytes
 
 
 def saved_by_autograd(device: str) -> tuple[torch.Tensor, torch.Tensor]:

@@ -225,12 +225,139 @@ def test_batches_that_cannot_be_served_are_refused() -> None:
     unweighted = torchrec.KeyedJaggedTensor(list("acbd"), batch().values(), None, batch().lengths())
     with pytest.raises(ValueError, match="has no weights"):
         tbe.torch.convert(bags(weighted=True))(unweighted)
-    ones = torch.ones(5, dtype=torch.int64)
-    uneven = torchrec.KeyedJaggedTensor(
-        list("acbd"), ones, lengths=ones, stride_per_key_per_rank=[[1], [2], [1], [1]]
+
+
+SIZES = {"a": [1, 0], "b": [4, 5], "c": [1, 2], "d": [BATCH, 0], "x": [2, 2]}  # by rank
+
+
+def variable_batch(keys: str, inverse_keys: str | None, **changes: object) -> object:
+    torch.manual_seed(2)
+    strides = [SIZES[key] for key in keys]
+    lengths = torch.randint(MAX_LENGTH + 1, (sum(map(sum, strides)),), dtype=torch.int32)
+    ids = torch.randint(ROWS, (int(lengths.sum()),))
+    parts = {
+        "weights": torch.rand(len(ids)),
+        "lengths": lengths,
+        "stride_per_key_per_rank": strides,
+    }
+    if inverse_keys is not None:
+        picks = [torch.randint(sum(SIZES[key]), (BATCH + 3,)) for key in inverse_keys]
+        parts["inverse_indices"] = (list(inverse_keys), torch.stack(picks))
+    return torchrec.KeyedJaggedTensor(list(keys), ids, **{**parts, **changes})
+
+
+def unquantized(
+    collection: nn.Module, how: str, device: str = "cpu", **options: object
+) -> Callable:
+    torch.compiler.reset()
+    converted = tbe.torch.convert(collection.to(device), "fp32", **options)
+    collection.cpu()
+    if how == "eager":
+        return converted
+    return torch.compile(converted, backend="aot_eager", fullgraph=how == "fullgraph")
+
+
+@pytest.mark.parametrize("how", ["eager", "compiled", "fullgraph"])
+@pytest.mark.parametrize("weighted", [False, True])
+@pytest.mark.parametrize(("keys", "inverse_keys"), [("acbd", "acbd"), ("dxcba", "bxadc")])
+def test_variable_batches_pool_as_in_torchrec(
+    device: str, how: str, weighted: bool, keys: str, inverse_keys: str
+) -> None:
+    original = bags(weighted, {**FEATURES, "t3": ["a"]} if weighted else FEATURES)
+    expected = original(variable_batch(keys, inverse_keys))
+    call = unquantized(original, how, device, follow=weighted)
+    out = call(variable_batch(keys, inverse_keys).to(torch.device(device)))
+    assert out.keys() == expected.keys()
+    assert_close(out.values().cpu(), expected.values())
+
+
+@pytest.mark.parametrize("how", ["eager", "compiled", "fullgraph"])
+@pytest.mark.parametrize("keys", ["acbd", "dxcba"])
+@pytest.mark.parametrize("cached", [False, True])
+def test_variable_batches_give_torchrecs_sequences(how: str, keys: str, cached: bool) -> None:
+    sparse = variable_batch(keys, keys)
+    if cached:
+        sparse.sync().offsets()
+    actual = tensors_of(unquantized(sequences(), how)(sparse))
+    torch.testing.assert_close(actual, tensors_of(sequences()(sparse)), rtol=0, atol=0)
+
+
+def test_strides_or_inverse_indices_alone_are_as_in_torchrec() -> None:
+    even, picks = batch("dcba"), torch.randint(BATCH, (4, 5))
+    for parts in (
+        {"stride_per_key_per_rank": [[BATCH]] * 4},
+        {"stride_per_key_per_rank": [[BATCH]] * 4, "inverse_indices": (list("abcd"), picks[:, :0])},
+        {"inverse_indices": (list("abcd"), picks)},
+    ):
+        sparse = torchrec.KeyedJaggedTensor(
+            even.keys(), even.values(), None, even.lengths(), **parts
+        )
+        assert_close(unquantized(bags(), "eager")(sparse).values(), bags()(sparse).values())
+
+
+def test_a_feature_with_one_bag_needs_no_inverse_indices() -> None:
+    ids, keys, strides = torch.arange(6), list("dcba"), [[1], [2], [1], [2]]
+    parts = {"lengths": torch.ones_like(ids), "stride_per_key_per_rank": strides}
+    inverse = (keys, torch.tensor([[0, 0], [0, 1]] * 2))
+    expected = bags()(torchrec.KeyedJaggedTensor(keys, ids, **parts, inverse_indices=inverse))
+    for how in ("eager", "fullgraph"):
+        out = unquantized(bags(), how)(torchrec.KeyedJaggedTensor(keys, ids, **parts))
+        assert_close(out.values(), expected.values())
+
+
+def test_an_exported_collection_takes_other_batch_sizes() -> None:
+    class Server(nn.Module):
+        def __init__(self, collection: nn.Module) -> None:
+            super().__init__()
+            self.collection = collection
+
+        def forward(self, *tensors: torch.Tensor) -> torch.Tensor:
+            ids, lengths, strides, picks = tensors
+            parts = {"stride_per_key_per_rank": strides, "inverse_indices": (list("dcba"), picks)}
+            sparse = torchrec.KeyedJaggedTensor(list("dcba"), ids, lengths=lengths, **parts)
+            return self.collection(sparse).values()
+
+    ids, picks = torch.arange(8), torch.tensor([[0, 0, 0], [1, 0, 1], [0, 0, 0], [1, 1, 0]])
+    first, second = (
+        (ids, torch.ones_like(ids), torch.IntTensor(sizes)[:, None], picks)
+        for sizes in ([1, 2, 1, 4], [2, 3, 1, 2])
     )
-    with pytest.raises(ValueError, match="varies by feature"):
-        converted(uneven)
+    program = torch.export.export(Server(unquantized(bags(), "eager")), first).module()
+    assert_close(program(*second), Server(bags())(*second))
+
+
+@pytest.mark.parametrize("make", [bags, sequences])
+@pytest.mark.parametrize("keys", ["acbd", "dcba"])
+@pytest.mark.parametrize(
+    ("strides", "message"),
+    [
+        ([[1], [1], [1], [4_000_000]], "the batch sizes add up to 4000003"),
+        ([[-1], [46], [0], [0]], r"batch_sizes\[0\] is -1"),
+        ([[45]], "4 keys, but strides for 1"),
+    ],
+)
+def test_strides_are_not_trusted(make: Callable, keys: str, strides: list, message: str) -> None:
+    with pytest.raises(ValueError, match=message):
+        prepared(make(), "eager")(variable_batch(keys, keys, stride_per_key_per_rank=strides))
+
+
+def test_inverse_indices_are_not_trusted() -> None:
+    converted, zeros = tbe.torch.convert(bags()), torch.zeros(4, 2, dtype=torch.int64)
+    for inverse, error, message in [
+        (None, ValueError, "only with inverse_indices"),
+        ((list("acbd"), zeros + 1), tbe.BadIdError, r"inverse_indices\[0\] is 1"),
+        ((list("acbx"), zeros), ValueError, r"lack the features \['d'\]"),
+        ((list("dcba"), zeros[:3]), ValueError, r"are \[3, 2\], not \[4, samples\]"),
+    ]:
+        with pytest.raises(error, match=message):
+            converted(variable_batch("acbd", None, inverse_indices=inverse))
+
+
+def test_collections_give_fp8() -> None:
+    for make, values_of in [(bags, lambda out: out), (sequences, lambda out: out["c"])]:
+        wide, narrow = (tbe.torch.convert(make(), dtype=each)(batch()) for each in ("fp32", "fp8"))
+        expected = values_of(wide).values().to(torch.float8_e4m3fn)
+        assert torch.equal(values_of(narrow).values().view(torch.uint8), expected.view(torch.uint8))
 
 
 @pytest.mark.parametrize("quantized", [False, True])

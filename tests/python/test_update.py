@@ -225,8 +225,8 @@ def test_keys_and_changes_take_unsigned_ids(device: str, kind: str) -> None:
     expected = [0 * A[0], A[1], NEW[0], NEW[1], 0 * A[0], 0 * A[0]]
     offsets = torch.tensor([0, 6], device=device) if kind == "torch" else [0, 6]
     assert_array_equal(model.lookup(given(ids), offsets, "none").tolist(), expected)
-    with pytest.raises(tbe.BadIdError, match=f"id {-(2**63)} at position 5"):
-        model.lookup(given([*ids[:5], 2**63]), offsets)
+    model.update(tbe.Rows("a", given([2**63]), NEW[2:]), tbe.Erase("a", given([6])))
+    assert_array_equal(model.lookup(given([*ids[:5], 2**63]), offsets, "none").tolist()[5], NEW[2])
     with pytest.raises(tbe.BadIdError, match="id -1"):
         model.update(tbe.Rows("a", given([pruned]), NEW[:1]))
     with pytest.raises(ValueError, match="-1"):

@@ -9,14 +9,15 @@ import torch
 from torch import Tensor, nn
 
 from tbe import Error, Model, QuantizationReport, _native
-from tbe._arrays import float_name
+from tbe._dtypes import float_name
 from tbe._errors import log
+from tbe._feature import Features, Poolings, tables_of
 from tbe._interrupts import interruptibly
-from tbe._model import feature_names
-from tbe._plan import assign_pooling
+from tbe._plan import Plan
 from tbe._settings import skips_bad_ids
 from tbe.torch import _follow, _ops
-from tbe.torch._layout import Layout, pack
+from tbe.torch._layout import Layout, pack, parse
+from tbe.torch._shapes import outline, split_output
 
 
 class TableBatchedEmbedding(nn.Module):
@@ -40,8 +41,8 @@ class TableBatchedEmbedding(nn.Module):
     def __init__(
         self,
         model: Model,
-        features: Sequence[str] | None = None,
-        pooling: str | Sequence[str] = "sum",
+        features: Features | None = None,
+        pooling: Poolings | None = None,
         *,
         dtype: torch.dtype | str = torch.float32,
         bad_ids: str | None = None,
@@ -50,26 +51,27 @@ class TableBatchedEmbedding(nn.Module):
     ) -> None:
         super().__init__()
         like_output = torch.empty(0, dtype=getattr(torch, float_name(dtype)))
-        names = feature_names(model._engine, features)
-        assigned = assign_pooling(names, pooling)
-        dims = {model._engine.shapes[name].dim for name in names}
         self.pooled = pooling != "none"
-        if not self.pooled and len(dims) != 1:
+        # Making a plan checks the features, so that their mistakes show before the first lookup.
+        resolved = model._engine.features_for(features, pooling)
+        dims = Plan(model._engine, resolved, self.pooled).dims
+        if not self.pooled and len(set(dims)) != 1:
             raise ValueError("the features of a sequence lookup must have one dim")
+        self._outline = outline(resolved, dims, self.pooled)
         self.wait = wait
         self.register_buffer("like_output", like_output, persistent=False)
         self.model = model if follow else None
         if follow:
             if bad_ids not in (None, model._engine.settings.bad_ids):
                 raise ValueError("a module that follows a model has that model's `bad_ids`")
-            self._followed = (names, pooling if isinstance(pooling, str) else tuple(pooling))
+            self._followed = (tuple(resolved), None if self.pooled else "none")
             self.layout = _follow.register(model._followed_plan(*self._followed))
             return
         pack_one_version = model._engine.held_still()(pack)  # A context manager is a decorator too.
-        rows, tables = interruptibly(lambda: pack_one_version(model._engine, names))
+        rows, tables = interruptibly(lambda: pack_one_version(model._engine, tables_of(resolved)))
         errors = model.quantization_errors
         self._errors = {name: errors[name] for name in tables if name in errors}
-        self.layout = Layout(tables, assigned, skips_bad_ids(bad_ids or "error")).dumps()
+        self.layout = Layout(tables, resolved, skips_bad_ids(bad_ids or "error")).dumps()
         self.register_buffer("rows", rows)
         checksum = zlib.crc32(Layout(tables, [], False).dumps().encode())
         self.register_buffer("layout_checksum", torch.tensor(checksum))
@@ -81,33 +83,60 @@ class TableBatchedEmbedding(nn.Module):
         weights: Tensor | None = None,
         *,
         lengths: Tensor | None = None,
+        batch_sizes: Sequence[int] | None = None,
+        inverse_indices: Tensor | None = None,
+        expand: bool = True,
         indices_are_capacity: bool = False,
-    ) -> Tensor:
+    ) -> Any:  # noqa: ANN401
+        """Returns a tensor, or with `expand=False` a list that has one for each feature."""
         buffers: dict[str, Any] = self._buffers  # `nn.Module.__getattr__` would slow each call.
         dtype = buffers["like_output"].dtype
         rows = buffers["rows"] if self.model is None else None
-        request = (indices, offsets, lengths, weights)
-        out: Tensor
+        wait = self.wait
         # `is_compiling` would not do here: it is also true while another thread compiles.
-        if torch.compiler.is_dynamo_compiling() or _ops.needs_dispatcher(rows, *request):
-            wait = self.wait and not torch.compiler.is_compiling()
-            arguments = (self.layout, *request, dtype, indices_are_capacity, wait)
-            if rows is None:
-                out = torch.ops.tbe.follow.default(*arguments)
-            else:
-                operator = torch.ops.tbe.pooled if self.pooled else torch.ops.tbe.sequence
-                out = operator.default(rows, *arguments)
+        if torch.compiler.is_dynamo_compiling() or _ops.needs_dispatcher(
+            rows, indices, offsets, lengths, weights, inverse_indices
+        ):
+            wait = wait and not torch.compiler.is_compiling()
         elif rows is None and (tracer := _follow.symbolic_tracer()) is not None:
-            proxy: Any = tracer.proxy(tracer.create_arg(indices))  # type: ignore[arg-type]
-            arguments = (self.layout, proxy, *request[1:], dtype, indices_are_capacity, self.wait)
-            out = torch.ops.tbe.follow.default(*arguments)
+            indices = tracer.proxy(tracer.create_arg(indices))  # type: ignore[arg-type, assignment]
         else:
             if rows is None:
                 plan = _follow.plan_named(self.layout)
             else:
                 plan = _ops.plan_for(rows, self.layout, self.pooled, indices)
-            out = plan.lookup(*request, dtype, None, indices_are_capacity, self.wait)
-        return out
+            return plan.lookup(
+                indices,
+                offsets,
+                lengths,
+                weights,
+                dtype,
+                None,
+                indices_are_capacity,
+                wait,
+                False,
+                batch_sizes,
+                inverse_indices,
+                expand,
+            )
+
+        request, how = (indices, offsets, lengths, weights), (dtype, indices_are_capacity, wait)
+        operators = torch.ops.tbe
+        if batch_sizes is None and inverse_indices is None and expand:
+            if rows is None:
+                return operators.follow.default(self.layout, *request, *how)
+            operator = operators.pooled if self.pooled else operators.sequence
+            return operator.default(rows, self.layout, *request, *how)
+        if batch_sizes is not None and not isinstance(batch_sizes, (list, tuple)):
+            batch_sizes = batch_sizes.tolist()  # type: ignore[attr-defined]
+        if not expand and any(by_id for _, by_id in self._outline):
+            how = (dtype, indices_are_capacity, True)  # It must wait to learn the sizes.
+        arguments = (*request, batch_sizes, inverse_indices, expand, *how)
+        if rows is None:
+            out = operators.follow_lookup.default(self.layout, *arguments)
+        else:
+            out = operators.lookup.default(rows, self.layout, self.pooled, *arguments)
+        return out if expand else split_output(out, self._outline, offsets, lengths, batch_sizes)
 
     @property
     def bad_id_count(self) -> int:
@@ -131,6 +160,9 @@ class TableBatchedEmbedding(nn.Module):
         super().__setstate__(state)  # type: ignore[no-untyped-call]
         if self.model is not None:  # A deep copy has a model of its own.
             self.layout = _follow.register(self.model._followed_plan(*self._followed))
+        else:  # The layout is all that a pickled module is sure to have.
+            layout = parse(self.layout)
+            self._outline = outline(layout.features, layout.dims, self.pooled)
 
     def _load_from_state_dict(self, state_dict: dict[str, Any], prefix: str, *args: Any) -> None:  # noqa: ANN401
         # The size of `rows` proves little, as tables of another format or shape can have the same.

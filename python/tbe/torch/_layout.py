@@ -7,12 +7,14 @@ import json
 from collections.abc import Iterable
 from dataclasses import asdict, dataclass
 from functools import cache
+from typing import Any
 
 import numpy as np
 import torch
 
 from tbe import _native
 from tbe._engine import Engine
+from tbe._feature import POOLINGS, Feature
 from tbe._table import format_code
 
 _TABLE_ALIGNMENT = 256
@@ -34,15 +36,27 @@ class Placement:
 @dataclass(frozen=True)
 class Layout:
     tables: dict[str, Placement]
-    features: list[tuple[str, int]]  # Each is a table's name and the code of a pooling.
+    features: list[Feature]
     skip_bad_ids: bool
 
     @property
     def dims(self) -> list[int]:
-        return [self.tables[table].dim for table, _ in self.features]
+        return [self.tables[each.table].dim for each in self.features]
 
     def dumps(self) -> str:
-        return json.dumps(asdict(self), separators=(",", ":"))
+        fields = {**asdict(self), "features": [_dump_feature(each) for each in self.features]}
+        return json.dumps(fields, separators=(",", ":"))
+
+
+def _dump_feature(feature: Feature) -> list[object]:
+    """Returns the table's name, the code of the pooling, and then the options if there are any."""
+    plain = asdict(Feature(feature.table, feature.pooling))
+    options = {name: value for name, value in asdict(feature).items() if value != plain[name]}
+    return [feature.table, POOLINGS.index(feature.pooling), *([options] if options else [])]
+
+
+def _parse_feature(table: str, pooling: int, options: dict[str, Any] | None = None) -> Feature:
+    return Feature(table, POOLINGS[pooling], **(options or {}))
 
 
 @cache
@@ -50,7 +64,7 @@ def parse(text: str) -> Layout:
     fields = json.loads(text)
     return Layout(
         {name: Placement(**table) for name, table in fields["tables"].items()},
-        [(table, pooling) for table, pooling in fields["features"]],
+        [_parse_feature(*each) for each in fields["features"]],
         fields["skip_bad_ids"],
     )
 

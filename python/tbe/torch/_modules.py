@@ -1,26 +1,35 @@
 """These modules take the place of `nn.Embedding` and `nn.EmbeddingBag`."""
 
+from dataclasses import replace
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
-from tbe import Model
-from tbe._arrays import as_int64, widen_tensor
+from tbe import Feature, Model
+from tbe._dtypes import as_int64, widen_tensor
+from tbe._errors import choice
 from tbe.torch._batched import TableBatchedEmbedding
+from tbe.torch._layout import parse
+
+
+def _named_or_only(model: Model, table: str | None) -> str:
+    if table is None:
+        if len(model.tables) != 1:
+            raise ValueError(f"name one of the model's {len(model.tables)} tables")
+        (table,) = model.tables
+    elif table not in model.tables:
+        raise ValueError(f"the model has no table {table!r}")
+    return table
 
 
 class _OneTable(nn.Module):
     def __init__(
-        self, model: Model, table: str | None, pooling: str, options: dict[str, Any]
+        self, model: Model, feature: Feature, pooling: str, options: dict[str, Any]
     ) -> None:
         super().__init__()
-        if table is None:
-            if len(model.tables) != 1:
-                raise ValueError(f"name one of the model's {len(model.tables)} tables")
-            (table,) = model.tables
-        self.lookup = TableBatchedEmbedding(model, [table], pooling, **options)
-        self._table = table
+        self.lookup = TableBatchedEmbedding(model, feature, pooling, **options)
+        self._table = table = feature.table
         self._first_rows = model.tables[table].rows
         self.embedding_dim = model.tables[table].dim
         self.format = model.tables[table].format
@@ -42,7 +51,7 @@ class Embedding(_OneTable):
     """
 
     def __init__(self, model: Model, table: str | None = None, **options: Any) -> None:  # noqa: ANN401
-        super().__init__(model, table, "none", options)
+        super().__init__(model, Feature(_named_or_only(model, table)), "none", options)
 
     def forward(self, input: Tensor) -> Tensor:
         lengths = torch.full((1,), input.numel(), dtype=torch.int64, device=input.device)
@@ -67,16 +76,14 @@ class EmbeddingBag(_OneTable):
         padding_idx: int | None = None,
         **options: Any,  # noqa: ANN401
     ) -> None:
-        if mode not in ("sum", "mean"):
-            raise ValueError(f"mode {mode!r} is not supported, only sum and mean")
-        if padding_idx is not None and mode == "mean":
-            raise ValueError("padding_idx is not supported in a mean, which counts every id")
-        super().__init__(model, table, mode, options)
-        served = model.tables[self._table]
+        choice("mode", mode, ("sum", "mean", "max"))
+        table = _named_or_only(model, table)
+        served = model.tables[table]
         if padding_idx is not None and served.keyed:
             padding_idx = as_int64(padding_idx, "padding_idx")
         elif padding_idx is not None and (padding_idx < 0 or not served.has_remap):
-            padding_idx = range(self.num_embeddings)[padding_idx]  # It may count from the end.
+            padding_idx = range(served.rows)[padding_idx]  # It may count from the end.
+        super().__init__(model, Feature(table, mode, padding_id=padding_idx), mode, options)
         self.mode = mode
         self.include_last_offset = include_last_offset
         self.padding_idx = padding_idx
@@ -95,10 +102,12 @@ class EmbeddingBag(_OneTable):
         elif not self.include_last_offset:
             offsets = widen_tensor(offsets, "offsets")
             offsets = torch.cat([offsets, offsets.new_full((1,), input.shape[0])])
-        if self.padding_idx is not None:
-            input = widen_tensor(input, "input")
-            if not -(2**31) <= self.padding_idx < 2**31:  # PyTorch would compare its low 32 bits.
-                input = input.long()
-            input = input.masked_fill(input == self.padding_idx, -1)
         pooled: Tensor = self.lookup(input.reshape(-1), offsets, per_sample_weights)
         return pooled
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state)  # type: ignore[no-untyped-call]
+        # A pickled module may have its padding_idx only as an attribute, and not in its layout.
+        if self.padding_idx is not None and self.lookup.model is None:
+            feature = Feature(self._table, self.mode, padding_id=self.padding_idx)
+            self.lookup.layout = replace(parse(self.lookup.layout), features=[feature]).dumps()

@@ -1,11 +1,10 @@
-"""This file defines the PyTorch operators `tbe::pooled` and `tbe::sequence`.
+"""This file defines the PyTorch operators `tbe::pooled`, `tbe::sequence` and `tbe::lookup`.
 
 They read the tables from a tensor, so PyTorch can move, save and export a module by itself.
 """
 
 import inspect
 import weakref
-from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 import torch
@@ -17,6 +16,10 @@ from tbe._plan import Plan
 from tbe._settings import Settings
 from tbe._table import HOST, format_code
 from tbe.torch._layout import parse
+from tbe.torch._shapes import fake_output, outline
+
+if TYPE_CHECKING:
+    from torch._library.custom_ops import CustomOpDef
 
 if TYPE_CHECKING:
     from torch._library.custom_ops import CustomOpDef
@@ -84,21 +87,9 @@ def all_plans() -> list[Plan]:
     return list(_plans.copy().values())
 
 
-def count_bags(offsets: Tensor | None, lengths: Tensor | None) -> int:
-    if offsets is not None:
-        return offsets.shape[0] - 1
-    if lengths is None:
-        raise TypeError("a lookup takes either `offsets` or `lengths`")
-    return lengths.shape[0]
-
-
-def fake_output(
-    dims: list[int], pooled: bool, request: Sequence[Any], dtype: torch.dtype
-) -> Tensor:
-    """Returns an empty output for a tracer, whose sizes are symbols and not numbers."""
-    indices: Tensor = request[0]
-    rows = count_bags(*request[1:]) // len(dims) if pooled else indices.shape[0]
-    return indices.new_empty((rows, sum(dims) if pooled else dims[0]), dtype=dtype)
+def _fake(layout: str, pooled: bool, *request: Any) -> Tensor:  # noqa: ANN401
+    parsed = parse(layout)
+    return fake_output(outline(parsed.features, parsed.dims, pooled), pooled, *request)
 
 
 def _define(name: str, pooled: bool) -> "CustomOpDef":
@@ -125,7 +116,7 @@ def _define(name: str, pooled: bool) -> "CustomOpDef":
         bound = inspect.signature(look_up).bind(*given)
         bound.apply_defaults()
         _, layout, *request, _, dtype, _, _ = bound.args
-        return fake_output(parse(layout).dims, pooled, request, dtype)
+        return _fake(layout, pooled, *request, None, None, True, dtype)
 
     operator = torch.library.custom_op(name, look_up, mutates_args=(), device_types=("cpu", "cuda"))
     operator.register_fake(fake)
@@ -134,3 +125,41 @@ def _define(name: str, pooled: bool) -> "CustomOpDef":
 
 pooled = _define("tbe::pooled", pooled=True)
 sequence = _define("tbe::sequence", pooled=False)
+
+
+@torch.library.custom_op("tbe::lookup", mutates_args=(), device_types=("cpu", "cuda"))
+def lookup(
+    rows: Tensor,
+    layout: str,
+    pooled: bool,
+    indices: Tensor,
+    offsets: Tensor | None,
+    lengths: Tensor | None,
+    weights: Tensor | None,
+    batch_sizes: list[int] | None,
+    inverse_indices: Tensor | None,
+    expand: bool,
+    dtype: torch.dtype,
+    indices_are_capacity: bool,
+    wait: bool,
+) -> Tensor:
+    """This operator does what the other two do, for features that have their own batch sizes.
+
+    The outputs of an operator must not share memory. So without `expand`, it returns the 1-D buffer
+    that has the features' matrices.
+    """
+    request = (indices, offsets, lengths, weights, dtype, None, indices_are_capacity, wait)
+    out: Tensor = plan_for(rows, layout, pooled, indices).lookup(
+        *request,
+        batch_sizes=batch_sizes,
+        inverse_indices=inverse_indices,
+        expand=expand,
+        split=False,
+    )
+    return out
+
+
+@lookup.register_fake
+def _(_: Tensor, layout: str, pooled: bool, *arguments: Any) -> Tensor:  # noqa: ANN401
+    indices, offsets, lengths, _weights, *rest, _capacity, _wait = arguments
+    return _fake(layout, pooled, indices, offsets, lengths, *rest)

@@ -5,12 +5,14 @@ from collections.abc import Sequence
 from itertools import chain
 from typing import Any, TypeVar
 
+import torch
 from torch import Tensor, nn
 from torchrec.modules.embedding_configs import EmbeddingBagConfig, EmbeddingConfig
 from torchrec.modules.embedding_modules import get_embedding_names_by_table
 from torchrec.sparse.jagged_tensor import JaggedTensor, KeyedJaggedTensor, KeyedTensor
 
 from tbe import Model
+from tbe._dtypes import widen_tensor
 from tbe.torch import _jagged
 from tbe.torch._batched import TableBatchedEmbedding
 
@@ -59,26 +61,69 @@ class _Collection(nn.Module):
         return tables, [keys.index(name) for name in self._features]
 
 
-def _look_up(lookup: TableBatchedEmbedding, batch: _jagged.Batch) -> Tensor:
+def _look_up(
+    lookup: TableBatchedEmbedding,
+    batch: _jagged.Batch,
+    sizes: _jagged.Sizes,
+    inverse_indices: Tensor | None,
+) -> Tensor:
     """Looks up a batch. Like TorchRec's quantized modules, it prefers offsets to lengths."""
     ids, weights, offsets, lengths = batch
-    out: Tensor = lookup(ids, offsets, weights, lengths=lengths if offsets is None else None)
+    lengths = lengths if offsets is None else None
+    out: Tensor = lookup(
+        ids, offsets, weights, lengths=lengths, batch_sizes=sizes, inverse_indices=inverse_indices
+    )
     return out
 
 
 def _parts(features: KeyedJaggedTensor, weights: Tensor | None) -> _jagged.Batch:
     """Reads only what the batch holds: computing the rest would run TorchRec on unchecked input."""
-    if features.variable_stride_per_key() or features.inverse_indices_or_none() is not None:
-        raise ValueError("a batch size that varies by feature is not supported")
     offsets, lengths = features.offsets_or_none(), features.lengths_or_none()
     return _jagged.Batch(features.values(), weights, offsets, lengths)
+
+
+def _batch_sizes(features: KeyedJaggedTensor) -> _jagged.Sizes:
+    if not features.variable_stride_per_key():
+        return None
+    sizes = [sum(by_rank) for by_rank in features.stride_per_key_per_rank()]
+    if len(sizes) != len(features.keys()):
+        raise ValueError(
+            f"the batch has {len(features.keys())} keys, but strides for {len(sizes)} of them"
+        )
+    return sizes
+
+
+def _chosen(sizes: _jagged.Sizes, order: Sequence[int]) -> _jagged.Sizes:
+    return None if sizes is None else [sizes[key] for key in order]
+
+
+def _inverse_indices(features: KeyedJaggedTensor, names: list[str]) -> Tensor | None:
+    """Returns a row for each of the features named. As in TorchRec, an empty tensor means none."""
+    given = features.inverse_indices_or_none()
+    if given is None or given[1].numel() == 0:
+        return None
+    keys: list[str] = given[0]
+    rows: Tensor = given[1]
+    if rows.dim() != 2 or rows.shape[0] != len(keys):
+        raise ValueError(
+            f"the batch's inverse indices are {list(rows.shape)}, not [{len(keys)}, samples]"
+        )
+    names = [name.partition("@")[0] for name in names]  # TorchRec drops a table's name here too.
+    if keys == names:
+        return rows
+    if missing := [name for name in names if name not in keys]:
+        raise ValueError(f"the batch's inverse indices lack the features {missing}")
+    # Indexing with a list would copy it to the GPU, which a CUDA graph cannot capture.
+    by_key = widen_tensor(rows, "inverse_indices").unbind()
+    return torch.stack([by_key[keys.index(name)] for name in names])
 
 
 class EmbeddingBagCollection(_Collection):
     """This module pools all the features of a `KeyedJaggedTensor` in one lookup.
 
     Each config in `tables` names a table of `model`, its features and their pooling. `options` are
-    those of `TableBatchedEmbedding`.
+    those of `TableBatchedEmbedding`. The features of a batch may differ in their counts of bags,
+    and its inverse indices then say which bag each sample takes.
     """
 
     def __init__(
@@ -98,9 +143,11 @@ class EmbeddingBagCollection(_Collection):
         if self._is_weighted and weights is None:
             raise ValueError("the collection is weighted, but the batch has no weights")
         batch, keys = _parts(features, weights), features.keys()
+        sizes = _batch_sizes(features)
         if keys != self._features:
-            batch = _jagged.for_pooling(batch, *self._find(keys))
-        values = _look_up(self.lookup, batch)
+            tables, order = self._find(keys)
+            batch, sizes = _jagged.for_pooling(batch, tables, order, sizes), _chosen(sizes, order)
+        values = _look_up(self.lookup, batch, sizes, _inverse_indices(features, self._features))
         return KeyedTensor(keys=self._names, length_per_key=self._dims, values=values)
 
     def embedding_bag_configs(self) -> list[EmbeddingBagConfig]:
@@ -114,7 +161,8 @@ class EmbeddingCollection(_Collection):
     """This module returns the row of each id of each feature of a `KeyedJaggedTensor`.
 
     Each config in `tables` names a table of `model` and its features. `options` are those of
-    `TableBatchedEmbedding`.
+    `TableBatchedEmbedding`. The features of a batch may differ in their counts of bags. As in
+    TorchRec, each keeps its own bags, and the batch's inverse indices are not used.
     """
 
     def __init__(
@@ -128,16 +176,20 @@ class EmbeddingCollection(_Collection):
         self._need_indices = need_indices
 
     def forward(self, features: KeyedJaggedTensor) -> dict[str, JaggedTensor]:
-        lookup = self.lookup
+        lookup, sizes = self.lookup, _batch_sizes(features)
+        tables, order = self._find(features.keys())
         batch, lengths, counts = _jagged.for_sequences(
             _parts(features, None),
-            *self._find(features.keys()),
+            tables,
+            order,
             lookup.wait,
             features.length_per_key_or_none(),
+            sizes,
         )
-        rows = _look_up(lookup, batch).split_with_sizes(counts)
+        sizes = _chosen(sizes, order)
+        rows = _look_up(lookup, batch, sizes, None).split_with_sizes(counts)
         ids = batch.ids.split_with_sizes(counts) if self._need_indices else None
-        by_feature = lengths.reshape(len(self._names), -1).unbind()
+        by_feature = _jagged.by_key(lengths, len(self._names), sizes)
         return {
             name: JaggedTensor(rows[i], None if ids is None else ids[i], by_feature[i])
             for i, name in enumerate(self._names)
