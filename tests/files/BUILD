@@ -35,11 +35,15 @@ tbe_test(
     srcs = [
         "checkpoint_test.cc",
         "convert_test.cc",
+        "features_json_test.cc",
         "model_file_test.cc",
         "replacement_test.cc",
         "safetensors_test.cc",
     ],
-    data = ["version1.tbe"],
+    data = [
+        "version1.tbe",
+        "version2.tbe",
+    ],
     # The sandbox has only one user, so even root could not give a file to another owner there.
     tags = ["no-sandbox"],
     deps = [
@@ -55,7 +59,11 @@ tbe_test(
 tbe_test(
     name = "command_test",
     size = "medium",
-    srcs = ["command_test.cc"],
+    srcs = [
+        "command.h",
+        "command_ranking_test.cc",
+        "command_test.cc",
+    ],
     data = ["//cli:tbe"],
     deps = [
         ":files",

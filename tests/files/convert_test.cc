@@ -177,7 +177,34 @@ TEST_F(Quantizing, TakesRemapsOfAnyIntegerType) {
   EXPECT_EQ(FindRow(Loaded("t").layout, 0), kNoRow);
   EXPECT_TRUE(IsOutOfRange(with_remap({"U64", {1, 2}, BytesOf<uint64_t>({UINT64_MAX, 2})}),
                            "18446744073709551615"));
+  ASSERT_OK(with_remap({"U64", {1, 2}, BytesOf<uint64_t>({UINT64_MAX - 1, 2})}));
+  EXPECT_EQ(FindRow(Loaded("t").layout, -2), 2);
+  ASSERT_OK(with_remap({"I32", {1, 2}, BytesOf<int32_t>({INT32_MIN, 1})}));
+  EXPECT_EQ(FindRow(Loaded("t").layout, INT32_MIN), 1);
   EXPECT_TRUE(IsInvalid(with_remap(F32({1}, {0})), "not integers"));
+}
+
+TEST_F(Quantizing, StoresFeaturesAndDefaultRowsOrRefusesThemBeforeReadingARow) {
+  WriteTensors("in", {{"k", F32({3, 4}, SmallValues())}, {"t", F32({3, 4}, SmallValues())}});
+  WriteTensors("remaps", {{"k", {"I64", {1, 2}, BytesOf<int64_t>({-9, 1})}}});
+  QuantizeFileOptions options;
+  options.remaps = "remaps";
+  options.features = {{"t", Pooling::kMax}, {"k"}};
+  options.default_rows = {{"k", 2}};
+  EXPECT_EQ(Must(Quantize("in", options)).tables[0].layout.remap.default_row, 2);
+  EXPECT_EQ(Loaded("k").layout.remap.default_row, 2);
+  EXPECT_TRUE(Must(Model::Load("m")).features() == options.features);
+
+  options.progress = [](int64_t, int64_t) { ADD_FAILURE() << "it has read rows"; };
+  const auto with_default_row = [&](const char* table, int64_t row) {
+    options.default_rows = {{table, row}};
+    return Quantize("in", options).status();
+  };
+  EXPECT_TRUE(IsInvalid(with_default_row("z", 0), R"(a default row is given for "z")"));
+  EXPECT_TRUE(IsInvalid(with_default_row("t", 0), R"(table "t": only a keyed table)"));
+  EXPECT_TRUE(IsInvalid(with_default_row("k", 3), "outside its 3 rows"));
+  options.features[1].modulo = true;
+  EXPECT_TRUE(IsInvalid(with_default_row("k", 0), "feature 1: modulo"));
 }
 
 TEST_F(Quantizing, RefusesACheckpointThatChangesWhileItIsRead) {

@@ -17,6 +17,7 @@ using ModelFile = InEmptyDirectory;
 using Ids = std::vector<int64_t>;
 
 constexpr char kVersion1[] = "tests/files/version1.tbe";
+constexpr char kVersion2[] = "tests/files/version2.tbe";
 
 Table Small(const std::string& name, RowFormat format = RowFormat::kInt4) {
   return Must(QuantizeTable(name, {SmallValues().data(), 3, 4}, {format}));
@@ -37,6 +38,23 @@ LoadOptions Mapped(bool map) {
   return options;
 }
 
+LoadOptions Streamed() {
+  LoadOptions options;
+  options.stream = true;
+  return options;
+}
+
+// Loads a copy of a sample with one value of its metadata changed. The header's checksum is made to
+// match, as a faulty writer's would.
+absl::Status LoadWith(const char* sample, const std::string& key, const std::string& value) {
+  Safetensors file = Must(Safetensors::Open(DataPath(sample)));
+  file.metadata[key] = value;
+  file.metadata[kHeaderChecksumKey] =
+      HeaderChecksum({file.tensors.begin(), file.tensors.end()}, file.metadata);
+  WriteTensors("m", ReadTensors(DataPath(sample)), file.metadata);
+  return Model::Load("m").status();
+}
+
 TEST_F(ModelFile, Version1IsStillReadAndWritten) {
   for (const bool map : {false, true}) {
     const Model model = Must(Model::Load(DataPath(kVersion1), Mapped(map)));
@@ -53,6 +71,70 @@ TEST_F(ModelFile, Version1IsStillReadAndWritten) {
   }
   ASSERT_OK(SmallModel().Save("m"));
   EXPECT_EQ(ReadFile("m"), ReadFile(DataPath(kVersion1)));
+}
+
+TEST_F(ModelFile, Version2IsStillReadAndWritten) {
+  const std::vector<Feature> features = {
+      {"hash"}, {"plain", Pooling::kMean, 2, INT64_MIN + 1, true, "weights"}};
+  for (const LoadOptions& options : {Mapped(false), Mapped(true), Streamed()}) {
+    const Model model = Must(Model::Load(DataPath(kVersion2), options));
+    EXPECT_TRUE(model.features() == features);
+    const TableLayout& hash = model.tables()[0].layout;
+    EXPECT_EQ(FindRow(hash, INT64_MIN), 1);
+    EXPECT_EQ(FindRow(hash, 7), 0);
+    EXPECT_EQ(hash.remap.default_row, 2);
+    ASSERT_OK(model.Save("m"));
+    EXPECT_EQ(ReadFile("m"), ReadFile(DataPath(kVersion2)));
+  }
+  const Model model = Must(Model::Load(DataPath(kVersion2)));
+  EXPECT_EQ(ValuesOf(model.tables()[0]), SmallValues());
+  EXPECT_EQ(ValuesOf(model.tables()[2]), (std::vector<float>{0.5, 2}));
+}
+
+TEST_F(ModelFile, HasVersion2OnlyIfItNeedsIt) {
+  const auto version_of = [](const Table& table, const SaveOptions& options = {}) {
+    Must(Must(Model::FromTables({table})).Save("m", options));
+    return Must(Safetensors::Open("m")).metadata.at(kVersionKey);
+  };
+  const auto keyed = [](const Ids& keys) { return Must(WithKeys(Small("t"), keys)); };
+  EXPECT_EQ(version_of(keyed({0, 1, INT64_MAX})), "1");
+  EXPECT_EQ(version_of(keyed({0, 1, -2})), "2");
+  EXPECT_EQ(version_of(Must(WithDefaultRow(keyed({0, 1, 2}), 0))), "2");
+  EXPECT_EQ(version_of(Small("t"), {false, std::vector<Feature>{{"t"}}}), "2");
+}
+
+TEST_F(ModelFile, StoresTheFeaturesOfItsOptionsInPlaceOfItsOwn) {
+  const Model model = Must(SmallModel().WithFeatures({{"plain"}}));
+  const std::vector<Feature> others = {{"hash", Pooling::kMax}, {"array", Pooling::kNone}};
+  ASSERT_OK(model.Save("m", {false, others}));
+  EXPECT_TRUE(Must(Model::Load("m")).features() == others);
+  ASSERT_OK(model.Save("m", {false, std::vector<Feature>{}}));
+  EXPECT_TRUE(IsInvalid(model.Save("m", {false, std::vector<Feature>{{"hash", Pooling::kPadded}}}),
+                        "needs a max_length"));
+  EXPECT_EQ(ReadFile("m"), ReadFile(DataPath(kVersion1)));
+}
+
+TEST_F(ModelFile, IsRefusedIfItsFeaturesOrItsDefaultRowDoNotFitItsTables) {
+  const std::pair<const char*, const char*> features[] = {
+      {"", "it is not valid JSON"},
+      {R"(["gone"])", R"(feature 0: the model has no table "gone")"},
+      {R"(["hash",{"table":"plain","newer":1}])", R"(feature 1: the key "newer" is unknown)"},
+      {R"([{"table":"hash","modulo":true}])", "feature 0: modulo does not apply"},
+      {R"([{"table":"hash","position_weights":"plain"}])", "feature 0: position_weights need"}};
+  for (const auto& [json, words] : features) {
+    EXPECT_TRUE(IsInvalid(LoadWith(kVersion2, kFeaturesKey, json),
+                          absl::StrCat("its stored features: ", words)));
+  }
+  const auto with_row = [](const std::string& row) {
+    return LoadWith(kVersion2, "tbe.table/hash", "format=fp32,dim=4,remap=hash,default_row=" + row);
+  };
+  EXPECT_TRUE(IsInvalid(with_row("3"), "its default row, 3, is outside its 3 rows"));
+  for (const char* row : {"", "-1", "01", "4294967295", "4294967296", "1,more=1"}) {
+    EXPECT_TRUE(IsInvalid(with_row(row), "is not understood")) << row;
+  }
+  EXPECT_TRUE(IsInvalid(
+      LoadWith(kVersion2, "tbe.table/plain", "format=fp32,dim=4,remap=none,default_row=0"),
+      "only a keyed table"));
 }
 
 TEST_F(ModelFile, SavedAgainWithoutAlignmentIsStillMapped) {
@@ -123,9 +205,7 @@ TEST_F(ModelFile, KeepsAnyNameThatIsText) {
 TEST_F(ModelFile, RemembersTheOrderInWhichItsTablesWereGiven) {
   const std::vector<std::string> given = {"users", "ads", "items"};
   ASSERT_OK(Must(Model::FromTables({Small("users"), Small("ads"), Small("items")})).Save("m"));
-  LoadOptions streamed;
-  streamed.stream = true;
-  for (const LoadOptions& options : {Mapped(false), Mapped(true), streamed}) {
+  for (const LoadOptions& options : {Mapped(false), Mapped(true), Streamed()}) {
     const Model model = Must(Model::Load("m", options));
     EXPECT_EQ(model.OrderInDoubt(), given);
     EXPECT_EQ(model.tables()[0].name, "ads");
@@ -164,21 +244,15 @@ TEST_F(ModelFile, IsRefusedWithAnyByteChangedOrCutOff) {
 }
 
 TEST_F(ModelFile, SaysWhatIsWrongWithAHeader) {
-  // The header's checksum is made to match, as a faulty writer's would.
   const auto load_with = [](const std::string& key, const std::string& value) {
-    Safetensors file = Must(Safetensors::Open(DataPath(kVersion1)));
-    file.metadata[key] = value;
-    file.metadata[kHeaderChecksumKey] =
-        HeaderChecksum({file.tensors.begin(), file.tensors.end()}, file.metadata);
-    WriteTensors("m", ReadTensors(DataPath(kVersion1)), file.metadata);
-    return Model::Load("m").status();
+    return LoadWith(kVersion1, key, value);
   };
   EXPECT_OK(load_with("author", "another tool, which also reordered the tensors"));
   EXPECT_OK(load_with("tbe.newer", "a key that this reader does not know"));
   for (const char* order : {"", "0,1", "0,1,1", "0,1,3", "0,1,2,0", "0,1,-2", "a"}) {
     EXPECT_TRUE(IsInvalid(load_with(kOrderKey, order), "each of its 3 tables once"));
   }
-  EXPECT_TRUE(IsError(load_with(kVersionKey, "2"), absl::StatusCode::kUnimplemented, "version"));
+  EXPECT_TRUE(IsError(load_with(kVersionKey, "3"), absl::StatusCode::kUnimplemented, "version"));
   EXPECT_TRUE(IsInvalid(load_with(kVersionKey, ""), "no tbe model"));
   EXPECT_TRUE(IsInvalid(load_with("tbe.table/plain", "format=int4,dim=5,remap=none"), "stride"));
   EXPECT_TRUE(IsInvalid(load_with("tbe.table/plain", "format=int3,dim=4,remap=none"), "int3"));
@@ -200,7 +274,9 @@ TEST(Quoted, KeepsTextAndEscapesWhatCouldSteerATerminal) {
 TEST(Remap, FindsEveryIdOfAHash) {
   Random random(2);
   Ids pairs;
-  for (int i = 0; i < 5000; ++i) pairs.insert(pairs.end(), {random.Below(INT64_MAX), i % 4 - 1});
+  for (int i = 0; i < 5000; ++i) {
+    pairs.insert(pairs.end(), {static_cast<int64_t>(random.Bits()), i % 4 - 1});
+  }
   const Table table = Must(WithHashRemap(Small("t"), pairs));
   for (size_t i = 0; i < pairs.size(); i += 2) {
     ASSERT_EQ(FindRow(table.layout, pairs[i]), static_cast<uint32_t>(pairs[i + 1]));
@@ -217,8 +293,17 @@ TEST(Remap, RefusesWhatCannotBeRight) {
   EXPECT_TRUE(IsInvalid(array({}), "empty"));
   EXPECT_TRUE(IsInvalid(hash({5, int64_t{1} << 32}), "row 4294967296"));
   EXPECT_TRUE(IsInvalid(hash({5, 0, 5, 1}), "both row 0 and row 1"));
-  EXPECT_TRUE(IsInvalid(hash({-2, 0}), "negative id"));
   EXPECT_TRUE(IsInvalid(hash({5}), "no row"));
+}
+
+TEST(Remap, HasADefaultRowOnlyAmongTheRowsOfAKeyedTable) {
+  const Ids keys = {4, 5, 6};
+  const Table keyed = Must(WithKeys(Small("t"), keys));
+  for (const int64_t row : {int64_t{-1}, int64_t{3}, int64_t{1} << 32}) {
+    EXPECT_TRUE(IsInvalid(WithDefaultRow(keyed, row).status(), R"(table "t": its default row)"));
+  }
+  EXPECT_TRUE(IsInvalid(WithDefaultRow(Small("t"), 0).status(), "only a keyed table"));
+  EXPECT_EQ(Must(WithKeys(Must(WithDefaultRow(keyed, 2)), keys)).layout.remap.default_row, kNoRow);
 }
 
 }  // namespace

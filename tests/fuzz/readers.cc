@@ -13,6 +13,7 @@
 #include "absl/strings/str_split.h"
 #include "cli/request_file.h"
 #include "tbe/file/convert.h"
+#include "tbe/file/features_json.h"
 #include "tbe/internal/lookup/reference.h"
 #include "tbe/internal/rows/copy_rows.h"
 #include "tbe/status_macros.h"
@@ -58,13 +59,14 @@ absl::StatusOr<Model> Load(const Call& call, const std::string& name) {
   TBE_ASSIGN_OR_RETURN(const Model model, Model::Load(call.files / name, options));
   TBE_ASSIGN_OR_RETURN(auto tables,
                        ReadIntoHost({model.tables().begin(), model.tables().end()}, nullptr));
-  return Model::FromTables(std::move(tables));
+  return model.WithTables(std::move(tables));
 }
 
 // A reader's promise is that what it returns can be looked up.
 absl::Status LookUp(const Plan& plan, const Request& request, bool pooled) {
   static std::vector<float> out(1 << 15);  // larger outputs are refused
-  return (pooled ? reference::Pooled : reference::Sequence)(plan, request, out, BadIds::kSkip);
+  return (pooled ? reference::Pooled : reference::Sequence)(plan, request, out, BadIds::kSkip,
+                                                            nullptr);
 }
 
 void LookUpEnds(const Model& model) {
@@ -80,6 +82,7 @@ absl::Status Convert(const Call& call) {
   ConvertOptions common;
   common.threads = 1;
   if (call.Has("remaps")) common.remaps = call.files / "b";
+  if (call.Has("default")) common.default_rows = {{"t", 1}};
   if (call.Has("select")) common.select = [](absl::string_view key) { return key.size() % 2 == 0; };
   ByTable<int> dim;
   for (const absl::string_view word : call.words) {
@@ -109,6 +112,13 @@ absl::Status Serve(const Call& call) {
   return LookUp(plan, file.request, !call.Has("sequence"));
 }
 
+absl::Status ReadFeatures(absl::string_view json) {
+  TBE_ASSIGN_OR_RETURN(const std::vector<Feature> features, ParseFeatures(json));
+  const absl::StatusOr<std::vector<Feature>> again = ParseFeatures(FeaturesToJson(features));
+  Require(again.ok() && *again == features, "features must come back as written", again.status());
+  return absl::OkStatus();
+}
+
 bool HasControls(absl::string_view text) {
   uint8_t previous = 0;
   for (const uint8_t byte : text) {
@@ -129,7 +139,9 @@ absl::Status RunReaders(absl::string_view input) {
   for (size_t i = 1; i < parts.size(); ++i) {
     std::ofstream(call.files / kFiles[i - 1], std::ios::binary) << DescribedFile(parts[i]);
   }
-  absl::Status status = call.Has("lookup") ? Serve(call) : Convert(call);
+  absl::Status status = call.Has("features") ? ReadFeatures(parts.back())
+                        : call.Has("lookup") ? Serve(call)
+                                             : Convert(call);
   Require(!HasControls(status.message()), "a message must be safe to print", status);
   Require(!absl::IsInternal(status), "bad input must not throw", status);
   return status;

@@ -38,6 +38,8 @@ std::vector<Seed> CheckpointSeeds() {
       {"quantize int2 search select", floats + halves},
       {"quantize int4 remaps map", floats, array},
       {"quantize fp8 remaps unverified", floats, hash},
+      {"quantize int4 remaps default stream", floats,
+       Tensor<uint64_t>("t|U64|2,2", {UINT64_MAX - 1, 2, 7, 0})},
       {"quantize int4 index", floats, halves,
        R"(!{"metadata":{"total_size":1.5},"weight_map":{"t":"a","uu":"b","v":"b","bias":"b"}})"},
       {"quantize int8 remaps", Tensor("t|F64|3,2", {1e-6, -2e-6}) + "none|F32|2,0|\n",
@@ -84,9 +86,27 @@ std::vector<Seed> LookupSeeds() {
   return seeds;
 }
 
+// These have what format 2 adds: stored features, a default row and a negative key.
+std::vector<Seed> FeatureSeeds() {
+  const std::string features =
+      R"(["k",{"table":"t","pooling":"mean","max_length":2,"padding_id":-5,"modulo":true,)"
+      R"("position_weights":"w"},{"table":"k","pooling":"padded","max_length":3},)"
+      R"({"table":"t","pooling":"max","padding_id":18446744073709551614,"max_length":null}])";
+  const std::string model = absl::StrCat(
+      "tbe.version|2\ntbe.features|", features,
+      "\ntbe.table/k|format=int4,dim=4,remap=hash,default_row=2"
+      "\ntbe.table/t|format=int8,dim=2,remap=none\ntbe.table/w|format=fp16,dim=1,remap=none\n",
+      Tensor<int64_t>("remap/k|I64|2,2", {-1, -1, -2, 1}),
+      "table/k|U8|3,6|01\ntable/t|U8|3,6|01\ntable/w|U8|2,2|0<\n");
+  const std::string request = Tensor<int64_t>("indices|I64|6", {-2, 9, -7, -5, 4, 1}) +
+                              Tensor("lengths|I32|4", {2, 2, 1, 1});
+  return {
+      {"features", features}, {"lookup", model, request}, {"lookup sequence map", model, request}};
+}
+
 int WriteSeeds(const std::string& directory) {
   int count = 0;
-  for (const std::vector<Seed>& seeds : {CheckpointSeeds(), LookupSeeds()}) {
+  for (const std::vector<Seed>& seeds : {CheckpointSeeds(), LookupSeeds(), FeatureSeeds()}) {
     for (const Seed& seed : seeds) {
       const std::string input = absl::StrJoin(seed, kPartSeparator);
       if (const absl::Status status = RunReaders(input); !status.ok()) {

@@ -133,7 +133,8 @@ TEST_P(Huge, AnUpdateChangesTheFirstRowPastEachPowerOfTwoAndNoOther) {
     const Table fresh = RandomTable("", {RowFormat::kInt4, 128, 1}, random);
     Must(engine->Update({RowChange::Packed("a", id, {fresh.layout.data, 1, 128})}));
 
-    Outcome expected = {{}, Bytes(old.layout.data, old.layout.data + old.layout.bytes())};
+    Outcome expected;
+    expected.output.assign(old.layout.data, old.layout.data + old.layout.bytes());
     std::copy_n(fresh.layout.data, kStride, &expected.output[size_t{3} * kStride]);
     const StagedCall staged({engine->plan(), {1, ids, {5}}, {Lookup::kGatherPacked}}, memory());
     ASSERT_OK(staged.Start(*context));

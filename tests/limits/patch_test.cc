@@ -2,6 +2,7 @@
 // remap, and lists the slots to be written. Here memcpy does those writes, so no GPU is needed.
 #include "tbe/internal/versions/patch.h"
 
+#include <algorithm>
 #include <cstring>
 #include <map>
 #include <memory>
@@ -21,13 +22,19 @@ TEST(Patches, OfACopiedRemapFollowAMapAlsoWhenSomeAreDropped) {
     std::memcpy(to, from, bytes);
     return absl::OkStatus();
   };
-  const Table empty = Must(WithKeys({"k", {nullptr, 0, 1, 4, RowFormat::kFp32}}, {}));
-  Table table = Must(ReadIntoHost({Must(WithCapacity(empty, kCapacity, copy))}, nullptr))[0];
+  // The key 0 begins with the default row, which it changes until it is first erased.
+  float default_value = 1;
+  bool key_has_default_row = true;
+  const std::vector<int64_t> first_keys = {0};
+  const TableLayout one = {reinterpret_cast<const uint8_t*>(&default_value), 1, 1, 4,
+                           RowFormat::kFp32};
+  const Table first = Must(WithDefaultRow(Must(WithKeys({"k", one}, first_keys)), 0));
+  Table table = Must(ReadIntoHost({Must(WithCapacity(first, kCapacity, copy))}, nullptr))[0];
   table.gpu = 0;
   const auto holding = Must(ServedTable::Create(table, kCapacity, copy));
 
   Random random(1);
-  std::map<int64_t, float> expected;
+  std::map<int64_t, float> expected = {{0, default_value}};
   int overfills = 0;
   for (int round = 0; round < 2000; ++round) {
     std::map<int64_t, float> next = expected;
@@ -54,6 +61,8 @@ TEST(Patches, OfACopiedRemapFollowAMapAlsoWhenSomeAreDropped) {
       }
       patch->keys->Commit();
       expected = next;
+      key_has_default_row &= std::count(erased.begin(), erased.end(), 0) == 0;
+      if (key_has_default_row) default_value = expected[0];
     }
 
     std::map<int64_t, float> served;
@@ -62,6 +71,9 @@ TEST(Patches, OfACopiedRemapFollowAMapAlsoWhenSomeAreDropped) {
       if (row != kNoRow) std::memcpy(&served[key], table.layout.row(row), sizeof(float));
     }
     ASSERT_EQ(served, expected) << "round " << round;
+    float served_default = 0;
+    std::memcpy(&served_default, table.layout.row(0), sizeof(float));
+    ASSERT_EQ(served_default, default_value) << "round " << round;
   }
   EXPECT_GT(overfills, 10);
 }

@@ -3,12 +3,30 @@ load("//tools:cc.bzl", "tbe_library", "tbe_test")
 package(default_testonly = True)
 
 tbe_library(
+    name = "feature_options",
+    srcs = ["feature_options.cc"],
+    hdrs = ["feature_options.h"],
+    visibility = ["//tests/valkey:__pkg__"],
+    deps = [
+        "//tbe:core",
+        "//tests/support:data",
+        "//tests/support:status",
+    ],
+)
+
+tbe_library(
     name = "refresh_fixture",
     srcs = glob(
         ["*.cc"],
-        exclude = ["*_test.cc"],
+        exclude = [
+            "*_test.cc",
+            "feature_options.cc",
+        ],
     ),
-    hdrs = glob(["*.h"]),
+    hdrs = glob(
+        ["*.h"],
+        exclude = ["feature_options.h"],
+    ),
     deps = [
         "//:cuda",
         "//tbe:core",
@@ -32,6 +50,7 @@ tbe_test(
     ),
     copts = ["-O0"],  # for the time it takes to compile
     deps = [
+        ":feature_options",
         ":refresh_fixture",
         "//tbe:core",
         "//tests/support:harness",

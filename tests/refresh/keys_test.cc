@@ -57,6 +57,17 @@ TEST_P(Keys, AreInsertedErasedAndInsertedAgain) {
   ExpectKeys(4);
 }
 
+TEST_P(Keys, MayBeAnyNumberButMinusOne) {
+  ServeKeys({-2, INT64_MIN}, 3);
+  Update(NewChanges().Put("k", {INT64_MIN, ~(int64_t{1} << 32)}).Erase("k", {-2, -3}));
+  ExpectKeys(3);
+  for (const bool erases : {false, true}) {
+    Changes changes = NewChanges();
+    erases ? changes.Erase("k", {kPrunedId}) : changes.Put("k", {kPrunedId});
+    ExpectRefused(engine->Update(changes.batch), Code::kOutOfRange, "cannot be a key");
+  }
+}
+
 TEST_P(Keys, OfAFullTableAreReplacedInOneBatch) {
   ServeKeys(Range(0, 64), 64);
   ExpectOverfilled(NewChanges().Put("k", {5, 64}));
@@ -76,7 +87,7 @@ TEST_P(Keys, FollowAMapThroughRandomBatches) {
   for (const int64_t capacity : {1, 7, 32, 300}) {
     SCOPED_TRACE(capacity);
     Ints universe(2 * capacity + 2);
-    for (int64_t& key : universe) key = random.Below(INT64_MAX);
+    for (int64_t& key : universe) key = static_cast<int64_t>(random.Bits());
     ServeKeys(Ints(universe.begin(), universe.begin() + capacity / 2), capacity);
     int overfills = 0;
     for (int round = 0; round < 80 && !HasFailure(); ++round) {
@@ -172,8 +183,8 @@ TEST_P(Keys, NeedACapacityThatMakesSense) {
 
 TEST(WithKeys, RefusesWhatCannotBeRight) {
   const auto with = [](const Ints& keys) { return WithKeys(SmallTable(), keys).status(); };
-  EXPECT_OK(with({INT64_MAX, 0, 5}));
-  for (const Ints& keys : {Ints{}, Ints{1, 2}, Ints{1, 2, 3, 4}, Ints{1, 2, 1}, Ints{1, 2, -2}}) {
+  EXPECT_OK(with({INT64_MAX, INT64_MIN, -2}));
+  for (const Ints& keys : {Ints{}, Ints{1, 2}, Ints{1, 2, 3, 4}, Ints{1, 2, 1}, Ints{1, 2, -1}}) {
     EXPECT_TRUE(IsInvalid(with(keys), R"(table "a")"));
   }
 }

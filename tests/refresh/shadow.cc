@@ -37,9 +37,14 @@ void Shadow::Swap(const Model& model) {
     }
     contents.layout = layout;
     contents.built.reset();
+    contents.default_row = RowAt(layout, layout.remap.default_row);
+    contents.keys_of_default_row.clear();
     if (IsKeyed(layout)) {
-      for (const int64_t key : KeysIn(layout))
-        contents.rows[key] = RowAt(layout, FindRow(layout, key));
+      for (const int64_t key : KeysIn(layout)) {
+        const uint32_t row = FindRow(layout, key);
+        contents.rows[key] = RowAt(layout, row);
+        if (row == layout.remap.default_row) contents.keys_of_default_row.insert(key);
+      }
       continue;
     }
     for (uint32_t row = 0; row < layout.rows; ++row) contents.rows[row] = RowAt(layout, row);
@@ -60,8 +65,14 @@ void Shadow::Update(absl::Span<const RowChange> batch) {
     }
     const bool through_array = contents.layout.remap.kind == Remap::Kind::kArray;
     for (int64_t i = 0; i < change.ids.size; ++i) {
-      contents.rows[through_array ? contents.array.at(change.ids[i]) : change.ids[i]] =
-          change.kind == RowChange::Kind::kErase ? Bytes() : RowAt(rows.layout, i);
+      const int64_t id = change.ids[i];
+      const Bytes row = change.kind == RowChange::Kind::kErase ? Bytes() : RowAt(rows.layout, i);
+      contents.rows[through_array ? contents.array.at(id) : id] = row;
+      if (!row.empty() && contents.keys_of_default_row == std::set<int64_t>{id}) {
+        contents.default_row = row;
+      } else {
+        contents.keys_of_default_row.erase(id);
+      }
     }
   }
 }
@@ -71,6 +82,7 @@ Table Shadow::Build(const std::string& name, const Contents& contents) const {
       std::make_shared<std::pair<Bytes, std::vector<uint32_t>>>(Bytes(), contents.array);
   auto& [bytes, array] = *owned;
   for (const auto& [id, row] : contents.rows) bytes.insert(bytes.end(), row.begin(), row.end());
+  bytes.insert(bytes.end(), contents.default_row.begin(), contents.default_row.end());
   TableLayout layout = contents.layout;
   layout.data = bytes.data();
   layout.stride = layout.row_bytes();
@@ -78,8 +90,11 @@ Table Shadow::Build(const std::string& name, const Contents& contents) const {
   layout.remap.data = array.data();
   if (!IsKeyed(layout)) return {name, layout, owned};
   layout.remap = {};
-  const Ints keys = KeysOf(name);
-  return Must(WithKeys({name, layout, owned}, keys));
+  Ints pairs = {kPrunedId, kPrunedId};  // This pair is ignored, but the list must not be empty.
+  int64_t row = 0;
+  for (const int64_t key : KeysOf(name)) pairs.insert(pairs.end(), {key, row++});
+  const Table keyed = Must(WithHashRemap({name, layout, owned}, pairs));
+  return contents.default_row.empty() ? keyed : Must(WithDefaultRow(keyed, row));
 }
 
 Model Shadow::model() const {
@@ -125,6 +140,9 @@ testing::AssertionResult Shadow::Matches(const Model& model) const {
         actual.dim != expected.dim || actual.id_limit() != expected.id_limit() ||
         (IsKeyed(actual) && KeysIn(actual).size() != KeysIn(expected).size())) {
       return testing::AssertionFailure() << "table " << name << " has another shape or other keys";
+    }
+    if (RowAt(actual, actual.remap.default_row) != RowAt(expected, expected.remap.default_row)) {
+      return testing::AssertionFailure() << "the default row of table " << name << " differs";
     }
     for (const int64_t id : IdsOf(name)) {
       if (RowAt(actual, FindRow(actual, id)) != RowAt(expected, FindRow(expected, id))) {

@@ -5,6 +5,7 @@
 #include <deque>
 #include <map>
 #include <optional>
+#include <set>
 #include <string>
 #include <vector>
 
@@ -16,7 +17,8 @@
 
 namespace tbe::test {
 
-// Keeps copies of the rows. Each key of a keyed table gets a row of its own.
+// Keeps copies of the rows. Each key of a keyed table gets a row of its own, and so does its
+// default row.
 class Shadow {
  public:
   // Takes the tables of `model`, which is in host memory, and keeps the rest.
@@ -32,7 +34,8 @@ class Shadow {
   Ints IdsOf(const std::string& table) const;
   Ints KeysOf(const std::string& table) const;
 
-  // Whether `model`, in host memory, has these tables, and the same row for each id.
+  // Whether `model`, in host memory, has these tables, the same row for each id, and the same
+  // default rows.
   testing::AssertionResult Matches(const Model& model) const;
 
  private:
@@ -40,6 +43,8 @@ class Shadow {
     TableLayout layout;  // its pointers are stale
     std::vector<uint32_t> array;
     std::map<int64_t, Bytes> rows;  // by key or by row number. Empty for an erased key
+    Bytes default_row;              // This is empty if the table has none.
+    std::set<int64_t> keys_of_default_row;
     mutable std::optional<Table> built;
   };
 

@@ -1,4 +1,5 @@
 // Engine::Stats.
+#include "tbe/remap.h"
 #include "tests/refresh/fixture.h"
 
 namespace tbe::test {
@@ -75,6 +76,31 @@ TEST_P(Counters, OutlastSwapsAndContextsAndCoverOtherFeatures) {
     EXPECT_EQ(stats.tables.at(0).ids, 3 * (10 + 20));
     EXPECT_EQ(stats.tables.at(2).ids, 3 * (10 + 20 + 20));
   }
+}
+
+TEST_P(Counters, CountEachMissingKeyThroughSwapsAndContextsWithOrWithoutADefaultRow) {
+  options.features = {{"k"}, {"a"}, {"k"}};
+  const Ints array = {0, -1};  // The id 1 of "a" is pruned, which is not a missing key.
+  Serve(ModelOf({Must(WithArrayRemap(NewTable("a", 1), array)), NewKeyedTable("k", {5, -5})}));
+  const Batch batch(3, {5, 7, 7, -1, 0, 1, -5, 7, INT64_MIN}, {4, 2, 3});
+  int64_t expected = 0;
+  const auto expect_missing = [&](Context& through, int missing) {
+    const Plan plan = ShadowPlan();
+    for (const Lookup lookup : kLookups) {
+      EXPECT_OK(Run(through, plan, batch, {lookup}));
+      EXPECT_EQ(StatsOf("k").missing_keys, expected += missing);
+    }
+  };
+  expect_missing(*Must(engine->NewContext(kStrict)), 4);
+  expect_missing(*context, 4);
+  Swap(ModelOf({Must(WithDefaultRow(NewKeyedTable("k", {7, -5}), 0))}));
+  expect_missing(*context, 2);
+  Update(NewChanges().Erase("k", {7}));
+  expect_missing(*context, 5);
+  context.reset();
+  EXPECT_EQ(StatsOf("k").missing_keys, expected);
+  EXPECT_EQ(StatsOf("a").missing_keys, 0);
+  EXPECT_EQ(Stats().bad_ids, 0);
 }
 
 TEST_P(Counters, TellTheVersionsAndTheMemoryOfEachTable) {

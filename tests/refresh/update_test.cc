@@ -153,10 +153,8 @@ TEST_P(BadUpdates, IdsOutsideTheTable) {
     Begin().Put("b", {1, id});
     ExpectRefused(Code::kOutOfRange, absl::StrCat("id ", id));
   }
-  for (const int64_t key : {kPrunedId, INT64_MIN}) {
-    Begin().Put("k", {key});
-    ExpectRefused(Code::kOutOfRange, absl::StrCat("id ", key));
-  }
+  Begin().Put("k", {kPrunedId});
+  ExpectRefused(Code::kOutOfRange, "id -1");
 }
 
 TEST_P(BadUpdates, ChangesThatDoNotFitTheirTable) {

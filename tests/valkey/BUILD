@@ -80,6 +80,27 @@ tbe_test(
 )
 
 tbe_test(
+    name = "features_test",
+    size = "medium",
+    srcs = ["features_test.cc"],
+    copts = ["-O0"],  # for the time it takes to compile
+    deps = [
+        ":published",
+        ":servers",
+        "//:cuda",
+        "//tbe:core",
+        "//tests/files",
+        "//tests/refresh:feature_options",
+        "//tests/support:data",
+        "//tests/support:harness",
+        "//tests/support:status",
+        "//valkey",
+        "@abseil-cpp//absl/strings",
+        "@googletest//:gtest_main",
+    ],
+)
+
+tbe_test(
     name = "cluster_test",
     size = "medium",
     srcs = [

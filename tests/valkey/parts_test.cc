@@ -90,8 +90,8 @@ TEST(Manifests, ThatAreDamagedAnywhereAreRefused) {
     EXPECT_FALSE(valkey::Manifest::Decode(damaged, 7).ok()) << i;
     EXPECT_FALSE(valkey::Manifest::Decode(text.substr(0, i), 7).ok()) << i;
   }
-  EXPECT_TRUE(IsError(valkey::Manifest::Decode("tbe 2\nanything at all", 7).status(),
-                      absl::StatusCode::kUnimplemented, "format 2"));
+  EXPECT_TRUE(IsError(valkey::Manifest::Decode("tbe 3\nanything at all", 7).status(),
+                      absl::StatusCode::kUnimplemented, "format 3"));
 }
 
 // Asks for the rows of `keys`, inserts the missing ones, and returns how many were there.

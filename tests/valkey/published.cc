@@ -45,6 +45,7 @@ std::string MustPublish(const Model& model, const std::string& address) {
 }
 
 absl::Status ReadAndCompare(const Model& remote, const Model& expected) {
+  EXPECT_TRUE(remote.features() == expected.features());
   EXPECT_EQ(remote.tables().size(), expected.tables().size());
   for (size_t i = 0; i < std::min(remote.tables().size(), expected.tables().size()); ++i) {
     const Table& table = remote.tables()[i];
@@ -52,7 +53,7 @@ absl::Status ReadAndCompare(const Model& remote, const Model& expected) {
     const TableLayout& want = expected.tables()[i].layout;
     EXPECT_EQ(table.name, expected.tables()[i].name);
     if (got.rows != want.rows || got.dim != want.dim || got.format != want.format ||
-        got.remap.kind != want.remap.kind ||
+        got.remap.kind != want.remap.kind || got.remap.default_row != want.remap.default_row ||
         BytesOf(got.remap.data, got.remap.bytes()) !=
             BytesOf(want.remap.data, want.remap.bytes())) {
       ADD_FAILURE() << "the shape or the remap of table " << Quoted(table.name) << " differs";
