@@ -71,14 +71,13 @@ __device__ __forceinline__ IdsLoaded LoadPlainIds(const PooledParams& call, cons
   }
   if ((task.flags & Assignment::kIsSmall) && call.tiling.tune.touch % 3 != 0) {
     const int end = feature.shape.row_bytes;
-    const auto Touch = [&](const uint8_t* p) { if (call.tiling.tune.touch == 1) PrefetchToL2(p); else asm volatile("cp.async.ca.shared.global [%0],[%1],4;" ::"r"((uint32_t)__cvta_generic_to_shared(tile.samples + threadIdx.x)), "l"(p)); };
 #pragma unroll 1
     for (int i = threadIdx.x; i < count && end < 300 && task.path == Path::kRagged | task.length > 12; i += kIdThreads) {
       if (tile.row(i) == kNoRow) continue;
       const uint8_t* row = feature.table.row(tile.row(i));
 #pragma unroll 1
-      for (int at = 0; at < end - 4; at += 64) Touch(row + at);
-      Touch(row + end - 4);
+      for (int at = 0; at < end - 4; at += 64) PrefetchToL2(row + at);
+      PrefetchToL2(row + end - 4);
     }
   }
   bool are_even = offsets[0] == presumed_offset(threadIdx.x) && offsets[1] == presumed_offset(threadIdx.x + kIdThreads);

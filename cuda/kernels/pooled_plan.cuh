@@ -168,8 +168,8 @@ __device__ __forceinline__ Tiling ChooseTiling(const PooledParams& call, int f, 
   const bool is_spaced = feature.IsSpacedBy(shape);
   const float now = is_spaced ? feature.bags : 1.0F * feature.bags + feature.ids;
   const float harmless = tune.harmless * groups * (is_spaced ? Inverse(shape.max_length + 1.0F) : 1);
-  call.plan.bounds[f] = {!is_spaced, __float2uint_rz((now - 4 * harmless) * 0.3F),
-                         __float2uint_rz(fmaxf(fmaf(now, 1.5F, harmless), harmless * windows))};
+  call.plan.bounds[f] = {!is_spaced, 0,
+                         __float2uint_rz(fmaxf(fmaf(now, is_even ? 1.5F : 1.5F + 4 * rsqrtf(feature.bags + 16.0F), harmless), harmless * windows))};
   return {first, windows, static_cast<uint32_t>(slices), static_cast<uint32_t>(row_octets)};
 }
 

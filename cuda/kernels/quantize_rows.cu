@@ -80,9 +80,9 @@ __device__ uint32_t Encode(float value, const RowScaling& scaling) {
   } else if constexpr (kElement == ElementKind::kFp8) {
     return __nv_cvt_float_to_fp8(value, __NV_SATFINITE, __NV_E4M3);
   } else if constexpr (kElement == ElementKind::kFp16) {
-    return RoundPair<FloatType::kF16>(value, 0);
+    return __half_as_ushort(__float2half_rn(value));
   } else if constexpr (kElement == ElementKind::kBf16) {
-    return RoundPair<FloatType::kBf16>(value, 0);
+    return __bfloat16_as_ushort(__float2bfloat16_rn(value));
   } else {
     static_assert(kElement == ElementKind::kFp32, "the GPU cannot encode this format");
     return __float_as_uint(value);

@@ -21,9 +21,6 @@ from tbe.torch._shapes import fake_output, outline
 if TYPE_CHECKING:
     from torch._library.custom_ops import CustomOpDef
 
-if TYPE_CHECKING:
-    from torch._library.custom_ops import CustomOpDef
-
 # The key of a plan has all that the plan depends on, beginning with the address of the rows. An
 # entry is removed when its rows are freed.
 _plans: dict[tuple[int, int, int, str, bool, int], Plan] = {}
