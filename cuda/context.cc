@@ -35,7 +35,7 @@ class GpuContext final : public ContextBackend {
         tables_(tables),
         gpu_(tables.device()),
         scratch_(reader->gpu->scratch),
-        shapes_(plan(), gpu_.occupancy, limits),
+        shapes_(plan(), gpu_.occupancy),
         faults_(FaultReader::Create(scratch_.on_host, plan(), engine->versions->log())),
         fetcher_(std::move(fetcher)),
         compact_offsets_(plan().feature_count()),
@@ -66,18 +66,27 @@ class GpuContext final : public ContextBackend {
   absl::Status Run(const CheckedLookup& lookup, Stream stream) override {
     const Request& request = lookup.request;
     // A request with no bags needs no kernel, unless it has an offset or inverse indices to check.
-    if (request.offsets.size == 0 && request.lengths.size == 0 && request.inverse_indices.size == 0) {
+    if (request.offsets.size == 0 && request.lengths.size == 0 &&
+        request.inverse_indices.size == 0) {
       reader->requests.Add(1);
       return reader->Read([](const Snapshot&) { return absl::OkStatus(); });
     }
     switch (lookup.operation) {
       case Operation::kPooled: {
         const TraceRange range("tbe Pooled");
-        PooledParams call = {ParamsOf(lookup), scratch_.shapes, request.weights, lookup.out, scratch_.tile_plan,
-                             shapes_.Pooled(lookup.shape, request.weights != nullptr),
-                             scratch_.long_bags, plan().has(Pooling::kNone), scratch_.compact_offsets};
+        const PooledShape tiling = shapes_.Pooled(lookup.shape, request.weights != nullptr);
+        PooledParams call = {ParamsOf(lookup),
+                             scratch_.shapes,
+                             request.weights,
+                             lookup.out,
+                             scratch_.tile_plan.Number(tiling.plan_number, plan().feature_count()),
+                             tiling,
+                             scratch_.long_bags,
+                             plan().has(Pooling::kNone),
+                             scratch_.compact_offsets};
         return Queue(lookup, call, stream, [&] {
-          const cudaError_t error = lookup.shape.expands ? cudaSuccess : LayOutCompact(lookup.shape, call, stream);
+          const cudaError_t error =
+              lookup.shape.expands ? cudaSuccess : LayOutCompact(lookup.shape, call, stream);
           return error != cudaSuccess ? error : LaunchPooled(call, TargetOf(stream));
         });
       }
@@ -116,7 +125,7 @@ class GpuContext final : public ContextBackend {
     const TableLayout layout = {static_cast<const uint8_t*>(rows.data), rows.rows, rows.dim,
                                 RowBytes(rows.format, rows.dim), rows.format};
     const DequantizeParams call = {scratch_.control, rows, RowShape::Of(layout), out,
-                                   shapes_.RowsPerBlock(rows.rows, rows.dim)};
+                                   shapes_.RowsPerBlock(rows.rows, rows.dim, SizeOf(out.type))};
     const ScopedDevice current(gpu_.device);
     TBE_RETURN_IF_ERROR(current.status());
     TBE_ASSIGN_OR_RETURN(const bool capturing, IsCapturing(stream));
@@ -192,7 +201,7 @@ class GpuContext final : public ContextBackend {
             lookup.out.type,
             false,
             least == most ? least : 0,
-            shapes_.RowsPerBlock(lookup.shape.ids, shapes_.mean_dim())};
+            shapes_.RowsPerBlock(lookup.shape.ids, shapes_.mean_dim(), SizeOf(lookup.out.type))};
   }
 
   absl::Status CheckReachable(std::initializer_list<NamedBuffer> buffers, bool capturing) const {
@@ -212,8 +221,8 @@ class GpuContext final : public ContextBackend {
       if (call.has_inline_first_bags) {
         std::copy_n(first_bags, count, call.inline_first_bags);
       } else {
-        TBE_RETURN_IF_ERROR(Launched(
-            LaunchWriteWords(scratch_.first_bags, first_bags, count * int64_t{sizeof(int32_t)}, stream)));
+        TBE_RETURN_IF_ERROR(Launched(LaunchWriteWords(scratch_.first_bags, first_bags,
+                                                      count * int64_t{sizeof(int32_t)}, stream)));
       }
     }
     if (lookup.request.offsets.size != 0) return absl::OkStatus();
@@ -229,10 +238,12 @@ class GpuContext final : public ContextBackend {
     for (int f = 0; f < call.feature_count; ++f) {
       const PlannedFeature& feature = plan().features()[f];
       offsets[f] = offset;
-      if (feature.pooling != Pooling::kNone) offset += int64_t{shape.map.BagsOf(f)} * feature.columns();
+      if (feature.pooling != Pooling::kNone)
+        offset += int64_t{shape.map.BagsOf(f)} * feature.columns();
     }
     if (is_inline) return cudaSuccess;
-    return LaunchWriteWords(scratch_.compact_offsets, offsets, call.feature_count * int64_t{sizeof(int64_t)}, stream);
+    return LaunchWriteWords(scratch_.compact_offsets, offsets,
+                            call.feature_count * int64_t{sizeof(int64_t)}, stream);
   }
 
   // Completes `call`, and has `launch` launch the kernel that takes it.
@@ -243,14 +254,14 @@ class GpuContext final : public ContextBackend {
     TBE_ASSIGN_OR_RETURN(call.in_graph, IsCapturing(stream));
     const Request& request = lookup.request;
     const int64_t ids = call.shape.ids;
-    TBE_RETURN_IF_ERROR(
-        CheckReachable({{"indices", request.indices.data, ids},
-                        {"offsets", request.offsets.data, request.offsets.size},
-                        {"lengths", request.lengths.data, request.lengths.size},
-                        {"weights", request.weights, request.weights != nullptr ? ids : 0},
-                        {"inverse_indices", request.inverse_indices.data, request.inverse_indices.size},
-                        {"the output", lookup.out.data, lookup.out.size}},
-                       call.in_graph));
+    TBE_RETURN_IF_ERROR(CheckReachable(
+        {{"indices", request.indices.data, ids},
+         {"offsets", request.offsets.data, request.offsets.size},
+         {"lengths", request.lengths.data, request.lengths.size},
+         {"weights", request.weights, request.weights != nullptr ? ids : 0},
+         {"inverse_indices", request.inverse_indices.data, request.inverse_indices.size},
+         {"the output", lookup.out.data, lookup.out.size}},
+        call.in_graph));
     if (fetcher_ != nullptr) return FetchAndQueue(lookup, call, stream, launch);
     const auto queue = [&] {
       TBE_RETURN_IF_ERROR(DescribeBags(lookup, call, stream));
@@ -283,10 +294,10 @@ class GpuContext final : public ContextBackend {
   const GpuTables& tables_;
   const Gpu& gpu_;
   const Scratch& scratch_;
-  LaunchShapes shapes_;
+  const LaunchShapes shapes_;
   const std::shared_ptr<FaultReader> faults_;
   const std::unique_ptr<RowFetcher>
-      fetcher_;  // It is null if all the features' rows are on the GPU.
+      fetcher_;                           // It is null if all the features' rows are on the GPU.
   std::vector<int64_t> compact_offsets_;  // It has one for each feature.
   HostStaging staging_;
   LookupQueue queue_;

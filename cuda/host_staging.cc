@@ -19,16 +19,17 @@ absl::Status CheckOnHost(const void* data, const char* name) {
 
 }  // namespace
 
-// Each copy to the GPU costs several microseconds. So the arrays are packed into pinned memory and go
-// together, in pieces that let the packing of a large request overlap with its copy.
+// Each copy to the GPU costs several microseconds. So the arrays are packed into pinned memory and
+// go together, in pieces that let the packing of a large request overlap with its copy.
 absl::Status HostStaging::SendRequest(const Gpu& gpu, Request& request, cudaStream_t stream) {
   IndexSpan weights(reinterpret_cast<const int32_t*>(request.weights),
                     request.weights != nullptr ? request.indices.size : 0);
-  const std::pair<const char*, IndexSpan*> arrays[] = {{"indices", &request.indices},
-                                                       {"offsets", &request.offsets},
-                                                       {"lengths", &request.lengths},
-                                                       {"inverse_indices", &request.inverse_indices},
-                                                       {"weights", &weights}};
+  const std::pair<const char*, IndexSpan*> arrays[] = {
+      {"indices", &request.indices},
+      {"offsets", &request.offsets},
+      {"lengths", &request.lengths},
+      {"inverse_indices", &request.inverse_indices},
+      {"weights", &weights}};
   const auto room = [](const IndexSpan* array) { return DivideUp(array->bytes(), 16) * 16; };
   int64_t bytes = 0;
   for (const auto& [name, array] : arrays) {
@@ -37,7 +38,8 @@ absl::Status HostStaging::SendRequest(const Gpu& gpu, Request& request, cudaStre
   }
   TBE_RETURN_IF_ERROR(Within(Reserve(request_, bytes, gpu.allocator), "GPU ", gpu.device));
   if (pinned_.size() < bytes) {
-    TBE_RETURN_IF_ERROR(Within(Reserve(pinned_, bytes, PinnedAllocator(gpu.device)), "pinned memory"));
+    TBE_RETURN_IF_ERROR(
+        Within(Reserve(pinned_, bytes, PinnedAllocator(gpu.device)), "pinned memory"));
   }
 
   int64_t packed = 0;
@@ -74,7 +76,8 @@ absl::Status HostStaging::SendAndFetch(const Gpu& gpu, const CheckedLookup& on_h
                                        bool may_write_part, Run run) {
   const OutputRegion& region = on_host.region;
   const int64_t row_bytes = region.columns * region.element_bytes;
-  TBE_RETURN_IF_ERROR(Within(Reserve(output_, region.rows * row_bytes, gpu.allocator), "GPU ", gpu.device));
+  TBE_RETURN_IF_ERROR(
+      Within(Reserve(output_, region.rows * row_bytes, gpu.allocator), "GPU ", gpu.device));
 
   // The copy of the output has no gaps between its rows, so those of the caller's stay untouched.
   CheckedLookup on_gpu = on_host;
@@ -87,8 +90,9 @@ absl::Status HostStaging::SendAndFetch(const Gpu& gpu, const CheckedLookup& on_h
   cudaStream_t stream = cudaStreamPerThread;
   absl::Status status;
   if (may_write_part && row_bytes != 0) {
-    status = ToStatus(cudaMemcpyAsync(output_.data(), region.data, row_bytes, cudaMemcpyDefault, stream),
-                      "copy the output");
+    status =
+        ToStatus(cudaMemcpyAsync(output_.data(), region.data, row_bytes, cudaMemcpyDefault, stream),
+                 "copy the output");
   }
   if (status.ok()) status = Send(gpu, on_gpu, stream, run);
   if (status.ok() && on_gpu.out.size != 0) {

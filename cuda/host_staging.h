@@ -20,7 +20,8 @@ class HostStaging {
 
   // Runs a lookup whose output is in host memory, and returns when that has arrived. Pass
   // `may_write_part` if the lookup might leave some of its region as it was.
-  absl::Status SendAndFetch(const Gpu& gpu, const CheckedLookup& on_host, bool may_write_part, Run run);
+  absl::Status SendAndFetch(const Gpu& gpu, const CheckedLookup& on_host, bool may_write_part,
+                            Run run);
 
   int64_t bytes() const { return pinned_.size() + request_.size() + output_.size(); }
 

@@ -4,8 +4,8 @@
 #include <new>
 #include <vector>
 
-#include "tbe/status_macros.h"
 #include "cuda/kernels/launch_shape.h"
+#include "tbe/status_macros.h"
 
 namespace tbe::cuda {
 
@@ -17,7 +17,8 @@ absl::StatusOr<Scratch> Scratch::Create(const Gpu& gpu, const Plan& plan,
   const int64_t slots = LongBagScratch::FirstSlot(options.max_ids);
   LongBagScratch& long_bags = scratch.long_bags;
   long_bags.sums_per_slot = OctetCount(plan.max_dim()) * kOctet;
-  long_bags.slices_per_slot = static_cast<int32_t>(DivideUp(OctetCount(plan.max_dim()), kSliceAlignment));
+  long_bags.slices_per_slot =
+      static_cast<int32_t>(DivideUp(OctetCount(plan.max_dim()), kSliceAlignment));
   std::vector<FeatureShape> shapes(plan.feature_count());
   std::transform(plan.features().begin(), plan.features().end(), shapes.begin(), FeatureShapeOf);
   uint8_t* zeros = nullptr;  // The row of zeros has room for any format.
@@ -27,13 +28,13 @@ absl::StatusOr<Scratch> Scratch::Create(const Gpu& gpu, const Plan& plan,
                        {{scratch.control, 1},
                         {scratch.features, int64_t{3} * features},
                         {scratch.shapes, features},
-{scratch.compact_offsets, features},
+                        {scratch.compact_offsets, features},
                         {scratch.first_bags, features + 1},
                         {zeros, (long_bags.sums_per_slot + kOctet) * int64_t{sizeof(float)}},
                         {scratch.counters, features + 1},
-                        {scratch.tile_plan.state, 1},
-                        {scratch.tile_plan.bounds, features},
-                        {scratch.tile_plan.assignments, LaunchShapes(plan, gpu.occupancy, options).max_workers()},
+                        {scratch.tile_plan.state, kTilePlans},
+                        {scratch.tile_plan.bounds, int64_t{kTilePlans} * features},
+                        {scratch.tile_plan.tiles, int64_t{kTilePlans} * features},
                         {long_bags.arrivals, slots * long_bags.slices_per_slot},
                         {long_bags.sums, slots * long_bags.sums_per_slot},
                         {scratch.offsets, options.max_bags + 1},

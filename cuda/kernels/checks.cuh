@@ -3,8 +3,8 @@
 //
 // A thread that finds a fault records it in the context's ControlBlock. The block that records a
 // lookup's first fault waits for all the other blocks to end (see graph_gate.cuh), and then writes
-// the FaultReport that the host reads. With good input no block waits for another, and nothing is
-// written to host memory.
+// the FaultReport that the host reads. With good input no block waits for the end of another, and
+// nothing is written to host memory.
 #pragma once
 
 #include <cuda_runtime.h>
@@ -83,7 +83,8 @@ __device__ inline void RecordBadId(const LookupParams& call, FaultKind kind, int
 
 // Every thread of a block that checks offsets calls this first, and may then record faults. The
 // grid's first block also counts the lookup and its blocks here, and adds `plan_bits` to the gate.
-__device__ inline void BeginCheckBlock(const LookupParams& call, BlockFaults& block, gate::Word plan_bits = 0) {
+__device__ inline void BeginCheckBlock(const LookupParams& call, BlockFaults& block,
+                                       gate::Word plan_bits = 0) {
   const bool is_last_thread = threadIdx.x == tuning::kThreads - 1;
   if (is_last_thread) {
     if (gate::IsFirstBlock()) gate::CountBlocks(call, plan_bits);
@@ -129,9 +130,8 @@ __device__ inline void CountRequest(const LookupParams& call) {
 #pragma unroll 1
   for (int f = blockIdx.x * blockDim.x + threadIdx.x; f <= call.feature_count;
        f += call.check_blocks * blockDim.x) {
-    const int count = f == call.feature_count
-                          ? 1
-                          : FeatureStart(call, f + 1) - FeatureStart(call, f);
+    const int count =
+        f == call.feature_count ? 1 : FeatureStart(call, f + 1) - FeatureStart(call, f);
     if (count > 0) atomicAdd(&call.counters[f].ids, count);
   }
 }

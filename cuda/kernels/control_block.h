@@ -58,6 +58,9 @@ struct ControlBlock {
   uint64_t failed_calls = 0;
   uint64_t all_bad_ids = 0;
 
+  // This repeats the generation that the gate has, where reading it takes no wait.
+  int32_t plan_generation = 0;
+
   // See graph_gate.cuh. Every block uses this word, so it has a cache line of its own.
   alignas(128) AtomicWord gate = 0;
 

@@ -142,11 +142,7 @@ __device__ __forceinline__ void WithDecoder(const RowShape& shape, Body body) {
     // Dispatch takes the last format without a test. Testing it here makes the compiler lay out all
     // the formats alike, which is the code that tuning.h was measured with.
     if (shape.format != kFormat) return;
-#ifdef TBE_FEW
-    if constexpr (kFormat == RowFormat::kInt4 || kFormat == RowFormat::kInt8 || kFormat == RowFormat::kFp16) body(Decoder<kFormat, true>());
-#else
     shape.whole_octets ? body(Decoder<kFormat, true>()) : body(Decoder<kFormat, false>());
-#endif
   });
 }
 

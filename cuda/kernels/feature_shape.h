@@ -7,31 +7,47 @@
 #include "cuda/kernels/tuning.h"
 #include "quant/octets.h"
 #include "tbe/feature.h"
+#include "tbe/internal/lookup/summation.h"
 
 namespace tbe::cuda {
 
-// A wide row is cut into slices, which different tiles take. A slice has at most one octet for each lane
-// of a warp. It begins at a multiple of kSliceAlignment octets.
+// A wide row is cut into slices, which different tiles take. A slice has at most one octet for each
+// lane of a warp. It begins at a multiple of kSliceAlignment octets.
 inline constexpr int kMaxSliceOctets = 32;
 inline constexpr int kSliceAlignment = 4;
 
-// The sums of all the runs of a segment fit in shared memory only if the slice is at most this wide.
+// The sums of all the runs of a segment fit in shared memory only if the slice is at most this
+// wide.
 inline constexpr int kNarrowSliceOctets = 16;
 
-// A warp is divided into groups of lanes, each of which takes one slice of one row at a time. A lane
-// takes one octet or two. Lanes with two come in pairs, in which one has octets 0 and 2 of four, and
-// the other has 1 and 3. So a group's first load touches the whole slice, and each store of a pair
-// fills a 32-byte sector of memory.
+// A row is never cut into slices that are narrower than this. With one octet for each lane, a block
+// then has a group of lanes for each run of a segment.
+inline constexpr int kLeastSliceOctets = tuning::kThreads / kTreeFanOut;
+
+// A warp is divided into groups of lanes, each of which takes one slice of one row at a time. A
+// lane takes one octet or two. Lanes with two come in pairs, in which one has octets 0 and 2 of
+// four, and the other has 1 and 3. So a group's first load touches the whole slice, and each store
+// of a pair fills a 32-byte sector of memory.
 inline constexpr int kToSecondOctet = 2;
+inline constexpr int kLeastOctetsForTwo = 4;
 
 TBE_HOST_DEVICE constexpr int LanesOfGroup(int octets, int octets_per_lane) {
   return octets_per_lane == 2 ? (octets + 3) / 4 * 2 : octets;
 }
 
-// Bit n - 1 of this says whether a slice of n octets takes fewer instructions with two for each lane.
+// Returns the first octet of a lane of a group. With two octets for each lane, the last four of a
+// slice may overlap those before them. Two lanes then compute and write the same values.
+TBE_HOST_DEVICE constexpr int FirstOctetOfLane(int lane, int octets, int octets_per_lane) {
+  if (octets_per_lane == 1) return lane;
+  const int quad = (lane & -2) * 2;
+  return (quad < octets - 4 ? quad : octets - 4) + (lane & 1);
+}
+
+// Bit n - 1 of this says whether a slice of n octets takes fewer instructions with two for each
+// lane.
 inline constexpr uint32_t kSlicesThatSuitTwoOctets = [] {
   uint32_t bits = 0;
-  for (int octets = 1; octets <= kMaxSliceOctets; ++octets) {
+  for (int octets = kLeastOctetsForTwo; octets <= kMaxSliceOctets; ++octets) {
     const bool suits = 32 / LanesOfGroup(octets, 2) * tuning::InstructionsPerRow(1) >
                        32 / LanesOfGroup(octets, 1) * tuning::InstructionsPerRow(2);
     bits |= (suits ? 1U : 0U) << (octets - 1);

@@ -18,7 +18,8 @@ struct RowBase {
     const uint8_t* address;
     asm("{.reg .b32 low, high; mov.b64 {low, high}, %3; mad.lo.cc.u32 low, %1, %2, low;"
         " madc.hi.u32 high, %1, %2, high; mov.b64 %0, {low, high};}"
-        : "=l"(address) : "r"(row), "r"(stride), "l"(data));
+        : "=l"(address)
+        : "r"(row), "r"(stride), "l"(data));
     return address;
   }
 
@@ -41,15 +42,16 @@ __device__ inline FoundRow ResolveFetched(const LookupParams& call, int number, 
   return {fetched.extras != nullptr ? fetched.extras[number].default_row : kNoRow, false, true};
 }
 
-// Returns the row of the id at `position`, or kNoRow. `id` is what IdRule::Apply has made of it. The
-// id is counted if it is bad or a missing key, unless `report` is null.
+// Returns the row of the id at `position`, or kNoRow. `id` is what IdRule::Apply has made of it.
+// The id is counted if it is bad or a missing key, unless `report` is null.
 __device__ inline uint32_t FindUnusualRow(const LookupParams& call, int number, int position,
                                           int64_t id, bool lacks_weight, BlockFaults* report) {
   const DeviceFeature& feature = call.features[number];
   const FoundRow found = feature.fetched_tag != 0
                              ? ResolveFetched(call, number, position, id, lacks_weight)
                              : Resolve(feature.table, id, lacks_weight);
-  if (report != nullptr && found.is_bad) RecordBadId(call, FaultKind::kId, position, number, *report);
+  if (report != nullptr && found.is_bad)
+    RecordBadId(call, FaultKind::kId, position, number, *report);
   if (report != nullptr && found.is_missing_key) {
     // Missing keys may be common, so one lane counts for all that have the same feature.
     const uint32_t lanes = __match_any_sync(__activemask(), number);
@@ -61,13 +63,15 @@ __device__ inline uint32_t FindUnusualRow(const LookupParams& call, int number, 
 }
 
 // Returns a feature's weight for this place in a bag, or 0 if it has none.
-__device__ __noinline__ inline float PositionWeight(const LookupParams& call, int number, int place) {
+__device__ __noinline__ inline float PositionWeight(const LookupParams& call, int number,
+                                                    int place) {
   const DeviceFeature& feature = call.features[number];
   if (feature.fetches_position_weights) {
     if (call.fetched.extras == nullptr) return 0;
     const FetchedExtras extras = call.fetched.extras[number];
     static_assert(FetchedRows::kUnit == sizeof(float));
-    const auto* weights = reinterpret_cast<const float*>(call.fetched.rows) + extras.position_weights;
+    const auto* weights =
+        reinterpret_cast<const float*>(call.fetched.rows) + extras.position_weights;
     return place < extras.position_weight_count ? weights[place] : 0;
   }
   const uint32_t row = FindRow(feature.position_weights, place);

@@ -21,9 +21,9 @@
 // Blocks that wait at a closed gate may fill the GPU. That cannot deadlock, since the writer closes
 // and opens the gate in one kernel, which is resident already and needs no further block.
 //
-// Lookups outside graphs do not wait for writers, but they keep the same count. It lets a block that has found
-// a fault see when all the others have ended. Their count is negative if blocks end before the
-// first has added its number, so a count of 1 always means that only one block is left.
+// Lookups outside graphs do not wait for writers, but they keep the same count. It lets a block
+// that has found a fault see when all the others have ended. Their count is negative if blocks end
+// before the first has added its number, so a count of 1 always means that only one block is left.
 #pragma once
 
 #include <cuda_runtime.h>

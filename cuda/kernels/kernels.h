@@ -8,11 +8,11 @@
 #include <cstdint>
 
 #include "cuda/kernels/control_block.h"
+#include "cuda/kernels/feature_shape.h"
 #include "cuda/kernels/row_shape.h"
+#include "cuda/kernels/tile_plan.h"
 #include "tbe/internal/lookup/summation.h"
 #include "tbe/request.h"
-#include "cuda/kernels/feature_shape.h"
-#include "cuda/kernels/tile_plan.h"
 
 namespace tbe::cuda {
 
@@ -20,7 +20,7 @@ constexpr int64_t DivideUp(int64_t value, int64_t unit) { return (value + unit -
 
 // FetchedExtras says where the other data of a feature are among the fetched rows, in their unit.
 struct FetchedExtras {
-  uint32_t default_row;  // kNoRow if there is none
+  uint32_t default_row;       // kNoRow if there is none
   uint32_t position_weights;  // These are floats.
   int32_t position_weight_count;
 };
@@ -33,7 +33,7 @@ struct FetchedRows {
 
   const FetchedPlace* places = nullptr;  // one for each position in `indices`
   const uint8_t* rows = nullptr;
-  int32_t count = 0;  // of places; bad offsets can lead to positions past them
+  int32_t count = 0;                      // of places; bad offsets can lead to positions past them
   const FetchedExtras* extras = nullptr;  // one for each feature, or null if none has any
 };
 
@@ -47,6 +47,11 @@ struct LookupParams {
     BagMap map = shape.map;
     if (has_inline_first_bags) map.MoveTo(inline_first_bags);
     return map;
+  }
+
+  // This gives what map().FirstBag does, in fewer instructions.
+  TBE_HOST_DEVICE int32_t FirstBag(int feature) const {
+    return has_inline_first_bags ? inline_first_bags[feature] : shape.map.FirstBag(feature);
   }
 
   const DeviceFeature* features;
@@ -87,22 +92,21 @@ struct LongBagScratch {
   int32_t slices_per_slot;
 };
 
-struct Tune { float min_depth, max_depth, small_depth; int touch; float fill, room, bags, margin, spare, harmless, first, last, from, wide; int seq; unsigned* trace; };
-
 // A PooledShape says how many blocks a pooled lookup has, and how much work a tile should get. That
 // affects only its speed. A wave is as many blocks as the GPU runs at once.
 struct PooledShape {
   uint32_t workers;         // This many blocks follow those that check the request.
   int32_t prefetch_blocks;  // This many blocks share the prefetching of the request.
   float per_lane_of_wave;   // This is 1 over the lanes that one wave can keep busy.
+  int32_t plan_number;      // The lookup uses this one of the context's tile plans.
   bool is_general;          // Some feature has weights, or takes a maximum.
-  Tune tune;
 };
 
 struct PooledParams : LookupParams {
-  // Returns the element at which each pooled feature's matrix begins, if the output is not expanded.
-  TBE_HOST_DEVICE const int64_t* compact_offsets() const {
-    return feature_count <= kMaxInlineFeatures ? inline_compact_offsets : many_compact_offsets;
+  // Returns the element at which a pooled feature's matrix begins, if the output is not expanded.
+  TBE_HOST_DEVICE int64_t CompactOffset(int feature) const {
+    return feature_count <= kMaxInlineFeatures ? inline_compact_offsets[feature]
+                                               : many_compact_offsets[feature];
   }
 
   const FeatureShape* shapes;
@@ -179,8 +183,8 @@ cudaError_t LaunchDequantize(const DequantizeParams& call, LaunchTarget target);
 
 cudaError_t LaunchQuantize(const QuantizeParams& call, cudaStream_t stream);
 
-// Copies a few whole 32-bit words to the GPU. They travel as kernel arguments, so `from` may be in any
-// host memory, and may be reused as soon as this returns.
+// Copies a few whole 32-bit words to the GPU. They travel as kernel arguments, so `from` may be in
+// any host memory, and may be reused as soon as this returns.
 cudaError_t LaunchWriteWords(void* to, const void* from, int64_t bytes, cudaStream_t stream);
 // Makes the writes of an update. The caller must order it against lookups.
 cudaError_t LaunchScatter(const ScatterPiece* pieces, int64_t count, cudaStream_t stream);

@@ -44,7 +44,8 @@ cudaError_t Load(Kernels... kernels) {
 
 // With LaunchTarget::overlap_launch, a kernel starts while the one before it still runs. That saves
 // about half a microsecond after another kernel, and nothing after a copy. Such a kernel must call
-// this before it reads or writes any global memory.
+// this before it writes global memory, or relies on anything that an earlier kernel may have
+// written.
 __device__ inline void AwaitEarlierKernels() {
 #if __CUDA_ARCH__ >= 900
   cudaGridDependencySynchronize();

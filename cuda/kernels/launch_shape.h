@@ -2,31 +2,27 @@
 #pragma once
 
 #include "cuda/kernels/kernels.h"
-#include "tbe/context.h"
 #include "tbe/plan.h"
 
 namespace tbe::cuda {
 
 FeatureShape FeatureShapeOf(const PlannedFeature& feature);
 
-// LaunchShapes chooses the shape of each launch of one context. A shape depends only on the sizes of
-// requests and on the dims and formats of the tables. It never depends on an address or on a count of
-// rows, so a captured graph stays valid when other tables are swapped in.
+// LaunchShapes chooses the shape of each launch of one context. A shape depends only on the sizes
+// of requests and on the dims and formats of the tables. It never depends on an address or on a
+// count of rows, so a captured graph stays valid when other tables are swapped in.
 class LaunchShapes {
  public:
-  LaunchShapes(const Plan& plan, const Occupancy& occupancy, const ContextOptions& limits);
+  LaunchShapes(const Plan& plan, const Occupancy& occupancy);
 
   // Returns how many blocks check a request's offsets and its `inverse_indices` inverse indices.
   static int CheckBlocks(const RequestShape& request, int64_t inverse_indices);
 
-  PooledShape Pooled(const RequestShape& request, bool has_weights);
-
-  // Returns the most workers that a pooled lookup can have.
-  int max_workers() const { return max_workers_; }
+  PooledShape Pooled(const RequestShape& request, bool has_weights) const;
 
   // Returns how many rows a block of a sequence kernel takes, if there are `rows` rows of `dim`
-  // elements.
-  int RowsPerBlock(int64_t rows, int dim) const;
+  // elements, each of which takes `element_bytes` in the output.
+  int RowsPerBlock(int64_t rows, int dim, int element_bytes) const;
 
   int mean_dim() const { return mean_dim_; }
   bool dims_are_octets() const { return dims_are_octets_; }
@@ -42,9 +38,6 @@ class LaunchShapes {
   // These estimate how many octets the kernel decodes or writes for an id and for a bag.
   double octets_per_id_ = 0;
   double octets_per_bag_ = 0;
-
-  int max_workers_ = 0;
-  int workers_ = 0;  // of the latest pooled lookup
 };
 
 }  // namespace tbe::cuda

@@ -45,10 +45,6 @@ __device__ inline void PrefetchToL2(const void* address) {
   asm volatile("prefetch.global.L2 [%0];" : : "l"(address));
 }
 
-__device__ inline void PrefetchToL1(const void* address) {
-  asm volatile("prefetch.global.L1 [%0];" : : "l"(address));
-}
-
 // AlignedBytes loads bytes that are aligned to kAlignment and lie wholly inside their table.
 template <int kBytes, int kAlignment>
 class AlignedBytes {

@@ -17,7 +17,8 @@ __device__ inline uint32_t RoundPairToE4m3(float low, float high) {
 #if __CUDA_ARCH__ >= 890
   return __nv_cvt_float2_to_fp8x2({low, high}, __NV_SATFINITE, __NV_E4M3);
 #else
-  // CUDA's own emulation goes through doubles. This rounds as Encode in cpu/kernels/output-inl.h does.
+  // CUDA's own emulation goes through doubles. This rounds as Encode in cpu/kernels/output-inl.h
+  // does.
   const auto round = [](float value) -> uint32_t {
     const float magnitude = fminf(fabsf(value), 448.0F);
     const uint32_t power = __float_as_uint(fmaxf(magnitude, 0x1p-6F)) & 0x7F800000;
@@ -45,8 +46,8 @@ __device__ uint32_t RoundToWord(const float* values) {
   }
 }
 
-// Rounds an octet to `type`, which must not be FP32. An octet of FP8 takes only the first two words.
-// Each writer below has one path for FP32, and passes every other type through here.
+// Rounds an octet to `type`, which must not be FP32. An octet of FP8 takes only the first two
+// words. Each writer below has one path for FP32, and passes every other type through here.
 __device__ inline uint4 RoundOctet(FloatType type, const float* values) {
   static_assert(kFloatTypes[0] == FloatType::kF32);
   return Dispatch<kFloatTypes, /*kIndex=*/1>(type, [&](auto known) -> uint4 {
@@ -64,22 +65,18 @@ __device__ inline uint4 RoundOctet(FloatType type, const float* values) {
 // Returns the alignment that StoreAlignedOctets needs.
 TBE_HOST_DEVICE constexpr int OctetAlignment(FloatType type) { return SizeOf(type) == 1 ? 8 : 16; }
 
-#ifndef TBE_ST
-#define TBE_ST __stcg
-#endif
-
-// Writes up to kCount octets to `out`, which has the OctetAlignment of its type. They become octet
-// number `first` of the output and every kStep-th after it. Those that would lie `room` or more octets
-// after `first` are left out. With kNarrow, the type is not FP32.
+// Writes kCount octets to `out`, which has the OctetAlignment of its type. They become octet
+// number `first` of the output and every kStep-th after it.
+// With kNarrow, the type is not FP32.
 template <int kCount, int kStep, bool kNarrow = false>
 __device__ __forceinline__ void StoreAlignedOctets(FloatType type, void* out, uint32_t first,
-                                                   int room, const float* values) {
+                                                   const float* values) {
   if (!kNarrow && type == FloatType::kF32) {
 #pragma unroll
     for (int i = 0; i < 2 * kCount; ++i) {
       const float* quad = values + 4 * i;
       float4* to = static_cast<float4*>(out) + uint64_t{first} * 2 + i / 2 * 2 * kStep + i % 2;
-      if (i / 2 * kStep < room) TBE_ST(to, {quad[0], quad[1], quad[2], quad[3]});
+      __stcg(to, {quad[0], quad[1], quad[2], quad[3]});
     }
     return;
   }
@@ -87,11 +84,10 @@ __device__ __forceinline__ void StoreAlignedOctets(FloatType type, void* out, ui
 #pragma unroll
     for (int k = 0; k < kCount; ++k) {
       const uint4 octet = RoundOctet(known, values + k * kOctet);
-      if (k * kStep >= room) break;
       if constexpr (SizeOf(decltype(known)::value) == 1) {
-        TBE_ST(static_cast<uint2*>(out) + first + k * kStep, {octet.x, octet.y});
+        __stcg(static_cast<uint2*>(out) + first + k * kStep, {octet.x, octet.y});
       } else {
-        TBE_ST(static_cast<uint4*>(out) + first + k * kStep, octet);
+        __stcg(static_cast<uint4*>(out) + first + k * kStep, octet);
       }
     }
   });
@@ -115,7 +111,7 @@ __device__ __forceinline__ void StoreQuadAs(void* out, int place, Quad bits, int
 
 // Writes the first `count` of four values, from element `place` of `out` on, at any address.
 __device__ __forceinline__ void StoreQuad(FloatType type, void* out, int place, float4 quad,
-                                              int count) {
+                                          int count) {
   if (type == FloatType::kF32) return StoreQuadAs<float>(out, place, quad, count);
   const float values[kOctet] = {quad.x, quad.y, quad.z, quad.w};
   const uint4 rounded = RoundOctet(type, values);
@@ -203,7 +199,8 @@ __device__ inline void StoreOctetsOfWarp(FloatType type, void* out, int place, c
   }
   const uint4 rounded = RoundOctet(type, values);
   if (ElementBytes(type) == 1) {
-    return StoreBytesOfWarp(static_cast<uint8_t*>(out), place, {rounded.x, rounded.y}, count, buffer);
+    return StoreBytesOfWarp(static_cast<uint8_t*>(out), place, {rounded.x, rounded.y}, count,
+                            buffer);
   }
   StoreHalvesOfWarp(static_cast<uint16_t*>(out), place, rounded, count, buffer);
 }

@@ -1,12 +1,13 @@
-// This file has the two loops of the pooled kernel that read rows. One adds up runs, in the order that
-// tbe/internal/lookup/summation.h sets, and the other copies rows one by one. In both, the rows pass
-// through registers in batches: all the loads of a batch come first, and then its arithmetic.
+// This file has the two loops of the pooled kernel that read rows. One adds up runs, in the order
+// that tbe/internal/lookup/summation.h sets, and the other copies rows one by one. In both, the
+// rows pass through registers in batches: all the loads of a batch come first, and then its
+// arithmetic.
 #pragma once
 
 #include <algorithm>
 
 #include "cuda/kernels/decode.cuh"
-#include "cuda/kernels/pooled_ids.cuh"
+#include "cuda/kernels/pooled_output.cuh"
 
 namespace tbe::cuda {
 
@@ -24,15 +25,17 @@ struct LaneRow {
 
   // `own_base` leads to the lane's first octet in a row. Without a row it holds zeros,
   // except that the codes of an integer row do not matter, since their scale is 0.
-  __device__ __forceinline__ void Load(const TileShape& shape, RowBase base, RowBase own_base, uint32_t number, bool is_in_run, bool has_second) {
+  __device__ __forceinline__ void Load(const TileShape& shape, RowBase base, RowBase own_base,
+                                       uint32_t number, bool is_in_run) {
     const uint8_t* row = base[number];
     const uint8_t* own = own_base[number];
-    const bool wanted = is_in_run & (number != kNoRow) & typename Decoder::Loadable(shape.rows)(row);
+    const bool wanted =
+        is_in_run & (number != kNoRow) & typename Decoder::Loadable(shape.rows())(row);
     header.Clear();
 #pragma unroll
     for (int k = 0; k < kOctets; ++k) {
       if constexpr (!Decoder::kInteger) octets[k].Clear();
-      octets[k].Load(own + k * kToSecondOctet * OctetBytes(Decoder::kFormat), wanted && (k == 0 || has_second));
+      octets[k].Load(own + k * kToSecondOctet * OctetBytes(Decoder::kFormat), wanted);
     }
     header.Load(row, wanted);
   }
@@ -40,9 +43,9 @@ struct LaneRow {
   __device__ __forceinline__ void Finish(const TileShape& shape, uint32_t number, uint32_t first) {
     if constexpr (!Decoder::kWholeOctets) {
       const uint8_t* row = shape.base[number];
-      const bool loaded = number == kNoRow || typename Decoder::Loadable(shape.rows)(row);
-      header.Finish(row, loaded, shape.rows);
-      octets[0].Finish(row + first, loaded, shape.rows);
+      const bool loaded = number == kNoRow || typename Decoder::Loadable(shape.rows())(row);
+      header.Finish(row, loaded, shape.rows());
+      octets[0].Finish(row + first, loaded, shape.rows());
     }
   }
 
@@ -105,93 +108,66 @@ class RunTotal {
   float biases_;
 };
 
-// Writes a lane's octets of a bag, for a tile whose output TileShape::is_plain.
-template <int kOctets, bool kGeneral>
-__device__ __forceinline__ void StorePlain(const PooledParams& call, const Tile<kGeneral>& tile, uint32_t bag, int first, const float* values) {
-  const TileShape& shape = tile.shape;
-  uint8_t* out = shape.out + uint64_t{bag * call.region.element_bytes} * shape.out_stride;
-  StoreAlignedOctets<kOctets, kToSecondOctet>(call.out.type, out, first, kOctets == 1 ? 1 : tile.task.octets - first, values);
-}
-
-// Writes a lane's columns of a run's result. `target` is as in Run.
-template <int kOctets, bool kGeneral>
-__device__ __forceinline__ void StoreRun(const PooledParams& call, Tile<kGeneral>& tile, int target,
-                                         int length, int first, float (&values)[kOctets * kOctet]) {
-  if (__builtin_expect(target >= 0 && tile.shape.is_plain, 1)) return StorePlain<kOctets>(call, tile, target, first, values);
-  if (target < 0) {
-    float4* slot = reinterpret_cast<float4*>(tile.slot(~target)) + 2 * first;
-#pragma unroll
-    for (int q = 0; q < 2 * kOctets; ++q) {
-      const float* quad = values + 4 * q;
-      if (q >= 2 && first + kToSecondOctet >= tile.task.octets) break;
-      slot[q / 2 * 2 * kToSecondOctet + q % 2] = {quad[0], quad[1], quad[2], quad[3]};
-    }
-    return;
-  }
-  FinishBag(tile, target, length, values);
-  uint8_t* out = OutputOf(call, tile, target);
-  if (out != nullptr) StoreOctets<kOctets>(call, tile.shape, out, first, tile.task.octets, values);
-}
-
-// Reduces all the runs of a tile. A group of lanes takes one run at a time, and a lane keeps its columns
-// of the result in registers. The groups of a warp take consecutive runs, and a warp that is done draws
-// the next ones. In an even tile each bag is one run, so there is no list of runs.
+// Reduces all the runs of a task. A group of lanes takes one run at a time, and a lane keeps its
+// columns of the result in registers. The groups take the first runs in their order, the next ones
+// in reverse order, and so on. That evens out their work if the runs are sorted by length. In an
+// even task each bag is one run, so there is no list of runs.
+//
+// Every value that lives through the inner loop counts. If the assembler runs short of registers
+// there, it decodes one element after another instead of overlapping them.
 template <typename Decoder, int kOctets, Reduction kReduction, bool kGeneral>
 __device__ __forceinline__ void ReduceRuns(const PooledParams& call, Tile<kGeneral>& tile) {
   constexpr int kRegisters = !Decoder::kWholeOctets ? tuning::kUnalignedRowRegisters
                              : kOctets == 2         ? tuning::kRowRegistersOfTwoOctets
                                                     : tuning::kRowRegistersOfOneOctet;
-  constexpr int kBatch = std::min(kRegisters / Decoder::Registers(kOctets), tuning::kMaxRowsInFlight);
+  constexpr int kBatch =
+      std::min(kRegisters / Decoder::Registers(kOctets), tuning::kMaxRowsInFlight);
+  // A row past the end of a run reads as zeros. Where adding those changes nothing, several rows
+  // share one test for the end, which lets their arithmetic overlap.
+  constexpr int kRowsPerTest = Decoder::kWholeOctets && kReduction == Reduction::kSum
+                                   ? std::min(tuning::RowsPerTest(kOctets), kBatch)
+                                   : 1;
+  constexpr int kWordsPerId = Tile<kGeneral>::kWordsPerId;
   const TileShape& shape = tile.shape;
-  const int lane = Opaque(threadIdx.x % 32);
-  const int group = lane * shape.lanes_inverse >> 10;
-  const int in_group = lane - group * shape.lanes;
-  const int first = kOctets == 2 ? 2 * in_group - (in_group & 1) : in_group;
-  const bool has_octets = group < shape.groups && first < tile.task.octets;
-  const bool has_second = first + kToSecondOctet < tile.task.octets;
+  const uint32_t thread = Thread();
+  const int group = thread % 32 * shape.lanes_inverse >> 10;
+  if (group >= shape.groups) return;
+  const int first = FirstOctetOfLane(thread % 32 - group * shape.lanes, tile.task.octets, kOctets);
   const uint32_t first_byte = Decoder::Offset(tile.task.first_octet + first);
   const RowBase base = shape.base;
   const RowBase own_base = BaseOfOctet(shape, first_byte);
-#ifdef TBE_HOIST
-  LaneRow<Decoder, kOctets> batch[kBatch];
-#endif
-  int number = threadIdx.x / 32 * shape.groups + group;
+  int number = thread / 32 * shape.groups + group;
 #pragma unroll 1
-  while (number - group < shape.runs) {
-    if (has_octets && number < shape.runs) {
-      const int length = tile.task.length;
-      const Run run = tile.task.path == Path::kEven ? Run::Of(number * length, length, false, number)
-                                                    : tile.runs[number];
-      RunTotal<Decoder, kOctets, kReduction> total;
-      total.Clear();
-#ifndef TBE_HOIST
-      LaneRow<Decoder, kOctets> batch[kBatch];
-#endif
-      int id = run.start();
-      int left = run.length();
-      // The test before the first row is needed only for an empty bag. But without it, the assembler
-      // would add that row before it loads the second, and so wait for memory twice.
+  for (int step = 2 * number + 1; number < shape.runs;
+       step = 2 * kWarps * shape.groups - step, number += step) {
+    const int length = tile.task.length;
+    const Run run = tile.task.path == Path::kEven ? Run::Of(number * length, length, false, number)
+                                                  : tile.runs[number];
+    RunTotal<Decoder, kOctets, kReduction> total;
+    total.Clear();
+    LaneRow<Decoder, kOctets> batch[kBatch];
+    int address = __cvta_generic_to_shared(&tile.row(run.start()));
+    int left = run.length();
+    // The test before the first row is needed only for an empty bag. But without it, the assembler
+    // would add that row before it loads the second, and so wait for memory twice.
 #pragma unroll 1
-      do {
+    do {
+      const auto* ids = static_cast<const uint32_t*>(__cvta_shared_to_generic(address));
 #pragma unroll
-        for (int j = 0; j < kBatch; ++j) batch[j].Load(shape, base, own_base, tile.row(id + j), j < left, has_second);
+      for (int j = 0; j < kBatch; ++j)
+        batch[j].Load(shape, base, own_base, ids[j * kWordsPerId], j < left);
 #pragma unroll
-        for (int j = 0; j < kBatch; ++j) {
-          if (j >= left) break;
-          batch[j].Finish(shape, tile.row(id + j), first_byte);
-          total.Add(batch[j], kReduction == Reduction::kSum ? 1.0F : tile.weight(id + j));
-        }
-        id += kBatch;
-        left -= kBatch;
-      } while (left > 0);
-      total.Finish();
-      StoreRun<kOctets>(call, tile, run.target(), run.length(), first, total.values);
-    }
-    if (tile.task.path == Path::kEven) {
-      number += shape.groups * kWarps;
-    } else {
-      number = group + __shfl_sync(~0U, lane == 0 ? AddInShared(tile.next_run, shape.groups) : 0, 0);
-    }
+      for (int j = 0; j < kBatch; ++j) {
+        if (j % kRowsPerTest == 0 && j + kRowsPerTest <= kBatch && j >= left) break;
+        batch[j].Finish(shape, ids[j * kWordsPerId], first_byte);
+        total.Add(batch[j],
+                  kReduction == Reduction::kSum ? 1.0F : __uint_as_float(ids[j * kWordsPerId + 1]));
+      }
+      address = Opaque(address + kBatch * kWordsPerId * sizeof(uint32_t));
+      left -= kBatch;
+    } while (left > 0);
+    total.Finish();
+    StoreRun<kOctets>(call, tile, run.target(), run.length(), Opaque(first), total.values);
   }
 }
 
@@ -205,8 +181,9 @@ __device__ __forceinline__ void CopyRows(const PooledParams& call, Tile<kGeneral
   const Task& task = tile.task;
   const int count = shape.runs * task.length;
   const int step = DivideSmall(kThreads, tile.task.octets);
-  const int first_row = DivideSmall(Opaque(threadIdx.x), tile.task.octets);
-  const int octet = threadIdx.x - first_row * tile.task.octets;
+  const int thread = Thread();
+  const int first_row = DivideSmall(thread, tile.task.octets);
+  const int octet = thread - first_row * tile.task.octets;
   const uint32_t first_byte = Decoder::Offset(tile.task.first_octet + octet);
   // A bag of one id must have the bits of a sum, which begins with +0. Adding -0 changes nothing.
   const bool adds = AddsRows(shape.pooling);
@@ -221,7 +198,7 @@ __device__ __forceinline__ void CopyRows(const PooledParams& call, Tile<kGeneral
 #pragma unroll
     for (int j = 0; j < kBatch; ++j) {
       const int id = base + j * step;
-      batch[j].Load(shape, base_of_rows, own_base, tile.row(min(id, count)), id < count, false);
+      batch[j].Load(shape, base_of_rows, own_base, tile.row(min(id, count)), id < count);
     }
 #pragma unroll
     for (int j = 0; j < kBatch; ++j) {
@@ -251,7 +228,7 @@ __device__ __forceinline__ void CopyRows(const PooledParams& call, Tile<kGeneral
       uint8_t* out = OutputOf(call, tile, bag);
       if (out == nullptr) continue;
       out += (id - bag * task.length) * shape.dim * call.region.element_bytes;
-      StoreOctets<1>(call, shape, out, octet, tile.task.octets, values);
+      StoreOctets<1>(call, shape, out, octet, values);
     }
     base += kBatch * step;
   } while (base < count);
@@ -262,11 +239,13 @@ template <bool kGeneral>
 __device__ __forceinline__ void ReadRows(const PooledParams& call, Tile<kGeneral>& tile) {
   constexpr Reduction kAdding = kGeneral ? Reduction::kWeightedSum : Reduction::kSum;
   const Task& task = tile.task;
-  WithDecoder(tile.shape.rows, [&](auto decoder) {
+  WithDecoder(tile.shape.rows(), [&](auto decoder) {
     using Decoder = decltype(decoder);
-    if (task.path > Path::kRagged || (task.path == Path::kEven && task.length == 1)) return CopyRows<Decoder>(call, tile);
+    if (task.path > Path::kRagged || (task.path == Path::kEven && task.length == 1))
+      return CopyRows<Decoder>(call, tile);
     if constexpr (kGeneral) {
-      if (tile.shape.pooling == Pooling::kMax) return ReduceRuns<Decoder, 1, Reduction::kMax>(call, tile);
+      if (tile.shape.pooling == Pooling::kMax)
+        return ReduceRuns<Decoder, 1, Reduction::kMax>(call, tile);
     }
     if constexpr (tuning::MayTakeTwoOctets(Decoder::kFormat, Decoder::kWholeOctets)) {
       if (tile.shape.has_two_octets) return ReduceRuns<Decoder, 2, kAdding>(call, tile);

@@ -1,118 +1,286 @@
-// This file turns a block's Assignment into the Task that it takes next.
+// This file finds a block's tile in the plan, and cuts it into tasks that fit in shared memory. One
+// whole warp of the block runs all of it, and its lanes all compute the same values.
 //
-// A block reads its assignment before it knows that the plan is good for this request. So whatever an
-// assignment holds, the task that is made from it must stay inside the request and the shared memory.
+// A block reads the plan before it knows that the plan is the right one. So whatever a plan says,
+// and whatever the offsets are, a task must stay inside the request and the shared memory.
 #pragma once
 
-#include "cuda/kernels/pooled_tile.cuh"
+#include "cuda/kernels/launch.cuh"
+#include "cuda/kernels/pooled_describe.cuh"
 
 namespace tbe::cuda {
 
-// It bypasses the L1 cache, where an assignment of the old plan may be.
-__device__ __forceinline__ Assignment LoadAssignment(const PooledParams& call) {
-  const auto* from = reinterpret_cast<const uint4*>(call.plan.assignments + (blockIdx.x - call.check_blocks));
-  uint4 halves[2];
+// Looks the block up in the plan, and returns whether it has a tile. Each step of the search tries
+// 32 features. If it meets parts of two plans and goes astray, it sets no generation.
+__device__ __forceinline__ bool FindTile(const PooledParams& call, Task& task, Window& window,
+                                         int& generation) {
+  const uint32_t worker = blockIdx.x - call.check_blocks;
+  const uint32_t last = call.feature_count - 1;
+  uint32_t words[4] = {};
+  const int lane = Lane();
+  uint32_t first = 0;
+  uint32_t step = call.feature_count;
+  int found;
+#pragma unroll 1
+  do {
+    step = (step + 31) / 32;
+    const FeatureTiles* own = call.plan.tiles + min(first + lane * step, last);
+    LoadIf<16>(true, reinterpret_cast<const uint8_t*>(own), words);
+    found = __popc(__ballot_sync(~0U, words[0] <= worker) >> 1);
+    first = min(first + found * step, last);
+  } while (step > 1);
 #pragma unroll
-  for (int i = 0; i < 2; ++i) {
-    asm volatile("ld.relaxed.gpu.global.v4.u32 {%0, %1, %2, %3}, [%4];"
-                 : "=r"(halves[i].x), "=r"(halves[i].y), "=r"(halves[i].z), "=r"(halves[i].w)
-                 : "l"(from + i) : "memory");
+  for (uint32_t& word : words) word = __shfl_sync(~0U, word, found);
+  FeatureTiles tiles;
+  memcpy(&tiles, words, sizeof(tiles));
+
+  window = {worker - tiles.first_worker, tiles.windows, tiles.size};
+  task.octets = tiles.octets;
+  if (const int row_octets = tiles.row_octets; row_octets > task.octets) {
+    const uint32_t slices = DivideSmall(row_octets - 1, task.octets) + 1;
+    task.first_octet = window.number % slices * task.octets;
+    task.octets = min(task.octets, row_octets - task.first_octet);
+    window.number /= slices;
   }
-  Assignment assignment;
-  memcpy(&assignment, halves, sizeof(assignment));
-  return assignment;
+  task.feature = first;
+  task.length = tiles.length;
+  task.path = static_cast<Path>(tiles.path);
+  task.flags = tiles.flags;
+  const bool has_tile = window.number < window.count;
+  const bool is_right = worker >= tiles.first_worker && (has_tile || first == last);
+  if (lane == 0) generation = is_right ? tiles.generation : FeatureTiles::kNoGeneration;
+  return has_tile;
 }
 
-// Returns the task at `cursor` of an assignment that has a tile. A ragged task still lacks its bags and
-// its ids.
+// Fills in what the host says about the task's feature.
+__device__ __forceinline__ void NoteFeature(const PooledParams& call, Task& task) {
+  // An earlier kernel writes the batch sizes that do not fit in the parameters.
+  if (call.shape.map.first_bags() != nullptr && !call.has_inline_first_bags) AwaitEarlierKernels();
+  task.bags_before = call.FirstBag(task.feature);
+  task.feature_bags = call.FirstBag(task.feature + 1) - task.bags_before;
+  task.spreads =
+      call.shape.expands && (call.shape.has_inverse || task.feature_bags != call.shape.samples);
+}
+
+// An OffsetSample has 32 offsets that are spread evenly over some bags, one in each lane. The last
+// lane has the end of those bags, and all the lanes have their beginning.
+struct OffsetSample {
+  __device__ static OffsetSample Load(const PooledParams& call, const Task& task, int first_bag,
+                                      int bags) {
+    const uint32_t step = (bags + 31U) / 32;
+    const int own = min((Lane() + 1) * step, bags);
+    const int first = task.bags_before + first_bag;
+    OffsetSample sample = {step, own};
+    LoadIf<4>(true, reinterpret_cast<const uint8_t*>(LowWord(call.offsets, first)), &sample.begin);
+    LoadIf<4>(true, reinterpret_cast<const uint8_t*>(LowWord(call.offsets, first + own)),
+              &sample.offset);
+    return sample;
+  }
+
+  uint32_t step;
+  int bags;  // The lane's offset comes after this many of the bags.
+  uint32_t begin;
+  uint32_t offset;
+};
+
+// Gives an even task its bags. Tile::samples has the reason why some may have only kThreads.
 template <bool kGeneral>
-__device__ __forceinline__ Task TaskOf(const PooledParams& call, const Assignment& assignment, Cursor cursor) {
+__device__ __forceinline__ void CutEven(Task& task) {
   constexpr int kMaxIds = Tile<kGeneral>::kMaxIds;
-  const BagMap map = call.map();
-  Task task = {assignment.feature, map.FirstBag(assignment.feature)};
-  const int bags = task.feature_bags = map.FirstBag(task.feature + 1) - task.bags_before;
-  task.begin = ClampedOffset(call, task.bags_before);
-  const int end = ClampedOffset(call, task.bags_before + bags);
-  task.path = assignment.path;
-  if (task.path == Path::kRagged && bags <= tuning::kMaxPrefetchedBags) {
-    // The search for the tile's bags then finds their offsets in the L1 cache.
-    const int bag = threadIdx.x * (static_cast<uint32_t>(bags + kThreads - 1) / kThreads);
-    PrefetchToL1(LowWord(call.offsets, task.bags_before + min(bag, bags)));
-  }
-  task.flags = assignment.flags;
-  task.max_length = assignment.max_length;
-  task.first_octet = assignment.first_octet;
-  task.octets = assignment.octets;
-  task.length = assignment.length;
-  task.spreads = call.shape.expands && (call.shape.has_inverse || bags != call.shape.samples);
-  uint32_t ids = max(end - task.begin, 0);
-  int most_bags = task.spreads ? kThreads : kMaxIds;
-  if (__builtin_expect(task.flags & Assignment::kHasOptions, 0)) {
-    const FeatureShape& shape = call.shapes[task.feature];
-    if (shape.counts_padding) most_bags = kThreads;
-    if (IsSpaced(shape.pooling, task.max_length, bags, ids)) {
-      task.spacing = task.max_length;
-      ids = bags * task.spacing;
-    }
-  }
-
-  // All the tiles of a feature must agree on where each ends, even if only some turn out to be even.
-  uint32_t all = task.path == Path::kEven ? bags : ids;
-  if (task.path == Path::kEven && (task.spacing != 0 || int64_t{bags} * task.length != ids)) {
-    task.path = Path::kRagged;
-    task.length = assignment.high - assignment.low;
-  }
-  if (task.path == Path::kRagged) all = WorkBefore(bags, ids, task.bag_cost());
-  task.low = min(assignment.low, all);
-  task.high = min(assignment.high, all);
-  if (all > assignment.end) {
-    const float growth = all * Inverse(assignment.end);
-    task.low = min(__float2uint_rz(assignment.low * growth), all);
-    task.high = assignment.high == assignment.end ? all : min(__float2uint_rz(assignment.high * growth), all);
-  }
-  task.limit = task.high;
-  if (__builtin_expect(cursor.limit != 0, 0)) {
-    if (task.path == Path::kEven && cursor.is_ragged) {
-      task.path = Path::kRagged;
-      task.high = WorkBefore(task.high, task.high * task.length, tuning::kBagCost);
-      task.length = kThreads;
-    }
-    task.low = cursor.low;
-    task.limit = min(cursor.limit, task.high);
-    if (cursor.half != 0) task.octets = cursor.half == 1 ? kNarrowSliceOctets : task.octets - kNarrowSliceOctets;
-    if (cursor.half == 2) task.first_octet += kNarrowSliceOctets;
-  }
-  if (task.path == Path::kRagged) return task;
-
-  const int left = task.high - task.low;
   task.first_bag = task.low;
-  if (__builtin_expect(task.path == Path::kPadded, 0)) {
-    // A padded task has either whole bags or a part of one.
-    task.first_bag = task.low / task.spacing;
-    task.length = min(min(left, kMaxIds), (task.first_bag + 1) * task.spacing - static_cast<int>(task.low));
-    task.bags = task.length == task.spacing ? min(DivideSmall(min(left, kMaxIds), task.length), most_bags) : 1;
-    task.ids = {static_cast<int>(task.low), task.bags * task.length};
-    task.limit = task.low + task.ids.count;
-    return task;
-  }
-  task.bags = min(left, most_bags);
-  if (__builtin_expect(task.bags * task.length > kMaxIds, 0)) task.bags = DivideSmall(kMaxIds, task.length);
-  task.ids = {task.begin + task.first_bag * task.length, task.bags * task.length};
+  task.bags =
+      min(task.high - task.low, task.spreads || task.has_options() ? kThreads : kMaxEvenBags);
+  if (task.bags * task.length > kMaxIds) task.bags = DivideSmall(kMaxIds, task.length);
   task.limit = task.low + task.bags;
-  return task;
 }
 
-// Returns the cursor after a task, which has been taken if it `fits` in shared memory.
-__device__ __forceinline__ Cursor Advance(Cursor cursor, const Task& task, bool fits) {
-  // A narrow task of one unit of work always fits and moves on, unless the offsets are bad.
-  const uint32_t range = task.limit > task.low ? task.limit - task.low : 0;
-  if (__builtin_expect(!fits, 0) && task.octets > kNarrowSliceOctets) {
-    return {task.low, UINT32_MAX, task.low, 1, cursor.is_ragged};
+// Gives an even task its ids, and returns whether its bags are really even.
+__device__ __forceinline__ bool CheckEven(const PooledParams& call, const OffsetSample& sample,
+                                          Task& task) {
+  task.ids = {static_cast<int>(sample.begin), task.bags * task.length};
+  bool are_even = sample.offset - sample.bags * task.length == sample.begin;
+  if (sample.step > 1) {
+#pragma unroll
+    for (int j = 1; j < kMaxEvenBags / 32; ++j) {
+      const int bags = max(sample.bags - j, 0);
+      are_even &=
+          *LowWord(call.offsets, task.bags_before + task.first_bag + bags) - bags * task.length ==
+          sample.begin;
+    }
   }
-  cursor.low = fits ? task.limit : task.low;
-  cursor.limit = fits ? UINT32_MAX : task.low + range / 2;
-  if (cursor.low < task.high && range > (fits ? 0 : 1)) return cursor;
-  return {cursor.second_low, UINT32_MAX, 0, 2, cursor.is_ragged, cursor.half != 1};
+  return __all_sync(~0U, are_even) && uint64_t{sample.begin} + task.ids.count <= call.shape.ids;
+}
+
+// Returns the work that comes before a bag of the task's feature, whose offset it loads.
+__device__ inline uint32_t LoadWorkBefore(const PooledParams& call, const Task& task, int bag) {
+  bag = min(bag, task.feature_bags);
+  return task.WorkBefore(bag, ClampedOffset(call, task.bags_before + bag));
+}
+
+// Notes how the feature's ids are numbered, and returns where it ends in the units of the task's
+// path.
+__device__ __forceinline__ uint32_t MeasureFeature(const PooledParams& call,
+                                                   const OffsetSample& sample, Task& task) {
+  task.begin = Clamped(call, sample.begin);
+  uint32_t ids = max(Clamped(call, __shfl_sync(~0U, sample.offset, 31)) - task.begin, 0);
+  if (task.path == Path::kUnpooled) return ids;
+  if (task.path == Path::kPadded || IsCutShort(task.max_length, task.feature_bags, ids)) {
+    task.spacing = task.max_length;
+    ids = task.feature_bags * task.spacing;
+  }
+  task.bag_cost = BagCost(task.flags & FeatureTiles::kHasLongBags, task.feature_bags);
+  return task.path == Path::kPadded ? ids : ids + task.bag_cost * task.feature_bags;
+}
+
+// Gives a ragged task its bags and ids. They go from the last bag whose work begins no later than
+// the task's, to the last whose work begins before the task's limit.
+template <bool kGeneral>
+__device__ __forceinline__ void CutRagged(const PooledParams& call, const OffsetSample& sample,
+                                          Task& task) {
+  const int last = task.feature_bags - 1;
+  // More than this would not fit, or with long bags would be unlikely to.
+  const uint32_t most = task.bag_cost == 1 || task.octets <= kLeastSliceOctets
+                            ? Tile<kGeneral>::kMaxIds
+                            : kSegmentLength;
+  task.limit = task.low + min(task.limit - task.low, most);
+  uint32_t work = task.WorkBefore(sample.bags, Clamped(call, sample.offset));
+  // The low half of this counts the bags that end by the task's beginning, and the high half those
+  // that end before its limit.
+  const auto count = [&] { return (work <= task.low) + ((work < task.limit) << 16); };
+  int first = 0;
+  int counts = count();
+  if (sample.step > 1) {
+    const int lane = Lane();
+#pragma unroll 1
+    for (uint32_t step = sample.step;;) {
+      first = min(first + __popc(__ballot_sync(~0U, work <= task.low)) * step, last);
+      if (step <= 32) break;
+      step = (step + 31) / 32;
+      work = LoadWorkBefore(call, task, first + (lane + 1) * step);
+    }
+    // The task's first bag is now among the next 32, so these loads cover all the bags that it may
+    // have.
+    counts = 0;
+#pragma unroll
+    for (int j = 0; j <= kWarps; ++j) {
+      work = LoadWorkBefore(call, task, first + 1 + lane + 32 * j);
+      counts += count();
+    }
+  }
+  counts = __reduce_add_sync(~0U, counts);
+  task.first_bag = min(first + (counts & 0xFFFF), last);
+  task.bags = min(first + (counts >> 16), last) - task.first_bag + 1;
+  if (__builtin_expect(task.bags > kThreads, 0)) {
+    task.bags = kThreads;
+    // Only bad offsets fail this test.
+    const uint32_t limit = LoadWorkBefore(call, task, task.first_bag + kThreads);
+    if (limit < task.limit && limit > task.low && limit - task.low >= kThreads) task.limit = limit;
+  }
+  const BagPart part = BagPart::Load(call, task, Lane() == 0 ? 0 : task.bags - 1);
+  task.ids.first = __shfl_sync(~0U, part.first_id, 0);
+  task.ids.count = max(__shfl_sync(~0U, part.first_id + part.ids, 1) - task.ids.first, 0);
+  if (task.ids.count > Tile<kGeneral>::kMaxIds) task.ids.count = IdSpan::kTooMany;
+}
+
+// Gives a task that copies rows its bags and ids. A padded task has either whole bags or a part of
+// one.
+template <bool kGeneral>
+__device__ __forceinline__ void CutCopies(Task& task) {
+  const int left = min(task.high - task.low, Tile<kGeneral>::kMaxIds);
+  if (task.path == Path::kUnpooled) {
+    task.first_bag = task.low;
+    task.bags = left;
+    task.ids = {task.begin + task.first_bag, left};
+  } else {
+    task.first_bag = task.low / task.spacing;
+    task.length = min(left, (task.first_bag + 1) * task.spacing - static_cast<int>(task.low));
+    task.bags = task.length == task.spacing ? min(DivideSmall(left, task.length), kThreads) : 1;
+    task.ids = {static_cast<int>(task.low), task.bags * task.length};
+  }
+  task.limit = task.low + task.ids.count;
+}
+
+// A Step says which task a block takes next.
+enum class Step : int32_t {
+  kFirst,
+  kFirstAgain,  // The plan or the tables have changed since the block read them.
+  kNext,
+  kSmaller,  // The latest task did not fit in shared memory.
+  kNone,
+};
+
+// Moves `task` on to the range of the next or of a smaller task. A wide task that does not fit is
+// taken as two narrow slices, one after the other, and a narrow one is halved.
+__device__ __forceinline__ void MoveOn(Step step, Task& task) {
+  if (step == Step::kNext && task.limit < task.high) {
+    task.low = task.limit;
+    task.limit = task.high;
+  } else if (step == Step::kNext) {
+    task.low = task.second_low;
+    task.first_octet += task.octets;
+    task.octets = task.second_octets;
+    task.second_octets = 0;
+  } else if (task.octets > kNarrowSliceOctets) {
+    task.second_low = task.low;
+    task.second_octets = task.octets - kNarrowSliceOctets;
+    task.octets = kNarrowSliceOctets;
+  } else {
+    // One unit of work always fits, unless the offsets are bad. The range then becomes empty.
+    task.limit = task.low + (task.limit - task.low) / 2;
+  }
+}
+
+// Writes the block's next task to `tile.task`, and describes it in `tile.shape`. It has no bags if
+// there is nothing to do. As much as possible happens while earlier kernels still run, or while the
+// first offsets are on their way.
+template <bool kGeneral>
+__device__ __forceinline__ void ChooseTask(const PooledParams& call, Step step,
+                                           Tile<kGeneral>& tile) {
+  const bool is_first = step <= Step::kFirstAgain;
+  Task task = {};
+  bool has_work = true;
+  if (__builtin_expect(is_first, 1)) {
+    // An earlier kernel may still be replacing the plan, but then the generation shows that.
+    Window window;
+    has_work = FindTile(call, task, window, tile.generation);
+    if (Lane() == 0) tile.window = window;
+    NoteFeature(call, task);
+    if (has_work && task.path == Path::kEven) window.SetRange(task.feature_bags, task);
+  } else {
+    task = tile.task;
+    __syncwarp();
+    MoveOn(step, task);
+  }
+  const FeatureShape feature = call.shapes[task.feature];
+  const bool expects_even = task.path == Path::kEven;
+  if (expects_even) CutEven<kGeneral>(task);
+  AwaitEarlierKernels();
+  if (expects_even ? task.bags != 0 : has_work) {
+    OffsetSample sample = OffsetSample::Load(call, task, expects_even ? task.first_bag : 0,
+                                             expects_even ? task.bags : task.feature_bags);
+    const int64_t place = DescribeSlice(call, task, feature, tile);
+    task.max_length = feature.max_length;
+    if (!expects_even || !CheckEven(call, sample, task)) {
+      if (expects_even) {
+        task.path = Path::kRagged;
+        sample = OffsetSample::Load(call, task, 0, task.feature_bags);
+      }
+      const uint32_t end = MeasureFeature(call, sample, task);
+      if (expects_even) {
+        // The tile keeps its bags, since other blocks have those around them.
+        task.low = min(LoadWorkBefore(call, task, task.low), end);
+        task.limit = task.high = min(LoadWorkBefore(call, task, task.high), end);
+      } else if (is_first) {
+        tile.window.SetRange(end, task);
+      }
+      task.bags = task.ids.count = 0;
+      if (task.low < task.limit && task.path == Path::kRagged)
+        CutRagged<kGeneral>(call, sample, task);
+      if (task.low < task.limit && task.path != Path::kRagged) CutCopies<kGeneral>(task);
+    }
+    if (Lane() == 0) DescribeBags(call, task, place, tile);
+  }
+  if (Lane() == 0) tile.task = task;
 }
 
 }  // namespace tbe::cuda

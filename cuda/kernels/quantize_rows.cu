@@ -224,7 +224,7 @@ cudaError_t LaunchQuantize(const QuantizeParams& call, cudaStream_t stream) {
   while (lanes_log2 < 5 && 1 << lanes_log2 < lanes) ++lanes_log2;
   const bool aligned = (reinterpret_cast<uintptr_t>(call.floats) | call.float_stride) % 16 == 0 &&
                        call.dim % kOctet == 0;
-  return Dispatch<kFloatTypes>(call.type, [&](auto type) {
+  return Dispatch<kQuantizableTypes>(call.type, [&](auto type) {
     const auto kernel = aligned ? Quantize<type(), true> : Quantize<type(), false>;
     return LaunchThreads(kernel, call.rows << lanes_log2, stream, call, lanes_log2);
   });
@@ -233,7 +233,7 @@ cudaError_t LaunchQuantize(const QuantizeParams& call, cudaStream_t stream) {
 cudaError_t LaunchCountRowFates(const QuantizeParams& call, int64_t* counts, cudaStream_t stream) {
   const cudaError_t error = cudaMemsetAsync(counts, 0, kRowFates * sizeof(int64_t), stream);
   if (error != cudaSuccess) return error;
-  return Dispatch<kFloatTypes>(call.type, [&](auto type) {
+  return Dispatch<kQuantizableTypes>(call.type, [&](auto type) {
     return LaunchThreads(CountRowFates<type()>, call.rows, stream, call,
                          reinterpret_cast<AtomicWord*>(counts));
   });

@@ -100,9 +100,11 @@ __global__ void ScatterBetweenReplays(const ScatterPiece* pieces, int64_t count,
 cudaError_t LaunchWriteWords(void* to, const void* from, int64_t bytes, cudaStream_t stream) {
   const int64_t count = bytes / sizeof(uint32_t);
   for (int64_t first = 0; first < count; first += SomeWords::kMost) {
-    SomeWords some = {{}, static_cast<uint32_t*>(to) + first,
+    SomeWords some = {{},
+                      static_cast<uint32_t*>(to) + first,
                       static_cast<int>(std::min<int64_t>(SomeWords::kMost, count - first))};
-    std::memcpy(some.words, static_cast<const uint32_t*>(from) + first, some.count * sizeof(uint32_t));
+    std::memcpy(some.words, static_cast<const uint32_t*>(from) + first,
+                some.count * sizeof(uint32_t));
     const cudaError_t error = LaunchThreads(WriteWords, some.count, stream, some);
     if (error != cudaSuccess) return error;
   }

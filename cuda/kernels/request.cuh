@@ -15,14 +15,18 @@ __device__ inline const uint32_t* LowWord(const IndexSpan& span, uint32_t i) {
                                            uint64_t{i} * (span.is_int64 ? 8U : 4U));
 }
 
-// Returns the offset of `bag`, limited to the range from 0 to the count of ids.
+// Limits an offset to the range from 0 to the count of ids.
+__device__ inline int Clamped(const LookupParams& call, uint32_t offset) {
+  return static_cast<int>(min(offset, static_cast<uint32_t>(call.shape.ids)));
+}
+
 __device__ inline int ClampedOffset(const LookupParams& call, int bag) {
-  return static_cast<int>(min(*LowWord(call.offsets, bag), static_cast<uint32_t>(call.shape.ids)));
+  return Clamped(call, *LowWord(call.offsets, bag));
 }
 
 // Returns the position of a feature's first id. Past the last feature, that is the count of ids.
 __device__ inline int FeatureStart(const LookupParams& call, int feature) {
-  return ClampedOffset(call, call.map().FirstBag(feature));
+  return ClampedOffset(call, call.FirstBag(feature));
 }
 
 // A BagExtent says where the ids of a bag are that max_length keeps.
@@ -48,12 +52,14 @@ __device__ inline int FindBag(const LookupParams& call, int first, int end, int 
   return first;
 }
 
-// Returns the place of an id of `feature` among those of its bag that `rule` keeps. It is negative if
-// the id is not kept.
+// Returns the place of an id of `feature` among those of its bag that `rule` keeps. It is negative
+// if the id is not kept.
 __device__ inline int FindPlace(const LookupParams& call, int feature, const IdRule& rule,
                                 int position) {
-  const BagMap map = call.map();
-  const int bag = FindBag(call, map.FirstBag(feature), map.FirstBag(feature + 1), position);
+  const int first = call.FirstBag(feature);
+  const int end = call.FirstBag(feature + 1);
+  if (first == end) return -1;  // Only bad offsets give an id to a feature without bags.
+  const int bag = FindBag(call, first, end, position);
   return position - BagExtent::Load(call, bag, rule.Kept(INT32_MAX)).begin;
 }
 

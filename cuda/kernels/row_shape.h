@@ -6,8 +6,8 @@
 
 #include "quant/octets.h"
 #include "tbe/internal/lookup/divisor.h"
-#include "tbe/layout.h"
 #include "tbe/internal/lookup/id_rule.h"
+#include "tbe/layout.h"
 
 namespace tbe::cuda {
 
@@ -57,7 +57,8 @@ struct DeviceFeature {
   RowShape shape;
   TableLayout table;
   // The ids below this are plain, which means that they are their own row numbers. It is below
-  // 2^31, and it is 0 if the table has a remap, if its rows are fetched, or if `rule` does anything.
+  // 2^31, and it is 0 if the table has a remap, if its rows are fetched, or if `rule` does
+  // anything.
   uint32_t plain_rows;
   int32_t span;          // Consecutive features that can share a RowShape have the same span.
   uint32_t fetched_tag;  // FetchedPlace::TagOf its table, or 0 if the rows are on the GPU

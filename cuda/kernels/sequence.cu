@@ -7,10 +7,10 @@
 
 #include "cuda/kernels/checks.cuh"
 #include "cuda/kernels/decode.cuh"
+#include "cuda/kernels/find_row.cuh"
 #include "cuda/kernels/launch.cuh"
 #include "cuda/kernels/output.cuh"
 #include "cuda/kernels/tuning.h"
-#include "cuda/kernels/find_row.cuh"
 
 namespace tbe::cuda {
 namespace {
@@ -56,7 +56,7 @@ __device__ __forceinline__ void ExpandRows(const RowShape& shape, const uint8_t*
 #pragma unroll
       for (int e = 0; e < kOctet; ++e) values[e] = octets[j].Value(e, scale_and_bias);
       if constexpr (kDirect) {
-        StoreAlignedOctets<1, 1, /*kNarrow=*/true>(type, out, item, 1, values);
+        StoreAlignedOctets<1, 1, /*kNarrow=*/true>(type, out, item, values);
       } else {
         const int column = octet * kOctet;
         StoreOctetsOfWarp(type, out, i * shape.dim + column, values,
@@ -279,7 +279,8 @@ __global__ void __launch_bounds__(kThreads, tuning::kSequenceBlocksPerSm)
 }
 
 bool CanStoreDirectly(FloatType type, const void* out, bool dims_are_octets) {
-  return type != FloatType::kF32 && dims_are_octets && reinterpret_cast<uintptr_t>(out) % OctetAlignment(type) == 0;
+  return type != FloatType::kF32 && dims_are_octets &&
+         reinterpret_cast<uintptr_t>(out) % OctetAlignment(type) == 0;
 }
 
 template <typename Writer>

@@ -1,43 +1,49 @@
-// A tile plan says which tile each block of the pooled kernel takes. Each context keeps one in GPU
-// memory, where only the kernel reads and writes it. pooled_plan.cuh explains how it is made.
+// A tile plan says which tile each block of the pooled kernel takes. Each context keeps several in
+// GPU memory, where only the kernel reads and writes them. pooled_plan.cuh explains how one is
+// made.
 #pragma once
 
 #include <cstdint>
 
 namespace tbe::cuda {
 
-// Each path suits one shape of bags. pooled.cu describes them.
-enum class Path : uint8_t { kEven, kRagged, kPadded, kUnpooled };
+// A context has a plan for each of this many sizes of request. So a server whose requests vary in
+// size does not make a new plan for each of them.
+inline constexpr int kTilePlans = 16;
 
-// An Assignment gives one block its tile. It has two halves of 16 bytes, each with the generation of its
-// plan, because a block may read it while a new plan replaces it.
-struct alignas(16) Assignment {
+// Each path suits one shape of bags. pooled.cu describes them.
+enum class Path : int32_t { kEven, kRagged, kPadded, kUnpooled };
+
+// FeatureTiles says how one feature is cut into tiles. The feature is cut lengthwise into windows,
+// and its rows into slices. Each slice of each window is a tile, and consecutive blocks take them.
+//
+// A block may read this while a new plan replaces it. So it is small enough for a single load, and
+// has the generation of its plan.
+struct alignas(16) FeatureTiles {
   // These are the bits of `flags`.
   static constexpr int kHasOptions = 1;  // See FeatureShape.
   static constexpr int kHasLongBags = 2;
-  static constexpr int kIsSmall = 4;  // The request is, so latency matters more than throughput.
+  static constexpr int kTakesTwoOctets = 4;  // A lane does, if the table has whole octets.
+  static constexpr int kPrefetchesRows = 8;
 
+  static constexpr uint32_t kMaxWindows = (1 << 24) - 1;
   static constexpr int kNoGeneration = 0;  // Plans have the generations from 1 to 255 in turn.
 
-  uint16_t feature;
-  uint16_t first_octet;  // of the tile's slice
-  uint8_t octets;        // It is 0 if the block has no tile.
-  uint8_t flags;
-  Path path;
-  uint8_t generation;
-  int32_t max_length;  // as in FeatureShape
-  int32_t length;      // An even bag has this many ids. A ragged tile has about this many bags.
-
-  // The tile goes from `low` up to `high`, in a feature that the plan takes to end at `end`. On the even
-  // path these count bags, on the ragged path work (see WorkBefore), and on the others ids. If the feature
-  // goes further, all its tiles grow alike.
-  uint32_t low;
-  uint32_t high;
-  uint32_t end;
-  uint32_t generation_again;
+  uint32_t first_worker;
+  uint32_t windows : 24;
+  uint32_t generation : 8;
+  // A window has this many bags on the even path, this much work on the ragged path (see
+  // WorkBefore), and this many ids on the others. If the feature needs more, all grow alike.
+  uint32_t size;
+  uint32_t row_octets : 12;
+  uint32_t octets : 6;  // of each slice but the last
+  uint32_t length : 6;  // An even bag is expected to have this many ids.
+  uint32_t path : 2;
+  uint32_t flags : 6;
 };
+static_assert(sizeof(FeatureTiles) == 16);
 
-// FeatureBounds says which requests the plan suits, as far as one feature goes. Its size, which is
+// FeatureBounds says which requests a plan suits, as far as one feature goes. Its size, which is
 // `bags + per_id * ids`, must be from `least` to `most`.
 struct alignas(16) FeatureBounds {
   uint32_t per_id;  // It is 0 if max_length decides how many ids count.
@@ -45,17 +51,21 @@ struct alignas(16) FeatureBounds {
   uint32_t most;
 };
 
-// A TilePlanState describes the plan as a whole. It is all zeros before the first pooled lookup.
+// A TilePlanState describes a plan as a whole. It is all zeros until the plan is first made.
 struct alignas(16) TilePlanState {
-  uint32_t workers;  // It has an assignment for each. Later assignments have no generation.
+  uint32_t tiles;
   int32_t generation;
   bool is_general;  // See PooledShape.
-  bool is_usable;   // It was not made for bad offsets.
 };
 
-// This has the addresses of a context's plan.
+// This has the addresses of a plan, or those of a context's first plan.
 struct TilePlan {
-  Assignment* assignments;
+  TilePlan Number(int number, int features) const {
+    return {tiles + number * features, bounds + number * features, state + number};
+  }
+
+  // These two have a value for each feature.
+  FeatureTiles* tiles;
   FeatureBounds* bounds;
   TilePlanState* state;
 };

@@ -14,46 +14,70 @@ namespace tbe::cuda::tuning {
 inline constexpr int kThreads = 128;         // in a block of any kernel
 inline constexpr int kOffsetsPerThread = 4;  // in a block that checks the offsets
 
-// ---- The pooled kernel
+// ---- The pooled kernel's resources
 
-#ifndef TBE_BLOCKS
-#define TBE_BLOCKS 8
-#endif
-#ifndef TBE_GBLOCKS
-#define TBE_GBLOCKS 7
-#endif
-#ifndef TBE_R2
-#define TBE_R2 24
-#endif
-#ifndef TBE_WORDS
-#define TBE_WORDS 3328
-#endif
-#ifndef TBE_R1
-#define TBE_R1 32
-#endif
-inline constexpr int kPooledBlocksPerSm = TBE_BLOCKS;
-inline constexpr int kGeneralBlocksPerSm = TBE_GBLOCKS;
+// With 7 blocks and more registers, a request of 1024 tiles needs a second wave, so
+// pool-int4-default takes 22.3 against 19.5. Weights need the extra registers.
+inline constexpr int kPooledBlocksPerSm = 8;
+inline constexpr int kGeneralBlocksPerSm = 7;
 
-// Six blocks with this much shared memory fit on a multiprocessor that has 100 KiB, as an A10's or an
-// L4's does. CUDA takes 1 KiB more for each.
-#ifdef TBE_BIG
-inline constexpr int kMaxSharedBytes = 1 << 15;
-#else
+// Six blocks with this much shared memory fit on a multiprocessor that has 100 KiB, as an A10's or
+// an L4's does. CUDA takes 1 KiB more for each. Most of it is the words for a task's ids and sums.
 inline constexpr int kMaxSharedBytes = (100 << 10) / 6 - 1024;
-#endif
+inline constexpr int kTileWords = 3328;
 
-// Finishing a bag takes about as long as adding this many rows.
-inline constexpr int kBagCost = 1;
+// ---- The sizes of tiles
 
-inline constexpr int kMaxPrefetchedBags = 2048;
+// A tile gives each lane this many octets to decode. Between the two, the tiles are made to fill
+// kWaveFill of one wave of blocks. dlrm-v2 takes 70 with at most 72 octets, against 80 with 48.
+inline constexpr float kMinOctetsPerLane = 4;
+inline constexpr float kMaxOctetsPerLane = 72;
+inline constexpr double kWaveFill = 0.85;
 
-// One warp joins up to this many sums at the root of a long bag's tree.
-inline constexpr int kMaxChildrenOfRoot = 32;
+// Up to this size, latency matters more than throughput. mixed-small takes 13.7, against 16.3
+// with 8.
+inline constexpr float kOctetsPerLaneOfSmallRequest = 16;
+
+// A request of more than kManyWaves has tiles of half the size for this much of a wave at its start
+// and at its end. pool-int4 takes 61.1, against 62.0 without the first and 63.3 without the last.
+inline constexpr float kManyWaves = 1.3F;
+inline constexpr float kFirstWavesOfSmallTiles = 0.2F;
+inline constexpr float kLastWavesOfSmallTiles = 0.3F;
+
+// A ragged tile is planned to have at most this many bags, and to fill this much of the shared
+// memory. The rest is for chance, because a tile that does not fit takes about twice as long.
+inline constexpr float kRaggedBags = 104;
+inline constexpr float kRaggedFill = 0.85F;
+
+// Ragged bags with a greater mean length get narrow slices, because the sums of their runs need
+// room.
+inline constexpr float kMaxLengthOfWideBags = 32;
+
+// The host launches a worker for so many octets a lane, or for so many bags. That is more than most
+// plans need. The spare ones cost pool-int4-zipf about 2%, while too few cost dlrm-v2 12%.
+inline constexpr double kOctetsPerLaneOfWorker = 40;
+inline constexpr double kBagsPerWorker = 96;
+
+// A plan is kept until a feature has grown or shrunk by one of these factors. A new one costs its
+// lookup from 4 to 8.
+inline constexpr float kGrowth = 1.5F;
+inline constexpr float kGrowthOfLongBags = 1.25F;
+inline constexpr float kShrinkage = 0.25F;
+// Growth to this many ids for each group of lanes never counts, nor does the shrinking of so few
+// tiles.
+inline constexpr float kHarmlessIdsPerGroup = 32;
+inline constexpr float kFewTiles = 32;
+
+// ---- The pooled kernel's loops
 
 // If each thread loads this many ids at once, the block loads those of a usual tile in one step.
-inline constexpr int kIdsInFlight = 5;
+inline constexpr int kIdsInFlight = 6;
+
 // At most this much of an array of the request is prefetched, which is well within the L2 cache.
 inline constexpr int kMaxPrefetchBytes = 16 << 20;
+// A small request prefetches the rows that are shorter than this. dlrm-v2-small then takes 9.4,
+// against 9.7.
+inline constexpr int kMaxPrefetchedRowBytes = 300;
 
 // A lane that takes two octets needs fewer instructions for each, so pool-int4-zipf takes 40,
 // against 52 with one. That pays only while enough rows fit in the registers: pool-fp16 takes 90
@@ -65,13 +89,20 @@ TBE_HOST_DEVICE constexpr bool MayTakeTwoOctets(RowFormat format, bool whole_oct
 // A row takes a lane about this many instructions.
 constexpr int InstructionsPerRow(int octets_per_lane) { return 11 + 18 * octets_per_lane; }
 
-// A lane may fill this many of its registers with rows in flight. With more, the kernel would spill.
-inline constexpr int kRowRegistersOfTwoOctets = TBE_R2;
-inline constexpr int kRowRegistersOfOneOctet = TBE_R1;
+// A lane may fill this many of its registers with rows in flight. With more, the kernel would
+// spill.
+inline constexpr int kRowRegistersOfTwoOctets = 21;
+inline constexpr int kRowRegistersOfOneOctet = 28;
 inline constexpr int kUnalignedRowRegisters = 20;
 inline constexpr int kCopiedRowRegisters = 16;
 inline constexpr int kMaxRowsInFlight = 12;
 inline constexpr int kMaxCopiedRowsInFlight = 5;
+
+// This many rows of a sum share one test for the end of their run.
+constexpr int RowsPerTest(int octets_per_lane) { return octets_per_lane == 1 ? 3 : 1; }
+
+// One warp joins up to this many sums at the root of a long bag's tree.
+inline constexpr int kMaxChildrenOfRoot = 32;
 
 // ---- The sequence kernels
 
@@ -80,9 +111,9 @@ inline constexpr int kSequenceBlocksPerSm = 8;
 inline constexpr int kSequenceRowRegisters = 16;
 inline constexpr int kMaxOctetsInFlight = 8;
 
-// With this much work for a block, seq-int4 takes 115, against 129 with 512. With 2048 it takes 2%
-// longer.
-inline constexpr int kOctetsPerSequenceBlock = 1024;
+// With 1024 octets for a block, seq-int4 takes 115, against 129 with 512 and 2% more with 2048.
+// With FP8 output it takes 81 with 2048, against 86 with 1024.
+constexpr int OctetsPerSequenceBlock(int element_bytes) { return element_bytes == 1 ? 2048 : 1024; }
 
 // A small request is spread over this many blocks for each multiprocessor. seq-int4-one-user takes
 // 4.1, against 4.2 with 2.

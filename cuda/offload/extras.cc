@@ -25,7 +25,8 @@ int64_t Extras::PositionWeightCount(int feature) const {
   const PlannedFeature& planned = plan_.features()[feature];
   if (!planned.position_weights) return 0;
   const Table& table = model_.tables()[*planned.position_weights];
-  return table.gpu ? 0 : CountPositionWeights(table, planned, starts_[feature + 1] - starts_[feature]);
+  return table.gpu ? 0
+                   : CountPositionWeights(table, planned, starts_[feature + 1] - starts_[feature]);
 }
 
 int64_t Extras::bytes() const {

@@ -1,6 +1,6 @@
-// Extras reads the data other than the ids' own rows that a lookup needs of tables which are not on the
-// GPU. Those are the default rows and the position weights. They are small, so each lookup sends them
-// anew, and no cache has to follow their updates.
+// Extras reads the data other than the ids' own rows that a lookup needs of tables which are not on
+// the GPU. Those are the default rows and the position weights. They are small, so each lookup
+// sends them anew, and no cache has to follow their updates.
 #pragma once
 
 #include <cstdint>
@@ -20,8 +20,8 @@ class Extras {
   // Returns their size, which is 0 if there are none.
   int64_t bytes() const;
 
-  // Writes them to `out`, as they must lie from byte `offset` of FetchedRows::rows on. They begin with
-  // a FetchedExtras for each feature.
+  // Writes them to `out`, as they must lie from byte `offset` of FetchedRows::rows on. They begin
+  // with a FetchedExtras for each feature.
   absl::Status Read(int64_t offset, uint8_t* out) const;
 
  private:

@@ -3,8 +3,8 @@
 // such as a position of the request, and a block owns consecutive items. The lanes of a warp work
 // together only to copy rows.
 #include "cuda/kernels/launch.cuh"
-#include "cuda/offload/fetch_kernels.h"
 #include "cuda/kernels/request.cuh"
+#include "cuda/offload/fetch_kernels.h"
 
 namespace tbe::cuda {
 namespace {
@@ -89,7 +89,8 @@ __global__ void Classify(const FetchParams call, const __grid_constant__ LookupP
     if (f + step < call.feature_count && call.features[f + step].start <= position) f += step;
   }
   const FetchedFeature& feature = call.features[f];
-  const bool is_kept = !feature.rule.truncates() || FindPlace(lookup, f, feature.rule, position) >= 0;
+  const bool is_kept =
+      !feature.rule.truncates() || FindPlace(lookup, f, feature.rule, position) >= 0;
   const int64_t id = feature.rule.Apply(lookup.indices[position]);
   call.ids[position] = is_kept && static_cast<uint64_t>(id) < feature.id_limit ? id : kPrunedId;
   call.feature_of[position] = f;
@@ -291,7 +292,8 @@ cudaError_t LaunchStarts(const LookupParams& call, int64_t* starts, cudaStream_t
   return LaunchThreads(Starts, call.feature_count + 1, stream, call, starts);
 }
 
-cudaError_t LaunchClassify(const FetchParams& call, const LookupParams& lookup, cudaStream_t stream) {
+cudaError_t LaunchClassify(const FetchParams& call, const LookupParams& lookup,
+                           cudaStream_t stream) {
   return LaunchThreads(Classify, call.count, stream, call, lookup);
 }
 

@@ -50,7 +50,7 @@ struct FetchedFeature {
   CachePool pool;
   uint64_t id_limit;  // 0 if its rows are on the GPU
   IdRule rule;
-  uint32_t tag;       // see FetchedPlace
+  uint32_t tag;  // see FetchedPlace
   uint32_t generation;
   int32_t stride;
   int32_t start;  // Its ids are at the positions from `start` up to `end`.
@@ -73,7 +73,7 @@ struct FetchedFeature {
 struct FetchParams {
   FetchedFeature* features;
   int32_t feature_count;
-  int32_t count;  // of ids
+  int32_t count;   // of ids
   uint32_t clock;  // This is even, and has a new value for each use of the cache.
 
   // These arrays have an entry for each position of the request. Of all the positions that have the
@@ -105,7 +105,8 @@ struct FetchParams {
 // `call.feature_count + 1` offsets of the request, which the caller must check.
 cudaError_t LaunchStarts(const LookupParams& call, int64_t* starts, cudaStream_t stream);
 
-cudaError_t LaunchClassify(const FetchParams& call, const LookupParams& lookup, cudaStream_t stream);
+cudaError_t LaunchClassify(const FetchParams& call, const LookupParams& lookup,
+                           cudaStream_t stream);
 
 enum class FetchStep : uint8_t { kProbe, kReport, kCopyHits, kLink, kAdmit };
 cudaError_t LaunchStep(FetchStep step, const FetchParams& call, cudaStream_t stream);

@@ -4,8 +4,8 @@
 #include <utility>
 #include <vector>
 
-#include "tbe/status_macros.h"
 #include "cuda/offload/extras.h"
+#include "tbe/status_macros.h"
 
 namespace tbe::cuda {
 namespace {
@@ -30,7 +30,9 @@ RowFetcher::~RowFetcher() {
 
 absl::StatusOr<std::unique_ptr<RowFetcher>> RowFetcher::CreateIfNeeded(const GpuTables& tables,
                                                                        const Plan& plan) {
-  const auto is_offloaded = [&](int table) { return tables.IsOffloaded(plan.model().tables()[table].name); };
+  const auto is_offloaded = [&](int table) {
+    return tables.IsOffloaded(plan.model().tables()[table].name);
+  };
   const std::vector<int> used = plan.tables();
   if (std::none_of(used.begin(), used.end(), is_offloaded)) return nullptr;
   TBE_ASSIGN_OR_RETURN(OwnedStream stream, NewStream());
@@ -82,11 +84,12 @@ int64_t RowFetcher::Describe(const Snapshot& snapshot) {
   return bytes;
 }
 
-absl::StatusOr<FetchParams> RowFetcher::Prepare(const LookupParams& call,
-                                                int64_t row_bytes) {
+absl::StatusOr<FetchParams> RowFetcher::Prepare(const LookupParams& call, int64_t row_bytes) {
   if (row_bytes > FetchedRows::kMaxBytes) {
-    return InvalidArgument("the lookup may need ", row_bytes, " bytes of rows that are not on the GPU, "
-                           "but the limit is ", FetchedRows::kMaxBytes);
+    return InvalidArgument("the lookup may need ", row_bytes,
+                           " bytes of rows that are not on the GPU, "
+                           "but the limit is ",
+                           FetchedRows::kMaxBytes);
   }
   const auto count = static_cast<int32_t>(starts_[plan_.feature_count()]);
   FetchParams params = {};
@@ -178,7 +181,8 @@ absl::Status RowFetcher::Fetch(LookupParams& call, const Snapshot& snapshot, Rea
   const int64_t row_bytes = Describe(snapshot);
   const Extras extras(plan_, snapshot.model, starts_);
   const int64_t extra_bytes = extras.bytes();
-  TBE_ASSIGN_OR_RETURN(FetchParams params, Within(Prepare(call, row_bytes + extra_bytes), "fetching the rows"));
+  TBE_ASSIGN_OR_RETURN(FetchParams params,
+                       Within(Prepare(call, row_bytes + extra_bytes), "fetching the rows"));
   if (extra_bytes != 0) {
     TBE_RETURN_IF_ERROR(Within(Reserve(host_extras_, extra_bytes, pinned_), "pinned memory"));
     TBE_RETURN_IF_ERROR(extras.Read(row_bytes, host_extras_.data()));
@@ -189,7 +193,8 @@ absl::Status RowFetcher::Fetch(LookupParams& call, const Snapshot& snapshot, Rea
   TBE_RETURN_IF_ERROR(progress_.End(stream_.get()));
   TBE_RETURN_IF_ERROR(progress_.Precede(stream));
   call.fetched = {params.places, params.rows, params.count};
-  if (extra_bytes != 0) call.fetched.extras = reinterpret_cast<FetchedExtras*>(params.rows + row_bytes);
+  if (extra_bytes != 0)
+    call.fetched.extras = reinterpret_cast<FetchedExtras*>(params.rows + row_bytes);
   if (tables_.cache().bytes() == 0) return absl::OkStatus();
   return tables_.cache().Use(stream_.get(), [&](uint32_t clock) {
     params.clock = clock;

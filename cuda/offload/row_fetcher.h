@@ -62,7 +62,8 @@ class RowFetcher {
   Buffer host_lists_;
   uint32_t* miss_slots_ = nullptr;  // It points into `host_lists_`.
 
-  // The rows that the cache lacks come first, then its hits after the room for those, and last the Extras.
+  // The rows that the cache lacks come first, then its hits after the room for those, and last the
+  // Extras.
   Buffer rows_;
   Buffer host_rows_;
   Buffer host_extras_;

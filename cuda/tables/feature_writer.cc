@@ -34,8 +34,9 @@ absl::Status FeatureWriter::Write(const Model& model, DeviceFeature* to, cudaStr
                     rule,
                     weights.layout};
   }
-  return ToStatus(LaunchWriteWords(to, features_.data(), count() * int64_t{sizeof(DeviceFeature)}, stream),
-                  "switch to the new tables");
+  return ToStatus(
+      LaunchWriteWords(to, features_.data(), count() * int64_t{sizeof(DeviceFeature)}, stream),
+      "switch to the new tables");
 }
 
 }  // namespace tbe::cuda

@@ -291,6 +291,28 @@ TEST_P(BadInputWithOptions, RandomFaultsInRandomCombinations) {
 }
 
 // Lengths that overlap claim far more ids than there are, but every one of them is in range.
+TEST_P(BadInputWithOptions, IdsPastTheLastOffsetWhenTheLastFeatureHasNoBags) {
+  Random random(20);
+  Harness harness(GetParam(), RandomModel({{}}, random),
+                  {{kFirstTable}, {kFirstTable, Pooling::kSum, 2}});
+  Batch batch = RandomSizedBatch(harness.plan(), {{5}, {}}, random);
+  batch.offsets.back() = 3;
+  for (const Lookup lookup : kLookups) {
+    const Form form = lookup == Lookup::kPooled ? Compact() : Form{lookup};
+    EXPECT_TRUE(IsInvalid(harness.Run(batch, form).status, "offsets"));
+  }
+}
+
+// The features' ends are right, so the GPU expects even bags.
+TEST_P(BadInputWithOptions, OffsetsThatFallBelowTheBeginningOfTheirFeature) {
+  constexpr int kBags = 4096;
+  Random random(21);
+  Harness harness(GetParam(), RandomModel({{}, {}}, random));
+  Batch batch = RandomBatch(harness.plan(), Ints(int64_t{2} * kBags, 4), random);
+  std::fill_n(batch.offsets.begin() + kBags + 1, kBags - 1, 0);
+  EXPECT_TRUE(IsInvalid(harness.Run(batch).status, "offsets[4097]"));
+}
+
 TEST_P(BadInputWithOptions, OverlappingBagsInAContextWithoutSpareRoom) {
   constexpr int64_t kIds = 9000;
   constexpr int64_t kBags = 200;

@@ -1,4 +1,4 @@
-// These tests aim at the seams of the GPU's pooled kernel. It scans the features in pages, cuts
+// These tests aim at the seams of the GPU's pooled kernel. It plans the features in pages, cuts
 // each feature into tiles by its mean bag length, cuts wide rows into slices, and chooses a path
 // for each tile by the lengths of its bags. The CPU's engine runs the same requests.
 #include <initializer_list>

@@ -2,6 +2,7 @@
 #include <cuda.h>
 #include <cuda_runtime_api.h>
 
+#include <algorithm>
 #include <atomic>
 #include <chrono>
 #include <future>
@@ -197,6 +198,67 @@ TEST_F(Gpu, OneGraphServesRequestsOfAnySize) {
       EXPECT_EQ(fresh->bad_id_count(), 1);
     }
   }
+}
+
+// The capacity is all that the host knows of these requests, so they share one plan of tiles.
+TEST_F(Gpu, OneGraphServesBagsThatGoFromOneIdToTenThousand) {
+  constexpr int kSamples = 40;
+  constexpr int kCapacity = kSamples * (10000 + 20);
+  const auto with_bags_of = [&](int64_t length, int64_t spread) {
+    Ints lengths(2 * kSamples, 20);
+    for (int i = 0; i < kSamples; ++i) lengths[i] = length - random.Below(spread + 1);
+    const Batch batch = RandomBatch(plan, lengths, random, 0);
+    Form form;
+    form.spare_ids = kCapacity - static_cast<int>(batch.ids.size());
+    return Call(plan, batch, form);
+  };
+  const OwnStream stream;
+  StagedCall buffers(with_bags_of(1, 0), *engine);
+  const Graph graph(stream.get(), [&] { return buffers.Start(*context, stream.get()); });
+  for (const auto& [length, spread] : {std::pair(1, 0),
+                                       {1, 1},
+                                       {10000, 0},
+                                       {1, 0},
+                                       {32, 0},
+                                       {33, 0},
+                                       {40, 40},
+                                       {10000, 10000},
+                                       {0, 0},
+                                       {600, 200},
+                                       {1, 0}}) {
+    SCOPED_TRACE(testing::Message() << "bags of " << length << " less up to " << spread);
+    buffers.Replace(with_bags_of(length, spread));
+    graph.Replay(stream.get());
+    ASSERT_OK(context->Wait(stream.get()));
+    buffers.ExpectAsReference();
+  }
+}
+
+// Each of these lookups reads the plan of tiles while the one before it may be replacing that.
+TEST_F(Gpu, RequestsOfOneSizeAndManyShapesFollowOneAnotherClosely) {
+  constexpr int kFeatures = 70;
+  constexpr int kSamples = 30;
+  const std::vector<Feature> features(kFeatures, {"t0000"});
+  const Plan many = Must(Plan::Create(model, features));
+  const auto own = Must(Must(engine->WithFeatures(features))->NewContext());
+  for (int i = 0; i < 30; ++i) {
+    Ints lengths(int64_t{kFeatures} * kSamples, 2);
+    std::fill_n(lengths.begin() + random.Below(kFeatures) * kSamples, kSamples, 700);
+    staged.emplace_back(Call(many, RandomBatch(many, lengths, random), {}), MemoryOf(Device::kGpu));
+  }
+  const OwnStream stream;
+  const auto start_all = [&] {
+    for (const StagedCall& call : staged) TBE_RETURN_IF_ERROR(call.Start(*own, stream.get()));
+    return absl::OkStatus();
+  };
+  const Graph graph(stream.get(), start_all);
+  for (int round = 0; round < 6; ++round) {
+    for (const StagedCall& call : staged) call.ClearOutput();
+    round % 2 == 0 ? graph.Replay(stream.get()) : Must(start_all());
+    ASSERT_OK(own->Wait(stream.get()));
+    for (const StagedCall& call : staged) call.ExpectAsReference();
+  }
+  staged.clear();
 }
 
 TEST_F(Gpu, AGraphHoldsSeveralLookupsAndMixesWithPlainOnes) {

@@ -3,7 +3,6 @@
 
 #include <vector>
 
-#include "cuda/kernels/tuning.h"
 #include "tests/support/random.h"
 #include "tests/support/status.h"
 
@@ -26,7 +25,21 @@ TEST(Divisor, DividesEveryDividendItIsMeantFor) {
   }
 }
 
-TEST(LaunchShapes, TilesCoverTheLineAndFitTheirSharedMemory) {
+TEST(FeatureShape, TheLanesOfAGroupCoverTheirSliceAndNoMore) {
+  for (const int per_lane : {1, 2}) {
+    for (int octets = per_lane == 1 ? 1 : kLeastOctetsForTwo; octets <= kMaxSliceOctets; ++octets) {
+      uint64_t covered = 0;
+      for (int lane = 0; lane < LanesOfGroup(octets, per_lane); ++lane) {
+        const int first = FirstOctetOfLane(lane, octets, per_lane);
+        for (int k = 0; k < per_lane; ++k) covered |= uint64_t{1} << (first + k * kToSecondOctet);
+      }
+      EXPECT_EQ(covered, (uint64_t{1} << octets) - 1) << octets << " by " << per_lane;
+    }
+  }
+}
+
+// With fewer workers than that, the kernel would never find a plan.
+TEST(LaunchShapes, ThereIsAWorkerForEachOfTheNarrowestSlices) {
   Random random(2);
   for (int trial = 0; trial < 20000; ++trial) {
     const int dim = random.Pick({1, 16, 100, 128, 520, kMaxDim});
@@ -41,22 +54,18 @@ TEST(LaunchShapes, TilesCoverTheLineAndFitTheirSharedMemory) {
       return static_cast<int32_t>(random.Below((limit >> random.Between(0, 30)) + 1));
     };
     const int batch = up_to(kMaxBags / features);
-    const int bags = batch * features;
-    const int64_t equal = int64_t{bags} * random.Between(0, 40);
-    const int ids = random.OneIn(2) && equal <= kMaxIds ? static_cast<int>(equal) : up_to(kMaxIds);
-    const bool weighted = random.OneIn(2);
-    const PooledShape shape = shapes.Pooled({BagMap(batch), bags, ids, false}, weighted);
+    RequestShape request = {};
+    request.bags = batch * features;
+    request.ids = up_to(kMaxIds);
+    const PooledShape shape = shapes.Pooled(request, random.OneIn(2));
 
     SCOPED_TRACE(trial);
-    const int64_t window = 2 * int64_t{shape.half_window};
-    ASSERT_GT(window, 0);
-    ASSERT_LE(window, tuning::kMaxWindow);
-    ASSERT_LE(window, int64_t{shape.bag_cost} * (tuning::kThreads - 1));
-    ASSERT_GE(shape.wholes, 0);
-    ASSERT_LE(shape.halves_first + shape.wholes, shape.tiles);
+    ASSERT_GE(shape.workers, features * DivideUp(OctetCount(dim), kLeastSliceOctets));
+    ASSERT_LE(int64_t{shape.workers} + LaunchShapes::CheckBlocks(request, 0), INT32_MAX);
     ASSERT_GT(shape.prefetch_blocks, 0);
-    const int64_t last_place = ids + int64_t{shape.bag_cost} * bags + window * (features - 1);
-    ASSERT_GT((int64_t{shape.tiles} + shape.wholes) * shape.half_window, last_place);
+    ASSERT_LE(shape.prefetch_blocks, shape.workers);
+    ASSERT_GE(shape.plan_number, 0);
+    ASSERT_LT(shape.plan_number, kTilePlans);
   }
 }
 
