@@ -106,6 +106,35 @@ TEST_P(RemoteFeatureOptions, FollowSwapsWhicheverTablesAreRemote) {
   ExpectOptionsServed();
 }
 
+// The lookup is held in its fetch of "items". No feature has "positions" as its own table.
+TEST_P(RemoteFeatureOptions, AnUpdateOfThePositionWeightsWaitsForTheirReaders) {
+  options.features = {FeaturesWithEachOption().back()};
+  const Model model = ModelWithEachOption(random);
+  const auto source = std::make_shared<MemorySource>(model);
+  std::promise<void> fetching;
+  std::promise<void> go_on;
+  source->before_fetch = [&] {
+    fetching.set_value();
+    go_on.get_future().wait();
+    return absl::OkStatus();
+  };
+  Serve(source->Remote(2), model);
+  Changes changes = NewChanges();
+  changes.Put("positions", {0});
+  auto lookup = std::async(std::launch::async, [&] {
+    std::vector<float> out(engine->plan().width());
+    const std::vector<int32_t> ids = {3};
+    const std::vector<int32_t> offsets = {0, 1};
+    return engine->Pooled({ids, offsets}, out);
+  });
+  fetching.get_future().wait();
+  auto update = std::async(std::launch::async, [&] { return engine->Update(changes.batch); });
+  EXPECT_TRUE(IsStillRunning(update));
+  go_on.set_value();
+  EXPECT_OK(lookup.get());
+  EXPECT_EQ(Must(update.get()), 2);
+}
+
 using UploadedFeatureOptions = FeatureOptions;
 TBE_ON_THE_GPU(UploadedFeatureOptions);
 

@@ -402,10 +402,10 @@ absl::Status FaultStatus(const Plan& plan, const RequestShape& shape, const Faul
     case FaultKind::kShortOutput:
       return InvalidArgument("the output is too short: the lookup needs a size of ", fault.value);
     case FaultKind::kPosition:
-      return absl::OutOfRangeError(
-          absl::StrCat(NameFeature(plan, fault.feature), ": the id at position ", fault.position,
-                       " is number ", fault.value, " of its bag, but there are only ",
-                       fault.id_limit, " position weights. Give the feature a max_length"));
+      return absl::OutOfRangeError(absl::StrCat(
+          NameFeature(plan, fault.feature), ": the id at position ", fault.position, " is number ",
+          fault.value, " of its bag, but there are only ", fault.id_limit,
+          " position weights. Give the feature a max_length of at most that"));
     case FaultKind::kInverse:
       return absl::OutOfRangeError(absl::StrCat(NameValue(plan, "inverse_indices", fault),
                                                 ", but the feature has ", fault.id_limit, " bags"));

@@ -12,6 +12,7 @@ namespace tbe {
 Reader::Reader(TableVersions& versions, const Plan& plan, std::shared_ptr<GpuReaderState> gpu)
     : features(plan.feature_count()),
       gpu(std::move(gpu)),
+      tables_(plan.tables()),
       versions_(versions),
       version_(versions.current()->version) {
   for (size_t f = 0; f < features.size(); ++f) features[f].table = plan.features()[f].table;

@@ -129,6 +129,9 @@ class alignas(64) Reader : public std::enable_shared_from_this<Reader> {
  private:
   friend class ReaderGate;
 
+  // These are all the tables that its lookups read, which Plan::tables gives.
+  const std::vector<int> tables_;
+
   enum Activity : uint8_t { kIdle, kLookup, kReplay };
 
   // The word has the activity in its lowest 2 bits, the depth of forks in the next 8, and the count

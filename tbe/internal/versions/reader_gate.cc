@@ -40,8 +40,8 @@ void ReaderGate::AwaitLookups(const Readers& readers) {
 }
 
 bool ReaderGate::IsWanted(const Reader& reader) const {
-  return std::any_of(reader.features.begin(), reader.features.end(),
-                     [&](const auto& feature) { return wanted_[feature.table].load(); });
+  return std::any_of(reader.tables_.begin(), reader.tables_.end(),
+                     [&](int table) { return wanted_[table].load(); });
 }
 
 // The loop tests its condition only while the reader's word says "in a lookup", as Enter does.
