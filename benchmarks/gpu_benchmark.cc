@@ -1,6 +1,6 @@
-// This program times each workload of workloads.json on GPU 0, with FP16 output, and then the GPU's
-// quantizer. It needs no other library, so it is the quick way to measure a GPU or a change.
-// support/gpu_harness.h describes how the lookups are timed.
+// This program times each workload of workloads.json on GPU 0, with FP16 output unless its name
+// says otherwise, and then the GPU's quantizer. It needs no other library, so it is the quick way
+// to measure a GPU or a change. support/gpu_harness.h describes how the lookups are timed.
 #include <algorithm>
 #include <array>
 #include <chrono>
@@ -15,14 +15,24 @@
 namespace tbe::bench {
 namespace {
 
-absl::Status Measure(GpuHarness& gpu, const Workload& workload, benchmark::State& state) {
-  TBE_ASSIGN_OR_RETURN(const auto scenario, Scenario::Create(workload, gpu));
+absl::Status Measure(GpuHarness& gpu, const Workload& workload, FloatType type,
+                     benchmark::State& state) {
+  ScenarioOptions options;
+  options.output_type = type;
+  TBE_ASSIGN_OR_RETURN(const auto scenario, Scenario::Create(workload, gpu, options));
   TBE_ASSIGN_OR_RETURN(const double floor, gpu.Floor(*scenario));
   TBE_ASSIGN_OR_RETURN(const auto engine, CudaEngine::Create(scenario->model()));
   TBE_ASSIGN_OR_RETURN(const auto context, engine->NewContext(scenario->context_options()));
   TBE_ASSIGN_OR_RETURN(const double seconds, gpu.TimeAndCheck(*scenario, *context));
   Report(state, *scenario, seconds, floor);
   return absl::OkStatus();
+}
+
+void RegisterLookup(GpuHarness& gpu, const Workload& workload, const char* suffix = "",
+                    FloatType type = FloatType::kF16) {
+  Register(workload.name + suffix, [&gpu, workload, type](benchmark::State& state) {
+    return Measure(gpu, workload, type, state);
+  });
 }
 
 // Times whole calls of the quantizer on 8 GiB of floats. The bandwidth that it reports counts both
@@ -69,9 +79,13 @@ int Main() {
   benchmark::AddCustomContext("gpu", properties.name);
   benchmark::AddCustomContext("copy", absl::StrFormat("%.2f TB/s", gpu->copy_bandwidth() / 1e12));
   for (const Workload& workload : Workloads()) {
-    Register(workload.name,
-             [&](benchmark::State& state) { return Measure(*gpu, workload, state); });
+    RegisterLookup(*gpu, workload);
+    if (workload.op == Op::kSequence) RegisterLookup(*gpu, workload, "/fp8", FloatType::kF8);
   }
+  Workload ranking = RankingWorkload();
+  RegisterLookup(*gpu, ranking, "/expanded");
+  ranking.expand = false;
+  RegisterLookup(*gpu, ranking, "/compact");
   RegisterQuantizer(*gpu, RowFormat::kFp32, FloatType::kF32);
   RegisterQuantizer(*gpu, RowFormat::kBf16, FloatType::kBf16);
   return RunRegistered();

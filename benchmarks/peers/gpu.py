@@ -42,7 +42,7 @@ class Suite:
 
 
 def suites() -> dict[str, Suite]:
-    details = ["Target", "Verdict", "tbe MiB", "Scratch", "FBGEMM MiB", "Which peer"]
+    details = ["Verdict", "tbe MiB", "Scratch", "FBGEMM MiB", "Which peer"]
     without_floor = ["Workload", "FBGEMM", "Best peer", "tbe", "Speedup", "Verdict"]
     return {
         "workloads": Suite(list(load_workloads().values()), _TIMES + details),
@@ -77,7 +77,7 @@ class Comparison:
                 fbgemm.load(arguments.fbgemm, library)
 
     def measure(self, workload: Workload, suite: Suite) -> Result:
-        result = Result(workload.name, workload.op, workload.target)
+        result = Result(workload.name, workload.op)
         with noting_failure(result.errors, "setting up"):
             scenario = Scenario(workload, self._device, suite.requests)
             result.ids = scenario.requests[0].starts[-1] if scenario.requests else 0
@@ -151,8 +151,7 @@ def run_suite(comparison: Comparison, name: str, arguments: argparse.Namespace) 
         if not re.search(arguments.filter, workload.name):
             continue
         result = comparison.measure(workload, suite)
-        if workload.target is None:
-            gpu_sweep.flag_cliffs(result, results[-1] if results else None)
+        gpu_sweep.flag_cliffs(result, results[-1] if results and name != "workloads" else None)
         results.append(result)
         print(table.line(result.cells()), flush=True)
         for error in result.errors + result.left_out:

@@ -2,14 +2,11 @@
 
 from dataclasses import dataclass, field
 
-FLOOR_MARGIN = 1.08
-
 
 @dataclass
 class Result:
     name: str
     op: str
-    target: float | None = None
     ids: int = 0  # in the first request
     tbe: float | None = None
     other_builds: dict[str, float] = field(default_factory=dict)
@@ -38,15 +35,7 @@ class Result:
 
     @property
     def verdict(self) -> str:
-        if self.errors:
-            return "ERROR"
-        if self.target is None:
-            return ", ".join(self.flags)
-        if self.speedup is not None and self.speedup >= self.target:
-            return "met"
-        if self.over_floor is not None and self.over_floor <= FLOOR_MARGIN:
-            return "met (floor)"
-        return "MISSED"
+        return "ERROR" if self.errors else ", ".join(self.flags)
 
     def cells(self) -> dict[str, str]:
         """Returns the text of every column that a table may have."""
@@ -58,7 +47,6 @@ class Result:
             "tbe": _number(self.tbe, 1),
             "Floor": _number(self.floor, 1),
             "Speedup": _number(self.speedup, 2),
-            "Target": _number(self.target, 2),
             "x floor": _number(self.over_floor, 2),
             "Verdict": self.verdict,
             "tbe MiB": _number(self.tbe_table_bytes / 2**20, 0),

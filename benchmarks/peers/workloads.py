@@ -57,7 +57,6 @@ class Workload:
     batch: int = 0
     ids: str = "uniform"
     weighted: bool = False
-    target: float | None = None
     index_type: torch.dtype = torch.int32
     output_type: torch.dtype = torch.float16
 

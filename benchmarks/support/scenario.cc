@@ -40,7 +40,8 @@ absl::Status Scenario::MakeTables() {
       slabs_.push_back({{group.format, RowBytes(group.format, group.dim), slabs_.size()}});
     }
     for (int i = 0; i < group.count; ++i) {
-      features_.push_back({group, static_cast<int>(slabs_.size()) - 1, slabs_.back().rows, width_, compact_size_});
+      features_.push_back(
+          {group, static_cast<int>(slabs_.size()) - 1, slabs_.back().rows, width_, compact_size_});
       slabs_.back().rows += RoundUp(group.rows * copies, Allocator::kAlignment);
       width_ += group.dim;
       batch_sizes_.push_back(group.is_user ? 1 : workload_.batch);
@@ -107,7 +108,8 @@ absl::Status Scenario::MakeRequest(int i) {
   Request& request = calls_[i].request;
   request.indices = {calls_[i].ids, id_count};
   request.offsets = {reinterpret_cast<int32_t*>(device_offsets), offset_count};
-  if (first_bags_.back() != static_cast<int64_t>(features_.size()) * workload_.batch) request.batch_sizes = batch_sizes_;
+  if (first_bags_.back() != static_cast<int64_t>(features_.size()) * workload_.batch)
+    request.batch_sizes = batch_sizes_;
   request.expand = workload_.expand;
   if (workload_.weighted) {
     TBE_ASSIGN_OR_RETURN(uint8_t* weights, Allocate(4 * id_count));
@@ -243,7 +245,8 @@ absl::Status Scenario::Check(int i) const {
 // Checks one bag. It regenerates the bag's rows as a small table on the host, and has the reference
 // look them up.
 absl::Status Scenario::CheckBag(int i, int bag) const {
-  const auto feature = std::upper_bound(first_bags_.begin(), first_bags_.end(), bag) - first_bags_.begin() - 1;
+  const auto feature =
+      std::upper_bound(first_bags_.begin(), first_bags_.end(), bag) - first_bags_.begin() - 1;
   const auto& [group, slab, first_row, column, compact_offset] = features_[feature];
   const RandomRows& source = slabs_[slab].source;
   const int64_t begin = calls_[i].offsets[bag];

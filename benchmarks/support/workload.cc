@@ -30,8 +30,8 @@ std::vector<TableGroup> ParseTables(const nlohmann::json& tables,
   for (const nlohmann::json& group : tables) {
     const auto format = RowFormatNamed(group.at(3).get<std::string>());
     if (!format) throw std::invalid_argument("unknown format in " + group.dump());
-    groups.push_back(
-        {group.at(0), group.at(1), group.at(2), *format, group.at(4), group.at(5) == "lognormal", group.size() > 6 && group.at(6) == "user"});
+    groups.push_back({group.at(0), group.at(1), group.at(2), *format, group.at(4),
+                      group.at(5) == "lognormal", group.size() > 6 && group.at(6) == "user"});
   }
   return groups;
 }

@@ -31,7 +31,7 @@ struct Workload {
   bool zipf = false;
   bool weighted = false;
   std::vector<TableGroup> tables = {};  // In a sequence lookup, they all have the same dim.
-  bool expand = true;  // See Request::expand.
+  bool expand = true;                   // See Request::expand.
 };
 
 const std::vector<Workload>& Workloads();
