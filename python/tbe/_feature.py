@@ -80,7 +80,11 @@ def in_order(features: Features) -> tuple[str | Feature, ...]:
         return (features,)
     if isinstance(features, _SETS):
         raise TypeError("`features` must have an order, and a set has none: pass a list")
-    return tuple(features)
+    given = tuple(features)
+    for kind in set(map(type, given)):
+        if not issubclass(kind, (str, Feature)):
+            raise TypeError(f"`features` takes names and tbe.Feature, not {kind.__name__}")
+    return given
 
 
 def resolve(features: Features, pooling: Poolings | None, tables: Container[str]) -> list[Feature]:
