@@ -1,4 +1,4 @@
-// This file checks the ids of a tile, and puts their rows' numbers in shared memory. The lanes that
+// This file checks the ids of a task, and puts their rows' numbers in shared memory. The lanes that
 // read the rows then need to know nothing of index types, options, remaps or faults.
 //
 // An id without a row gets kNoRow, which reads as zeros, and a weight of -0. That makes its terms
@@ -71,10 +71,10 @@ __device__ __forceinline__ void PrefetchRows(Tile<kGeneral>& tile) {
   }
 }
 
-// An IdPlace says where an id of a tile is in the request.
+// An IdPlace says where an id of a task is in the request.
 struct IdPlace {
   int32_t position;
-  int32_t bag;    // in the tile
+  int32_t bag;    // in the task
   int32_t place;  // among the ids of its bag that are kept; negative if there is no such id
 };
 

@@ -26,7 +26,7 @@ __device__ inline float4 Join(bool is_max, float4 left, float4 right) {
           Join(is_max, left.z, right.z), Join(is_max, left.w, right.w)};
 }
 
-// Returns the place in the output of a bag of the tile, or null if no sample takes the bag.
+// Returns the place in the output of a bag of the task, or null if no sample takes the bag.
 template <bool kGeneral>
 __device__ __forceinline__ uint8_t* OutputOf(const PooledParams& call, const Tile<kGeneral>& tile,
                                              int bag) {
@@ -48,7 +48,7 @@ __device__ __forceinline__ void FinishPooling(Pooling pooling, int count, float 
   for (float& value : values) value = count == 0 ? 0.0F : value * factor;
 }
 
-// Does that for a bag of the tile that has `length` ids, all of which the tile has.
+// Does that for a bag of the task that has `length` ids, all of which the task has.
 template <bool kGeneral, int kCount>
 __device__ __forceinline__ void FinishBag(const Tile<kGeneral>& tile, int bag, int length,
                                           float (&values)[kCount]) {
@@ -77,7 +77,7 @@ __device__ __forceinline__ void StoreOctets(const PooledParams& call, const Tile
   }
 }
 
-// Writes a lane's octets of a bag, for a tile whose output TileShape::is_plain.
+// Writes a lane's octets of a bag, for a task whose output TileShape::is_plain.
 template <int kOctets, bool kGeneral>
 __device__ __forceinline__ void StorePlain(const PooledParams& call, const Tile<kGeneral>& tile,
                                            uint32_t bag, int first, const float* values) {

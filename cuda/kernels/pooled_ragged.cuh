@@ -1,10 +1,9 @@
-// This file plans a tile whose bags differ in length, or have several runs, and afterwards joins
-// the runs of each segment.
+// This file lists the runs of a task whose bags differ in length or have several runs, and
+// afterwards joins the runs of each segment.
 //
-// Such a tile has all the segments (see tbe/internal/lookup/summation.h) whose work begins in a
+// Such a task has all the segments (see tbe/internal/lookup/summation.h) whose work begins in a
 // given range. So tiles have about equal work, whether it is many short bags or a part of a long
-// one. Its runs are sorted by length, because a warp takes as long as the longest of the runs that
-// it has.
+// one. The runs are sorted by length, because a warp takes as long as the longest run that it has.
 #pragma once
 
 #include "cuda/kernels/pooled_output.cuh"
@@ -93,7 +92,7 @@ __device__ __forceinline__ bool ListRuns(CountedBag bag, Tile<kGeneral>& tile) {
   return true;
 }
 
-// Returns where the tile's slice of a slot is in the scratch.
+// Returns where the task's slice of a slot is in the scratch.
 __device__ inline float* SumsIn(const LongBagScratch& scratch, const Task& task, uint32_t slot) {
   return scratch.sums + uint64_t{slot} * static_cast<uint32_t>(scratch.sums_per_slot) +
          task.first_octet * kOctet;

@@ -171,7 +171,7 @@ __device__ __forceinline__ void ReduceRuns(const PooledParams& call, Tile<kGener
   }
 }
 
-// Writes each row of the tile to the output by itself. A thread takes one octet of every so-manieth
+// Writes each row of the task to the output by itself. A thread takes one octet of every so-manieth
 // row, and neighbouring threads take neighbouring octets.
 template <typename Decoder, bool kGeneral>
 __device__ __forceinline__ void CopyRows(const PooledParams& call, Tile<kGeneral>& tile) {
@@ -234,7 +234,7 @@ __device__ __forceinline__ void CopyRows(const PooledParams& call, Tile<kGeneral
   } while (base < count);
 }
 
-// Reads the rows of a tile with the loop that suits it. Every thread of the block calls it.
+// Reads the rows of a task with the loop that suits it. Every thread of the block calls it.
 template <bool kGeneral>
 __device__ __forceinline__ void ReadRows(const PooledParams& call, Tile<kGeneral>& tile) {
   constexpr Reduction kAdding = kGeneral ? Reduction::kWeightedSum : Reduction::kSum;

@@ -1,9 +1,9 @@
 // This file serves the features whose bags are shared by samples, through inverse indices or
-// because a feature has only one bag. A tile writes each of its results to one of the samples that
+// because a feature has only one bag. A task writes each of its results to one of the samples that
 // take it, and then copies it from there to the others. So a bag is pooled once, and needs no
 // scratch.
 //
-// A tile finds those samples by reading all its feature's inverse indices. That is the reason for
+// A task finds those samples by reading all its feature's inverse indices. That is the reason for
 // kMaxIndexedSamples.
 #pragma once
 

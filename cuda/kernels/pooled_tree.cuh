@@ -127,7 +127,7 @@ __device__ __forceinline__ void ClimbTree(const PooledParams& call, Tile<kGenera
   }
 }
 
-// Every thread of the block calls it, once the sums of the tile's segments are in the scratch.
+// Every thread of the block calls it, once the sums of the task's segments are in the scratch.
 template <bool kGeneral>
 __device__ __forceinline__ void ClimbTrees(const PooledParams& call, Tile<kGeneral>& tile) {
   for (int i = Thread() / 32; i < tile.shape.segments; i += kWarps) {

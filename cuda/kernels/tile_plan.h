@@ -58,9 +58,10 @@ struct alignas(16) TilePlanState {
   bool is_general;  // See PooledShape.
 };
 
-// This has the addresses of a plan, or those of a context's first plan.
+// This has the addresses of a plan. A context's plans follow one another, so Number finds any of
+// them from the first.
 struct TilePlan {
-  TilePlan Number(int number, int features) const {
+  TilePlan Number(int64_t number, int features) const {
     return {tiles + number * features, bounds + number * features, state + number};
   }
 

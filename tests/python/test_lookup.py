@@ -134,7 +134,7 @@ def test_indices_as_a_capacity(model: tbe.Model) -> None:
 
 
 def test_features_need_an_order(model: tbe.Model) -> None:
-    with pytest.raises(TypeError, match="takes names and tbe.Feature, not dict"):
+    with pytest.raises(TypeError, match=r"takes names and tbe\.Feature, not dict"):
         model.lookup([0], offsets=[0, 1], features=[{"table": "a"}])
     with pytest.raises(TypeError, match="a set has none"):
         model.lookup([0], [0, 1], features={"a"})
