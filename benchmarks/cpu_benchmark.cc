@@ -1,5 +1,6 @@
 // This program times each workload of workloads.json on the CPU, with FP32 output. It needs no
-// other library, so it is the quick way to measure a machine or a change.
+// other library, so it is the quick way to measure a machine or a change. It times the ranking
+// request twice, with and without a copy of the user's rows for each candidate.
 //
 // Beside each lookup it times the floor, which is a loop that only moves the same bytes. In that
 // loop the same threads touch each cache line of the same rows, prefetching into L1 or L2,
@@ -77,7 +78,11 @@ absl::Status Measure(const Workload& full, benchmark::State& state) {
 int main(int argc, char** argv) {
   benchmark::Initialize(&argc, argv);
   absl::ParseCommandLine(argc, argv);
-  for (const tbe::bench::Workload& workload : tbe::bench::Workloads()) {
+  std::vector<tbe::bench::Workload> workloads = tbe::bench::Workloads();
+  workloads.insert(workloads.end(), 2, tbe::bench::RankingWorkload());
+  workloads.back().name += "-unexpanded";
+  workloads.back().expand = false;
+  for (const tbe::bench::Workload& workload : workloads) {
     tbe::bench::Register(workload.name, [&](benchmark::State& state) {
       return tbe::bench::Measure(workload, state);
     });

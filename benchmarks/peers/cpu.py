@@ -3,7 +3,8 @@
 
 Build //benchmarks:cpu_peers first. The libraries take turns in one process, after their outputs
 have been checked against one another. A figure is a median, in nanoseconds of CPU time for an id,
-or for an element in the case of the quantizer. tbe is compared with the faster of the two peers.
+for an element in the case of the quantizer, or for a candidate in the case of ranking. tbe is
+compared with the faster of the two peers.
 """
 
 import argparse
@@ -29,13 +30,17 @@ from cpu_floor import DEFAULT_PATH as FLOOR_PATH
 from cpu_floor import Floor
 from cpu_host import Arena, HostScenario, take_turns
 from cpu_peers import peers
+from cpu_ranking import Ranking
 from cpu_shapes import LARGE_TABLE_BYTES, Suite, mean_ids, suites
 from libtbe import DEFAULT_PATH, Library, Server
 from variant import check_agreement
 from workloads import Scenario, Workload
 
 _SUITES = suites()
-_QUANTIZER = Suite("Min/max quantizer, against PyTorch's prepack", 1.0, ())
+_OTHER_SUITES = {
+    "ranking": Suite("One user against 500 candidates, 2 GiB, all on huge pages", 5, ()),
+    "quantizer": Suite("Min/max quantizer, against PyTorch's prepack", 1.0, ()),
+}
 _HIDE_AVX512 = str(FLOOR_PATH.with_name("libhide_avx512.so"))
 
 
@@ -91,6 +96,31 @@ class Bench:
             min((times[floor] for floor in floors), default=None),
         )
 
+    def compare_ranking(self) -> Iterator[Result]:
+        ranking = Ranking()
+        workload = ranking.workload.shrunk(LARGE_TABLE_BYTES)
+        count = 64
+        scenario = HostScenario(workload, count, self._our_memory)
+        repeated = ranking.with_one_user(scenario, repeated=True)
+        expanded = scenario.new_output(0)
+        compact = ranking.without_repeats(expanded)
+        with Server(self._library, ranking.with_one_user(scenario, repeated=False)) as server:
+            ours: dict[str, list[Callable[[], object]]] = {
+                "expand=False": [server.prepare(i, compact, expand=False) for i in range(count)],
+                "expanded": [server.prepare(i, expanded) for i in range(count)],
+            }
+            for by_request in ours.values():
+                by_request[0]()
+            if not torch.equal(compact, ranking.without_repeats(expanded)):
+                raise ValueError(f"{workload.name}: the two layouts of the output differ")
+            theirs: dict[str, list[Callable[[], object]]] = {}
+            for peer in peers(repeated, False, self._peer_memory[True].cleared()):
+                _check(peer.prepare(0)(), expanded, workload)
+                theirs[peer.name] = [peer.prepare(i) for i in range(count)]
+            times = take_turns(ours | theirs, [workload.batch] * count, count, time.process_time)
+        for shape in ours:
+            yield Result("ranking", shape, times[shape], {peer: times[peer] for peer in theirs})
+
     def compare_quantizers(self) -> Iterator[Result]:
         for dim in (16, 32, 64, 128, 256, 512):
             table = torch.randn((1 << 20) // dim, dim, generator=torch.manual_seed(0))
@@ -136,6 +166,8 @@ def _run_held_to_avx2(library: Path) -> list[Result]:
 def _run(bench: Bench, name: str, library: Path) -> Iterator[Result]:
     if name == "quantizer":
         results = bench.compare_quantizers()
+    elif name == "ranking":
+        results = bench.compare_ranking()
     elif _SUITES[name].avx2 and os.environ.get("LD_PRELOAD") != _HIDE_AVX512:
         yield from _run_held_to_avx2(library)
         return
@@ -152,7 +184,7 @@ def _table(results: list[Result]) -> Iterator[str]:
     yield "| Suite | Shapes | Peer's time over ours | Lowest | Target | Our time over the floor |"
     yield "|---|---|---|---|---|---|"
     for name in dict.fromkeys(result.suite for result in results):
-        suite = _SUITES.get(name, _QUANTIZER)
+        suite = (_SUITES | _OTHER_SUITES)[name]
         own = [result for result in results if result.suite == name]
         mean = statistics.geometric_mean(result.speedup for result in own)
         lowest = min(own, key=lambda result: result.speedup)
@@ -164,8 +196,20 @@ def _table(results: list[Result]) -> Iterator[str]:
         )
 
 
+def _table_by_dim(results: list[Result]) -> Iterator[str]:
+    """Yields a line for each dim of the suite "int4", with geometric means over its bags."""
+    dims = {workload.name: workload.tables[0].dim for workload in _SUITES["int4"].workloads}
+    yield "| Dim of INT4 in cache | Peer's time over ours | Our nanoseconds for an id |"
+    yield "|---|---|---|"
+    for dim in dict.fromkeys(dims.values()):
+        own = [result for result in results if dims[result.shape] == dim]
+        speedup = statistics.geometric_mean(result.speedup for result in own)
+        ours = statistics.geometric_mean(result.tbe for result in own)
+        yield f"| {dim} | {speedup:.2f} | {ours:.1f} |"
+
+
 def main() -> None:
-    names = [*_SUITES, "quantizer"]
+    names = [*_SUITES, *_OTHER_SUITES]
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("suites", nargs="*", help=f"by default all: {', '.join(names)}")
     parser.add_argument("--library", type=Path, default=DEFAULT_PATH, help="libtbe.so")
@@ -191,6 +235,8 @@ def main() -> None:
     }
     print("; ".join(f"{key}: {value}" for key, value in machine.items()), end="\n\n")
     print(*_table(results), sep="\n")
+    if int4 := [result for result in results if result.suite == "int4"]:
+        print("", *_table_by_dim(int4), sep="\n")
     if arguments.json:
         run = {**machine, "results": [asdict(result) for result in results]}
         arguments.json.write_text(json.dumps(run, indent=1))

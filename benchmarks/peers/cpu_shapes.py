@@ -12,9 +12,13 @@ _MAX_OUTPUT_BYTES = 32 << 20
 
 _DIMS = (16, 32, 64, 128, 256, 512)
 
+# Most of these end in part of a vector, or do not divide evenly into the kernels' tiles.
+_MORE_DIMS = (8, 12, 24, 40, 50, 72, 96, 120, 136, 200, 300, 384)
+
 # Each entry has the ids in a bag, how the bags' lengths are drawn, and how the ids are drawn.
 _BAGS = ((1, "fixed", "uniform"), (8, "lognormal", "zipf"), (20, "fixed", "uniform"))
 _BAGS_TO_200 = (*_BAGS, (200, "fixed", "zipf"))
+_BAGS_OF_5 = (5, "fixed", "uniform")
 
 
 @dataclass(frozen=True)
@@ -70,7 +74,8 @@ def _listed(op: str) -> tuple[Workload, ...]:
 
 
 def suites() -> dict[str, Suite]:
-    cached = {name: _grid(name, _DIMS, _BAGS_TO_200) for name in ("int4", "int8", "fp16")}
+    cached = {name: _grid(name, (*_DIMS, 24, 200), _BAGS_TO_200) for name in ("int8", "fp16")}
+    cached["int4"] = _grid("int4", tuple(sorted(_DIMS + _MORE_DIMS)), (*_BAGS_TO_200, _BAGS_OF_5))
     pooled, sequences = _listed("sum"), _listed("sequence")
     large = (
         *(w for w in pooled if w.tables[0].format == "int4" and w.table_bytes > 1 << 30),

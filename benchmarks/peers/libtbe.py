@@ -74,6 +74,9 @@ class _Request(ctypes.Structure):
         ("lengths", _Indices),
         ("weights", c_void_p),
         ("indices_are_capacity", c_int64),
+        ("batch_sizes", _Indices),
+        ("inverse_indices", _Indices),
+        ("no_expand", c_int64),
     )
 
 
@@ -143,7 +146,7 @@ class Server:
     def scratch_bytes(self) -> int:
         return int(self._library.c.tbe_context_scratch_bytes(self._context))
 
-    def prepare(self, i: int, out: torch.Tensor) -> Callable[[], None]:
+    def prepare(self, i: int, out: torch.Tensor, expand: bool = True) -> Callable[[], None]:
         """Returns a call that looks up request `i`, with its arguments converted beforehand."""
         scenario = self._scenario
         output = _Output(
@@ -155,7 +158,7 @@ class Server:
             packed = c_void_p(scenario.packed_rows(i).data_ptr())
             inputs = (packed, c_int64(group.rows), group.dim, _FORMAT_CODES[group.format])
         else:
-            inputs = (byref(self._request(i)),)
+            inputs = (byref(self._request(i, expand)),)
         function = "pooled" if scenario.workload.op == "sum" else scenario.workload.op
         arguments = (self._context, *inputs, byref(output), self._stream)
         return partial(self._library.call, f"tbe_{function}", *arguments)
@@ -170,13 +173,15 @@ class Server:
         """Raises the fault, if any, of the lookups queued so far."""
         self._library.call("tbe_wait_on", self._context, self._stream)
 
-    def _request(self, i: int) -> _Request:
+    def _request(self, i: int, expand: bool = True) -> _Request:
         given = self._scenario.requests[i]
         return _Request(
             ctypes.sizeof(_Request),
             indices=_indices(given.indices),
             offsets=_indices(given.offsets),
             weights=None if given.weights is None else given.weights.data_ptr(),
+            batch_sizes=_Indices() if given.batch_sizes is None else _indices(given.batch_sizes),
+            no_expand=not expand,
         )
 
     def _create(self, kind: str, verb: str, *arguments: object) -> c_void_p:

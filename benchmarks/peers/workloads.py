@@ -98,6 +98,7 @@ class Request:
     weights: torch.Tensor | None
     slab_rows: torch.Tensor  # int32: the row of each id in its table's slab
     starts: list[int]  # the position of each feature's first id, and then the count of ids
+    batch_sizes: torch.Tensor | None = None  # each feature's count of bags, if they differ
 
 
 class Scenario:
