@@ -21,6 +21,7 @@ RowWindow::RowWindow(const Lookup& lookup, int32_t feature, int32_t begin, int32
                      BadIdCount& bad_ids)
     : lookup_(lookup),
       bad_ids_(bad_ids),
+      size_(lookup.features[feature].prefetching.from_memory ? kSizeFromMemory : kSizeInCache),
       feature_(feature),
       base_(begin),
       found_(begin),
@@ -42,7 +43,7 @@ void RowWindow::Slide(int32_t base) {
 }
 
 void RowWindow::Fill() {
-  const int32_t goal = std::min(base_ + kMaxPositions, end_);
+  const int32_t goal = std::min(base_ + size_ + kMaxAhead, end_);
   int32_t given_end = 0;
   while (found_ < goal) {
     feature_ = lookup_.FeatureAt(found_, feature_);
@@ -60,13 +61,13 @@ void RowWindow::Fill() {
   }
   PrefetchRequest(given_end);
   const int filled = found_ - base_;
-  std::fill(rows_ + filled, rows_ + std::min(filled + kMaxAhead, kMaxPositions), zero_row_);
+  std::fill(rows_ + filled, rows_ + std::min(filled, size_) + kMaxAhead, zero_row_);
 }
 
 // Prefetches the ids and the weights that the next Fill will read, which begin at `given` in the
 // request.
 void RowWindow::PrefetchRequest(int32_t given) const {
-  const int64_t count = std::min(end_ - found_, kSegmentLength);
+  const int64_t count = std::min(end_ - found_, size_);
   if (count == 0) return;
   const int64_t id_bytes = lookup_.indices.element_bytes();
   PrefetchBytes(static_cast<const uint8_t*>(lookup_.indices.data) + given * id_bytes,

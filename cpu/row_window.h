@@ -9,7 +9,7 @@
 
 namespace tbe::cpu {
 
-// A RowWindow holds the addresses of the rows for about 500 consecutive ids, and slides along the
+// A RowWindow holds the addresses of the rows for hundreds of consecutive ids, and slides along the
 // request as the kernels use them up. It runs ahead of the kernels, past the ends of bags and of
 // features, so that they can prefetch across those ends. That is worth the extra pass over the ids,
 // which takes about 0.2 ns for each on Zen 4.
@@ -32,10 +32,14 @@ class RowWindow {
             feature.prefetching};
   }
 
-  int32_t limit() const { return base_ + kSegmentLength; }
+  int32_t limit() const { return base_ + size_; }
 
  private:
-  static constexpr int kMaxPositions = kSegmentLength + kMaxAhead;
+  // Each slide has a fixed cost, so a larger window is a few percent faster for tables in the cache.
+  // It is slower for tables in memory, whose rows are not prefetched during a slide.
+  static constexpr int kSizeInCache = 4 * kSegmentLength;
+  static constexpr int kSizeFromMemory = kSegmentLength;
+  static constexpr int kMaxPositions = kSizeInCache + kMaxAhead;
 
   void Slide(int32_t base);
   void Fill();
@@ -47,6 +51,7 @@ class RowWindow {
   const Lookup& lookup_;
   BadIdCount& bad_ids_;
   const uint8_t* const zero_row_ = ZeroRow();
+  const int32_t size_;
   int32_t feature_;  // that of position `found_`, or an earlier one
   int32_t base_;     // the position of rows_[0]
   int32_t found_;    // the first position whose row is not known yet

@@ -64,36 +64,57 @@ HWY_INLINE FloatVec ScaleOf(PairVec header) {
 
 HWY_INLINE FloatVec BiasOf(PairVec header) { return ScaleOf(hn::Reverse2(Pair(), header)); }
 
-// Loads codes of 2 or 4 bits. A broadcasting load, which needs no shuffle unit, gives every lane
-// all the codes, and each lane shifts its own code to the bottom. If the codes fill two 32-bit
-// words, the even lanes get the first word and the odd lanes the second, which InOrder undoes.
+using Words = LanesOf<uint32_t>;
+
+// Converts integers below 2^31 to floats.
+HWY_INLINE FloatVec ToFloats(hn::Vec<Words> codes) {
+  return hn::ConvertTo(Floats(), hn::BitCast(LanesOf<int32_t>(), codes));
+}
+
+// Loads codes of 2 or 4 bits, and leaves other codes in the bits above each. A broadcasting load,
+// which needs no shuffle unit, gives every lane all the codes, and each lane shifts its own code to
+// the bottom. If the codes fill two 32-bit words, the even lanes get the first word and the odd
+// lanes the second, which InOrder undoes.
 template <int kBits>
-HWY_INLINE FloatVec LoadNarrowCodes(const uint8_t* bytes) {
+HWY_INLINE hn::Vec<Words> LoadShiftedCodes(const uint8_t* bytes) {
   using Word = hwy::UnsignedFromSize<kBits * kLanes / 8>;
   constexpr int kLanesPerStep = sizeof(Word) == 8 ? 2 : 1;
-  const LanesOf<uint32_t> du;
   Word word;
   std::memcpy(&word, bytes, sizeof(word));
-  const auto words = hn::BitCast(du, hn::Set(hn::Repartition<Word, Floats>(), word));
-  const auto steps = hn::ShiftRight<kLanesPerStep - 1>(hn::Iota(du, 0));
-  const auto shifted = hn::Shr(words, hn::ShiftLeft<kBits / 2>(steps));
-  const auto mask = hn::Set(du, (1 << kBits) - 1);
-  const auto to_floats = [](auto codes) HWY_ATTR {
-    return hn::ConvertTo(Floats(), hn::BitCast(LanesOf<int32_t>(), codes));
-  };
-  // A permutation ignores the high bits of its indices, so looking the codes up in a vector of
-  // floats masks and converts them in one step. Highway's own permutation needs those bits to be
-  // clear.
+  const auto words = hn::BitCast(Words(), hn::Set(hn::Repartition<Word, Floats>(), word));
+  const auto steps = hn::ShiftRight<kLanesPerStep - 1>(hn::Iota(Words(), 0));
+  return hn::Shr(words, hn::ShiftLeft<kBits / 2>(steps));
+}
+
+// Loads a vector of codes as integers. Codes of 8 bits are simply widened, since broadcasting and
+// shuffling them is no faster on Zen 3 or Zen 4.
+template <int kBits>
+HWY_INLINE hn::Vec<Words> LoadCodes(const uint8_t* bytes) {
+  if constexpr (kBits == 2 || kBits == 4) {
+    return hn::And(LoadShiftedCodes<kBits>(bytes), hn::Set(Words(), (1 << kBits) - 1));
+  } else {
+    static_assert(kBits == 8, "the CPU cannot read these codes");
+    return hn::PromoteTo(Words(), LoadBytes(LanesOf<uint8_t>(), bytes));
+  }
+}
+
+// Loads a vector of codes as floats. A permutation ignores the high bits of its indices, so looking
+// narrow codes up in a vector of floats masks and converts them in one step. Highway's own
+// permutation needs those bits to be clear.
+template <int kBits>
+HWY_INLINE FloatVec LoadCodesAsFloats(const uint8_t* bytes) {
+  [[maybe_unused]] const FloatVec table =
+      ToFloats(hn::And(hn::Iota(Words(), 0), hn::Set(Words(), (1 << kBits) - 1)));
 #if HWY_TARGET == HWY_AVX3
-  return FloatVec{
-      _mm512_permutexvar_ps(shifted.raw, to_floats(hn::And(hn::Iota(du, 0), mask)).raw)};
+  if constexpr (kBits <= 4) {
+    return FloatVec{_mm512_permutexvar_ps(LoadShiftedCodes<kBits>(bytes).raw, table.raw)};
+  }
 #elif HWY_TARGET == HWY_AVX2
   if constexpr (kBits == 2) {
-    return FloatVec{
-        _mm256_permutevar_ps(to_floats(hn::And(hn::Iota(du, 0), mask)).raw, shifted.raw)};
+    return FloatVec{_mm256_permutevar_ps(table.raw, LoadShiftedCodes<kBits>(bytes).raw)};
   }
 #endif
-  return to_floats(hn::And(shifted, mask));
+  return ToFloats(LoadCodes<kBits>(bytes));
 }
 
 // Loads FP8 values. It moves their fields to those of an FP16, which the processor can widen. The
@@ -109,18 +130,12 @@ HWY_INLINE FloatVec LoadFp8(const uint8_t* bytes) {
 // Returns a vector of elements as they are stored, which are codes in an integer row and values in
 // a float row. Every conversion is exact, and none passes through a subnormal, on which Intel cores
 // are slow.
-//
-// Codes of 8 bits are simply widened and converted. Zen 4 does that for 16 bytes in two cycles, and
-// broadcasting them and then shuffling or masking is no faster.
 template <RowFormat kFormat>
 HWY_INLINE FloatVec LoadStored(const uint8_t* bytes) {
   const Floats d;
   constexpr FormatTraits kTraits = TraitsOf(kFormat);
-  if constexpr (IsInteger(kFormat) && (kTraits.bits == 2 || kTraits.bits == 4)) {
-    return LoadNarrowCodes<kTraits.bits>(bytes);
-  } else if constexpr (IsInteger(kFormat) && kTraits.bits == 8) {
-    return hn::ConvertTo(d,
-                         hn::PromoteTo(LanesOf<int32_t>(), LoadBytes(LanesOf<uint8_t>(), bytes)));
+  if constexpr (IsInteger(kFormat)) {
+    return LoadCodesAsFloats<kTraits.bits>(bytes);
   } else if constexpr (kTraits.element == ElementKind::kFp8) {
     return LoadFp8(bytes);
   } else if constexpr (kTraits.element == ElementKind::kFp16) {

@@ -62,8 +62,13 @@ struct Destination {
 struct BagList {
   const int32_t* offsets;
   int32_t count;
-  int32_t limit;  // the RowList ends at this offset, at most kSegmentLength after its start
+  int32_t limit;  // the RowList ends at this offset
   bool mean;
+
+  // Returns whether the bags have at least `length` ids on average.
+  bool MeanLengthReaches(int64_t length) const {
+    return offsets[count] - offsets[0] >= length * count;
+  }
 };
 
 // Misses tells the caller of Kernels::find_rows whether it has to look at the ids again.
@@ -84,8 +89,8 @@ struct Kernels {
   // It ignores the table's remap.
   Misses (*find_rows)(const TableLayout& table, const IndexSpan& ids, const uint8_t** rows);
 
-  // Pools the bags that end within `bags.limit`, and returns how many it has pooled. The output's
-  // type must not be FP8.
+  // Pools bags, and returns how many it has pooled. It stops at the first that ends after
+  // `bags.limit` or has more than kSegmentLength ids. The output's type must not be FP8.
   int32_t (*pool)(const RowList& list, const BagList& bags, const Destination& out);
 
   // Writes each column's greatest value among `count` rows, or minus infinity if there is none.

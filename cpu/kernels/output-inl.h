@@ -117,14 +117,13 @@ HWY_INLINE void StoreFirst(FloatVec values, int count, BitsOf<kType>* to) {
 }
 
 // Gives FloatTraits::nan_bits to the NaNs that a TileWriter has stored. It looks at the first
-// `rows` rows of `out`, and at `columns` columns from `first` on.
-HWY_NOINLINE inline void MakeNansCanonical(const Destination& out, int32_t rows, int64_t first,
-                                           int columns) {
+// `rows` rows and `columns` columns of `out`.
+HWY_NOINLINE inline void MakeNansCanonical(const Destination& out, int32_t rows, int columns) {
   Dispatch<kFloatTypes>(out.type, [&](auto type) HWY_ATTR {
     constexpr BitsOf<type()> kNan = TraitsOf(type()).nan_bits;  // all bits but the sign
     constexpr uint32_t kInfinity = type() == FloatType::kF32 ? 0x7F800000 : 0x7C00;
     for (int32_t row = 0; kEncodeKeepsNans<type()> && row < rows; ++row) {
-      uint8_t* bytes = out.data + row * out.stride + first * sizeof(kNan);
+      uint8_t* bytes = out.data + row * out.stride;
       for (int i = 0; i < columns; ++i, bytes += sizeof(kNan)) {
         BitsOf<type()> bits;
         std::memcpy(&bits, bytes, sizeof(bits));
@@ -134,12 +133,9 @@ HWY_NOINLINE inline void MakeNansCanonical(const Destination& out, int32_t rows,
   });
 }
 
-// Eight independent sums are enough to hide the latency of two FMA units.
-inline constexpr int kMaxTileVectors = 8;
-
 // This loop over a tile's vectors must be unrolled, or the tile would live in memory.
 #define TBE_FOR_EACH_VECTOR(v) \
-  HWY_UNROLL(8)                \
+  HWY_UNROLL(16)               \
   for (int64_t v = 0; v < kVectors; ++v)  // NOLINT(bugprone-macro-parentheses)
 
 // A Tile holds the sums of some neighbouring columns of one bag. They stay in registers from the
@@ -152,7 +148,7 @@ struct Tile {
   FloatVec vectors[kVectors];
 };
 
-// A TileWriter writes the same tile of one bag after another. It calls no function, since even a
+// A TileWriter writes the tiles of one bag after another. It calls no function, since even a
 // rare call makes GCC keep every tile in memory. So it only notes that it may have written a NaN,
 // and its caller corrects the bits of those with MakeNansCanonical.
 //
@@ -161,66 +157,91 @@ struct Tile {
 template <int kVectors, bool kFiniteAlike>
 class TileWriter {
  public:
-  TileWriter(const Destination& out, int dim, int first_vector, bool mean)
-      : to_(out.data + int64_t{first_vector} * kLanes * ElementBytes(out.type)),
+  TileWriter(const Destination& out, int dim, bool mean)
+      : to_(out.data),
         stride_(out.stride),
         type_(out.type),
-        rest_((first_vector + kVectors) * kLanes <= dim ? 0 : dim % kLanes),
+        rest_(dim % kLanes),
         mean_(mean),
-        streaming_(rest_ == 0 && kVectors * kLanes * ElementBytes(type_) % kCacheLine == 0 &&
-                   ShouldStream({to_, stride_, type_, out.streaming}, kCacheLine)) {}
+        streaming_(dim * ElementBytes(type_) % kCacheLine == 0 && ShouldStream(out, kCacheLine)) {}
 
-  // Writes the next bag, which has `ids` ids.
-  HWY_INLINE void Write(Tile<kVectors> sum, int64_t ids) {
-    if (HWY_UNLIKELY(mean_)) {
-      const FloatVec factor =
-          hn::Set(Floats(), 1.0F / static_cast<float>(std::max<int64_t>(ids, 1)));
-      TBE_FOR_EACH_VECTOR(v) sum[v] = hn::Mul(sum[v], factor);
+  // Writes the tile that starts at vector `first` of a bag that has `ids` ids. After the bag's last
+  // tile, it moves on to the next bag.
+  HWY_INLINE void Write(Tile<kVectors> sum, int64_t first, bool is_last, int64_t ids) {
+    WatchForNans(sum);
+    uint8_t* const row = to_;
+    if (is_last) to_ += stride_;
+    if (HWY_UNLIKELY(!is_plain_)) {
+      if (mean_) {
+        const FloatVec factor =
+            hn::Set(Floats(), 1.0F / static_cast<float>(std::max<int64_t>(ids, 1)));
+        TBE_FOR_EACH_VECTOR(v) sum[v] = hn::Mul(sum[v], factor);
+      }
+      if (type_ != FloatType::kF32) return WriteHalves(sum, row, first, is_last);
+      if (TryStream(Floats(), sum.vectors, row, first)) return;
     }
-    FloatVec total = sum[0];
-    TBE_FOR_EACH_VECTOR(v) total = v == 0 || kFiniteAlike ? total : hn::Add(total, sum[v]);
-    total_ = hn::Add(total_, total);
-    // This does not use Dispatch, as GCC would not inline a lambda for one instruction set there.
-    // The Worker rounds FP8 results itself, which keeps that rare code out of every kernel.
-    static_assert(std::size(kFloatTypes) == 4, "the CPU's pooled kernel cannot write this type");
-    if (HWY_LIKELY(type_ == FloatType::kF32)) {
-      WriteAs<FloatType::kF32>(sum);
-    } else if (type_ == FloatType::kF16) {
-      WriteAs<FloatType::kF16>(sum);
-    } else {
-      WriteAs<FloatType::kBf16>(sum);
-    }
-    to_ += stride_;
+    Store(Floats(), sum.vectors, row, first, is_last);
   }
 
-  HWY_INLINE bool may_have_nan() const { return !hn::AllTrue(Floats(), hn::IsFinite(total_)); }
+  HWY_INLINE bool may_have_nan() const {
+    return !hn::AllTrue(Floats(), hn::AndNot(nans_, hn::IsFinite(total_)));
+  }
 
  private:
-  template <FloatType kType>
-  HWY_INLINE void WriteAs(Tile<kVectors> sum) const {
-    if constexpr (!kEncodeKeepsNans<kType>) {
-      TBE_FOR_EACH_VECTOR(v) sum[v] = WithCanonicalNans<kType>(sum[v]);
+  HWY_INLINE void WatchForNans(const Tile<kVectors>& sum) {
+    if constexpr (kFiniteAlike) {
+      total_ = hn::Add(total_, sum[0]);
+    } else {
+      HWY_UNROLL(8)
+      for (int64_t v = 0; v < kVectors; v += 2) {
+        nans_ = hn::Or(nans_, hn::IsEitherNaN(sum[v], sum[v + 1 < kVectors ? v + 1 : v]));
+      }
     }
-    constexpr int kBytes = kVectors * kLanes * SizeOf(kType);
-    auto* to = reinterpret_cast<BitsOf<kType>*>(to_);
-    if (kBytes % kCacheLine == 0 && HWY_UNLIKELY(streaming_)) {
-      TBE_FOR_EACH_VECTOR(v) StreamAll<kType>(sum[v], to + v * kLanes);
-      return;
+  }
+
+  // This does not use Dispatch, as GCC would not inline a lambda for one instruction set there. The
+  // Worker rounds FP8 results itself, which keeps that rare code out of every kernel.
+  HWY_INLINE void WriteHalves(const Tile<kVectors>& sum, uint8_t* row, int64_t first,
+                              bool is_last) const {
+    static_assert(std::size(kFloatTypes) == 4, "the CPU's pooled kernel cannot write this type");
+    const LanesOf<uint16_t> d;
+    hn::Vec<LanesOf<uint16_t>> halves[kVectors];
+    if (type_ == FloatType::kF16) {
+      TBE_FOR_EACH_VECTOR(v) halves[v] = Encode<FloatType::kF16>(sum[v]);
+    } else {
+      TBE_FOR_EACH_VECTOR(v) {
+        halves[v] = Encode<FloatType::kBf16>(WithCanonicalNans<FloatType::kBf16>(sum[v]));
+      }
     }
+    if (!TryStream(d, halves, row, first)) Store(d, halves, row, first, is_last);
+  }
+
+  // Writes a tile past the cache and returns true, if the output suits that.
+  template <typename D>
+  HWY_INLINE bool TryStream(D d, const hn::Vec<D>* tile, uint8_t* row, int64_t first) const {
+    if (kVectors * kLanes * sizeof(hn::TFromD<D>) % kCacheLine != 0 || !streaming_) return false;
+    auto* to = reinterpret_cast<hn::TFromD<D>*>(row) + first * kLanes;
+    TBE_FOR_EACH_VECTOR(v) hn::Stream(tile[v], d, to + v * kLanes);
+    return true;
+  }
+
+  template <typename D>
+  HWY_INLINE void Store(D d, const hn::Vec<D>* tile, uint8_t* row, int64_t first,
+                        bool is_last) const {
+    constexpr int kBytes = kVectors * kLanes * sizeof(hn::TFromD<D>);
+    auto* to = reinterpret_cast<hn::TFromD<D>*>(row) + first * kLanes;
     // The outputs of one feature are a whole sample apart, which is too far for the processor's own
     // prefetcher.
     constexpr int kBagsAhead = 4;
-    if (stride_ != kBytes) {
-      HWY_UNROLL(8)
-      for (int at = 0; at < kBytes; at += kCacheLine) {
-        __builtin_prefetch(to_ + kBagsAhead * stride_ + at);
-      }
-    }
+    const uint8_t* later = reinterpret_cast<uint8_t*>(to) + kBagsAhead * stride_;
+    asm("" : "+r"(later));  // Without this, GCC keeps each line's offset in a register of its own.
+    HWY_UNROLL(8)
+    for (int at = 0; at < kBytes; at += kCacheLine) __builtin_prefetch(later + at);
     TBE_FOR_EACH_VECTOR(v) {
-      if (v < kVectors - 1 || HWY_LIKELY(rest_ == 0)) {
-        StoreAll<kType>(sum[v], to + v * kLanes);
+      if (v < kVectors - 1 || HWY_LIKELY(rest_ == 0) || !is_last) {
+        hn::StoreU(tile[v], d, to + v * kLanes);
       } else {
-        StoreFirst<kType>(sum[v], rest_, to + v * kLanes);
+        StoreFirstLanes(d, tile[v], rest_, to + v * kLanes);
       }
     }
   }
@@ -231,7 +252,10 @@ class TileWriter {
   int rest_;  // the columns in the last vector, or 0 if it is full
   bool mean_;
   bool streaming_;
-  FloatVec total_ = hn::Zero(Floats());  // This adds up all the sums, so a NaN shows in it.
+  bool is_plain_ = type_ == FloatType::kF32 && !mean_ && !streaming_;
+  // With `kFiniteAlike`, this adds up a vector of each tile, so an infinity or a NaN shows in it.
+  FloatVec total_ = hn::Zero(Floats());
+  hn::Mask<Floats> nans_ = hn::MaskFalse(Floats());  // Otherwise this marks the lanes that had one.
 };
 
 }  // namespace tbe::cpu::HWY_NAMESPACE

@@ -1,6 +1,5 @@
-// This file has the CPU's pooled kernel. It cuts a row into tiles of up to eight vectors. For each
-// tile, it goes through the bags and adds up their rows in registers, in the order that
-// tbe/internal/lookup/summation.h sets.
+// This file has the CPU's pooled kernel. It cuts a row into tiles, each of which is as many vectors
+// as the registers can hold. For each bag, it adds up one tile after another and writes it.
 
 // Highway includes this file once for each target.
 #if defined(TBE_CPU_POOL_INL_H_) == defined(HWY_TARGET_TOGGLE)
@@ -11,160 +10,39 @@
 #endif
 
 #include <algorithm>
+#include <array>
 #include <cstdint>
 #include <utility>
 
-#include "cpu/kernels/masked_int4-inl.h"
 #include "cpu/kernels/output-inl.h"
 #include "cpu/kernels/prefetch.h"
+#include "cpu/kernels/tile_summer-inl.h"
 #include "hwy/highway.h"
-#include "tbe/internal/lookup/summation.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace tbe::cpu::HWY_NAMESPACE {
 
-// A TileSummer adds up one tile of the rows in a RowList. The biases of integer rows are summed
-// apart and added once for each run, which saves an instruction for each vector of each row. With
-// `kInPlace`, it reads the rows with InPlaceCodes instead of LoadStored.
-template <RowFormat kFormat, int kVectors, bool kWeighted, bool kInPlace>
-class TileSummer {
- public:
-  // A code times an fp16 scale is exact in fp32, and no sum of such products overflows.
-  static constexpr bool kExactTerms = !kWeighted && TraitsOf(kFormat).scale == ScaleType::kFp16;
-  static_assert(kExactTerms || !kInPlace);
+// Eight independent sums are enough to hide the latency of two FMA units.
+inline constexpr int kTileVectors = 8;
 
-  TileSummer(const RowList& list, int first_vector)
-      : rows_(list.rows),
-        later_rows_(list.rows + list.prefetching.ahead),
-        weights_(list.weights),
-        offset_(int64_t{first_vector} * kVectorBytes<kFormat>),
-        from_memory_(list.prefetching.from_memory) {}
+// Returns the most vectors that a tile may have. Each tile of a row costs another pass over the
+// bag, which matters most with the short vectors of AVX2. So there the formats that need few
+// registers for decoding get wider tiles. Doing that for all would double the time to compile.
+constexpr int MaxTileVectors(RowFormat format, Method method) {
+  const bool decodes_simply = TraitsOf(format).bits >= 8 && format != RowFormat::kFp8;
+  return HWY_TARGET == HWY_AVX2 && decodes_simply && (method & kWeighted) == 0 ? 13 : kTileVectors;
+}
 
-  // Returns the sum of the rows from `begin` up to `end`, of which there are at most
-  // kSegmentLength.
-  HWY_INLINE Tile<kVectors> Segment(int64_t begin, int64_t end) const {
-    Tile<kVectors> sum;
-    if (HWY_LIKELY(end - begin <= kRunLength)) {
-      sum = Run(begin, end);
-    } else {
-      TBE_FOR_EACH_VECTOR(v) sum[v] = hn::Set(Floats(), -0.0F);  // Adding to -0 changes no term.
-      for (; begin < end; begin += kRunLength) {
-        const Tile<kVectors> run = Run(begin, std::min(begin + kRunLength, end));
-        TBE_FOR_EACH_VECTOR(v) sum[v] = hn::Add(sum[v], run[v]);
-      }
-    }
-    if constexpr (kInPlace) {
-      InPlaceCodes<kFormat>::Reorder(sum);
-    } else {
-      TBE_FOR_EACH_VECTOR(v) sum[v] = InOrder<kFormat>(sum[v]);
-    }
-    return sum;
-  }
-
-  // Returns the same as Segment(i, i + 1), in fewer steps.
-  HWY_INLINE Tile<kVectors> OneRow(int64_t i) const {
-    static_assert(!kInPlace);
-    Tile<kVectors> sum;
-    if constexpr (kExactTerms) {
-      // The product is exact, so one FMA rounds as the two separate sums would. Those start from
-      // +0, and adding +0 to the header gives a zero the same sign as there.
-      Prefetch(i);
-      const PairVec header = hn::Add(LoadHeader<kFormat>(rows_[i]), hn::Zero(Pair()));
-      const uint8_t* tile = TileOf(i);
-      TBE_FOR_EACH_VECTOR(v) sum[v] = hn::MulAdd(ScaleOf(header), Stored(tile, v), BiasOf(header));
-    } else {
-      sum = AddRows</*kPrefetch=*/true>(i, i + 1);
-    }
-    TBE_FOR_EACH_VECTOR(v) sum[v] = InOrder<kFormat>(sum[v]);
-    return sum;
-  }
-
- private:
-  // A core walks the page tables only for the prefetches that are in its window of instructions.
-  // Where a cache line of codes takes many instructions, that window holds too few, so the
-  // prefetches get a loop of their own. On Zen 4 this gains a fifth on large INT4 tables, and would
-  // lose a tenth on INT8.
-  static constexpr bool kPrefetchApart = TraitsOf(kFormat).bits < 8 && kVectors > 4;
-
-  // Prefetching rows that are in the cache already costs next to nothing, unless there is little
-  // arithmetic to hide it. On Zen 4 it would cost FP32 a fifth. Leaving it out changes the speed of
-  // wider FP16 tiles by at most 4%.
-  static constexpr bool kPrefetchCosts =
-      kFormat == RowFormat::kFp32 || (TraitsOf(kFormat).bits >= 8 && kVectors <= 2);
-
-  HWY_INLINE Tile<kVectors> Run(int64_t begin, int64_t end) const {
-    if constexpr (kPrefetchApart) {
-      if (from_memory_) {
-        for (int64_t i = begin; i < end; ++i) Prefetch(i);
-        return AddRows</*kPrefetch=*/false>(begin, end);
-      }
-    } else if constexpr (kPrefetchCosts) {
-      if (!from_memory_) return AddRows</*kPrefetch=*/false>(begin, end);
-    }
-    return AddRows</*kPrefetch=*/true>(begin, end);
-  }
-
-  template <bool kPrefetch>
-  HWY_INLINE Tile<kVectors> AddRows(int64_t begin, int64_t end) const {
-    Tile<kVectors> sum;
-    TBE_FOR_EACH_VECTOR(v) sum[v] = hn::Zero(Floats());
-    PairVec headers = hn::Zero(Pair());  // Only the sum of the biases is used.
-    for (int64_t i = begin; i < end; ++i) {
-      if constexpr (kPrefetch) Prefetch(i);
-      const uint8_t* tile = TileOf(i);
-      if constexpr (IsInteger(kFormat)) {
-        PairVec header = LoadHeader<kFormat>(rows_[i]);
-        if constexpr (kWeighted) {
-          const PairVec weight = hn::Set(Pair(), weights_[i]);
-          headers = hn::MulAdd(weight, header, headers);
-          header = hn::Mul(weight, header);
-        } else {
-          headers = hn::Add(headers, header);
-        }
-        TBE_FOR_EACH_VECTOR(v) sum[v] = hn::MulAdd(ScaleOf(header), Stored(tile, v), sum[v]);
-      } else if constexpr (kWeighted) {
-        const FloatVec weight = hn::Set(Floats(), weights_[i]);
-        TBE_FOR_EACH_VECTOR(v) sum[v] = hn::MulAdd(weight, Stored(tile, v), sum[v]);
-      } else {
-        TBE_FOR_EACH_VECTOR(v) sum[v] = hn::Add(sum[v], Stored(tile, v));
-      }
-    }
-    if constexpr (kInPlace) {
-      TBE_FOR_EACH_VECTOR(v) {
-        sum[v] = hn::MulAdd(sum[v], InPlaceCodes<kFormat>::Unit(v), BiasOf(headers));
-      }
-    } else if constexpr (IsInteger(kFormat)) {
-      TBE_FOR_EACH_VECTOR(v) sum[v] = hn::Add(sum[v], BiasOf(headers));
-    }
-    return sum;
-  }
-
-  HWY_INLINE void Prefetch(int64_t i) const {
-    constexpr int kBytes = kHeaderBytes<kFormat> + kVectors * kVectorBytes<kFormat>;
-    PrefetchBytes<kBytes>(later_rows_[i] + offset_);
-  }
-
-  HWY_INLINE const uint8_t* TileOf(int64_t i) const {
-    const uint8_t* tile = rows_[i] + offset_;
-    // Without this, GCC keeps each vector's offset in a register of its own.
-    asm("" : "+r"(tile));
-    return tile;
-  }
-
-  static HWY_INLINE FloatVec Stored(const uint8_t* tile, int64_t v) {
-    if constexpr (kInPlace) {
-      return InPlaceCodes<kFormat>::Load(tile + kHeaderBytes<kFormat>, v);
-    } else {
-      return LoadStored<kFormat>(tile + kHeaderBytes<kFormat> + v * kVectorBytes<kFormat>);
-    }
-  }
-
-  const uint8_t* const* rows_;
-  const uint8_t* const* later_rows_;
-  const float* weights_;
-  int64_t offset_;  // of the tile, in bytes
-  bool from_memory_;
-};
+// Returns how many vectors the tiles of a row have, which is at most `most`. Unless tiles of the
+// usual width fit exactly, it takes the fewest that cover the row, and makes them as narrow as it
+// can. The last tile may then overlap the one before.
+inline int TileVectorsFor(int dim, int most) {
+  const int vectors = (dim + kLanes - 1) / kLanes;
+  if (vectors <= most) return vectors;
+  if (vectors % kTileVectors == 0) return kTileVectors;
+  const int tiles = (vectors + most - 1) / most;
+  return (vectors + tiles - 1) / tiles;
+}
 
 // Returns whether each of the first `count` bags has exactly one id, as is true of many features.
 // It says no if there are too few bags to fill a vector.
@@ -179,25 +57,40 @@ inline bool IsOneHot(const int32_t* offsets, int32_t count) {
   return hn::AllFalse(d, empty);
 }
 
-// A TileResult says how many bags PoolTile has pooled, and whether it may have written a NaN.
-struct TileResult {
-  int32_t bags;
-  bool may_have_nan;
-};
+// Returns `bags`, after correcting any NaNs that the writer has stored for that many bags.
+template <typename Writer>
+HWY_INLINE int32_t Finish(const Writer& writer, int32_t bags, int dim, const Destination& out) {
+  if (HWY_UNLIKELY(writer.may_have_nan())) MakeNansCanonical(out, bags, dim);
+  return bags;
+}
 
-// Pools the tile that starts at vector `first_vector` of each row.
-template <RowFormat kFormat, int kVectors, bool kWeighted, bool kInPlace = false>
-TileResult PoolTile(const RowList& list, const BagList& bags, int first_vector,
-                    const Destination& out) {
-  using Summer = TileSummer<kFormat, kVectors, kWeighted, kInPlace>;
-  const Summer summer(list, first_vector);
-  TileWriter<kVectors, Summer::kExactTerms> writer(out, list.dim, first_vector, bags.mean);
+// This is Kernels::pool for tiles of `kVectors` vectors. It finishes a bag before it starts the
+// next. So the output is written in order, and the processor can predict where the bag ends once it
+// has seen the first tile.
+template <RowFormat kFormat, int kVectors, Method kMethod>
+int32_t PoolTiles(const RowList& list, const BagList& bags, const Destination& out) {
+  using Summer = TileSummer<kFormat, kVectors, kMethod>;
+  Summer summer(list);
+  TileWriter<kVectors, Summer::kExactTerms> writer(out, list.dim, bags.mean);
+  constexpr bool kIsOnlyTile = 2 * kVectors <= MaxTileVectors(kFormat, kMethod);
+  const int64_t last = kIsOnlyTile ? 0 : DivideUp(list.dim, kLanes) - kVectors;
   const int32_t first_id = bags.offsets[0];
   const int32_t limit = bags.limit - first_id;
-  if constexpr (!kWeighted && !kInPlace) {
+  // A RowStartPrefetcher pays for rows that take many instructions for each cache line.
+  const bool prefetches_starts =
+      IsInteger(kFormat) && kVectors > 4 && (TraitsOf(kFormat).bits < 8 || last != 0);
+  RowStartPrefetcher starts(list, bags);
+  if constexpr ((kMethod & kWeighted) == 0 && !Summer::kRescales) {
     if (const int32_t count = std::min(bags.count, limit); IsOneHot(bags.offsets, count)) {
-      for (int64_t i = 0; i < count; ++i) writer.Write(summer.OneRow(i), 1);
-      return {count, writer.may_have_nan()};
+      for (int64_t i = 0; i < count; ++i) {
+        if (prefetches_starts) starts.Reach(i);
+        for (int64_t first = 0;; first = std::min(first + kVectors, last)) {
+          summer.MoveTo(first);
+          writer.Write(summer.OneRow(i), first, first == last, 1);
+          if (first == last) break;
+        }
+      }
+      return Finish(writer, count, list.dim, out);
     }
   }
   const int32_t* const ends = bags.offsets + 1;
@@ -205,74 +98,46 @@ TileResult PoolTile(const RowList& list, const BagList& bags, int first_vector,
   const int32_t* next = ends;
   for (int64_t begin = 0; next != stop && *next - first_id <= limit; ++next) {
     const int64_t end = *next - first_id;
-    writer.Write(summer.Segment(begin, end), end - begin);
+    if (HWY_UNLIKELY(end - begin > kSegmentLength)) break;
+    if (prefetches_starts) starts.Reach(begin);
+    for (int64_t first = 0;; first = std::min(first + kVectors, last)) {
+      summer.MoveTo(first);
+      writer.Write(summer.Segment(begin, end), first, first == last, end - begin);
+      if (first == last) break;
+    }
     begin = end;
   }
-  return {static_cast<int32_t>(next - ends), writer.may_have_nan()};
+  return Finish(writer, static_cast<int32_t>(next - ends), list.dim, out);
 }
 
-using TileKernel = TileResult (*)(const RowList&, const BagList&, int, const Destination&);
-
-inline int32_t RunTile(TileKernel kernel, int vectors, const RowList& list, const BagList& bags,
-                       int first_vector, const Destination& out) {
-  const TileResult result = kernel(list, bags, first_vector, out);
-  if (HWY_UNLIKELY(result.may_have_nan)) {
-    const int64_t first = int64_t{first_vector} * kLanes;
-    const int columns = std::min(vectors * kLanes, static_cast<int>(list.dim - first));
-    MakeNansCanonical(out, result.bags, first, columns);
-  }
-  return result.bags;
+template <RowFormat kFormat, Method kMethod, int... kIndex>
+constexpr auto KernelsByWidth(std::integer_sequence<int, kIndex...> /*widths*/) {
+  return std::array{&PoolTiles<kFormat, kIndex + 1, kMethod>...};
 }
 
-// Pools the bags tile by tile, and returns how many it has pooled. `by_width` has the kernels for
-// tiles of 1 to kMaxTileVectors vectors. It takes the fewest tiles that cover a row, and makes them
-// as narrow as it can. The last tile may overlap the one before.
-inline int32_t PoolInTiles(const TileKernel* by_width, const RowList& all_rows, const BagList& bags,
-                           const Destination& all_out) {
-  const auto vectors = static_cast<int>(DivideUp(all_rows.dim, kLanes));
-  if (vectors <= kMaxTileVectors) {
-    return RunTile(by_width[vectors - 1], vectors, all_rows, bags, 0, all_out);
-  }
-  const auto width = static_cast<int>(DivideUp(vectors, DivideUp(vectors, kMaxTileVectors)));
-  int32_t bag = 0;
-  while (bag < bags.count && bags.offsets[bag + 1] <= bags.limit) {
-    // It takes a few bags at a time, so that a row is still in the cache when its next tile is
-    // read.
-    constexpr int kGroupIds = 64;
-    const int32_t* offsets = bags.offsets + bag;
-    BagList group = {offsets, bags.count - bag,
-                     std::clamp(offsets[0] + kGroupIds, offsets[1], bags.limit), bags.mean};
-    RowList list = all_rows;
-    list.rows += offsets[0] - bags.offsets[0];
-    if (list.weights != nullptr) list.weights += offsets[0] - bags.offsets[0];
-    Destination out = all_out;
-    out.data += bag * out.stride;
-    for (int first = 0; first < vectors; first += width) {
-      group.count =
-          RunTile(by_width[width - 1], width, list, group, std::min(first, vectors - width), out);
-    }
-    bag += group.count;
-  }
-  return bag;
+template <RowFormat kFormat, Method kMethod>
+int32_t PoolWith(const RowList& list, const BagList& bags, const Destination& out) {
+  constexpr int kMost = MaxTileVectors(kFormat, kMethod);
+  static constexpr auto kByWidth =
+      KernelsByWidth<kFormat, kMethod>(std::make_integer_sequence<int, kMost>());
+  return kByWidth[TileVectorsFor(list.dim, kMost) - 1](list, bags, out);
 }
 
-// This is Kernels::pool for one format. It chooses among the weighted, the unweighted and the
-// masking kernels.
-template <RowFormat kFormat, int... kIndex>
-int32_t PoolFormat(const RowList& list, const BagList& bags, const Destination& out,
-                   std::integer_sequence<int, kIndex...> /*widths*/) {
-  static constexpr TileKernel kUnweighted[] = {PoolTile<kFormat, kIndex + 1, false>...};
-  static constexpr TileKernel kWeighted[] = {PoolTile<kFormat, kIndex + 1, true>...};
-  if constexpr (kCanMaskInPlace<kFormat>) {
-    using Codes = InPlaceCodes<kFormat>;
-    static constexpr TileKernel kLongBags[] = {
-        PoolTile<kFormat, kIndex + 1, false, (kIndex + 1) % Codes::kBlockVectors == 0>...};
-    const int64_t ids = bags.offsets[bags.count] - bags.offsets[0];
-    if (list.weights == nullptr && ids >= Codes::kLongBag * bags.count) {
-      return PoolInTiles(kLongBags, list, bags, out);
+// This is Kernels::pool for one format. It chooses a Method by the mean length of the bags.
+// `kAllowed` is kSubnormal if the processor suits that method, and otherwise 0.
+template <RowFormat kFormat, Method kAllowed>
+int32_t PoolFormat(const RowList& list, const BagList& bags, const Destination& out) {
+  constexpr Method kPlain = kFormat == RowFormat::kBf16 ? kInPlace : 0;
+  if (list.weights != nullptr) return PoolWith<kFormat, kPlain | kWeighted>(list, bags, out);
+  if constexpr (kFormat == RowFormat::kInt4 && HWY_ARCH_X86 != 0) {
+    if (bags.MeanLengthReaches(InPlace<kFormat>::kLongBag)) {
+      return PoolWith<kFormat, kInPlace | kAllowed>(list, bags, out);
     }
   }
-  return PoolInTiles(list.weights != nullptr ? kWeighted : kUnweighted, list, bags, out);
+  if constexpr (kFormat == RowFormat::kInt4 || kFormat == RowFormat::kInt8) {
+    if (bags.MeanLengthReaches(2)) return PoolWith<kFormat, kAllowed>(list, bags, out);
+  }
+  return PoolWith<kFormat, kPlain>(list, bags, out);
 }
 
 }  // namespace tbe::cpu::HWY_NAMESPACE

@@ -1,6 +1,7 @@
 // This file has the prefetches with which the CPU asks for rows and ids before it needs them.
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 
 #include "cpu/kernels/kernels.h"
@@ -31,5 +32,30 @@ HWY_INLINE void PrefetchBytes(const uint8_t* first) {
   for (int at = kCacheLine; at < kCount - 4; at += kCacheLine) PrefetchLine(first + at);
   PrefetchLine(first + kCount - 1);
 }
+
+// A RowStartPrefetcher asks for the first cache lines of several rows at once. A core walks the
+// page tables only for the prefetches that are in its window of instructions, and decoding one wide
+// row of codes nearly fills that window. This helps only with very short bags of tables in memory,
+// and does nothing otherwise. In a longer bag, the first tile's pass prefetches many rows anyway.
+class RowStartPrefetcher {
+ public:
+  RowStartPrefetcher(const RowList& list, const BagList& bags)
+      : later_rows_(list.rows + list.prefetching.ahead),
+        count_(std::min(bags.offsets[bags.count], bags.limit) - bags.offsets[0]),
+        next_(list.prefetching.from_memory && !bags.MeanLengthReaches(4) ? 0 : INT64_MAX) {}
+
+  // The kernel calls this before it reads a bag that begins at row `i`.
+  HWY_INLINE void Reach(int64_t i) {
+    constexpr int kRowsAtOnce = 16;
+    if (i < next_) return;
+    next_ = std::min(i + kRowsAtOnce, count_);
+    for (; i < next_; ++i) PrefetchLine(later_rows_[i]);
+  }
+
+ private:
+  const uint8_t* const* later_rows_;
+  int64_t count_;
+  int64_t next_;  // The rows before this one need no more prefetching.
+};
 
 }  // namespace tbe::cpu

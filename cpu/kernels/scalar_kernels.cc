@@ -46,6 +46,7 @@ int32_t Pool(const RowList& list, const BagList& bags, const Destination& out) {
   for (; bag < bags.count && bags.offsets[bag + 1] <= bags.limit; ++bag) {
     const int32_t begin = bags.offsets[bag] - bags.offsets[0];
     const int32_t end = bags.offsets[bag + 1] - bags.offsets[0];
+    if (end - begin > kSegmentLength) break;
     for (int column = 0; column < list.dim; ++column) {
       float sum = SumRun(list, begin, std::min(begin + kRunLength, end), column);
       for (int32_t run = begin + kRunLength; run < end; run += kRunLength) {

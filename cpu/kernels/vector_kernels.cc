@@ -32,10 +32,10 @@ HWY_BEFORE_NAMESPACE();
 namespace tbe::cpu::HWY_NAMESPACE {
 namespace {
 
+template <Method kAllowed>
 int32_t Pool(const RowList& list, const BagList& bags, const Destination& out) {
   return Dispatch<kRowFormats>(list.format, [&](auto format) HWY_ATTR {
-    return PoolFormat<format()>(list, bags, out,
-                                std::make_integer_sequence<int, kMaxTileVectors>());
+    return PoolFormat<format(), kAllowed>(list, bags, out);
   });
 }
 
@@ -56,10 +56,18 @@ void Gather(const RowList& list, int32_t count, const Destination& out) {
   GatherInChunks(list, count, out);
 }
 
-constexpr const char* kName = HWY_TARGET == HWY_AVX3   ? "AVX-512"
-                              : HWY_TARGET == HWY_AVX2 ? "AVX2"
-                                                       : "NEON";
-constexpr Kernels kKernels = {kName, kLanes, NeverFall, FindRows, Pool, Max, Expand, Gather};
+template <Method kAllowed>
+constexpr Kernels KernelsNamed(const char* name) {
+  return {name, kLanes, NeverFall, FindRows, Pool<kAllowed>, Max, Expand, Gather};
+}
+
+constexpr Kernels kKernels = KernelsNamed<0>(HWY_TARGET == HWY_AVX3   ? "AVX-512"
+                                             : HWY_TARGET == HWY_AVX2 ? "AVX2"
+                                                                      : "NEON");
+
+#if HWY_TARGET == HWY_AVX2
+constexpr Kernels kZen3Kernels = KernelsNamed<kSubnormal>("AVX2-Zen3");
+#endif
 
 }  // namespace
 }  // namespace tbe::cpu::HWY_NAMESPACE
@@ -76,7 +84,15 @@ std::vector<const Kernels*> UsableKernels() {
   if ((hwy::SupportedTargets() & HWY_AVX3) != 0) usable.push_back(&N_AVX3::kKernels);
 #endif
 #if HWY_TARGETS & HWY_AVX2
-  if ((hwy::SupportedTargets() & HWY_AVX2) != 0) usable.push_back(&N_AVX2::kKernels);
+  if ((hwy::SupportedTargets() & HWY_AVX2) != 0) {
+    // Both tables are right on any processor with AVX2, but the second multiplies subnormals. AMD's
+    // cores do that at full speed from Zen 3 on, which is family 19h, and Intel's are very slow.
+    __builtin_cpu_init();
+    const bool is_zen3_or_later =
+        __builtin_cpu_is("amd") && !__builtin_cpu_is("amdfam15h") && !__builtin_cpu_is("amdfam17h");
+    usable.push_back(&N_AVX2::kKernels);
+    usable.insert(is_zen3_or_later ? usable.end() - 1 : usable.end(), &N_AVX2::kZen3Kernels);
+  }
 #endif
 #if HWY_TARGETS & HWY_NEON_WITHOUT_AES
   usable.push_back(&N_NEON_WITHOUT_AES::kKernels);  // Every 64-bit Arm core has it.
