@@ -35,8 +35,8 @@ class RowWindow {
   int32_t limit() const { return base_ + size_; }
 
  private:
-  // Each slide has a fixed cost, so a larger window is a few percent faster for tables in the cache.
-  // It is slower for tables in memory, whose rows are not prefetched during a slide.
+  // Each slide has a fixed cost, so a larger window is a few percent faster for tables in the
+  // cache. It is slower for tables in memory, whose rows are not prefetched during a slide.
   static constexpr int kSizeInCache = 4 * kSegmentLength;
   static constexpr int kSizeFromMemory = kSegmentLength;
   static constexpr int kMaxPositions = kSizeInCache + kMaxAhead;

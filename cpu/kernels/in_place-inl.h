@@ -1,7 +1,7 @@
 // This file has faster ways for the pooled kernel to read INT4 and BF16 rows. An element is masked
-// where it lies in a 32-bit word, instead of being moved to the lane of its column. Its sum may then
-// be in the wrong lane, and a sum of codes is too large by a power of two. Both are put right once,
-// after the last row.
+// where it lies in a 32-bit word, instead of being moved to the lane of its column. Its sum may
+// then be in the wrong lane, and a sum of codes is too large by a power of two. Both are put right
+// once, after the last row.
 //
 // The power of two changes no bit as long as no sum overflows or is subnormal. This holds for fp16
 // scales without weights, where every term is a multiple of 2^-24 and below 2^48.

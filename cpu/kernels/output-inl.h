@@ -169,6 +169,7 @@ class TileWriter {
   // tile, it moves on to the next bag.
   HWY_INLINE void Write(Tile<kVectors> sum, int64_t first, bool is_last, int64_t ids) {
     WatchForNans(sum);
+    asm("" : "+r"(to_));  // Without this, GCC keeps each address derived from it in a register.
     uint8_t* const row = to_;
     if (is_last) to_ += stride_;
     if (HWY_UNLIKELY(!is_plain_)) {
@@ -252,10 +253,13 @@ class TileWriter {
   int rest_;  // the columns in the last vector, or 0 if it is full
   bool mean_;
   bool streaming_;
+  // The usual output needs only this one test.
   bool is_plain_ = type_ == FloatType::kF32 && !mean_ && !streaming_;
-  // With `kFiniteAlike`, this adds up a vector of each tile, so an infinity or a NaN shows in it.
+
+  // With `kFiniteAlike`, `total_` adds up one vector of each tile, so an infinity or a NaN shows in
+  // it. Otherwise `nans_` marks the lanes that have had a NaN.
   FloatVec total_ = hn::Zero(Floats());
-  hn::Mask<Floats> nans_ = hn::MaskFalse(Floats());  // Otherwise this marks the lanes that had one.
+  hn::Mask<Floats> nans_ = hn::MaskFalse(Floats());
 };
 
 }  // namespace tbe::cpu::HWY_NAMESPACE

@@ -27,10 +27,13 @@ inline constexpr int kTileVectors = 8;
 
 // Returns the most vectors that a tile may have. Each tile of a row costs another pass over the
 // bag, which matters most with the short vectors of AVX2. So there the formats that need few
-// registers for decoding get wider tiles. Doing that for all would double the time to compile.
+// registers for decoding get wider tiles. Doing that for all formats would take too long to
+// compile.
 constexpr int MaxTileVectors(RowFormat format, Method method) {
+  constexpr int kWideTileVectors = 13;  // of the 16 registers
   const bool decodes_simply = TraitsOf(format).bits >= 8 && format != RowFormat::kFp8;
-  return HWY_TARGET == HWY_AVX2 && decodes_simply && (method & kWeighted) == 0 ? 13 : kTileVectors;
+  const bool is_wide = HWY_TARGET == HWY_AVX2 && decodes_simply && (method & kWeighted) == 0;
+  return is_wide ? kWideTileVectors : kTileVectors;
 }
 
 // Returns how many vectors the tiles of a row have, which is at most `most`. Unless tiles of the

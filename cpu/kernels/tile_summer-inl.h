@@ -53,6 +53,7 @@ class TileSummer {
   // If this is set, the sums of a run are off by a power of two until the run ends.
   static constexpr bool kRescales = IsInteger(kFormat) && Uses(kInPlace | kSubnormal);
   static_assert(kExactTerms || !kRescales);
+  static_assert(!Uses(kSubnormal) || HWY_TARGET == HWY_AVX2, "AVX-512 masks codes above 2^23");
 
   explicit TileSummer(const RowList& list)
       : rows_(list.rows),
@@ -120,7 +121,8 @@ class TileSummer {
   // FP32 a fifth.
   static constexpr Lines LinesInCache() {
     constexpr int kBits = TraitsOf(kFormat).bits;
-    if (HWY_TARGET == HWY_AVX2) return kBits >= 16 || kVectors <= 2 ? Lines::kEveryOther : Lines::kAll;
+    if (HWY_TARGET == HWY_AVX2)
+      return kBits >= 16 || kVectors <= 2 ? Lines::kEveryOther : Lines::kAll;
     return kBits == 32 || (kBits >= 8 && kVectors <= 2) ? Lines::kNone : Lines::kAll;
   }
 

@@ -55,3 +55,12 @@ tbe_test(
         "@googletest//:gtest_main",
     ],
 )
+
+tbe_test(
+    name = "tiles_test",
+    srcs = ["tiles_test.cc"],
+    deps = [
+        "//tests/support:harness",
+        "@googletest//:gtest_main",
+    ],
+)
