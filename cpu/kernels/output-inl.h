@@ -172,7 +172,7 @@ class TileWriter {
     asm("" : "+r"(to_));  // Without this, GCC keeps each address derived from it in a register.
     uint8_t* const row = to_;
     if (is_last) to_ += stride_;
-    if (HWY_UNLIKELY(!is_plain_)) {
+    if (!is_plain_) {
       if (mean_) {
         const FloatVec factor =
             hn::Set(Floats(), 1.0F / static_cast<float>(std::max<int64_t>(ids, 1)));
