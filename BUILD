@@ -42,7 +42,8 @@ tbe_library(
     deps = [":cpu"],
 )
 
-# The client of a Valkey or Redis cluster. With it, Model::Load takes an address. It needs hiredis.
+# The client of a Valkey or Redis cluster. With it, Model::Load takes an address. It needs hiredis
+# and OpenSSL.
 tbe_library(
     name = "valkey",
     implementation_deps = ["//valkey"],
@@ -54,4 +55,10 @@ tbe_library(
 exports_files(
     ["README.md"],
     visibility = ["//examples:__pkg__"],
+)
+
+# The library reads its version from this file.
+exports_files(
+    ["MODULE.bazel"],
+    visibility = ["//tbe:__pkg__"],
 )

@@ -65,10 +65,12 @@ class BuildWithBazel(build_ext):  # type: ignore[misc]
 
 
 def fits_manylinux(folder: Path) -> bool:
-    """Tells whether the binaries in the folder need glibc, and no version beyond the limits."""
+    """Tells whether the folder's binaries need glibc, and nothing that manylinux may lack."""
     files = [file for file in folder.rglob("*") if file.is_file()]
     binaries = [file for file in files if file.read_bytes().startswith(b"\x7fELF")]
     headers = subprocess.check_output(["objdump", "-p", *binaries], text=True) if binaries else ""
+    if re.search(r"NEEDED +libssl\.so", headers):  # A bundled OpenSSL has another name.
+        return False
     needs = re.findall(rf"^ +0x\w+ 0x\w+ \d+ ({'|'.join(MANYLINUX_LIMITS)})_(\S+)$", headers, re.M)
     return any(library == "GLIBC" for library, _ in needs) and all(
         version[0].isdigit() and tuple(map(int, version.split("."))) <= MANYLINUX_LIMITS[library]
@@ -97,9 +99,13 @@ native = Extension(
     py_limited_api=True,
 )
 
+# The version of a release is written only in MODULE.bazel.
+(version,) = re.findall(r'^ *version = "(.*)",$', Path("MODULE.bazel").read_text(), re.M)
+
 # A fresh folder, since setuptools would pack whatever an earlier build left in it.
 with TemporaryDirectory() as build:
     setup(
+        version=version,
         ext_modules=[native],
         cmdclass={"build_ext": BuildWithBazel, "bdist_wheel": WheelWithTrueTag},
         options={"build": {"build_base": build}, "bdist_wheel": {"py_limited_api": "cp311"}},

@@ -1,6 +1,7 @@
 #include "capi/boundary.h"
 
 #include <algorithm>
+#include <iterator>
 
 #include "capi/feature.h"
 #include "tbe/status_macros.h"
@@ -96,6 +97,31 @@ absl::StatusOr<const char*> FromName(const std::string& name) {
                          " holds a NUL, so only C++ and the command can use it");
 }
 
+absl::StatusOr<Metadata> ToMetadata(const tbe_metadata_entry* entries, int64_t count) {
+  TBE_RETURN_IF_ERROR(CheckArray(entries, count, kMaxMetadataKeys, "metadata"));
+  Metadata metadata;
+  for (int i = 0; i < count; ++i) {
+    const auto [key, value] = entries[i];
+    if (key == nullptr || value == nullptr) {
+      return InvalidArgument("entry ", i, " of the metadata has a null key or value");
+    }
+    if (!metadata.emplace(key, value).second) {
+      return InvalidArgument("the metadata has the key ", Quoted(key), " twice");
+    }
+  }
+  return metadata;
+}
+
+absl::Status GiveEntry(const Metadata& metadata, int32_t index, tbe_metadata_entry* entry) {
+  TBE_REQUIRE(entry);
+  if (static_cast<size_t>(index) >= metadata.size()) {
+    return InvalidArgument("metadata of ", metadata.size(), " entries has no entry ", index);
+  }
+  const auto& [key, value] = *std::next(metadata.begin(), index);
+  *entry = {key.c_str(), value.c_str()};
+  return absl::OkStatus();
+}
+
 absl::StatusOr<SaveOptions> ToSaveOptions(const tbe_save_options* options) {
   TBE_ASSIGN_OR_RETURN(const auto given, OptionsOrDefaults(options));
   SaveOptions how = {given.force != 0};
@@ -103,6 +129,11 @@ absl::StatusOr<SaveOptions> ToSaveOptions(const tbe_save_options* options) {
     TBE_ASSIGN_OR_RETURN(how.features, ToFeatures(given.features, given.feature_count));
   } else if (given.feature_count != 0) {
     return InvalidArgument("`features` is set, but `has_features` is not");
+  }
+  if (given.has_metadata != 0) {
+    TBE_ASSIGN_OR_RETURN(how.metadata, ToMetadata(given.metadata, given.metadata_count));
+  } else if (given.metadata_count != 0) {
+    return InvalidArgument("`metadata` is set, but `has_metadata` is not");
   }
   return how;
 }

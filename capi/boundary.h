@@ -152,11 +152,34 @@ inline absl::StatusOr<FloatType> ToFloatType(tbe_float_type type) {
   return ToEnum(type, kFloatTypes[std::size(kFloatTypes) - 1], "float type");
 }
 
+absl::StatusOr<Metadata> ToMetadata(const tbe_metadata_entry* entries, int64_t count);
+
+// Points `entry` to the key and the value with this index, counted in byte order of the keys.
+absl::Status GiveEntry(const Metadata& metadata, int32_t index, tbe_metadata_entry* entry);
+
 absl::StatusOr<SaveOptions> ToSaveOptions(const tbe_save_options* options);
 
 std::optional<RowFormat> KnownFormat(tbe_format format);
 absl::StatusOr<RowFormat> ToFormat(tbe_format format);
 constexpr tbe_format FromFormat(RowFormat format) { return static_cast<tbe_format>(format) + 1; }
+
+// Returns the C form of a layout. `gpu` is the GPU whose memory it points to, if any.
+inline tbe_layout FromLayout(const TableLayout& rows, std::optional<int> gpu = std::nullopt) {
+  const bool has_default_row = rows.remap.default_row != kNoRow;
+  return {sizeof(tbe_layout),
+          rows.data,
+          rows.rows,
+          rows.dim,
+          rows.stride,
+          FromFormat(rows.format),
+          gpu.has_value(),
+          gpu.value_or(0),
+          static_cast<int32_t>(rows.remap.kind),
+          rows.remap.size,
+          rows.remap.data,
+          has_default_row,
+          has_default_row ? rows.remap.default_row : 0};
+}
 
 inline tbe_quantization_error FromError(const QuantizationError& error) {
   return {error.relative(), error.worst_row, error.worst_row_error};

@@ -171,7 +171,8 @@ tbe_status tbe_engine_feature(const tbe_engine* engine, int32_t index, int32_t* 
       return InvalidArgument("an engine of ", plan.feature_count(), " features has no feature ",
                              index);
     }
-    *table = plan.features()[index].table;
+    const std::string& name = plan.model().tables()[plan.features()[index].table].name;
+    *table = *engine->engine->model().Find(name);
     *column = plan.features()[index].column;
     return absl::OkStatus();
   });

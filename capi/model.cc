@@ -202,6 +202,26 @@ tbe_status tbe_model_with_features(const tbe_model* model, const tbe_feature_spe
   });
 }
 
+tbe_status tbe_model_with_metadata(const tbe_model* model, const tbe_metadata_entry* entries,
+                                   int32_t count, tbe_model** with_metadata) {
+  return Create(with_metadata, [&]() -> absl::StatusOr<Model> {
+    TBE_REQUIRE(model);
+    TBE_ASSIGN_OR_RETURN(Metadata metadata, ToMetadata(entries, count));
+    return model->model.WithMetadata(std::move(metadata));
+  });
+}
+
+int32_t tbe_model_metadata_count(const tbe_model* model) {
+  return model != nullptr ? static_cast<int32_t>(model->model.metadata().size()) : 0;
+}
+
+tbe_status tbe_model_metadata(const tbe_model* model, int32_t index, tbe_metadata_entry* entry) {
+  return Guard([&]() -> absl::Status {
+    TBE_REQUIRE(model);
+    return GiveEntry(model->model.metadata(), index, entry);
+  });
+}
+
 tbe_status tbe_model_load(const char* path, const tbe_load_options* options, tbe_model** model) {
   return Create(model, [&]() -> absl::StatusOr<Model> {
     TBE_REQUIRE(path);
@@ -250,13 +270,7 @@ tbe_status tbe_model_table(const tbe_model* model, int32_t index, const char** n
     TBE_REQUIRE(name);
     TBE_ASSIGN_OR_RETURN(const Table* table, TableAt(model, index));
     TBE_ASSIGN_OR_RETURN(*name, FromName(table->name));
-    const TableLayout& rows = table->layout;
-    const bool has_default_row = rows.remap.default_row != kNoRow;
-    return WriteStruct({0, rows.data, rows.rows, rows.dim, rows.stride, FromFormat(rows.format),
-                        table->gpu.has_value(), table->gpu.value_or(0),
-                        static_cast<int32_t>(rows.remap.kind), rows.remap.size, rows.remap.data,
-                        has_default_row, has_default_row ? rows.remap.default_row : 0},
-                       layout, "layout");
+    return WriteStruct(FromLayout(table->layout, table->gpu), layout, "layout");
   });
 }
 

@@ -1,4 +1,4 @@
-// These are the C functions that swap, update and read the tables that an engine serves.
+// These are the C functions that swap, stage, update and read the tables that an engine serves.
 #include <vector>
 
 #include "capi/boundary.h"
@@ -23,6 +23,35 @@ tbe_status GiveVersion(const tbe_engine* engine, int64_t* version, const Body& b
     if (version != nullptr) *version = result;
     return absl::OkStatus();
   });
+}
+
+using Open = tbe_status(void* user, const tbe_model** model);
+
+absl::StatusOr<Model> CallOpen(Open* open, void* user) {
+  const tbe_model* model = nullptr;
+  if (const tbe_status status = open(user, &model); status != TBE_OK) {
+    return absl::Status(static_cast<absl::StatusCode>(status), tbe_last_error());
+  }
+  if (model == nullptr) return InvalidArgument("`open` gave no model");
+  return model->model;
+}
+
+absl::StatusOr<SwapOptions> ToSwapOptions(const tbe_swap_options* options) {
+  TBE_ASSIGN_OR_RETURN(const auto given, OptionsOrDefaults(options));
+  TBE_RETURN_IF_ERROR(CheckArray(given.tables, given.table_count, kMaxTables, "tables"));
+  if (given.tables == nullptr) return SwapOptions();
+  std::vector<std::string> names;
+  for (int i = 0; i < given.table_count; ++i) {
+    if (given.tables[i] == nullptr) return InvalidArgument("name ", i, " of `tables` is null");
+    names.emplace_back(given.tables[i]);
+  }
+  return SwapOptions{std::move(names)};
+}
+
+absl::StatusOr<StagedVersion*> ToStaged(tbe_engine* staged) {
+  TBE_REQUIRE(staged);
+  if (auto* self = dynamic_cast<StagedVersion*>(staged->engine.get())) return self;
+  return InvalidArgument("`staged` is not an engine that tbe_engine_stage has made");
 }
 
 absl::StatusOr<RowChange> ToChange(const tbe_row_change& given) {
@@ -50,25 +79,79 @@ int64_t tbe_engine_version(const tbe_engine* engine) {
 }
 
 tbe_status tbe_engine_swap(tbe_engine* engine, const tbe_model* model, int64_t* version) {
+  return tbe_engine_swap_with_options(engine, model, nullptr, version);
+}
+
+tbe_status tbe_engine_swap_from(tbe_engine* engine, Open* open, void* user, int64_t* version) {
+  return tbe_engine_swap_from_with_options(engine, open, user, nullptr, version);
+}
+
+tbe_status tbe_engine_swap_with_options(tbe_engine* engine, const tbe_model* model,
+                                        const tbe_swap_options* options, int64_t* version) {
   return GiveVersion(engine, version, [&](Engine& self) -> absl::StatusOr<int64_t> {
     TBE_REQUIRE(model);
-    return self.Swap(model->model);
+    TBE_ASSIGN_OR_RETURN(const SwapOptions how, ToSwapOptions(options));
+    return self.Swap(model->model, how);
   });
 }
 
-tbe_status tbe_engine_swap_from(tbe_engine* engine,
-                                tbe_status (*open)(void* user, const tbe_model** model), void* user,
-                                int64_t* version) {
+tbe_status tbe_engine_swap_from_with_options(tbe_engine* engine, Open* open, void* user,
+                                             const tbe_swap_options* options, int64_t* version) {
   return GiveVersion(engine, version, [&](Engine& self) -> absl::StatusOr<int64_t> {
     TBE_REQUIRE(open);
-    return self.SwapFrom([&]() -> absl::StatusOr<Model> {
-      const tbe_model* model = nullptr;
-      if (const tbe_status status = open(user, &model); status != TBE_OK) {
-        return absl::Status(static_cast<absl::StatusCode>(status), tbe_last_error());
-      }
-      if (model == nullptr) return InvalidArgument("`open` gave no model");
-      return model->model;
-    });
+    TBE_ASSIGN_OR_RETURN(const SwapOptions how, ToSwapOptions(options));
+    return self.SwapFrom([&] { return CallOpen(open, user); }, how);
+  });
+}
+
+tbe_status tbe_engine_stage(tbe_engine* engine, const tbe_model* model,
+                            const tbe_swap_options* options, tbe_engine** staged) {
+  return Create(staged, [&]() -> absl::StatusOr<std::unique_ptr<StagedVersion>> {
+    TBE_REQUIRE(engine);
+    TBE_REQUIRE(model);
+    TBE_ASSIGN_OR_RETURN(const SwapOptions how, ToSwapOptions(options));
+    return engine->engine->Stage(model->model, how);
+  });
+}
+
+tbe_status tbe_engine_stage_from(tbe_engine* engine, Open* open, void* user,
+                                 const tbe_swap_options* options, tbe_engine** staged) {
+  return Create(staged, [&]() -> absl::StatusOr<std::unique_ptr<StagedVersion>> {
+    TBE_REQUIRE(engine);
+    TBE_REQUIRE(open);
+    TBE_ASSIGN_OR_RETURN(const SwapOptions how, ToSwapOptions(options));
+    return engine->engine->StageFrom([&] { return CallOpen(open, user); }, how);
+  });
+}
+
+tbe_status tbe_staged_commit(tbe_engine* staged, const tbe_commit_options* options,
+                             int64_t* version) {
+  return GiveVersion(staged, version, [&](Engine& /*self*/) -> absl::StatusOr<int64_t> {
+    TBE_ASSIGN_OR_RETURN(StagedVersion* const self, ToStaged(staged));
+    TBE_ASSIGN_OR_RETURN(const auto given, OptionsOrDefaults(options));
+    return self->Commit({given.keep_previous != 0, given.force != 0});
+  });
+}
+
+tbe_status tbe_staged_discard(tbe_engine* staged) {
+  return Guard([&]() -> absl::Status {
+    TBE_ASSIGN_OR_RETURN(StagedVersion* const self, ToStaged(staged));
+    return self->Discard();
+  });
+}
+
+tbe_status tbe_engine_rollback(tbe_engine* engine, const tbe_rollback_options* options,
+                               int64_t* version) {
+  return GiveVersion(engine, version, [&](Engine& self) -> absl::StatusOr<int64_t> {
+    TBE_ASSIGN_OR_RETURN(const auto given, OptionsOrDefaults(options));
+    return self.Rollback({given.force != 0});
+  });
+}
+
+tbe_status tbe_engine_drop_previous(tbe_engine* engine) {
+  return Guard([&]() -> absl::Status {
+    TBE_REQUIRE(engine);
+    return engine->engine->DropPrevious();
   });
 }
 

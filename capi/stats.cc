@@ -27,7 +27,8 @@ tbe_status tbe_stats_totals(const tbe_stats* stats, tbe_totals* totals) {
     const EngineStats& all = stats->stats;
     return WriteStruct({0, all.version, all.swaps, all.updates, all.old_versions, all.requests,
                         all.ids, all.bad_ids, all.gpu_cache_bytes, all.source_cache_bytes,
-                        static_cast<int64_t>(all.tables.size())},
+                        static_cast<int64_t>(all.tables.size()), all.previous_version,
+                        all.missed_updates, static_cast<int64_t>(all.metadata.size())},
                        totals, "totals");
   });
 }
@@ -43,8 +44,16 @@ tbe_status tbe_stats_table(const tbe_stats* stats, int32_t index, tbe_table_stat
     TBE_ASSIGN_OR_RETURN(const char* name, FromName(one.name));
     return WriteStruct({0, name, static_cast<int64_t>(one.residence), one.version, one.rows,
                         one.host_bytes, one.gpu_bytes, one.keys, one.capacity, one.ids, one.bad_ids,
-                        one.cache_hits, one.fetched_rows, one.source_cache_hits, one.missing_keys},
+                        one.cache_hits, one.fetched_rows, one.source_cache_hits, one.missing_keys,
+                        one.generation, one.previous_generation},
                        table, "table");
+  });
+}
+
+tbe_status tbe_stats_metadata(const tbe_stats* stats, int32_t index, tbe_metadata_entry* entry) {
+  return Guard([&]() -> absl::Status {
+    TBE_REQUIRE(stats);
+    return GiveEntry(stats->stats.metadata, index, entry);
   });
 }
 

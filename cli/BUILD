@@ -1,19 +1,4 @@
-load("//tools:cc.bzl", "tbe_binary", "tbe_library")
-
-tbe_library(
-    name = "request_file",
-    srcs = ["request_file.cc"],
-    hdrs = ["request_file.h"],
-    visibility = [
-        "//examples:__subpackages__",
-        "//tests:__subpackages__",
-    ],
-    deps = [
-        "//tbe:core",
-        "@abseil-cpp//absl/status:statusor",
-        "@abseil-cpp//absl/strings",
-    ],
-)
+load("//tools:cc.bzl", "tbe_binary")
 
 tbe_binary(
     name = "tbe",
@@ -22,9 +7,14 @@ tbe_binary(
         "arguments.h",
         "commands.h",
         "convert.cc",
+        "diff.cc",
         "features.cc",
         "features.h",
         "inspect.cc",
+        "inspect_table.cc",
+        "inspect_table.h",
+        "json_output.cc",
+        "json_output.h",
         "key_filter.cc",
         "lookup.cc",
         "main.cc",
@@ -34,7 +24,6 @@ tbe_binary(
     ],
     visibility = ["//visibility:public"],
     deps = [
-        ":request_file",
         "//:cuda",
         "//:valkey",
         "//tbe:core",

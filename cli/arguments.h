@@ -53,6 +53,11 @@ class Arguments {
   // or given twice, and a missing one that has no fallback.
   absl::StatusOr<std::string> Text(const std::string& flag, const char* fallback = nullptr) const;
 
+  // Returns the value of every occurrence of the flag, just as it was typed.
+  std::vector<std::string> All(const std::string& flag) const {
+    return Has(flag) ? values_.at(flag) : std::vector<std::string>();
+  }
+
   // Returns the comma-separated items of every occurrence of the flag. "\," is a comma within an
   // item.
   std::vector<std::string> List(const std::string& flag) const;

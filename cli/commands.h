@@ -8,7 +8,9 @@ namespace tbe::cli {
 Command QuantizeCommand();
 Command ImportCommand();
 Command InspectCommand();
+Command DiffCommand();
 Command LookupCommand();
 Command PublishCommand();
+Command UnpublishCommand();
 
 }  // namespace tbe::cli

@@ -1,6 +1,7 @@
 // This file implements `tbe quantize` and `tbe import`.
 #include "tbe/file/convert.h"
 
+#include <algorithm>
 #include <iostream>
 #include <map>
 #include <optional>
@@ -14,18 +15,26 @@
 #include "cli/commands.h"
 #include "cli/features.h"
 #include "cli/terminal.h"
+#include "tbe/internal/convert/budget.h"
+#include "tbe/internal/file/address.h"
 #include "tbe/status_macros.h"
 
 namespace tbe::cli {
 namespace {
 
-constexpr char kQuantizeHelp[] = R"(usage: tbe quantize IN MODEL --format=FORMAT [flags]
+constexpr char kQuantizeHelp[] =
+    R"(usage: tbe quantize IN MODEL --format=FORMAT|--budget=BYTES [flags]
 
 Quantizes each 2-D F64, F32, F16 or BF16 tensor of IN into a table of MODEL, named by its key.
-IN is a safetensors file, the .json index of several, or a directory that holds either.
+IN is a safetensors file, the .json index of several, or a directory that holds either or the
+safetensors shards of torch.distributed.checkpoint.
 
   --format=FORMAT   %s.
                     By table: --format=int4,users=int8
+  --budget=BYTES    choose the formats that give the least error in a file of this size, such as 2G.
+                    --format may still fix some, as in --format=users=int8
+  --requests=FILE   with --budget, weigh the error by what these requests read. The file is a
+                    request of `tbe lookup`, for the model's features
   --method=METHOD   minmax (default): the bytes of FBGEMM and PyTorch
                     search: less error in int2, int4 and int8, and slower
 )";
@@ -45,6 +54,14 @@ IN is a safetensors file, the .json index of several, or a directory that holds 
 )";
 
 constexpr char kCommonFlagsHelp[] = R"(  --tables=REGEX    take only the keys that contain a match
+  --shards=N        fail unless IN has N shards. Nothing else shows that the last one is missing
+                    from a distributed checkpoint
+  --short_names     name TorchRec's MODULE.embedding_bags.NAME.weight just NAME
+  --rename=OLD=NEW  give a table another name. The flags below and --format use the new names
+  --managed_collisions
+                    make keyed tables of TorchRec's tables with managed collisions
+  --metadata=KEY=VALUE
+                    store this beside the checkpoint's own metadata. Repeat it for more keys
   --remaps=FILE     for pruned tables, a safetensors file with an integer tensor named as each:
                     [ids] gives each id's row or -1, and [pairs, 2] gives an id and its row
   --default_rows=a=0,b=7
@@ -102,12 +119,53 @@ absl::StatusOr<std::map<std::string, int64_t>> ParseDefaultRows(const Arguments&
   return rows.named;
 }
 
+// Splits each item of a flag at its first "=". `form` shows what an item should look like.
+absl::StatusOr<std::map<std::string, std::string>> ParsePairs(const std::vector<std::string>& items,
+                                                              absl::string_view flag,
+                                                              absl::string_view form) {
+  std::map<std::string, std::string> pairs;
+  for (const std::string& item : items) {
+    const size_t equals = item.find('=');
+    if (equals == 0 || equals == std::string::npos) {
+      return WrongCall(absl::StrCat("--", flag, " must be ", form, ", not ", Quoted(item)));
+    }
+    if (!pairs.emplace(item.substr(0, equals), item.substr(equals + 1)).second) {
+      return WrongCall(
+          absl::StrCat("--", flag, " is given twice for ", Quoted(item.substr(0, equals))));
+    }
+  }
+  return pairs;
+}
+
+absl::StatusOr<int64_t> ParseShards(const Arguments& arguments) {
+  if (!arguments.Has("shards")) return 0;
+  TBE_ASSIGN_OR_RETURN(const std::string text, arguments.Text("shards"));
+  int64_t shards = 0;
+  if (absl::SimpleAtoi(text, &shards) && shards >= 1) return shards;
+  return WrongCall("--shards must be a count of files, from 1 on");
+}
+
+// Returns the path that a flag gives, or an empty string if the flag is missing.
+absl::StatusOr<std::string> ParsePath(const Arguments& arguments, const std::string& flag) {
+  TBE_ASSIGN_OR_RETURN(std::string path, arguments.Text(flag, ""));
+  if (IsAddress(path))
+    return WrongCall(absl::StrCat("--", flag, " must be a file, not an address"));
+  return path;
+}
+
 absl::Status ParseCommonFlags(const Arguments& arguments, ConvertOptions& options) {
   TBE_RETURN_IF_ERROR(arguments.CheckFiles());
   const std::string formats = FormatChoices();
-  if (!arguments.Has("format")) return WrongCall("--format must be " + formats);
+  if (!arguments.Has("format") && !arguments.Has("budget"))
+    return WrongCall("--format must be " + formats);
   TBE_ASSIGN_OR_RETURN(options.format, ParseByTable(arguments, "format", ParseRowFormat, formats));
-  TBE_ASSIGN_OR_RETURN(options.remaps, arguments.Text("remaps", ""));
+  TBE_ASSIGN_OR_RETURN(options.remaps, ParsePath(arguments, "remaps"));
+  TBE_ASSIGN_OR_RETURN(options.shards, ParseShards(arguments));
+  TBE_ASSIGN_OR_RETURN(options.rename, ParsePairs(arguments.List("rename"), "rename", "OLD=NEW"));
+  TBE_ASSIGN_OR_RETURN(options.metadata,
+                       ParsePairs(arguments.All("metadata"), "metadata", "KEY=VALUE"));
+  options.short_names = arguments.Has("short_names");
+  options.managed_collisions = arguments.Has("managed_collisions");
   TBE_ASSIGN_OR_RETURN(options.threads, arguments.Threads());
   options.force = arguments.Has("force");
   TBE_ASSIGN_OR_RETURN(options.select, arguments.KeyFilter());
@@ -132,10 +190,21 @@ void PrintLeftOut(const std::vector<LeftOutTensor>& tensors) {
   }
 }
 
+std::string FormatError(double error) { return absl::StrFormat("%.4g", error); }
+
 void PrintReport(const ConvertReport& report, bool with_errors) {
+  const auto any_table = [&](auto holds) {
+    return std::any_of(report.tables.begin(), report.tables.end(), holds);
+  };
+  const bool with_parts = any_table([](const ConvertedTable& table) { return table.parts > 1; });
+  const bool with_requests =
+      any_table([](const ConvertedTable& table) { return table.requested_error.has_value(); });
+  if (report.shards > 1) std::cout << "read " << report.shards << " shards\n";
   PrintLeftOut(report.left_out);
   std::vector<Cells> lines = {TableHeadings({"before", "after"})};
   if (with_errors) lines[0].insert(lines[0].end(), {"relative error", "worst row", "its error"});
+  if (with_requests) lines[0].emplace_back("error in requests");
+  if (with_parts) lines[0].emplace_back("parts");
   int64_t before = 0;
   int64_t after = 0;
   for (const ConvertedTable& table : report.tables) {
@@ -144,11 +213,16 @@ void PrintReport(const ConvertReport& report, bool with_errors) {
     after += bytes;
     Cells& cells = lines.emplace_back(
         TableCells(table.name, table.layout, {FormatBytes(table.input_bytes), FormatBytes(bytes)}));
-    if (!with_errors) continue;
-    const QuantizationError& error = table.error;
-    cells.insert(cells.end(), {absl::StrFormat("%.4g", error.relative()),
-                               error.worst_row < 0 ? "none" : absl::StrCat(error.worst_row),
-                               absl::StrFormat("%.4g", error.worst_row_error)});
+    if (with_errors) {
+      const QuantizationError& error = table.error;
+      cells.insert(cells.end(), {FormatError(error.relative()),
+                                 error.worst_row < 0 ? "none" : absl::StrCat(error.worst_row),
+                                 FormatError(error.worst_row_error)});
+    }
+    if (with_requests) {
+      cells.push_back(table.requested_error ? FormatError(*table.requested_error) : "none");
+    }
+    if (with_parts) cells.push_back(absl::StrCat(table.parts));
   }
   if (report.tables.size() > 1) {
     lines.push_back({"total", "", "", "", "", FormatBytes(before), FormatBytes(after)});
@@ -165,6 +239,11 @@ absl::Status Convert(Function convert, const Arguments& arguments, Options optio
                        convert(arguments.operand(0), arguments.operand(1), options));
   options.progress = nullptr;  // This erases the bar.
   PrintReport(report, with_errors);
+  if (arguments.Has("budget")) {
+    std::cout << "the file has " << report.file_bytes << " bytes, of a budget of "
+              << **arguments.Bytes("budget") << "\n";
+  }
+  for (const std::string& note : report.notes) std::cout << "note: " << note << "\n";
   return absl::OkStatus();
 }
 
@@ -176,6 +255,11 @@ absl::Status Quantize(const Arguments& arguments) {
       arguments.Choice<QuantizeMethod>(
           "method", {{"minmax", QuantizeMethod::kMinMax}, {"search", QuantizeMethod::kSearch}},
           "minmax"));
+  TBE_ASSIGN_OR_RETURN(options.budget, arguments.Bytes("budget"));
+  TBE_ASSIGN_OR_RETURN(options.requests, ParsePath(arguments, "requests"));
+  if (const absl::Status status = CheckBudgetOptions(options); !status.ok()) {
+    return WrongCall(status.message());
+  }
   return Convert(QuantizeCheckpoint, arguments, options, /*with_errors=*/true);
 }
 
@@ -198,8 +282,8 @@ Command QuantizeCommand() {
           absl::StrFormat(kQuantizeHelp, FormatChoices()) + kCommonFlagsHelp + kFeaturesFileHelp,
           {"IN", "MODEL"},
           {"format", "tables", "method", "remaps", "default_rows", "features", "features_file",
-           "threads"},
-          {"force"},
+           "threads", "shards", "rename", "metadata", "budget", "requests"},
+          {"force", "short_names", "managed_collisions"},
           Quantize};
 }
 
@@ -209,8 +293,8 @@ Command ImportCommand() {
           absl::StrCat(kImportHelp, kCommonFlagsHelp, kFeaturesFileHelp),
           {"IN", "MODEL"},
           {"from", "format", "dim", "tables", "remaps", "default_rows", "features", "features_file",
-           "threads"},
-          {"force"},
+           "threads", "shards", "rename", "metadata"},
+          {"force", "short_names", "managed_collisions"},
           Import};
 }
 

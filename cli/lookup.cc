@@ -10,12 +10,13 @@
 #include "absl/strings/ascii.h"
 #include "cli/commands.h"
 #include "cli/features.h"
-#include "cli/request_file.h"
 #include "cli/terminal.h"
 #include "tbe/device/select.h"
+#include "tbe/file/request_file.h"
 #include "tbe/internal/file/file_kind.h"
 #include "tbe/internal/file/safetensors.h"
 #include "tbe/internal/rows/host_allocation.h"
+#include "tbe/prometheus.h"
 #include "tbe/status_macros.h"
 
 namespace tbe::cli {
@@ -47,6 +48,7 @@ for each feature.
   --bad_ids=POLICY    error (default), or skip: count ids outside their table, and take them as -1
   --deadline=SECONDS  for the rows of an address. Default: 3, and 1 more for each 100,000 ids
   --force             replace OUT even if it is not the output of an earlier lookup
+  --prometheus        print all the lookup's counters in Prometheus's text format
 
 On a GPU. BYTES may end in K, M, G or T, for powers of 1024:
 
@@ -220,6 +222,12 @@ absl::Status PrintCounts(const Engine& engine, const RequestFile& file, BadIds b
   return absl::OkStatus();
 }
 
+absl::Status PrintForPrometheus(const Engine& engine) {
+  TBE_ASSIGN_OR_RETURN(const EngineStats stats, engine.Stats());
+  TBE_ASSIGN_OR_RETURN(const std::string page, ToPrometheus({{stats}}));
+  return PrintData(page);
+}
+
 absl::Status Lookup(const Arguments& arguments) {
   TBE_ASSIGN_OR_RETURN(const Settings settings, ParseSettings(arguments));
   TBE_RETURN_IF_ERROR(arguments.CheckFiles(/*first=*/1));
@@ -253,6 +261,7 @@ absl::Status Lookup(const Arguments& arguments) {
     TBE_RETURN_IF_ERROR(CheckReplaceable(out_path, FileKind::kLookupOutput));
   }
   TBE_RETURN_IF_ERROR(WriteOutput(out_path, matrices, buffer, settings.type));
+  if (arguments.Has("prometheus")) return PrintForPrometheus(*engine);
   return PrintCounts(*engine, file, settings.bad_ids);
 }
 
@@ -265,7 +274,7 @@ Command LookupCommand() {
           {"MODEL", "REQUEST", "OUT"},
           {"pooling", "features", "features_file", "expand", "dtype", "device", "threads",
            "bad_ids", "deadline", "host_tables", "gpu_budget", "gpu_cache"},
-          {"force"},
+          {"force", "prometheus"},
           Lookup};
 }
 

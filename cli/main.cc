@@ -6,8 +6,11 @@
 
 #include "absl/strings/str_format.h"
 #include "cli/commands.h"
+#include "cli/terminal.h"
+#include "tbe/internal/util/escape.h"
 #include "tbe/internal/util/exceptions.h"
 #include "tbe/status_macros.h"
+#include "tbe/version.h"
 
 namespace tbe::cli {
 namespace {
@@ -16,7 +19,8 @@ constexpr int kFailure = 1;
 constexpr int kWrongCall = 2;
 
 std::string Overview(const std::vector<Command>& commands) {
-  std::string text = "usage: tbe COMMAND ...\n\nQuantized embedding tables.\n\n";
+  std::string text =
+      "usage: tbe COMMAND ...\n       tbe --version\n\nQuantized embedding tables.\n\n";
   for (const Command& command : commands) {
     absl::StrAppendFormat(&text, "  %-10s%s\n", command.name, command.summary);
   }
@@ -32,19 +36,25 @@ absl::Status Run(const Command& command, int argc, char** argv) {
 
 int Main(int argc, char** argv) {
   const std::vector<Command> commands = {QuantizeCommand(), ImportCommand(), InspectCommand(),
-                                         LookupCommand(), PublishCommand()};
+                                         DiffCommand(),     LookupCommand(), PublishCommand(),
+                                         UnpublishCommand()};
   const std::string name = argc > 1 ? argv[1] : "";
   for (const Command& command : commands) {
     if (name != command.name) continue;
     const absl::Status status = CatchExceptions([&] { return Run(command, argc - 1, argv + 1); });
     if (status.ok()) return 0;
-    std::cerr << "tbe " << name << ": " << status.message() << "\n";
+    // A message may repeat the words of a server or of a parser, which nothing has escaped.
+    std::cerr << "tbe " << name << ": " << SafeForTerminal(status.message()) << "\n";
     if (!IsWrongCall(status)) return kFailure;
     std::cerr << "See `tbe " << name << " --help`.\n";
     return kWrongCall;
   }
   if (name == "--help" || name == "-h" || name == "help") {
     std::cout << Overview(commands);
+    return 0;
+  }
+  if (name == "--version") {
+    std::cout << "tbe " << LibraryVersion() << "\n";
     return 0;
   }
   if (argc > 1)

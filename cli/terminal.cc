@@ -10,12 +10,14 @@
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/match.h"
+#include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_replace.h"
+#include "tbe/file/features_json.h"
 #include "tbe/internal/file/model_format.h"
-#include "tbe/status_macros.h"
+#include "tbe/internal/util/escape.h"
 
 namespace tbe::cli {
 namespace {
@@ -24,12 +26,6 @@ constexpr char kEraseLine[] = "\r\x1B[K";
 
 size_t CodePoints(absl::string_view text) {
   return std::count_if(text.begin(), text.end(), [](char c) { return (c & 0xC0) != 0x80; });
-}
-
-// Returns `name` with its control characters escaped.
-std::string Printable(absl::string_view name) {
-  const std::string quoted = Quoted(name);
-  return name.empty() ? quoted : quoted.substr(1, quoted.size() - 2);
 }
 
 // A ProgressBar draws on standard error at most ten times a second, and erases itself at the end.
@@ -58,6 +54,37 @@ class ProgressBar {
 
 }  // namespace
 
+absl::Status Print(absl::string_view text) {
+  if (std::cout << text << std::flush) return absl::OkStatus();
+  return absl::UnavailableError("cannot write to standard output");
+}
+
+absl::Status PrintData(absl::string_view text) {
+  return isatty(STDOUT_FILENO) != 0 ? Print(SafeForTerminal(text)) : Print(text);
+}
+
+std::string InQuotes(absl::string_view text) { return '"' + Escaped(text) + '"'; }
+
+std::string Printable(absl::string_view text) {
+  return text.empty() || absl::StrContains(text, ' ') ? InQuotes(text) : Escaped(text);
+}
+
+std::string FormatFloat(float value) {
+  constexpr int kDigitsForAnyFloat = 9;
+  for (int digits = 6;; ++digits) {
+    std::string text = absl::StrFormat("%.*g", digits, value);
+    float read = 0;
+    if (digits == kDigitsForAnyFloat || (absl::SimpleAtof(text, &read) && read == value)) {
+      return text;
+    }
+  }
+}
+
+std::string FeatureLine(const Model& model, size_t number) {
+  const std::string list = FeaturesToJson(model.features().subspan(number, 1));
+  return absl::StrCat("feature ", number, ": ", list.substr(1, list.size() - 2), "\n");
+}
+
 std::string FormatBytes(int64_t bytes) {
   if (bytes < 1024) return absl::StrCat(bytes, " B");
   double amount = static_cast<double>(bytes) / 1024;
@@ -75,8 +102,8 @@ std::string FeaturesFlag(const std::vector<std::string>& tables) {
     return absl::ascii_isalnum(c) || absl::StrContains("_-./,", c);
   };
   if (std::all_of(list.begin(), list.end(), is_plain)) return "--features=" + list;
-  // Between $' and ', a shell reads the escapes of C, which are those that Printable makes.
-  return absl::StrCat("--features=$'", Printable(list), "'");
+  // Between $' and ', a shell reads the escapes of C, which are those that Escaped makes.
+  return absl::StrCat("--features=$'", Escaped(list), "'");
 }
 
 Cells TableHeadings(Cells more) {

@@ -133,21 +133,27 @@ class CpuContext final : public ContextBackend {
 
   // Points the features at the tables of a snapshot. It allocates nothing.
   absl::Status Bind(const Snapshot& snapshot) {
-    const absl::Span<const Table> tables = snapshot.model.tables();
+    const auto table_of = [&](int index) -> const Table& {
+      return TableIn(snapshot.model, plan(), index);
+    };
     tails_.clear();
     has_remote_features_ = false;
+    reformatted_feature_ = std::nullopt;
     for (const auto& [index, offset] : layout_.tails) {
-      const TableLayout& table = tables[index].layout;
+      const TableLayout& table = table_of(index).layout;
       const int64_t start = cpu_.kernels->SafeRows(table) * table.stride;
-      has_remote_features_ |= !tables[index].in_memory();
-      if (!tables[index].in_memory() || start == table.bytes()) continue;
+      has_remote_features_ |= !table_of(index).in_memory();
+      if (!table_of(index).in_memory() || start == table.bytes()) continue;
       auto* copy = Scratch<uint8_t>(offset);
       std::memset(copy, 0, TableTail::Bytes(*cpu_.kernels, table));
       tails_.push_back({copy, table.data + start, static_cast<int32_t>(table.bytes() - start)});
     }
     for (size_t f = 0; f < features_.size(); ++f) {
       const PlannedFeature& feature = plan().features()[f];
-      const Table& table = tables[feature.table];
+      const Table& table = table_of(feature.table);
+      if (table.layout.format != feature.layout.format && !reformatted_feature_) {
+        reformatted_feature_ = static_cast<int32_t>(f);
+      }
       features_[f] = {
           table.layout,
           {cpu_.kernels->SafeRows(table.layout), Scratch<uint8_t>(layout_.tails.at(feature.table))},
@@ -159,7 +165,7 @@ class CpuContext final : public ContextBackend {
           &reader->features[f].bad_ids,
           &reader->features[f].missing_keys};
       if (feature.position_weights) {
-        features_[f].position_weights = tables[*feature.position_weights].layout;
+        features_[f].position_weights = table_of(*feature.position_weights).layout;
       }
     }
     return absl::OkStatus();
@@ -175,6 +181,10 @@ class CpuContext final : public ContextBackend {
       return InvalidArgument("the request changed during the lookup");
     }
     if (shape.bags == 0 && !shape.has_inverse) return absl::OkStatus();
+    if (call.operation == Operation::kGatherPacked && reformatted_feature_) {
+      call.region.FillWithNan();
+      return FaultStatus(plan(), shape, {FaultKind::kFormat, *reformatted_feature_, 0, 0});
+    }
     const bool is_pooled = call.operation == Operation::kPooled;
     const int unit = call.region.element_bytes;
     Lookup lookup = {cpu_.kernels,
@@ -197,7 +207,7 @@ class CpuContext final : public ContextBackend {
     if (has_remote_features_) {
       TBE_RETURN_IF_ERROR(
           remote_rows_.FetchPositionWeights(lookup, plan(), model, features_.data()));
-      TBE_RETURN_IF_ERROR(remote_rows_.Fetch(lookup, model, *reader));
+      TBE_RETURN_IF_ERROR(remote_rows_.Fetch(lookup, plan(), model, *reader));
     }
     for (int32_t f = 0; f < lookup.feature_count; ++f) {
       reader->features[f].ids.Add(offsets[shape.map.FirstBag(f + 1)] -
@@ -319,6 +329,9 @@ class CpuContext final : public ContextBackend {
   RemoteRows remote_rows_;
   Counter bad_id_count_;
   bool has_remote_features_ = false;
+
+  // This is the first feature whose table has another format than the plan says.
+  std::optional<int32_t> reformatted_feature_;
 };
 
 }  // namespace

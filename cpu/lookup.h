@@ -21,9 +21,14 @@ struct TableTail {
   int64_t first_row;
   uint8_t* copy;
 
-  // Returns the room that the copy needs, at any stride.
-  static int64_t Bytes(const Kernels& kernels, const TableLayout& table) {
-    return int64_t{2} * kernels.ReadBytes(table);
+  // Returns the room that the copy needs, at any stride and in any format that a swap may bring.
+  static int64_t Bytes(const Kernels& kernels, TableLayout table) {
+    int bytes = 0;
+    for (const RowFormat format : kRowFormats) {
+      table.format = format;
+      bytes = std::max(bytes, kernels.ReadBytes(table));
+    }
+    return int64_t{2} * bytes;
   }
 };
 

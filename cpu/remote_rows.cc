@@ -48,7 +48,7 @@ absl::Status RemoteRows::FetchPositionWeights(const Lookup& lookup, const Plan& 
   for (int32_t f = 0; f < lookup.feature_count; ++f) {
     const PlannedFeature& feature = plan.features()[f];
     if (lookup.PositionWeightsOf(features[f]) == nullptr) continue;
-    const Table& table = model.tables()[*feature.position_weights];
+    const Table& table = TableIn(model, plan, *feature.position_weights);
     if (table.in_memory()) continue;
     std::vector<float>& weights = position_weights_[f];
     weights.resize(CountPositionWeights(table, feature, lookup.Start(f + 1) - lookup.Start(f)));
@@ -63,11 +63,12 @@ absl::Status RemoteRows::FetchPositionWeights(const Lookup& lookup, const Plan& 
   return absl::OkStatus();
 }
 
-absl::Status RemoteRows::Fetch(Lookup& lookup, const Model& model, Reader& reader) {
+absl::Status RemoteRows::Fetch(Lookup& lookup, const Plan& plan, const Model& model,
+                               Reader& reader) {
   FindDistinctRows(lookup, reader);
   int64_t size = 0;
   for (auto& [index, wanted] : tables_) {
-    const TableLayout& layout = model.tables()[index].layout;
+    const TableLayout& layout = TableIn(model, plan, index).layout;
     wanted.offset = size;
     // The kernels read past the end of a row, so each table's rows have a margin after them.
     size += static_cast<int64_t>(wanted.rows.size()) * layout.row_bytes() +
@@ -86,7 +87,7 @@ absl::Status RemoteRows::Fetch(Lookup& lookup, const Model& model, Reader& reade
   }
   std::vector<RowFetch> fetches;
   for (const auto& [index, wanted] : tables_) {
-    const Table& table = model.tables()[index];
+    const Table& table = TableIn(model, plan, index);
     fetches.push_back(
         {&table, wanted.rows, bytes_.data() + wanted.offset, table.layout.row_bytes()});
   }

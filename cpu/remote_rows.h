@@ -16,7 +16,7 @@ class RemoteRows {
  public:
   // Fetches each distinct row of the remote features once, and sets `lookup.remote_rows`, which is
   // valid until the next call. It adds the fetched rows to the reader's counts.
-  absl::Status Fetch(Lookup& lookup, const Model& model, Reader& reader);
+  absl::Status Fetch(Lookup& lookup, const Plan& plan, const Model& model, Reader& reader);
 
   // Fetches the position weights that are in remote tables, and points the lookup's `features` to
   // them.

@@ -311,8 +311,10 @@ absl::StatusOr<std::shared_ptr<ContextBackend>> NewContext(
   const ScopedSetup setup(tables.device().device);
   TBE_RETURN_IF_ERROR(setup.status());
   const Plan& plan = engine->plan;
-  TBE_ASSIGN_OR_RETURN(const Scratch scratch, Scratch::Create(tables.device(), plan, options));
-  TBE_ASSIGN_OR_RETURN(auto fetcher, RowFetcher::CreateIfNeeded(tables, plan));
+  const Model served = engine->versions->current(*engine->branch)->model;
+  TBE_ASSIGN_OR_RETURN(const Scratch scratch,
+                       Scratch::Create(tables.device(), plan, served, options));
+  TBE_ASSIGN_OR_RETURN(auto fetcher, RowFetcher::CreateIfNeeded(tables, plan, served));
   TBE_ASSIGN_OR_RETURN(OwnedEvent queued, NewEvent());
   TBE_ASSIGN_OR_RETURN(OwnedEvent replayed, NewEvent());
   auto shared = std::make_shared<GpuReaderState>(plan, scratch, std::move(queued));

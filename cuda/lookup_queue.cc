@@ -44,6 +44,11 @@ absl::Status LookupQueue::Append(cudaStream_t stream, Work queue) {
 }
 
 absl::Status LookupQueue::CaptureLookup(cudaStream_t stream, Work queue) {
+  if (reader_.branch.is_staged) {
+    return absl::FailedPreconditionError(
+        "a lookup in a staged version cannot be captured in a graph. Capture it in the engine that "
+        "serves, whose graphs follow a commit");
+  }
   return reader_.Read([&](const Snapshot& now) {
     if (!state_.graph_tables.is_bound()) {
       // An update that is queued already will not close this context's gate, so it must end first.

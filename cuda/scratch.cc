@@ -1,15 +1,15 @@
 #include "cuda/scratch.h"
 
-#include <algorithm>
 #include <new>
 #include <vector>
 
 #include "cuda/kernels/launch_shape.h"
+#include "tbe/internal/versions/snapshot.h"
 #include "tbe/status_macros.h"
 
 namespace tbe::cuda {
 
-absl::StatusOr<Scratch> Scratch::Create(const Gpu& gpu, const Plan& plan,
+absl::StatusOr<Scratch> Scratch::Create(const Gpu& gpu, const Plan& plan, const Model& served,
                                         const ContextOptions& options) {
   const ScopedSetup setup(gpu.device);
   TBE_RETURN_IF_ERROR(setup.status());
@@ -19,8 +19,10 @@ absl::StatusOr<Scratch> Scratch::Create(const Gpu& gpu, const Plan& plan,
   long_bags.sums_per_slot = OctetCount(plan.max_dim()) * kOctet;
   long_bags.slices_per_slot =
       static_cast<int32_t>(DivideUp(OctetCount(plan.max_dim()), kSliceAlignment));
-  std::vector<FeatureShape> shapes(plan.feature_count());
-  std::transform(plan.features().begin(), plan.features().end(), shapes.begin(), FeatureShapeOf);
+  std::vector<FeatureShape> shapes;
+  for (const PlannedFeature& feature : plan.features()) {
+    shapes.push_back(FeatureShapeOf(feature, TableIn(served, plan, feature.table).layout.format));
+  }
   uint8_t* zeros = nullptr;  // The row of zeros has room for any format.
   const int features = plan.feature_count();
   TBE_RETURN_IF_ERROR(

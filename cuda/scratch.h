@@ -10,8 +10,9 @@
 namespace tbe::cuda {
 
 struct Scratch {
-  // The result is ready for a lookup on any stream, once its features have been written.
-  static absl::StatusOr<Scratch> Create(const Gpu& gpu, const Plan& plan,
+  // The result is ready for a lookup on any stream, once its features have been written. It is
+  // tuned for the formats of the `served` tables.
+  static absl::StatusOr<Scratch> Create(const Gpu& gpu, const Plan& plan, const Model& served,
                                         const ContextOptions& options);
 
   Buffer on_host;

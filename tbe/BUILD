@@ -62,13 +62,25 @@ tbe_library(
     ],
 )
 
+# The version of a release is written only in MODULE.bazel. This makes LibraryVersion return it.
+genrule(
+    name = "version_source",
+    srcs = ["//:MODULE.bazel"],
+    outs = ["version.cc"],
+    cmd = """
+        version=$$(sed -n 's/^ *version = \\(".*"\\),$$/\\1/p' $<)
+        echo '#include "tbe/version.h"' >$@
+        echo "const char* tbe::LibraryVersion() { return $$version; }" >>$@
+    """,
+)
+
 # All of the library that is the same on every device.
 tbe_library(
     name = "core",
     srcs = glob(
         ["**/*.cc"],
         exclude = ["device/select.cc"],
-    ),
+    ) + ["version.cc"],
     hdrs = glob(["internal/**/*.h"]),
     linkopts = [
         "-ldl",

@@ -22,12 +22,13 @@ ContextBackend::ContextBackend(std::shared_ptr<const EngineState> state,
                                const ContextOptions& limits, std::shared_ptr<GpuReaderState> gpu)
     : engine(std::move(state)),
       options(limits),
-      reader(engine->versions->Join(plan(), std::move(gpu))),
+      reader(engine->versions->Join(*engine->branch, plan(), std::move(gpu))),
       first_bags_(plan().feature_count() + 1) {}
 
 absl::StatusOr<std::unique_ptr<Context>> ContextBackend::NewContext(
     const std::shared_ptr<const EngineState>& engine, const ContextOptions& options) {
   TBE_RETURN_IF_ERROR(CheckContextOptions(options));
+  TBE_RETURN_IF_ERROR(engine->branch->status());
   TBE_ASSIGN_OR_RETURN(auto backend, engine->backend->NewContext(engine, options));
   return std::unique_ptr<Context>(new Context(std::move(backend)));
 }
@@ -104,8 +105,8 @@ int64_t Context::scratch_bytes() const { return backend_->scratch_bytes(); }
 absl::StatusOr<Replay> Replay::Begin(absl::Span<Context* const> contexts, Stream stream) {
   if (contexts.empty()) return InvalidArgument("a replay needs at least one context");
   for (Context* context : contexts) {
-    if (context == nullptr || ContextBackend::Of(*context).engine->versions !=
-                                  ContextBackend::Of(*contexts[0]).engine->versions) {
+    if (context == nullptr || ContextBackend::Of(*context).engine->branch !=
+                                  ContextBackend::Of(*contexts[0]).engine->branch) {
       return InvalidArgument("a context of the replay is null, or has other tables than the first");
     }
   }
@@ -118,8 +119,9 @@ absl::StatusOr<Replay> Replay::Begin(absl::Span<Context* const> contexts, Stream
       replay.begun_.push_back(next);
       replay.version_ = next->version();
       const int64_t first = contexts[0]->version();
+      const EngineState& engine = *ContextBackend::Of(*next).engine;
       if (replay.version_ != first &&
-          ContextBackend::Of(*next).engine->versions->current()->first_version > first) {
+          engine.versions->current(*engine.branch)->first_version > first) {
         TBE_RETURN_IF_ERROR(replay.End());
       }
     }

@@ -87,6 +87,10 @@ class Context {
 
   // Writes the same rows as Sequence, but still packed, and without padding between them. A pruned
   // row is all zero bytes. Packed rows are cheaper to send to another machine or device.
+  //
+  // The rows have the formats in the engine's Plan. If a swap has given a table another format, the
+  // lookup has a fault that is FailedPrecondition, because you would misread its rows. Get an
+  // engine with the new formats from Engine::WithFeatures.
   absl::Status GatherPacked(const Request& request, const PackedOutput& out,
                             Stream stream = nullptr);
 

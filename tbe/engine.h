@@ -72,18 +72,41 @@ struct LookupOptions {
   bool request_on_host = false;
 };
 
+// These are the options of Engine::Swap and Engine::Stage.
+struct SwapOptions {
+  // If this is set, only the tables with these names are taken from the model, which must have them
+  // all. Naming a table that the engine does not hold confirms that it is to be added.
+  std::optional<std::vector<std::string>> tables = std::nullopt;
+};
+
+// These are the options of StagedVersion::Commit.
+struct CommitOptions {
+  // If this is set, the engine keeps the tables that the commit replaces, for Engine::Rollback.
+  bool keep_previous = false;
+
+  // If this is set, the commit goes ahead even if the staged tables have missed updates.
+  bool force = false;
+};
+
+// These are the options of Engine::Rollback.
+struct RollbackOptions {
+  // If this is set, the rollback goes ahead even if the previous tables have missed updates.
+  bool force = false;
+};
+
 // An engine's updates wait for as long as an UpdatePause, or a copy of it, exists. Call reset() to
 // end it early. Any thread may end it.
 using UpdatePause = std::shared_ptr<void>;
 
 struct EngineState;
 class ContextPool;
+class StagedVersion;
 
 // Any number of threads may call any of its methods at once. No method throws or aborts.
 //
-// The tables have a version, which starts at 1. Each swap and each update adds 1. Every lookup sees
-// one whole version, and one that begins after a swap or update has returned sees its result. If a
-// swap or update fails, the old version goes on serving.
+// The tables have a version, which starts at 1. Each swap, commit, rollback and update adds 1.
+// Every lookup sees one whole version, and one that begins after such a call has returned sees its
+// result. If the call fails, the old version goes on serving.
 //
 // A forked child may go on using a CPU engine, even if other threads were calling it at the fork.
 // The child has its own copy of the tables, and starts its own threads.
@@ -119,7 +142,8 @@ class Engine {
 
   // Makes an engine with other features over the same tables. The two share the rows, the versions
   // and the counts, so a swap or an update through either is seen by both. The new engine is cheap:
-  // its cost is in proportion to its own features.
+  // its cost is in proportion to its own features. This is also how you look up a table that a swap
+  // has added. With no features, it has the default ones of the tables that were served first.
   absl::StatusOr<std::unique_ptr<Engine>> WithFeatures(absl::Span<const Feature> features) const;
 
   // ---- Lookups that Pooled and Sequence have queued or captured
@@ -148,26 +172,57 @@ class Engine {
   // Save reads the old ones. It does not wait for CopyEngine, for Publish, or for a copy from
   // StreamModel. Swaps take effect in the order of their calls.
   //
-  // A new table may have another count of rows. It is refused if its dim or format differs from the
-  // old table's, or if only one of the two is keyed. Its name must occur in the model that the
-  // engine was created from, and the swap ignores it if the engine left that table out because no
-  // feature uses it. A table is also refused if this engine has served its rows in place and has
-  // updated them since `model` was made, because the rows that `model` stood for are then gone.
+  // A new table may have another format and another count of rows. It is refused if its dim differs
+  // from the old table's, or if only one of the two is keyed. It is also refused if this engine has
+  // served its rows in place and has updated them since `model` was made, because the rows that
+  // `model` stood for are then gone.
+  //
+  // A table whose name is new to the engine is added. A misnamed table must not pass for a new one
+  // while the old one goes stale. So if `model` has a new name and also lacks a served table, the
+  // swap is refused, unless `options.tables` says which tables to take. An engine that was created
+  // with features ignores the tables that it does not hold, unless `options.tables` names them.
+  //
+  // A TorchRec table such as `sparse.embedding_bags.items.weight` also replaces a served `items`,
+  // and the other way round. It keeps the name under which it is served.
   //
   // Each new table brings its own default row (tbe/remap.h). If the old table has one and the new
   // table has none, the swap is refused, because missing keys would begin to give zeros.
   //
   // A swap changes neither an engine's features nor the stored ones that model() and Save give. If
-  // the engine was given no features and `model` stores other ones, the swap logs that.
+  // the engine was given no features and `model` stores other ones, the swap logs that. The new
+  // version has the metadata of `model`. If that has none, and the swap keeps some of the tables,
+  // then the metadata stays too.
   //
   // Updates go on during a swap, which applies them to the new tables too before it switches. If a
   // new table cannot take one of them, the swap fails with Aborted.
-  absl::StatusOr<int64_t> Swap(const Model& model);
+  absl::StatusOr<int64_t> Swap(const Model& model, const SwapOptions& options = {});
 
   // Does the same, but also opens the model. Prefer it if updates arrive while you load a file,
   // because Swap keeps only the updates that return after it was called. It calls `open` on this
   // thread, once earlier swaps have ended. `open` must not start another swap.
-  absl::StatusOr<int64_t> SwapFrom(absl::FunctionRef<absl::StatusOr<Model>()> open);
+  absl::StatusOr<int64_t> SwapFrom(absl::FunctionRef<absl::StatusOr<Model>()> open,
+                                   const SwapOptions& options = {});
+
+  // These two check and load a model as Swap and SwapFrom do, but stop before the switch, so that
+  // you can try the new version first (see StagedVersion below). An engine has at most one staged
+  // version, so a call that succeeds ends any earlier one.
+  absl::StatusOr<std::unique_ptr<StagedVersion>> Stage(const Model& model,
+                                                       const SwapOptions& options = {});
+  absl::StatusOr<std::unique_ptr<StagedVersion>> StageFrom(
+      absl::FunctionRef<absl::StatusOr<Model>()> open, const SwapOptions& options = {});
+
+  // Undoes the latest commit, if that had `keep_previous`, and returns the new version. It switches
+  // back to the tables and the metadata that the commit replaced, without loading anything, and
+  // frees the tables that it leaves. Tables that the commit added stay, because lookups may be
+  // using them. It is FailedPrecondition if no previous tables are kept. A swap that replaces one
+  // of the same tables frees them all, and so does the next commit.
+  //
+  // The previous tables take each update while they are kept, so a rollback undoes no update of the
+  // engine. If they have missed one that they could not take, it returns Aborted with the cause.
+  absl::StatusOr<int64_t> Rollback(const RollbackOptions& options = {});
+
+  // Frees the tables that are kept for Rollback, if there are any.
+  absl::Status DropPrevious();
 
   // Changes rows in place, inserts and erases keys (tbe/update.h), and returns the new version. The
   // whole batch is checked first, and a lookup sees all of it or none. If two changes write one
@@ -184,7 +239,8 @@ class Engine {
   // that it was created from, because the file would lack some.
   absl::StatusOr<int64_t> Save(const std::string& path, const SaveOptions& options = {}) const;
 
-  // Returns the tables as they are served now. The result shares their memory and keeps it alive.
+  // Returns the tables as they are served now, with the metadata of that version. The result shares
+  // their memory and keeps it alive.
   Model model() const;
 
   // Returns the same tables in a form that another engine copies rather than shares, on any device.
@@ -200,9 +256,9 @@ class Engine {
 
   // ---- Facts about the engine
 
-  // Returns the features, with the dims and formats of their tables. These never change. Use only
-  // the dim and format of the plan's layouts, which have a row count of 0, null data and no keys.
-  // model() has the current rows.
+  // Returns the features, with the dims of their tables. These never change. The plan describes the
+  // tables as they were when this Engine was made, and without rows or keys. Its indices of tables
+  // are for Plan::model(), and its formats may be out of date. model() has the current tables.
   const Plan& plan() const;
 
   int64_t version() const;
@@ -227,9 +283,47 @@ class Engine {
                   std::shared_ptr<ContextPool> shared_pool = nullptr);
 
  private:
+  friend class StagedVersion;
+
   const std::shared_ptr<const EngineState> state_;
   const EngineState* const scope_;
   const std::shared_ptr<ContextPool> pool_;
+};
+
+// A StagedVersion is the version that an engine would serve after a swap, held beside the served
+// one so that you can try it first. Engine::Stage makes one. It is itself an Engine with the same
+// features, so it takes lookups and updates, and has a version number and counters of its own. Any
+// number of threads may use it at once, and it may outlive the engine that staged it.
+//
+// Each update of the serving engine is applied to the staged tables too, in the same step. If they
+// cannot take one, for example because they have fewer rows, the update still succeeds, and they
+// have missed it. The engine logs the first miss, and Commit then refuses. An update of the
+// StagedVersion changes only the staged tables, and refuses a table that was not staged.
+//
+// It ends when it is committed, discarded or destroyed, when the engine stages another version, and
+// when a swap or a rollback replaces one of the staged tables. From then on it holds no rows, and
+// its lookups and other calls return FailedPrecondition with the reason. So do those of the
+// contexts and engines that were made from it.
+//
+// It refuses Swap, Stage and Rollback, and its lookups cannot be captured in a CUDA graph. The
+// graphs of the serving engine follow a commit and a rollback as they follow a swap.
+class StagedVersion final : public Engine {
+ public:
+  ~StagedVersion() override;
+
+  // Makes the engine serve the staged tables, and returns the engine's new version. It copies no
+  // rows, and otherwise acts as the switch of a swap does. If the staged tables have missed an
+  // update, it returns Aborted with the cause, and they stay staged.
+  absl::StatusOr<int64_t> Commit(const CommitOptions& options = {});
+
+  // Waits for the lookups in the staged tables, and frees those tables. If this version has ended
+  // already, it does nothing.
+  absl::Status Discard();
+
+ private:
+  friend class Engine;
+
+  explicit StagedVersion(std::shared_ptr<const EngineState> state);
 };
 
 }  // namespace tbe

@@ -8,6 +8,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
+#include "tbe/internal/file/json.h"
 #include "tbe/internal/lookup/validate.h"
 #include "tbe/status_macros.h"
 
@@ -63,6 +64,30 @@ std::vector<int> IndicesSortedBy(size_t count, const KeyOf& key_of) {
 
 }  // namespace
 
+absl::Status CheckMetadata(const Metadata& metadata) {
+  if (metadata.size() > kMaxMetadataKeys) {
+    return InvalidArgument("metadata of ", metadata.size(), " keys is past the limit of ",
+                           kMaxMetadataKeys);
+  }
+  int64_t bytes = 0;
+  for (const auto& [key, value] : metadata)
+    bytes += static_cast<int64_t>(key.size() + value.size());
+  if (bytes > kMaxMetadataBytes) {
+    return InvalidArgument("metadata of ", bytes, " bytes is past the limit of ",
+                           kMaxMetadataBytes);
+  }
+  const auto is_text = [](const std::string& text) {
+    return text.find('\0') == std::string::npos && JsonString(text).ok();
+  };
+  for (const auto& [key, value] : metadata) {
+    if (key.empty()) return InvalidArgument("a key of the metadata is empty");
+    if (is_text(key) && is_text(value)) continue;
+    return InvalidArgument(is_text(key) ? "the value of " : "", "the metadata's key ", Quoted(key),
+                           " is not UTF-8, or has a zero byte");
+  }
+  return absl::OkStatus();
+}
+
 Model::Model(Contents contents)
     : contents_(std::make_shared<const Contents>(std::move(contents))) {}
 
@@ -100,6 +125,9 @@ absl::StatusOr<Model> Model::WithTables(std::vector<Table> tables) const {
     ordered.push_back(std::move(tables[i]));
   }
   TBE_ASSIGN_OR_RETURN(Model model, FromTables(std::move(ordered)));
+  if (!metadata().empty()) {
+    model = Model({model.contents_->tables, model.contents_->given_order, {}, metadata()});
+  }
   const auto has_tables = [&](const Feature& feature) {
     return model.Find(feature.table) &&
            (feature.position_weights.empty() || model.Find(feature.position_weights));
@@ -112,7 +140,13 @@ absl::StatusOr<Model> Model::WithTables(std::vector<Table> tables) const {
 
 absl::StatusOr<Model> Model::WithFeatures(std::vector<Feature> features) const {
   if (!features.empty()) TBE_RETURN_IF_ERROR(Plan::Create(*this, features).status());
-  return Model({contents_->tables, contents_->given_order, std::move(features)});
+  return Model({contents_->tables, contents_->given_order, std::move(features), metadata()});
+}
+
+absl::StatusOr<Model> Model::WithMetadata(Metadata metadata) const {
+  TBE_RETURN_IF_ERROR(CheckMetadata(metadata));
+  return Model(
+      {contents_->tables, contents_->given_order, contents_->features, std::move(metadata)});
 }
 
 std::optional<int> Model::Find(absl::string_view name) const {

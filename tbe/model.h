@@ -6,6 +6,7 @@
 #include <chrono>
 #include <cstdint>
 #include <functional>
+#include <map>
 #include <memory>
 #include <optional>
 #include <string>
@@ -22,6 +23,18 @@
 namespace tbe {
 
 inline constexpr int kMaxTables = 1 << 16;
+
+// Metadata is text of your choice that is stored with a model, such as the name of the training run
+// that produced it. tbe gives it no meaning. Keys and values are UTF-8 without a zero byte, and a
+// key is not empty.
+using Metadata = std::map<std::string, std::string>;
+
+// A model's metadata may have this many keys, and this many bytes in its keys and values together.
+inline constexpr int kMaxMetadataKeys = 1 << 10;
+inline constexpr int64_t kMaxMetadataBytes = 1 << 20;
+
+// Returns InvalidArgument if the metadata breaks one of those rules, and names the key that does.
+absl::Status CheckMetadata(const Metadata& metadata);
 
 class RowSource;
 struct WriteLock;
@@ -96,7 +109,7 @@ struct LoadOptions {
   int64_t remote_cache_bytes = int64_t{256} << 20;
 };
 
-// SaveOptions says which files a save may replace, and which features it stores.
+// SaveOptions says which files a save may replace, and what it stores beside the tables.
 struct SaveOptions {
   // By default a save replaces only a model, a damaged model or an empty file. If this is set, it
   // also replaces any other file, such as a training checkpoint.
@@ -104,6 +117,9 @@ struct SaveOptions {
 
   // If this is set, the file stores these features in place of the model's own (Model::features).
   std::optional<std::vector<Feature>> features = std::nullopt;
+
+  // If this is set, the file stores this metadata in place of the model's own (Model::metadata).
+  std::optional<Metadata> metadata = std::nullopt;
 };
 
 // A Model is a set of tables that have been checked. Any number of threads may use it at once.
@@ -124,6 +140,7 @@ class Model {
   // given_order() from this model and not from the order of `tables`. Each table may be one of this
   // model's, or a replacement with the same name. A name that this model lacks is InvalidArgument.
   // The result keeps features() if it has all the tables that they read, and otherwise has none.
+  // It always keeps metadata().
   absl::StatusOr<Model> WithTables(std::vector<Table> tables) const;
 
   // Makes a model of the same tables that stores these features, or none if the list is empty. They
@@ -133,6 +150,14 @@ class Model {
   // Returns the stored features, which an engine has if it is given no others. Saving and
   // publishing keep them, so a server needs no second file to know what its requests hold.
   absl::Span<const Feature> features() const { return contents_->features; }
+
+  // Makes a model of the same tables and features that has this metadata in place of its own. The
+  // metadata is checked as by CheckMetadata.
+  absl::StatusOr<Model> WithMetadata(Metadata metadata) const;
+
+  // Returns the model's metadata, which saving and publishing keep. The result lives as long as the
+  // model or a copy of it.
+  const Metadata& metadata() const { return contents_->metadata; }
 
   // Opens a model file. A missing file is NotFound. A file that is damaged, is cut short or is not
   // a model is refused with a message that says which. In a program that links //:valkey, `path`
@@ -170,6 +195,7 @@ class Model {
     std::vector<Table> tables;
     std::vector<int> given_order;
     std::vector<Feature> features = {};
+    Metadata metadata = {};
   };
 
   explicit Model(Contents contents);

@@ -26,6 +26,11 @@ ScopedLookupStart::~ScopedLookupStart() { lookup_start = outer_; }
 
 // The signature says whether the table is keyed. Keys and row numbers are different kinds of id, so
 // a swap from one kind to the other would make requests find wrong rows, or none.
+bool CanReplace(const TableLayout& fresh, const TableLayout& old) {
+  return fresh.dim == old.dim &&
+         (fresh.remap.kind == Remap::Kind::kHash) == (old.remap.kind == Remap::Kind::kHash);
+}
+
 std::string SwapSignature(const TableLayout& layout) {
   return absl::StrCat(layout.remap.kind == Remap::Kind::kHash ? "keyed " : "",
                       TraitsOf(layout.format).name, " of dim ", layout.dim);

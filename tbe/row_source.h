@@ -9,6 +9,7 @@
 #include <chrono>
 #include <cstdint>
 #include <optional>
+#include <string>
 
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
@@ -32,6 +33,12 @@ struct RowFetch {
   int stride;
 };
 
+// A Publication identifies one version of a source's model.
+struct Publication {
+  int64_t order = 0;      // This is higher for a version that was published later.
+  std::string name = {};  // This stands for the version in a message.
+};
+
 // A RowSource holds one version of a model's rows, which never change. To change them, offer a new
 // model through Successor. Any number of threads may call it at once, so it must be thread-safe.
 class RowSource {
@@ -47,6 +54,10 @@ class RowSource {
   // when Fetch returns DataLoss, because this version's rows may have been deleted. It then repeats
   // the lookup in the new model.
   virtual absl::StatusOr<std::optional<Model>> Successor() const { return std::nullopt; }
+
+  // Returns which version this is. An engine follows a successor even if that was published before
+  // this version, as after a server has restarted from an old snapshot, but then it logs a warning.
+  virtual Publication publication() const { return {}; }
 
   // Returns how long one lookup may take, from LookupStart() on and including such repeats. The
   // engine uses this only to limit its wait for the new model after a DataLoss. It never interrupts

@@ -10,6 +10,8 @@
 #include <string>
 #include <vector>
 
+#include "tbe/model.h"
+
 namespace tbe {
 
 // This says where an engine keeps a table's rows: in host memory, in GPU memory, or in a RowSource
@@ -55,12 +57,18 @@ struct TableStats : TableCounts {
   // This many of the fetched rows came from the cache of the table's RowSource. This count begins
   // again when a swap gives the table another source.
   int64_t source_cache_hits = 0;
+
+  // The engine numbers all the tables that it loads, from 1 up. The first of these is the number of
+  // the table that is served, which a swap changes and an update does not. The second is that of
+  // the table which Engine::Rollback would put in its place, or 0 if there is none.
+  int64_t generation = 0;
+  int64_t previous_generation = 0;
 };
 
 // EngineStats has the totals of an engine, and the statistics of each table.
 struct EngineStats {
   int64_t version = 0;
-  int64_t swaps = 0;
+  int64_t swaps = 0;  // This counts commits and rollbacks too.
   int64_t updates = 0;
 
   // This many versions have been swapped out but are still in memory, because a lookup, a replay
@@ -79,6 +87,17 @@ struct EngineStats {
 
   // These are the tables that the engine holds, in byte order of their names.
   std::vector<TableStats> tables;
+
+  // This is the metadata of the version that is served.
+  Metadata metadata;
+
+  // If tables are kept for Engine::Rollback, this is the version that last served them, and
+  // otherwise it is 0.
+  int64_t previous_version = 0;
+
+  // The tables that are kept for Engine::Rollback could not take this many updates. In the counters
+  // of a StagedVersion, it is the count that the staged tables could not take.
+  int64_t missed_updates = 0;
 };
 
 }  // namespace tbe

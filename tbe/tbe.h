@@ -120,9 +120,13 @@
 //
 //   tbe/cancel.h          cancels a load, a swap or a save.
 //   tbe/cuda/quantize.h   quantizes floats that are in GPU memory.
+//   tbe/diff.h            tells what has changed between two models.
 //   tbe/file/convert.h    turns a training checkpoint into a model file.
+//   tbe/inspect.h         shows which row an id reads, and lists a table's keys.
+//   tbe/prometheus.h      writes an engine's counters for Prometheus.
 //   tbe/row_source.h      lets an engine fetch rows from storage of your own.
 //   tbe/valkey/publish.h  puts a model in a Valkey or Redis cluster.
+//   tbe/version.h         tells which release of tbe this is.
 //   tbe/capi/tbe.h        is the interface for C.
 #pragma once
 

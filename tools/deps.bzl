@@ -4,6 +4,7 @@ load("@bazel_tools//tools/build_defs/repo:http.bzl", "http_archive")
 load("@bazel_tools//tools/build_defs/repo:utils.bzl", "maybe")
 load(":cuda_configure.bzl", "cuda_configure")
 load(":licenses.bzl", "bundled_licenses")
+load(":openssl.bzl", "openssl_configure")
 
 def _declare_archives():
     """Declares what does not come from the registry. Bazel fetches each only if a target needs it."""
@@ -28,6 +29,7 @@ def _declare_archives():
         strip_prefix = "hiredis-1.3.0",
         url = "https://github.com/redis/hiredis/archive/refs/tags/v1.3.0.tar.gz",
     )
+    maybe(openssl_configure, name = "openssl")
     maybe(bundled_licenses, name = "tbe_licenses")
 
 archives = module_extension(

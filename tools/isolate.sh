@@ -3,7 +3,7 @@
 # to the binaries, and fit for an old Linux (see backdate.sh). It edits both in place.
 #
 # The loader takes one library for each SONAME, and the first definition of each symbol. So another
-# build of Abseil or hiredis in the process would replace ours, or ours it, unless both are renamed.
+# build of Abseil or OpenSSL in the process would replace ours, or ours it, unless both are renamed.
 set -euo pipefail
 libs=$1
 shift
@@ -21,9 +21,16 @@ patchelf=$tools/../.deps/env/bin/patchelf
 tag=tbe$(cat "$libs"/* | sha256sum | cut -c1-8)
 symbols=$(mktemp)
 trap 'rm -f "$symbols"' EXIT
-nm -D --defined-only --without-symbol-versions "$libs"/* |
-  awk -v tag="$tag" 'NF == 3 && $3 ~ /[Aa]bsl|hwy|crc32c|[Rr]edis|^sds|^freeReplyObject$|^hex_digit_to_int$/ { print $3, $3 "." tag }' |
-  sort -u >"$symbols"
+for library in "$libs"/*; do
+  # A C++ library also defines symbols of the standard library, which must stay shared. All the
+  # symbols of OpenSSL are its own. Those of type A are only the names of its versions.
+  case ${library##*/} in
+    libssl.* | libcrypto.*) own=. ;;
+    *) own='[Aa]bsl|hwy|crc32c|[Rr]edis|^sds|^freeReplyObject$|^hex_digit_to_int$' ;;
+  esac
+  nm -D --defined-only --without-symbol-versions "$library" |
+    awk -v tag="$tag" -v own="$own" 'NF == 3 && $2 != "A" && $3 ~ own { print $3, $3 "." tag }'
+done | sort -u >"$symbols"
 
 sonames=()
 for library in "$libs"/*; do

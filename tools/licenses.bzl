@@ -7,6 +7,8 @@ LICENSES = {
     "libhiredis/COPYING": "@hiredis//:COPYING",
     "libhwy/LICENSE": "@highway//:LICENSE",
     "nlohmann_json/LICENSE.MIT": "@nlohmann_json//:LICENSE.MIT",
+    # An installed OpenSSL 3 has no copy of its licence. That is Apache 2.0, the same text as Abseil's.
+    "openssl/LICENSE": "@abseil-cpp//:LICENSE",
 }
 
 def _impl(ctx):

@@ -11,6 +11,7 @@ tbe_library(
         "//tbe:core",
         "@abseil-cpp//absl/strings:str_format",
         "@hiredis",
+        "@openssl//:ssl",
     ],
 )
 

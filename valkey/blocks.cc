@@ -15,6 +15,10 @@ namespace {
 // those bytes in less time than it takes to run another command.
 constexpr int64_t kLargestGap = 512;
 
+// Ranges are not joined beyond this size, because a block of very wide rows can be as large as a
+// server's whole output buffer.
+constexpr int64_t kLargestRange = 128 << 10;
+
 }  // namespace
 
 BlockKeys::BlockKeys(const Keys& keys, VersionId version)
@@ -68,7 +72,7 @@ void Reading::Add(const StoredTable& table, const Part& part, int64_t first, int
 
     Range* last = ranges_.empty() ? nullptr : &ranges_.back();
     if (last != nullptr && last->part == &part && last->block == block && end >= last->end &&
-        begin <= last->end + kLargestGap) {
+        begin <= last->end + kLargestGap && end - last->begin <= kLargestRange) {
       last->end = end;
       last->copies_end = copies_.size();
     } else {
@@ -87,6 +91,7 @@ absl::Status Reading::Run(Cluster& cluster, Deadline deadline) {
     const absl::AlphaNum last(range.end - 1);
     keys_.AddCommand("GETRANGE", range.part->first_block + range.block,
                      {first.Piece(), last.Piece()}, commands);
+    commands.ExpectBytes(range.end - range.begin);
   }
   return cluster.Run(commands, deadline, [this](size_t range, const Node& from, Reply reply) {
     return Take(range, from, TextOf(*reply));

@@ -21,20 +21,38 @@
 
 namespace tbe::valkey {
 
+// A Served is the version that a name points to.
+struct Served {
+  VersionId version;
+  int64_t score;  // A version that is published later gets a higher score.
+};
+
 // Returns the version that is served, or NotFound if the name has none.
-absl::StatusOr<VersionId> ServedVersion(Cluster& cluster, const Keys& keys, Deadline deadline);
+absl::StatusOr<Served> ServedVersion(Cluster& cluster, const Keys& keys, Deadline deadline);
 
 // Returns the manifest of `version`, or DataLoss if it is missing or damaged.
 absl::StatusOr<Manifest> ReadManifest(Cluster& cluster, const Keys& keys, VersionId version,
+                                      Deadline deadline);
+
+// Returns the metadata of the manifest's version, or DataLoss if it is missing or damaged.
+absl::StatusOr<Metadata> ReadMetadata(Cluster& cluster, const Keys& keys, const Manifest& manifest,
                                       Deadline deadline);
 
 // A Catalog makes the changes that a publisher needs. Any number of threads and processes may use
 // the same name at once.
 class Catalog {
  public:
-  // `step` is the time that each exchange with the cluster may take.
-  Catalog(Cluster& cluster, Keys keys, std::chrono::milliseconds step)
-      : cluster_(cluster), keys_(std::move(keys)), step_(step) {}
+  // `step` is the time that each exchange with the cluster may take. If `skip_replica_wait` is set,
+  // every write counts as safe once its primary has it.
+  Catalog(Cluster& cluster, Keys keys, std::chrono::milliseconds step,
+          bool skip_replica_wait = false)
+      : cluster_(cluster),
+        keys_(std::move(keys)),
+        step_(step),
+        skip_replica_wait_(skip_replica_wait) {}
+
+  // Returns once the replicas have all the writes so far, or at once if that wait is to be skipped.
+  absl::Status AwaitReplicas();
 
   // Lists an upload, which counts as alive for `lease`, and as long again after each Renew.
   absl::Status Begin(const Manifest& manifest, std::chrono::milliseconds lease);
@@ -50,8 +68,12 @@ class Catalog {
   // lost.
   absl::StatusOr<std::optional<Manifest>> ServedManifest();
 
-  // Deletes the upload, unless a Switch has taken effect.
-  absl::Status Abandon(const Manifest& manifest);
+  // Deletes the upload, unless a Switch has taken effect. The caller says whether it has tried one.
+  absl::Status Abandon(const Manifest& manifest, bool has_tried_switch);
+
+  // Deletes every version and upload, and the name's own keys. It returns NotFound if there are
+  // none. If it fails midway, another call does the rest.
+  absl::Status RemoveName();
 
   // Deletes the uploads whose publishers have died. It also deletes the versions that have been
   // replaced, after waiting for `grace`. To tell whether an upload is alive, it waits until the
@@ -78,12 +100,14 @@ class Catalog {
   absl::Status RecordBlocks(const Manifest& manifest);
   absl::StatusOr<bool> IsAlive(VersionId upload);
   absl::Status Unlist(VersionId upload);
+  absl::Status AwaitReplicasUnlessFull();
   absl::Status DeleteUnlisted();
   absl::Status Delete(VersionId version, int64_t blocks);
 
   Cluster& cluster_;
   const Keys keys_;
   const std::chrono::milliseconds step_;
+  const bool skip_replica_wait_;
 };
 
 }  // namespace tbe::valkey

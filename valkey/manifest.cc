@@ -12,6 +12,7 @@
 #include "tbe/internal/lookup/validate.h"
 #include "tbe/status_macros.h"
 #include "valkey/client/address.h"
+#include "valkey/metadata.h"
 
 namespace tbe::valkey {
 namespace {
@@ -129,6 +130,7 @@ Manifest Manifest::Of(const Model& model, const Keys& keys, VersionId version) {
             PlanPart(layout.remap.size, EntryBytes(layout.remap.kind), key_bytes)},
            manifest);
   }
+  manifest.metadata = EncodeMetadataBlock(model.metadata(), manifest);
   return manifest;
 }
 

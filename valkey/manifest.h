@@ -33,6 +33,9 @@ class Keys {
   std::string stored() const { return prefix_ + "stored"; }
   std::string manifest(VersionId version) const { return of(version) + "manifest"; }
   std::string lease(VersionId version) const { return of(version) + "lease"; }
+  std::string block(VersionId version, int64_t number) const {
+    return of(version) + std::to_string(number);
+  }
 
   // These two return prefixes, to which a number is appended. The first is for the blocks of a
   // version, and the second for the short-lived keys that AwaitReplicas writes.
@@ -96,6 +99,12 @@ struct Manifest {
 
   int format = 1;             // This is the result of OldestFormatFor.
   std::string features = {};  // This is the result of EncodeFeatures, or empty if there are none.
+
+  // This is the result of EncodeMetadataBlock. It is no part of the manifest's text, but is stored
+  // as block number `blocks`, unless it is empty. Only a publisher sets it.
+  std::string metadata = {};
+
+  int64_t stored_blocks() const { return blocks + (metadata.empty() ? 0 : 1); }
 
   // Returns the manifest for publishing `model`, except for `format` and `features`. It picks the
   // sizes of the groups and the blocks.

@@ -61,6 +61,8 @@ absl::StatusOr<std::vector<Primary>> AskPrimaries(Cluster& cluster, Deadline dea
                   primaries.end());
   Commands commands;
   for (const Primary& primary : primaries) commands.AddFor(primary.slots[0], {"INFO"});
+  commands.set_advice(
+      "If the service hides INFO, use the options `skip_room_check` and `skip_replica_wait`");
   TBE_RETURN_IF_ERROR(cluster.Run(commands, deadline, [&](size_t i, const Node& from, Reply reply) {
     primaries[i].name = from.endpoint().ToString();
     for (const absl::string_view line : absl::StrSplit(TextOf(*reply), "\r\n")) {
@@ -93,6 +95,7 @@ absl::Status AwaitReplicas(Cluster& cluster, const Keys& keys, Deadline deadline
     const std::string timeout = absl::StrCat(std::max<int64_t>(wait.count(), 1));
     std::vector<const Primary*> asked;
     Commands waits;
+    waits.set_advice("If the service hides WAIT, use the option `skip_replica_wait`");
     Commands removals;
     for (Primary& primary : primaries) {
       // The map may still name a node that has become a replica.
@@ -107,14 +110,16 @@ absl::Status AwaitReplicas(Cluster& cluster, const Keys& keys, Deadline deadline
       removals.Add({"UNLINK", marker});
       asked.push_back(&primary);
     }
-    TBE_RETURN_IF_ERROR(cluster.Run(waits, deadline, [&](size_t i, const Node& from, Reply reply) {
+    const auto take = [&](size_t i, const Node& from, Reply reply) {
       if (from.endpoint().ToString() == asked[i]->name &&
           reply->integer >= asked[i]->OnlineReplicas()) {
         confirmed.insert(asked[i]->name);
       }
       return absl::OkStatus();
-    }));
+    };
+    const absl::Status waited = cluster.Run(waits, deadline, take);
     cluster.Run(removals, deadline).IgnoreError();  // The markers expire anyway.
+    TBE_RETURN_IF_ERROR(waited);
     const auto late = std::find_if(asked.begin(), asked.end(), [&](const Primary* primary) {
       return confirmed.count(primary->name) == 0;
     });
@@ -133,6 +138,10 @@ Footprint::Footprint(const Manifest& manifest, const Keys& keys)
   bytes_per_key_ = kRecordBytes + AllocatedBytes(static_cast<int64_t>(key.size()));
   bytes_by_slot_[SlotOf(key)] =
       bytes_per_key_ + AllocatedBytes(static_cast<int64_t>(manifest.Encode().size()));
+  if (!manifest.metadata.empty()) {
+    bytes_by_slot_[block_keys_.SlotOfBlock(manifest.blocks)] +=
+        bytes_per_key_ + AllocatedBytes(static_cast<int64_t>(manifest.metadata.size()));
+  }
   for (const StoredTable& table : manifest.tables) {
     for (const Part* part : {&table.rows, &table.remap}) Add(*part, 0, part->blocks(), 1);
   }

@@ -12,6 +12,7 @@
 #include "absl/strings/str_cat.h"
 #include "tbe/cancel.h"
 #include "tbe/executor.h"
+#include "tbe/internal/convert/table_names.h"
 #include "tbe/internal/file/model_format.h"
 #include "tbe/internal/rows/remote_tables.h"
 #include "tbe/internal/rows/write_lock.h"
@@ -83,6 +84,17 @@ absl::Status CheckInput(const Model& model, const PublishOptions& options) {
   return absl::OkStatus();
 }
 
+// Returns, for each table that is served, the index of the table of `model` that would replace it.
+absl::StatusOr<std::vector<std::optional<int>>> FindReplacements(const Manifest& served,
+                                                                 const Model& model) {
+  std::vector<std::string> old_names;
+  std::vector<std::string> new_names;
+  old_names.reserve(served.tables.size());
+  for (const StoredTable& table : served.tables) old_names.push_back(table.name);
+  for (const Table& table : model.tables()) new_names.push_back(table.name);
+  return MatchTableNames(old_names, new_names);
+}
+
 // Returns a random id. It asks the system each time, because forked publishers would share the
 // state of a generator.
 VersionId NewVersion() {
@@ -107,10 +119,14 @@ class Publisher {
     TBE_RETURN_IF_ERROR(CheckEnginesCanFollow());
     // The sweep comes first, because what earlier publishers left may take up the room.
     TBE_RETURN_IF_ERROR(catalog_.Sweep(grace));
-    TBE_RETURN_IF_ERROR(footprint_.CheckRoom(cluster_, deadline()).status());
+    TBE_RETURN_IF_ERROR(CheckRoom().status());
+    // If the service hides a command that this wait needs, that shows before anything is uploaded.
+    TBE_RETURN_IF_ERROR(catalog_.AwaitReplicas());
     if (absl::Status status = CatchExceptions([&] { return UploadAndSwitch(); }); !status.ok()) {
-      Abandon();
-      return status;
+      if (Abandon().ok()) return status;
+      return absl::Status(
+          status.code(),
+          absl::StrCat(status.message(), ". The next publish deletes what is left of the upload"));
     }
     report.cleanup = CatchExceptions([&] {
       if (options_.switched) options_.switched();
@@ -123,15 +139,23 @@ class Publisher {
   Deadline deadline() const { return Clock::now() + options_.deadline; }
   int64_t total_bytes() const { return manifest_.row_bytes + manifest_.remap_bytes; }
 
+  // Returns the least room that any primary has to spare, as Footprint::CheckRoom does.
+  absl::StatusOr<int64_t> CheckRoom() {
+    if (options_.skip_room_check) return INT64_MAX;
+    return footprint_.CheckRoom(cluster_, deadline());
+  }
+
   // Refuses a model that Engine::Swap would refuse in place of the served version.
   absl::Status CheckEnginesCanFollow() {
     if (options_.force) return absl::OkStatus();
     TBE_ASSIGN_OR_RETURN(const std::optional<Manifest> served, catalog_.ServedManifest());
     if (!served) return absl::OkStatus();
-    for (const StoredTable& table : served->tables) {
-      const std::optional<int> index = model_.Find(table.name);
-      const std::string kind = index ? SwapSignature(model_.tables()[*index].layout) : "missing";
-      if (kind != SwapSignature(table.layout)) {
+    TBE_ASSIGN_OR_RETURN(const auto replacements, FindReplacements(*served, model_));
+    for (size_t i = 0; i < served->tables.size(); ++i) {
+      const StoredTable& table = served->tables[i];
+      const std::optional<int> index = replacements[i];
+      if (!index || !CanReplace(model_.tables()[*index].layout, table.layout)) {
+        const std::string kind = index ? SwapSignature(model_.tables()[*index].layout) : "missing";
         return absl::FailedPreconditionError(
             absl::StrCat("table ", Quoted(table.name), " is served as ",
                          SwapSignature(table.layout), ", but is ", kind,
@@ -159,15 +183,17 @@ class Publisher {
     TBE_RETURN_IF_ERROR(CheckCancelled());
     // A switch runs to its end, so that Cancelled always means that the old version is served.
     const ScopedCancellation shield(nullptr);
+    has_tried_switch_ = true;
     return catalog_.Switch(manifest_.version);
   }
 
   // Deletes an upload that has failed. The next publisher deletes whatever this leaves.
-  void Abandon() {
+  absl::Status Abandon() {
     // A caller who has cancelled still gets the upload deleted, but waits less for a silent node.
     const milliseconds limit = options_.deadline / (CheckCancelled().ok() ? 1 : 5);
     const ScopedCancellation shield(nullptr);
-    Catalog(cluster_, keys_, limit).Abandon(manifest_).IgnoreError();
+    return Catalog(cluster_, keys_, limit, options_.skip_replica_wait)
+        .Abandon(manifest_, has_tried_switch_);
   }
 
   void RenewLease() {
@@ -194,7 +220,7 @@ class Publisher {
       for (int64_t first = 0; first < count;) {
         // Other clients may write meanwhile. The less room there is, the sooner it is checked
         // again.
-        TBE_ASSIGN_OR_RETURN(const int64_t spare, footprint_.CheckRoom(cluster_, deadline()));
+        TBE_ASSIGN_OR_RETURN(const int64_t spare, CheckRoom());
         const int64_t end = std::min(
             first + std::clamp<int64_t>(spare / (2 * kPieceBytes), 1, kPiecesPerWait), count);
         TBE_RETURN_IF_ERROR(ForEachPiece(*pool, end - first, [&](int64_t i, int) {
@@ -205,20 +231,28 @@ class Publisher {
           for (const BlockRange& sent : pieces[first])
             footprint_.Remove(*sent.part, sent.first, sent.end);
         }
-        if (first < count) TBE_RETURN_IF_ERROR(AwaitReplicas(cluster_, keys_, deadline()));
+        if (first < count) TBE_RETURN_IF_ERROR(catalog_.AwaitReplicas());
       }
     }
-    const std::string key = keys_.manifest(manifest_.version);
-    const std::string text = manifest_.Encode();
-    TBE_RETURN_IF_ERROR(cluster_.Call({"SET", key, text}, deadline()).status());
-    TBE_RETURN_IF_ERROR(AwaitReplicas(cluster_, keys_, deadline()));
+    Commands sets;
+    Commands lengths;
+    std::vector<int64_t> sizes;
+    const auto add = [&](const std::string& key, const std::string& value) {
+      sets.Add({"SET", key, value});
+      lengths.Add({"STRLEN", key});
+      sizes.push_back(static_cast<int64_t>(value.size()));
+    };
+    add(keys_.manifest(manifest_.version), manifest_.Encode());
+    if (!manifest_.metadata.empty()) {
+      add(keys_.block(manifest_.version, manifest_.blocks), manifest_.metadata);
+    }
+    TBE_RETURN_IF_ERROR(cluster_.Run(sets, deadline()));
+    TBE_RETURN_IF_ERROR(catalog_.AwaitReplicas());
 
     // The replicas now have all that the primaries have. This finds what was lost before that.
     TBE_RETURN_IF_ERROR(
         ForEachPiece(*pool, count, [&](int64_t i, int) { return CheckStored(pieces[i]); }));
-    Commands commands;
-    commands.Add({"STRLEN", key});
-    return CheckSizes(commands, {static_cast<int64_t>(text.size())});
+    return CheckSizes(lengths, sizes);
   }
 
   absl::Status Send(const Piece& piece) {
@@ -293,8 +327,11 @@ class Publisher {
   // Other threads read only the fields that Manifest::Of has set, which never change.
   Manifest manifest_ = Manifest::Of(model_, keys_, NewVersion());
   Cluster cluster_;
-  Catalog catalog_{cluster_, keys_, options_.deadline};
-  Footprint footprint_{manifest_, keys_};  // Only the calling thread uses this.
+  Catalog catalog_{cluster_, keys_, options_.deadline, options_.skip_replica_wait};
+
+  // Only the calling thread uses these two.
+  Footprint footprint_{manifest_, keys_};
+  bool has_tried_switch_ = false;
 
   std::mutex lease_mutex_;
   absl::Status lease_status_;  // Guarded by lease_mutex_.

@@ -30,20 +30,21 @@ namespace tbe {
 namespace valkey {
 namespace {
 
-// A Download is what a reader keeps of a version in its own memory: the manifest and the remaps.
-// The remaps may take longer to arrive than any one deadline allows, so they are fetched in steps.
-// Copies of a Download share them.
+// A Download is what a reader keeps of a version in its own memory: the manifest, the metadata and
+// the remaps. The remaps may take longer to arrive than any one deadline allows, so they are
+// fetched in steps. Copies of a Download share them.
 struct Download {
-  // Fetches the manifest and allocates the remaps. It is ResourceExhausted if they do not fit.
-  static absl::StatusOr<Download> Begin(Cluster& cluster, const Keys& keys, VersionId version,
+  // Fetches all but the remaps, and allocates those. It is ResourceExhausted if they do not fit.
+  static absl::StatusOr<Download> Begin(Cluster& cluster, const Keys& keys, Served served,
                                         const std::shared_ptr<Allocator>& allocator,
                                         Deadline deadline) {
-    TBE_ASSIGN_OR_RETURN(Manifest manifest, ReadManifest(cluster, keys, version, deadline));
+    TBE_ASSIGN_OR_RETURN(Manifest manifest, ReadManifest(cluster, keys, served.version, deadline));
+    TBE_ASSIGN_OR_RETURN(Metadata metadata, ReadMetadata(cluster, keys, manifest, deadline));
     std::vector<int64_t> sizes;
     sizes.reserve(manifest.tables.size());
     for (const StoredTable& table : manifest.tables) sizes.push_back(table.layout.remap.bytes());
     TBE_ASSIGN_OR_RETURN(std::vector<Allocation> remaps, AllocateToFill(sizes, allocator));
-    return Download{std::move(manifest), std::move(remaps)};
+    return Download{served.score, std::move(manifest), std::move(metadata), std::move(remaps)};
   }
 
   // Fetches and verifies about 2 MiB more. After an error it may be called again.
@@ -72,7 +73,9 @@ struct Download {
     int64_t entry;
   };
 
+  int64_t score;
   Manifest manifest;
+  Metadata metadata;
   std::vector<Allocation> remaps;  // There is one for each table.
   Position position = {0, 0};      // This is the first remap entry that has not arrived.
 };
@@ -175,6 +178,7 @@ class Source : public RowSource, public std::enable_shared_from_this<Source> {
       table.number_in_source = number;
     }
     TBE_ASSIGN_OR_RETURN(Model model, Model::FromTables(std::move(result)));
+    TBE_ASSIGN_OR_RETURN(model, model.WithMetadata(download_.metadata));
     const std::string& features = download_.manifest.features;
     return features.empty() ? model : WithEncodedFeatures(model, features);
   }
@@ -187,6 +191,11 @@ class Source : public RowSource, public std::enable_shared_from_this<Source> {
   absl::StatusOr<std::optional<Model>> Successor() const override {
     return Within(CatchExceptions([this] { return client_->Poll(version()); }),
                   client_->address().ToString());
+  }
+
+  Publication publication() const override {
+    return {download_.score, absl::StrCat("version ", VersionText(version()), " of ",
+                                          client_->address().ToString())};
   }
 
   std::chrono::milliseconds deadline() const override { return client_->time_limit(); }
@@ -270,11 +279,11 @@ absl::StatusOr<RowCache*> Client::Cache(int64_t typical_row_bytes) {
 absl::StatusOr<bool> Client::DownloadServed(State& state, Deadline deadline) {
   std::optional<Download>& download = state.download;
   bool has_advanced = false;
-  const auto fetch = [&](VersionId version) {
-    if (!download || download->manifest.version != version) {
+  const auto fetch = [&](Served served) {
+    if (!download || download->manifest.version != served.version) {
       download.reset();
       TBE_ASSIGN_OR_RETURN(
-          download, Download::Begin(state.cluster, keys_, version, options_.allocator, deadline));
+          download, Download::Begin(state.cluster, keys_, served, options_.allocator, deadline));
     }
     while (!download->is_done() && Clock::now() < deadline) {
       TBE_RETURN_IF_ERROR(CheckCancelled());
@@ -288,8 +297,8 @@ absl::StatusOr<bool> Client::DownloadServed(State& state, Deadline deadline) {
   absl::Status status;
   VersionId tried = 0;
   do {
-    TBE_ASSIGN_OR_RETURN(const VersionId served, ServedVersion(state.cluster, keys_, deadline));
-    if (std::exchange(tried, served) == served) break;
+    TBE_ASSIGN_OR_RETURN(const Served served, ServedVersion(state.cluster, keys_, deadline));
+    if (std::exchange(tried, served.version) == served.version) break;
     status = fetch(served);
   } while (absl::IsDataLoss(status));
   if (absl::IsDeadlineExceeded(status) && has_advanced) return false;
@@ -300,15 +309,15 @@ absl::StatusOr<bool> Client::DownloadServed(State& state, Deadline deadline) {
 absl::StatusOr<std::optional<Model>> Client::Poll(VersionId known) {
   const Deadline deadline = this->deadline();
   State& state = this->state();
-  TBE_ASSIGN_OR_RETURN(const VersionId served, ServedVersion(state.cluster, keys_, deadline));
-  if (served == known) return std::nullopt;
+  TBE_ASSIGN_OR_RETURN(const Served served, ServedVersion(state.cluster, keys_, deadline));
+  if (served.version == known) return std::nullopt;
 
   std::unique_lock lock(state.download_mutex);
   if (!state.download_ended.WaitUntil(lock, deadline, [&] { return !state.is_downloading; })) {
     return std::nullopt;
   }
   std::shared_ptr<const Source> source = state.latest.lock();
-  if (source == nullptr || source->version() != served) {
+  if (source == nullptr || source->version() != served.version) {
     state.is_downloading = true;
     lock.unlock();
     const absl::Cleanup let_others_in = [&] {

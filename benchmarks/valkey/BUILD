@@ -13,6 +13,7 @@ tbe_binary(
         "//:valkey",
         "//benchmarks:synthetic",
         "//tbe:core",
+        "//tests/valkey:certificates",
         "//tests/valkey:servers",
         "//valkey:client",
         "@abseil-cpp//absl/container:flat_hash_map",

@@ -22,6 +22,7 @@
 #include "tbe/internal/util/exceptions.h"
 #include "tbe/status_macros.h"
 #include "tbe/valkey/publish.h"
+#include "tests/valkey/certificates.h"
 #include "tests/valkey/servers.h"
 
 ABSL_FLAG(int64_t, rows, 2'000'000, "The rows of the INT4 table.");
@@ -29,6 +30,7 @@ ABSL_FLAG(int, dim, 128, "The dim of the table.");
 ABSL_FLAG(int, ids, 4096, "The ids in a request.");
 ABSL_FLAG(int, threads, 1, "Client threads, each of which makes one request after another.");
 ABSL_FLAG(int, primaries, 3, "The primaries of the cluster.");
+ABSL_FLAG(bool, tls, false, "Whether the client and the servers use TLS.");
 ABSL_FLAG(double, cache, 0.1, "The size of the client's cache, as a share of the table's bytes.");
 ABSL_FLAG(double, seconds, 2, "How long each line is timed. A warm-up of half that comes first.");
 
@@ -68,7 +70,10 @@ absl::StatusOr<std::vector<double>> Serve(const Gather& gather, const TableLayou
 class Benchmark {
  public:
   Benchmark(const Model& model, int primaries)
-      : model_(model), table_(model.tables()[0].layout), servers_(primaries) {}
+      : model_(model),
+        table_(model.tables()[0].layout),
+        servers_(primaries, 0,
+                 absl::GetFlag(FLAGS_tls) ? authority_.ServerFlags() : test::Strings{}) {}
 
   absl::Status Run() {
     absl::PrintF("\n%d node(s)\n", servers_.primaries());
@@ -170,6 +175,8 @@ class Benchmark {
   const Model& model_;
   const TableLayout table_;
   const int threads_ = absl::GetFlag(FLAGS_threads);
+  test::Authority authority_;
+  const test::ScopedVariable roots_{valkey::kRootsVariable, authority_.certificate()};
   test::Servers servers_;
   const std::string address_ = servers_.Address("model");
   uint64_t seed_ = 0;

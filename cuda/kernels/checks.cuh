@@ -41,6 +41,8 @@ struct FaultKey {
         return {kind, call.map().FeatureOf(detail), detail, call.lengths[detail]};
       case FaultKind::kLengthSum:
         return {kind, 0, 0, static_cast<uint32_t>(call.offsets[call.shape.bags])};
+      case FaultKind::kFormat:
+        return {kind, static_cast<int32_t>(detail), 0, 0};
       case FaultKind::kShortOutput:
         return {kind, 0, 0, detail};
       default:

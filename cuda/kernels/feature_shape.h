@@ -1,5 +1,5 @@
-// This file says how the lanes of the pooled kernel share the rows of a feature. All of it follows
-// from the Plan of the engine, so no swap changes it.
+// This file says how the lanes of the pooled kernel share the rows of a feature. A context settles
+// all of it when it is made, and no swap changes it.
 #pragma once
 
 #include <cstdint>
@@ -68,9 +68,9 @@ struct alignas(16) FeatureShape {
   int32_t max_length;  // INT32_MAX if it has none
   int32_t dim;
   Pooling pooling;
-  bool may_take_two_octets;
-  bool has_options;     // Some option changes, drops or weighs its ids.
-  bool counts_padding;  // Its result depends on how many of a bag's ids are the padding id.
+  bool may_take_two_octets;  // This only guides the tiling. The RowShape has the last word.
+  bool has_options;          // Some option changes, drops or weighs its ids.
+  bool counts_padding;       // Its result depends on how many of a bag's ids are the padding id.
 };
 
 // Returns PlannedFeature::columns.

@@ -24,14 +24,14 @@ int TileWords(int shared_bytes, int blocks) {
 
 }  // namespace
 
-FeatureShape FeatureShapeOf(const PlannedFeature& feature) {
+FeatureShape FeatureShapeOf(const PlannedFeature& feature, RowFormat format) {
   const bool needs_count = feature.pooling == Pooling::kMean || feature.pooling == Pooling::kMax;
   return {
       feature.column,
       feature.max_length != 0 ? feature.max_length : INT32_MAX,
       feature.layout.dim,
       feature.pooling,
-      AddsRows(feature.pooling) && tuning::MayTakeTwoOctets(feature.layout.format, true),
+      AddsRows(feature.pooling) && tuning::MayTakeTwoOctets(format, true),
       feature.max_length != 0 || feature.padding_id || feature.modulo || feature.position_weights,
       feature.padding_id && needs_count};
 }

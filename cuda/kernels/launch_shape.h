@@ -6,10 +6,11 @@
 
 namespace tbe::cuda {
 
-FeatureShape FeatureShapeOf(const PlannedFeature& feature);
+// `format` is the one that the feature's table has now, and affects only the speed.
+FeatureShape FeatureShapeOf(const PlannedFeature& feature, RowFormat format);
 
 // LaunchShapes chooses the shape of each launch of one context. A shape depends only on the sizes
-// of requests and on the dims and formats of the tables. It never depends on an address or on a
+// of requests and on the dims of the tables. It never depends on an address, a format or a
 // count of rows, so a captured graph stays valid when other tables are swapped in.
 class LaunchShapes {
  public:

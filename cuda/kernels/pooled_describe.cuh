@@ -54,7 +54,7 @@ __device__ __forceinline__ int64_t DescribeSlice(const PooledParams& call, const
   __syncwarp();
   if (lane != 0) return place;
   const bool has_two_octets = (task.flags & FeatureTiles::kTakesTwoOctets) &&
-                              shape.rows().whole_octets && task.octets >= kLeastOctetsForTwo;
+                              shape.rows().may_take_two_octets && task.octets >= kLeastOctetsForTwo;
   const int lanes = LanesOfGroup(task.octets, has_two_octets ? 2 : 1);
   const int lanes_inverse = DivideSmall(0xFFFF, lanes) + 1;
   shape.out_stride = stride;

@@ -4,6 +4,7 @@
 
 #include <cstdint>
 
+#include "cuda/kernels/tuning.h"
 #include "quant/octets.h"
 #include "tbe/internal/lookup/divisor.h"
 #include "tbe/internal/lookup/id_rule.h"
@@ -34,14 +35,20 @@ struct alignas(16) RowShape {
   const uint8_t* begin;
   const uint8_t* end;
   uint64_t inner_bytes;
+  bool may_take_two_octets;  // A lane of the pooled kernel can read two octets of a row at once.
 
   static RowShape Of(const TableLayout& table) {
     const int64_t inner =
         table.bytes() - WholeOctetStride(table.format, table.dim) - int64_t{2} * kMargin;
-    return {Divisor(OctetCount(table.dim)),  table.row_bytes(),
-            static_cast<int16_t>(table.dim), table.format,
-            HasWholeOctets(table),           table.data,
-            table.data + table.bytes(),      inner > 0 ? static_cast<uint64_t>(inner) : 0};
+    return {Divisor(OctetCount(table.dim)),
+            table.row_bytes(),
+            static_cast<int16_t>(table.dim),
+            table.format,
+            HasWholeOctets(table),
+            table.data,
+            table.data + table.bytes(),
+            inner > 0 ? static_cast<uint64_t>(inner) : 0,
+            tuning::MayTakeTwoOctets(table.format, HasWholeOctets(table))};
   }
 
   // Returns whether the rows that `other` describes can be read with this shape too.
@@ -64,6 +71,7 @@ struct DeviceFeature {
   uint32_t fetched_tag;  // FetchedPlace::TagOf its table, or 0 if the rows are on the GPU
   bool has_position_weights;
   bool fetches_position_weights;  // If so, only the id_limit() of their layout is of use.
+  bool has_other_format;          // A swap has given the table another format than the plan has.
   IdRule rule;
   TableLayout position_weights;
 };

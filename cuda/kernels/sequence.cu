@@ -4,6 +4,7 @@
 // With random ids these kernels saturate the memory. So more loads in flight, other sizes of block
 // and streaming stores do not make them faster.
 #include <algorithm>
+#include <type_traits>
 
 #include "cuda/kernels/checks.cuh"
 #include "cuda/kernels/decode.cuh"
@@ -230,6 +231,17 @@ __device__ int IdCount(const LookupParams& call) {
   return call.shape.ids_are_capacity ? ClampedOffset(call, call.shape.bags) : call.shape.ids;
 }
 
+// Checks that packed rows have the formats which the caller expects. A whole block calls it, once
+// one of its threads has passed the gate.
+__device__ void CheckFormats(const LookupParams& call, BlockFaults& faults) {
+  __syncthreads();
+  for (int f = threadIdx.x; f < call.feature_count; f += kThreads) {
+    if (call.features[f].has_other_format) {
+      RecordFault(call.control, FaultKey::Of(FaultKind::kFormat, f), 0, faults);
+    }
+  }
+}
+
 // Checks this block's share of the offsets. The first block also checks that the output is large
 // enough.
 template <typename Writer>
@@ -239,6 +251,7 @@ __device__ void CheckRequest(const SequenceParams& call, BlockFaults& faults) {
   CountRequest(call, warp);
   CheckOffsets(call, warp, faults);
   if (blockIdx.x == 0) {
+    if constexpr (std::is_same_v<Writer, KeepPacked>) CheckFormats(call, faults);
     const int64_t needed = OutputBefore<Writer>(call, IdCount(call));
     if (needed > call.room && threadIdx.x == 0) {
       RecordFault(call.control, FaultKey::Of(FaultKind::kShortOutput, needed), 0, faults);
@@ -307,7 +320,7 @@ __global__ void __launch_bounds__(kThreads, tuning::kSequenceBlocksPerSm)
   int count = 0;
   int64_t place = 0;
   if (blockIdx.x < call.check_blocks) {
-    // The checks read only the sizes of rows, which no swap changes.
+    // No swap changes a dim, so only the checks of packed rows wait for the gate.
     CheckRequest<Writer>(call, rows.faults);
   } else {
     const int first = (blockIdx.x - call.check_blocks) * call.rows_per_block;

@@ -23,7 +23,7 @@ struct alignas(16) FeatureTiles {
   // These are the bits of `flags`.
   static constexpr int kHasOptions = 1;  // See FeatureShape.
   static constexpr int kHasLongBags = 2;
-  static constexpr int kTakesTwoOctets = 4;  // A lane does, if the table has whole octets.
+  static constexpr int kTakesTwoOctets = 4;  // A lane does, if the RowShape allows it.
   static constexpr int kPrefetchesRows = 8;
 
   static constexpr uint32_t kMaxWindows = (1 << 24) - 1;

@@ -6,6 +6,7 @@
 #include "cuda/offload/row_cache.h"
 #include "tbe/internal/rows/position_weights.h"
 #include "tbe/internal/rows/remote_tables.h"
+#include "tbe/internal/versions/snapshot.h"
 #include "tbe/status_macros.h"
 
 namespace tbe::cuda {
@@ -17,14 +18,14 @@ int64_t Room(int64_t bytes) { return DivideUp(bytes, 16) * 16; }
 }  // namespace
 
 int64_t Extras::DefaultRowBytes(int feature) const {
-  const Table& table = model_.tables()[plan_.features()[feature].table];
+  const Table& table = TableIn(model_, plan_, plan_.features()[feature].table);
   return table.gpu || table.layout.remap.default_row == kNoRow ? 0 : FetchedStride(table.layout);
 }
 
 int64_t Extras::PositionWeightCount(int feature) const {
   const PlannedFeature& planned = plan_.features()[feature];
   if (!planned.position_weights) return 0;
-  const Table& table = model_.tables()[*planned.position_weights];
+  const Table& table = TableIn(model_, plan_, *planned.position_weights);
   return table.gpu ? 0
                    : CountPositionWeights(table, planned, starts_[feature + 1] - starts_[feature]);
 }
@@ -45,7 +46,7 @@ absl::Status Extras::Read(int64_t offset, uint8_t* out) const {
     const PlannedFeature& feature = plan_.features()[f];
     FetchedExtras extras = {kNoRow, 0, static_cast<int32_t>(PositionWeightCount(f))};
     if (const int64_t bytes = DefaultRowBytes(f); bytes != 0) {
-      const Table& table = model_.tables()[feature.table];
+      const Table& table = TableIn(model_, plan_, feature.table);
       const uint32_t& row = table.layout.remap.default_row;
       if (table.source != nullptr) {
         remote.push_back({&table, {&row, 1}, out + end, static_cast<int>(bytes)});
@@ -56,7 +57,7 @@ absl::Status Extras::Read(int64_t offset, uint8_t* out) const {
       end += Room(bytes);
     }
     if (feature.position_weights && extras.position_weight_count != 0) {
-      TBE_RETURN_IF_ERROR(ReadPositionWeights(model_.tables()[*feature.position_weights],
+      TBE_RETURN_IF_ERROR(ReadPositionWeights(TableIn(model_, plan_, *feature.position_weights),
                                               extras.position_weight_count,
                                               reinterpret_cast<float*>(out + end)));
       extras.position_weights = next_unit();

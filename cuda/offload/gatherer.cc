@@ -52,12 +52,14 @@ absl::Status Gatherer::Run(const Misses& misses, const Plan& plan, const Model& 
                            Executor& executor, cudaStream_t stream, Reader& reader) {
   const TraceRange range("tbe gather");
   Cut(misses);
-  const auto table_of = [&](const Piece& piece) { return plan.features()[piece.feature].table; };
+  const auto table_of = [&](const Piece& piece) -> const Table& {
+    return TableIn(model, plan, plan.features()[piece.feature].table);
+  };
 
   // A source gets the whole request at once.
   std::vector<RowFetch> remote;
   for (Piece& piece : pieces_) {
-    const Table& table = model.tables()[table_of(piece)];
+    const Table& table = table_of(piece);
     if (table.source != nullptr) remote.push_back(FindRows(misses, table, piece));
   }
   TBE_RETURN_IF_ERROR(FetchRows(remote));
@@ -81,7 +83,7 @@ absl::Status Gatherer::Run(const Misses& misses, const Plan& plan, const Model& 
   std::atomic<size_t> next = 0;
   executor.Run(static_cast<int>(std::clamp<int64_t>(worth, 1, executor.concurrency())), [&](int) {
     for (size_t i = next++; i < pieces_.size(); i = next++) {
-      const Table& table = model.tables()[table_of(pieces_[i])];
+      const Table& table = table_of(pieces_[i]);
       if (table.source == nullptr) GatherRows(FindRows(misses, table, pieces_[i]));
       done[i].store(true, std::memory_order_release);
       if (std::this_thread::get_id() == caller) send(tuning::LeastCopyBytes(misses.bytes));

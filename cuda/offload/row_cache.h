@@ -2,8 +2,10 @@
 // an engine share one.
 #pragma once
 
+#include <atomic>
 #include <map>
 #include <memory>
+#include <vector>
 
 #include "absl/functional/function_ref.h"
 #include "absl/status/statusor.h"
@@ -30,8 +32,17 @@ class RowCache {
                                                           absl::Span<const TableLayout> tables,
                                                           int64_t bytes);
 
-  CachePool PoolOf(const TableLayout& table) const { return pools_.at(FetchedStride(table)); }
+  // Returns a pool without sets if the cache is closed, or has none for the table's stride. Call it
+  // inside Reader::Read or as the writer, and do not keep the result beyond that.
+  CachePool PoolOf(const TableLayout& table) const;
   int64_t bytes() const { return memory_.size(); }
+
+  // A swap that adds an offloaded table, or changes the stride of one, needs other pools. It closes
+  // the cache before it switches, so that new lookups go without it. Once the lookups that were
+  // under way have ended, nobody knows of the old pools, and the swap divides the memory anew. The
+  // second call does nothing if the cache is open. If it fails, the next swap tries again.
+  void CloseUnlessItSuits(const Model& served);
+  void ReopenFor(const Model& served, cudaStream_t stream);
 
   // `queue` queues work that uses the cache, which then follows all such earlier work. `stream`
   // must have no long work queued, because all the other users of the cache would wait for that
@@ -41,8 +52,19 @@ class RowCache {
  private:
   explicit RowCache(OwnedEvent event) : order_(std::move(event)) {}
 
+  // Divides `bytes` among the tables' pools, and returns how many of them the pools take.
+  int64_t Divide(absl::Span<const TableLayout> tables, int64_t bytes);
+
+  // Gives each pool its place in the memory, empties the pools, and opens the cache.
+  absl::Status Open(cudaStream_t stream);
+
   Buffer memory_;
+  std::atomic<bool> is_open_ = false;
+
+  // These two change only while the cache is closed.
   std::map<int, CachePool> pools_;
+  std::vector<int> strides_;  // This has the stride of each table that the pools were made for.
+
   LongMutex mutex_;
   StreamOrder order_ ABSL_GUARDED_BY(mutex_);
   uint32_t clock_ ABSL_GUARDED_BY(mutex_) = 0;

@@ -29,10 +29,9 @@ RowFetcher::~RowFetcher() {
 }
 
 absl::StatusOr<std::unique_ptr<RowFetcher>> RowFetcher::CreateIfNeeded(const GpuTables& tables,
-                                                                       const Plan& plan) {
-  const auto is_offloaded = [&](int table) {
-    return tables.IsOffloaded(plan.model().tables()[table].name);
-  };
+                                                                       const Plan& plan,
+                                                                       const Model& served) {
+  const auto is_offloaded = [&](int table) { return !TableIn(served, plan, table).gpu; };
   const std::vector<int> used = plan.tables();
   if (std::none_of(used.begin(), used.end(), is_offloaded)) return nullptr;
   TBE_ASSIGN_OR_RETURN(OwnedStream stream, NewStream());
@@ -62,7 +61,7 @@ int64_t RowFetcher::Describe(const Snapshot& snapshot) {
   int64_t bytes = 0;
   for (int f = 0; f < plan_.feature_count(); ++f) {
     const PlannedFeature& planned = plan_.features()[f];
-    const int number = planned.table;
+    const int number = IndexIn(snapshot.model, plan_, planned.table);
     const Table& table = snapshot.model.tables()[number];
     FetchedFeature& feature = features_[f] = {};
     feature.start = static_cast<int32_t>(starts_[f]);
@@ -71,7 +70,7 @@ int64_t RowFetcher::Describe(const Snapshot& snapshot) {
     feature.pool = tables_.cache().PoolOf(table.layout);
     feature.id_limit = table.layout.id_limit();
     feature.rule = IdRule(planned.max_length, planned.padding_id, planned.modulo, table.layout);
-    feature.tag = FetchedPlace::TagOf(number);
+    feature.tag = FetchedPlace::TagOf(planned.table);
     feature.generation = snapshot.table_generations[number];
     feature.stride = FetchedStride(table.layout);
     feature.remapped = table.layout.remap.kind != Remap::Kind::kNone;

@@ -15,9 +15,11 @@ namespace tbe::cuda {
 // ScopedSetup.
 class RowFetcher {
  public:
-  // Returns null if all the plan's tables are on the GPU. Both arguments outlive it.
+  // Returns null if all the plan's tables are on the GPU in `served`, as they then are in every
+  // later version. The first two arguments outlive it.
   static absl::StatusOr<std::unique_ptr<RowFetcher>> CreateIfNeeded(const GpuTables& tables,
-                                                                    const Plan& plan);
+                                                                    const Plan& plan,
+                                                                    const Model& served);
 
   RowFetcher(const RowFetcher&) = delete;
   RowFetcher& operator=(const RowFetcher&) = delete;

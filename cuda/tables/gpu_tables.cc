@@ -14,6 +14,7 @@ GpuTables::GpuTables(Gpu device, const CudaOptions& options, OwnedEvent updated)
       options_(options.placement),
       log_(options.log),
       has_callbacks_(options.allocator || options.placement.host_allocator || options.log),
+      executor_(options_.executor),
       updates_(std::move(updated)),
       writes_(gpu_.device),
       freeing_thread_(std::chrono::hours(1), [this] { FreeRetired(); }) {}
@@ -24,36 +25,20 @@ absl::Status GpuTables::CreateStreams() {
   return absl::OkStatus();
 }
 
-absl::Status GpuTables::Settle(absl::Span<const Table> tables) {
-  const std::vector<bool> on_gpu = ChooseGpuTables(tables, options_, log_);
-  std::vector<TableLayout> layouts;
+// The engine's first tables settle the size of the cache.
+absl::Status GpuTables::PrepareToOffload(absl::Span<const Table> tables,
+                                         const std::vector<bool>& on_gpu, bool are_first) {
+  std::vector<TableLayout> offloaded;
   for (size_t i = 0; i < tables.size(); ++i) {
-    if (on_gpu[i]) continue;
-    offloaded_.insert(tables[i].name);
-    layouts.push_back(tables[i].layout);
+    if (!on_gpu[i]) offloaded.push_back(tables[i].layout);
   }
-  if (!offloaded_.empty() && options_.executor == nullptr) {
-    TBE_ASSIGN_OR_RETURN(options_.executor, NewThreadPool(options_.threads));
+  if (const LongMutexLock lock(executor_mutex_); !offloaded.empty() && executor_ == nullptr) {
+    TBE_ASSIGN_OR_RETURN(executor_, NewThreadPool(options_.threads));
   }
+  if (!are_first) return absl::OkStatus();
   const ScopedSetup setup(gpu_.device);
-  TBE_ASSIGN_OR_RETURN(cache_, RowCache::Create(gpu_, layouts, options_.cache_bytes));
+  TBE_ASSIGN_OR_RETURN(cache_, RowCache::Create(gpu_, offloaded, options_.cache_bytes));
   return absl::OkStatus();
-}
-
-absl::Status GpuTables::CheckBudget(absl::Span<const Table> tables, const Model& current) const {
-  if (!options_.gpu_budget_bytes) return absl::OkStatus();
-  const auto bytes_of = [&](const Table& table) {
-    return IsOffloaded(table.name) ? 0 : BytesOnGpu(table);
-  };
-  int64_t bytes = cache_->bytes();
-  for (const Table& table : current.tables()) bytes += bytes_of(table);
-  for (const Table& table : tables) {
-    bytes += bytes_of(table) - bytes_of(current.tables()[*current.Find(table.name)]);
-  }
-  if (bytes <= *options_.gpu_budget_bytes) return absl::OkStatus();
-  return absl::ResourceExhaustedError(absl::StrCat("the new version needs ", bytes,
-                                                   " bytes on the GPU, but the budget is ",
-                                                   *options_.gpu_budget_bytes));
 }
 
 absl::StatusOr<std::vector<Table>> GpuTables::Place(std::vector<Table> tables,
@@ -63,12 +48,17 @@ absl::StatusOr<std::vector<Table>> GpuTables::Place(std::vector<Table> tables,
     freeing_thread_.Start();  // Only a swap leaves snapshots to retire.
     FreeRetired();            // The new tables may need their memory.
   }
-  TBE_RETURN_IF_ERROR(current == nullptr ? Settle(tables) : CheckBudget(tables, *current));
+  TBE_ASSIGN_OR_RETURN(const std::vector<bool> on_gpu,
+                       current == nullptr ? ChooseGpuTables(tables, options_, log_)
+                                          : ChooseGpuTablesOfSwap(tables, *current, cache_->bytes(),
+                                                                  options_, log_));
+  TBE_RETURN_IF_ERROR(PrepareToOffload(tables, on_gpu, current == nullptr));
   const auto download = [this](auto... arguments) { return Download(arguments...); };
-  for (Table& table : tables) {
-    TBE_ASSIGN_OR_RETURN(table, Within(IsOffloaded(table.name) ? Readable(table, download)
-                                                               : UploadTable(gpu_, table),
-                                       "table ", Quoted(table.name)));
+  for (size_t i = 0; i < tables.size(); ++i) {
+    Table& table = tables[i];
+    TBE_ASSIGN_OR_RETURN(
+        table, Within(on_gpu[i] ? UploadTable(gpu_, table) : Readable(table, download), "table ",
+                      Quoted(table.name)));
   }
   return ReadIntoHost(std::move(tables), options_.host_allocator);
 }
@@ -96,7 +86,7 @@ absl::Status GpuTables::AddCounts(const Reader& reader, Counts& counts) const {
   TBE_RETURN_IF_ERROR(Download(counters.data(), reader.gpu->scratch.counters,
                                static_cast<int64_t>(counters.size() * sizeof(FeatureCounters))));
   for (size_t f = 0; f < reader.features.size(); ++f) {
-    TableCounts& table = counts.tables[reader.features[f].table];
+    TableCounts& table = counts.tables[reader.NameOf(reader.features[f])];
     table.ids += static_cast<int64_t>(counters[f].ids);
     table.cache_hits += static_cast<int64_t>(counters[f].cache_hits);
     table.bad_ids += static_cast<int64_t>(counters[f].bad_ids);
@@ -106,22 +96,21 @@ absl::Status GpuTables::AddCounts(const Reader& reader, Counts& counts) const {
   return absl::OkStatus();
 }
 
-absl::Status GpuTables::PrepareUpdate(const Snapshot& now, absl::Span<const TablePatch> patches) {
+absl::Status GpuTables::PrepareUpdate(absl::Span<const TablePatch> patches) {
   const TraceRange range("tbe Update: stage");
   std::vector<const Writes*> writes;
   for (const TablePatch& patch : patches) {
-    if (now.model.tables()[patch.table].gpu) writes.push_back(&patch.writes);
+    if (patch.table().gpu) writes.push_back(&patch.writes);
   }
   writes_.Begin(std::move(writes));
   // Replays are held off for one kernel only (graph_gate.cuh), so that must find all the writes.
   TBE_RETURN_IF_ERROR(captured_contexts_ != 0 ? writes_.StageRest() : writes_.StageRound());
-  return StageOutdated(now, patches);
+  return StageOutdated(patches);
 }
 
-absl::Status GpuTables::StageOutdated(const Snapshot& now, absl::Span<const TablePatch> patches) {
-  const absl::Span<const Table> tables = now.model.tables();
+absl::Status GpuTables::StageOutdated(absl::Span<const TablePatch> patches) {
   const auto is_cached = [&](const TablePatch& patch) {
-    const Table& table = tables[patch.table];
+    const Table& table = patch.table();
     return !table.gpu && !patch.ids.empty() && cache_->PoolOf(table.layout).sets != 0;
   };
   int64_t ids = 0;
@@ -137,10 +126,10 @@ absl::Status GpuTables::StageOutdated(const Snapshot& now, absl::Span<const Tabl
     if (!is_cached(patch)) continue;
     // The cache is keyed by id. An array remap may give other ids the same rows, so all of such a
     // table's rows are dropped.
-    const TableLayout& layout = tables[patch.table].layout;
+    const TableLayout& layout = patch.table().layout;
     const bool all = layout.remap.kind == Remap::Kind::kArray;
-    outdated_.push_back({cache_->PoolOf(layout), now.table_generations[patch.table],
-                         all ? nullptr : id, static_cast<int64_t>(patch.ids.size())});
+    outdated_.push_back({cache_->PoolOf(layout), patch.served->generation(), all ? nullptr : id,
+                         static_cast<int64_t>(patch.ids.size())});
     id = std::copy(patch.ids.begin(), patch.ids.end(), id);
   }
   return absl::OkStatus();
@@ -222,6 +211,7 @@ void GpuTables::FinishSwap(const Readers& readers, const Snapshot& now) {
   for (const auto& reader : readers) reader->gpu->graph_tables.QueueSwap(now, stream);
   ToStatus(cudaStreamSynchronize(stream), "wait for the replays").IgnoreError();
   for (const auto& reader : readers) reader->gpu->graph_tables.FinishSwap(now);
+  cache_->ReopenFor(now.model, stream);
 }
 
 void GpuTables::Retire(std::shared_ptr<const Snapshot> snapshot,

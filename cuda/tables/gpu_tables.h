@@ -5,8 +5,6 @@
 
 #include <atomic>
 #include <memory>
-#include <set>
-#include <string>
 #include <utility>
 #include <vector>
 
@@ -47,9 +45,10 @@ class GpuTables : public Backend {
   absl::Status CheckOnHost(const RowChange& change) const override;
   absl::Status AddCounts(const Reader& reader, Counts& counts) const override;
   int64_t cache_bytes() const override { return cache_->bytes(); }
-  absl::Status PrepareUpdate(const Snapshot& now, absl::Span<const TablePatch> patches) override;
+  absl::Status PrepareUpdate(absl::Span<const TablePatch> patches) override;
   absl::Status EnqueueUpdate(const Readers& readers) override;
   absl::Status WaitForUpdate() override;
+  void BeginSwap(const Snapshot& next) override { cache_->CloseUnlessItSuits(next.model); }
   void FinishSwap(const Readers& readers, const Snapshot& now) override;
 
   // ---- Contexts call the rest, from any thread.
@@ -70,11 +69,10 @@ class GpuTables : public Backend {
   // Tells whether the user has supplied an allocator or a log sink.
   bool has_callbacks() const { return has_callbacks_; }
 
-  // The engine's first tables settle these three. A table is offloaded if its rows are in host
+  // These two serve the lookups in offloaded tables. A table is offloaded if its rows are in host
   // memory or remote, so that each lookup must fetch them.
-  bool IsOffloaded(const std::string& table) const { return offloaded_.count(table) != 0; }
   RowCache& cache() const { return *cache_; }
-  Executor& executor() const { return *options_.executor; }
+  Executor& executor() const { return *executor_; }
 
  private:
   // These are rows in the cache that an update makes out of date.
@@ -87,19 +85,23 @@ class GpuTables : public Backend {
 
   using Retired = std::pair<std::shared_ptr<const Snapshot>, std::shared_ptr<GpuReaderState>>;
 
-  absl::Status StageOutdated(const Snapshot& now, absl::Span<const TablePatch> patches);
+  absl::Status StageOutdated(absl::Span<const TablePatch> patches);
   absl::Status QueueScatter(const Readers& readers);
   absl::Status QueueRounds();
-  absl::Status Settle(absl::Span<const Table> tables);
-  absl::Status CheckBudget(absl::Span<const Table> tables, const Model& current) const;
+  absl::Status PrepareToOffload(absl::Span<const Table> tables, const std::vector<bool>& on_gpu,
+                                bool are_first);
   void FreeRetired();
 
   const Gpu gpu_;
-  PlacementOptions options_;
+  const PlacementOptions options_;
   const LogSink log_;
   const bool has_callbacks_;
-  std::set<std::string> offloaded_;
   std::unique_ptr<RowCache> cache_;
+
+  // The executor is set once, before the first offloaded table is served.
+  LongMutex executor_mutex_;
+  std::shared_ptr<Executor> executor_;
+
   std::atomic<int> captured_contexts_ = 0;
 
   // Downloads have a stream of their own, so that they never wait behind a writer's wait.

@@ -60,4 +60,40 @@ std::vector<bool> ChooseGpuTables(absl::Span<const Table> tables, const Placemen
   return on_gpu;
 }
 
+absl::StatusOr<std::vector<bool>> ChooseGpuTablesOfSwap(absl::Span<const Table> tables,
+                                                        const Model& served, int64_t cache_bytes,
+                                                        PlacementOptions options,
+                                                        const LogSink& log) {
+  int64_t bytes = cache_bytes;
+  for (const Table& table : served.tables()) bytes += table.gpu ? BytesOnGpu(table) : 0;
+  std::vector<bool> on_gpu(tables.size());
+  std::vector<Table> added;
+  std::vector<size_t> places;  // These are the indices that the added tables have in `tables`.
+  for (size_t i = 0; i < tables.size(); ++i) {
+    const std::optional<int> index = served.Find(tables[i].name);
+    if (!index) {
+      added.push_back(tables[i]);
+      places.push_back(i);
+    } else if (const Table& old = served.tables()[*index]; old.gpu) {
+      on_gpu[i] = true;
+      bytes += BytesOnGpu(tables[i]) - BytesOnGpu(old);
+    }
+  }
+  if (options.gpu_budget_bytes) {
+    if (bytes > *options.gpu_budget_bytes) {
+      return absl::ResourceExhaustedError(absl::StrCat("the new version needs ", bytes,
+                                                       " bytes on the GPU, but the budget is ",
+                                                       *options.gpu_budget_bytes));
+    }
+    *options.gpu_budget_bytes -= bytes;
+  }
+  if (added.empty()) return on_gpu;
+  options.cache_bytes = 0;  // The cache is counted already.
+  const std::vector<bool> chosen = ChooseGpuTables(added, options, [&](absl::string_view line) {
+    Log(log, absl::StrCat("placing the added tables in what is left: ", line));
+  });
+  for (size_t i = 0; i < places.size(); ++i) on_gpu[places[i]] = chosen[i];
+  return on_gpu;
+}
+
 }  // namespace tbe::cuda

@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "absl/status/status.h"
+#include "absl/status/statusor.h"
 #include "absl/types/span.h"
 #include "tbe/cuda/options.h"
 
@@ -16,5 +17,13 @@ absl::Status CheckPlacement(const Model& model, const PlacementOptions& options)
 // That leaves the fewest tables on the host, and the rows of small tables are read the most often.
 std::vector<bool> ChooseGpuTables(absl::Span<const Table> tables, const PlacementOptions& options,
                                   const LogSink& log);
+
+// Returns the same for the tables that a swap brings. One that replaces a table of `served` goes
+// where that one is, and the swap is refused if those exceed the budget. The tables that the swap
+// adds are placed as by ChooseGpuTables, in what is left of the budget.
+absl::StatusOr<std::vector<bool>> ChooseGpuTablesOfSwap(absl::Span<const Table> tables,
+                                                        const Model& served, int64_t cache_bytes,
+                                                        PlacementOptions options,
+                                                        const LogSink& log);
 
 }  // namespace tbe::cuda

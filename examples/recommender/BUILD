@@ -11,7 +11,6 @@ tbe_binary(
     ],
     deps = [
         "//:cuda",
-        "//cli:request_file",
         "@abseil-cpp//absl/flags:flag",
         "@abseil-cpp//absl/flags:parse",
         "@abseil-cpp//absl/flags:usage",

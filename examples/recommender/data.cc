@@ -4,8 +4,8 @@
 #include <random>
 #include <utility>
 
-#include "cli/request_file.h"
 #include "tbe/file/quantize_table.h"
+#include "tbe/file/request_file.h"
 #include "tbe/status_macros.h"
 
 namespace recommender {
@@ -29,7 +29,7 @@ absl::StatusOr<std::vector<Items>> Split(const tbe::Request& request) {
 }
 
 absl::StatusOr<std::vector<Items>> ReadBags(const std::string& path) {
-  TBE_ASSIGN_OR_RETURN(const auto file, tbe::cli::RequestFile::Read(path));
+  TBE_ASSIGN_OR_RETURN(const auto file, tbe::RequestFile::Read(path));
   if (file.has_weights || file.request.batch_sizes.size != 0 || file.inverse_rows) {
     return tbe::InvalidArgument(tbe::Quoted(path),
                                 " must have only indices, and offsets or lengths");

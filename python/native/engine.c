@@ -33,8 +33,6 @@ static int ToBudget(PyObject* bytes, tbe_engine_options* options) {
   return bytes == Py_None || ToInt64(bytes, &options->gpu_budget_bytes);
 }
 
-static bool ReadName(PyObject* item, void* name) { return PyArg_Parse(item, "s", name); }
-
 static bool ReadCapacity(PyObject* pair, void* element) {
   tbe_capacity* capacity = element;
   return PyArg_ParseTuple(pair, "sO&", &capacity->table, ToInt64, &capacity->keys);
@@ -62,7 +60,7 @@ static PyObject* NewEngine(PyObject* Py_UNUSED(module), PyObject* args) {
   options.host_table_count = PyTuple_Size(host_tables);
   PyObject* result = NULL;
   if ((options.capacities = ReadTuple(capacities, sizeof(tbe_capacity), ReadCapacity)) != NULL &&
-      (options.host_tables = ReadTuple(host_tables, sizeof(char*), ReadName)) != NULL) {
+      (options.host_tables = ReadTuple(host_tables, sizeof(char*), ReadString)) != NULL) {
     tbe_engine* engine;
     tbe_status status;
     WITHOUT_GIL(status = model != NULL ? tbe_engine_create(model, device, &options, &engine)
@@ -92,9 +90,10 @@ static PyObject* DescribeCounts(const tbe_stats* stats, int index) {
   tbe_table_stats of = {.struct_size = sizeof of};
   const tbe_status status = tbe_stats_table(stats, index, &of);
   if (status != TBE_OK) return Raise(status);
-  return Py_BuildValue("sl(llllllllllll)", of.name, of.residence, of.version, of.rows,
+  return Py_BuildValue("sl(llllllllllllll)", of.name, of.residence, of.version, of.rows,
                        of.host_bytes, of.gpu_bytes, of.keys, of.capacity, of.ids, of.bad_ids,
-                       of.cache_hits, of.fetched_rows, of.source_cache_hits, of.missing_keys);
+                       of.cache_hits, of.fetched_rows, of.source_cache_hits, of.missing_keys,
+                       of.generation, of.previous_generation);
 }
 
 static PyObject* DescribeStats(const tbe_stats* stats) {
@@ -107,9 +106,16 @@ static PyObject* DescribeStats(const tbe_stats* stats) {
     PyObject* table = DescribeCounts(stats, i);
     if (table == NULL || PyList_SetItem(tables, i, table) < 0) Py_CLEAR(tables);
   }
-  return Py_BuildValue("(lllllllll)N", of.version, of.swaps, of.updates, of.old_versions,
+  PyObject* metadata = tables != NULL ? PyList_New(of.metadata_count) : NULL;
+  for (int i = 0; metadata != NULL && i < of.metadata_count; ++i) {
+    tbe_metadata_entry entry;
+    const tbe_status read = tbe_stats_metadata(stats, i, &entry);
+    PyObject* pair = read != TBE_OK ? Raise(read) : Py_BuildValue("ss", entry.key, entry.value);
+    if (pair == NULL || PyList_SetItem(metadata, i, pair) < 0) Py_CLEAR(metadata);
+  }
+  return Py_BuildValue("(lllllllllll)NN", of.version, of.swaps, of.updates, of.old_versions,
                        of.requests, of.ids, of.bad_ids, of.gpu_cache_bytes, of.source_cache_bytes,
-                       tables);
+                       of.previous_version, of.missed_updates, tables, metadata);
 }
 
 static PyObject* Stats(PyObject* Py_UNUSED(module), PyObject* capsule) {

@@ -40,6 +40,18 @@ static PyObject* ModelWithFeatures(PyObject* Py_UNUSED(module), PyObject* args) 
   return ModelOrRaise(status, result);
 }
 
+static PyObject* ModelWithMetadata(PyObject* Py_UNUSED(module), PyObject* args) {
+  tbe_model *model, *result;
+  PyObject* pairs;
+  if (!PyArg_ParseTuple(args, "O&O", ToModel, &model, &pairs)) return NULL;
+  tbe_metadata_entry* entries = ReadMetadata(pairs);
+  if (entries == NULL) return NULL;
+  const int32_t count = (int32_t)PyTuple_Size(pairs);
+  const tbe_status status = tbe_model_with_metadata(model, entries, count, &result);
+  PyMem_Free(entries);
+  return ModelOrRaise(status, result);
+}
+
 static PyObject* Load(PyObject* Py_UNUSED(module), PyObject* args) {
   const char* path;
   long long deadline_ms, cache_bytes;
@@ -94,6 +106,19 @@ static PyObject* StoredFeatures(PyObject* Py_UNUSED(module), PyObject* capsule) 
   return features;
 }
 
+static PyObject* StoredMetadata(PyObject* Py_UNUSED(module), PyObject* capsule) {
+  tbe_model* model;
+  if (!ToModel(capsule, &model)) return NULL;
+  PyObject* pairs = PyList_New(tbe_model_metadata_count(model));
+  for (int i = 0; pairs != NULL && i < tbe_model_metadata_count(model); ++i) {
+    tbe_metadata_entry entry;
+    const tbe_status status = tbe_model_metadata(model, i, &entry);
+    PyObject* pair = status != TBE_OK ? Raise(status) : Py_BuildValue("ss", entry.key, entry.value);
+    if (pair == NULL || PyList_SetItem(pairs, i, pair) < 0) Py_CLEAR(pairs);
+  }
+  return pairs;
+}
+
 static PyObject* CheckDefaultOrder(PyObject* Py_UNUSED(module), PyObject* capsule) {
   tbe_model* model;
   return ToModel(capsule, &model) ? NoneOrRaise(tbe_model_check_default_order(model)) : NULL;
@@ -103,9 +128,11 @@ PyMethodDef model_functions[] = {
     {"new_model", NewModel, METH_VARARGS, NULL},
     {"model_with_tables", ModelWithTables, METH_VARARGS, NULL},
     {"model_with_features", ModelWithFeatures, METH_VARARGS, NULL},
+    {"model_with_metadata", ModelWithMetadata, METH_VARARGS, NULL},
     {"load", Load, METH_VARARGS, NULL},
     {"describe_tables", DescribeTables, METH_O, NULL},
     {"stored_features", StoredFeatures, METH_O, NULL},
+    {"stored_metadata", StoredMetadata, METH_O, NULL},
     {"check_default_order", CheckDefaultOrder, METH_O, NULL},
     {NULL, NULL, 0, NULL},
 };

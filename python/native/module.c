@@ -60,10 +60,22 @@ void* ReadTuple(PyObject* tuple, size_t size, bool (*read)(PyObject* item, void*
   return array;
 }
 
+bool ReadString(PyObject* item, void* string) { return PyArg_Parse(item, "s", string); }
+
+static bool ReadEntry(PyObject* pair, void* element) {
+  tbe_metadata_entry* entry = element;
+  return PyArg_ParseTuple(pair, "ss", &entry->key, &entry->value);
+}
+
+tbe_metadata_entry* ReadMetadata(PyObject* pairs) {
+  return ReadTuple(pairs, sizeof(tbe_metadata_entry), ReadEntry);
+}
+
 PyMODINIT_FUNC PyInit__native(void) {
   static PyModuleDef definition = {PyModuleDef_HEAD_INIT, .m_name = "tbe._native"};
   PyMethodDef* const parts[] = {table_functions,   model_functions,  engine_functions,
-                                refresh_functions, lookup_functions, cancel_functions};
+                                refresh_functions, lookup_functions, inspect_functions,
+                                cancel_functions,  convert_functions};
   PyObject* module = PyModule_Create(&definition);
   for (size_t i = 0; module != NULL && i < Py_ARRAY_LENGTH(parts); ++i) {
     if (PyModule_AddFunctions(module, parts[i]) < 0) Py_CLEAR(module);

@@ -54,9 +54,17 @@ int ToReplay(PyObject* capsule, tbe_replay** replay);
 // set.
 void* ReadTuple(PyObject* tuple, size_t size, bool (*read)(PyObject* item, void* element));
 
+// This is a `read` for a tuple of strings. The result points into the items.
+bool ReadString(PyObject* item, void* string);
+
+// Reads a tuple of pairs of a key and a value, as ReadTuple does.
+tbe_metadata_entry* ReadMetadata(PyObject* pairs);
+
 extern PyMethodDef table_functions[];
 extern PyMethodDef model_functions[];
 extern PyMethodDef engine_functions[];
 extern PyMethodDef refresh_functions[];
 extern PyMethodDef lookup_functions[];
 extern PyMethodDef cancel_functions[];
+extern PyMethodDef convert_functions[];
+extern PyMethodDef inspect_functions[];

@@ -10,11 +10,20 @@ for example into their sum, which is called pooling. Or it gives the row of ever
 called a sequence.
 
 `load`, `quantize` and `from_packed` make a model, and `tbe.torch` has modules for PyTorch.
+`quantize_checkpoint` and `import_checkpoint` make a model file from a trainer's checkpoint.
 """
 
 from tbe._changes import Erase, PackedRows, Rows
+from tbe._checkpoint import (
+    CheckpointOptions,
+    CheckpointReport,
+    ConvertedTable,
+    import_checkpoint,
+    quantize_checkpoint,
+)
 from tbe._create import from_packed, load, quantize, save
 from tbe._errors import (
+    AbortedError,
     BadIdError,
     DamagedFileError,
     DeadlineExceededError,
@@ -25,20 +34,32 @@ from tbe._errors import (
     UnavailableError,
 )
 from tbe._feature import Feature
-from tbe._model import Model
+from tbe._files import unpublish
+from tbe._inspect import Diff, IdTrace, TableDiff, diff, inspect, list_keys
+from tbe._model import Model, StagedModel
+from tbe._native import library_version as _library_version
+from tbe._prometheus import to_prometheus
 from tbe._settings import Options
 from tbe._stats import Stats, TableStats
 from tbe._table import FORMATS, QuantizationReport, Table
 
+__version__ = _library_version()
+
 __all__ = [
     "FORMATS",
+    "AbortedError",
     "BadIdError",
+    "CheckpointOptions",
+    "CheckpointReport",
+    "ConvertedTable",
     "DamagedFileError",
     "DeadlineExceededError",
+    "Diff",
     "Erase",
     "Error",
     "FailedPreconditionError",
     "Feature",
+    "IdTrace",
     "InvalidArgumentError",
     "Model",
     "Options",
@@ -46,12 +67,21 @@ __all__ = [
     "QuantizationReport",
     "ResourceExhaustedError",
     "Rows",
+    "StagedModel",
     "Stats",
     "Table",
+    "TableDiff",
     "TableStats",
     "UnavailableError",
+    "diff",
     "from_packed",
+    "import_checkpoint",
+    "inspect",
+    "list_keys",
     "load",
     "quantize",
+    "quantize_checkpoint",
     "save",
+    "to_prometheus",
+    "unpublish",
 ]

@@ -13,7 +13,7 @@ from tbe import _native
 from tbe._arrays import export_bytes_from_host, export_floats_from_host, export_ids_from_host
 from tbe._libraries import Array
 from tbe._refills import Watched, refuse_refills
-from tbe._table import Shapes, method_code
+from tbe._table import Shapes, format_code, method_code
 
 _WRITE_FLOATS, _WRITE_PACKED, _ERASE = range(3)
 
@@ -36,12 +36,16 @@ class Rows(Watched):
 class PackedRows(Watched):
     """This change is like `Rows`, but for rows that are already in the table's format.
 
-    `data` is a uint8 array of shape [ids, bytes in a row], without padding.
+    `data` is a uint8 array of shape [ids, bytes in a row], without padding. Bytes do not show
+    their format, so `format` says it. By default that is the format which the table had when the
+    model got it. If a swap has changed the format, such rows are refused and not misread.
     """
 
     table: str
     ids: Array
     data: Array
+    _: KW_ONLY
+    format: str | None = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -78,4 +82,7 @@ def _export(change: Change, shapes: Shapes, copy: bool) -> _native.Change:
     else:
         raise TypeError(f"a change is Rows, PackedRows or Erase, not {type(change).__name__}")
     ids = export_ids_from_host(change.ids, "ids", copy=copy)
-    return (change.table, kind, ids, rows, method, *shapes[change.table])
+    dim, format = shapes[change.table]
+    if isinstance(change, PackedRows) and change.format is not None:
+        format = format_code(change.format)
+    return (change.table, kind, ids, rows, method, dim, format)

@@ -17,7 +17,7 @@ from tbe._interrupts import interruptibly
 from tbe._libraries import Array
 from tbe._model import Model
 from tbe._settings import Options, Settings
-from tbe._stored import with_stored
+from tbe._stored import metadata_entries, with_stored
 from tbe._table import HOST, QuantizationReport, format_code, method_code, row_bytes
 
 
@@ -62,6 +62,7 @@ def quantize(
     keys: Mapping[str, Array] | None = None,
     features: Features | None = None,
     default_rows: Mapping[str, int] | None = None,
+    metadata: Mapping[str, str] | None = None,
     threads: int | None = None,
     **options: Unpack[Options],
 ) -> Model:
@@ -79,6 +80,7 @@ def quantize(
         features: The model stores these features, which a lookup uses if it is given none.
         default_rows: Maps a keyed table's name to the number of the row that its unknown keys read,
             in place of zeros.
+        metadata: Text of your choice that the model stores, such as the name of its training run.
         options: See `Options`.
     """
     if not isinstance(tables, Mapping):
@@ -90,6 +92,7 @@ def quantize(
     how = method_code(method)
     if features is not None:  # A mistake in them should not have to wait for the quantizer.
         features = resolve(features, None, tables)
+    entries = metadata_entries(metadata or {})
     settings = Settings(threads=threads or 0, **options)
     handles, errors = {}, {}
     for name, array in tables.items():
@@ -100,7 +103,7 @@ def quantize(
         )
         errors[name] = QuantizationReport(relative, row if row >= 0 else None, of_row)
         del floats  # It may be a copy, which should go before the next one is made.
-    model = _serve(handles, keys or {}, features, default_rows, settings, {})
+    model = _serve(handles, keys or {}, features, default_rows, entries, settings, {})
     model._engine.quantization_errors = errors
     return model
 
@@ -111,6 +114,7 @@ def from_packed(
     keys: Mapping[str, Array] | None = None,
     features: Features | None = None,
     default_rows: Mapping[str, int] | None = None,
+    metadata: Mapping[str, str] | None = None,
     threads: int | None = None,
     **options: Unpack[Options],
 ) -> Model:
@@ -137,12 +141,20 @@ def from_packed(
         rows, stride = data.shape
         code = format_code(format)
         handles[name] = _native.borrow(name, data.ctypes.data, rows, dim, stride, code, HOST)
-    return _serve(handles, keys or {}, features, default_rows, settings, lenders)
+    entries = metadata_entries(metadata or {})
+    return _serve(handles, keys or {}, features, default_rows, entries, settings, lenders)
 
 
-def save(model: Model, path: Path, *, force: bool = False, features: Features | None = None) -> int:
+def save(
+    model: Model,
+    path: Path,
+    *,
+    force: bool = False,
+    features: Features | None = None,
+    metadata: Mapping[str, str] | None = None,
+) -> int:
     """Does the same as `model.save`."""
-    return model.save(path, force=force, features=features)
+    return model.save(path, force=force, features=features, metadata=metadata)
 
 
 def _serve(
@@ -150,6 +162,7 @@ def _serve(
     keys: Mapping[str, Array],
     features: Features | None,
     default_rows: Mapping[str, int] | None,
+    metadata: tuple[tuple[str, str], ...],
     settings: Settings,
     lenders: Mapping[str, object],
 ) -> Model:
@@ -160,6 +173,8 @@ def _serve(
 
     def check_and_serve() -> Model:
         model = with_stored(_native.new_model(*tables.values()), features, default_rows)
+        if metadata:
+            model = _native.model_with_metadata(model, metadata)
         return Model(Engine(model, "cpu", settings, lenders))
 
     return interruptibly(check_and_serve)

@@ -5,18 +5,20 @@ Each list of features gets a further engine over the same tables, in a `Plan`.
 
 from __future__ import annotations
 
+import copy
 import logging
 import os
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 from functools import cache
 
 from tbe import _native
-from tbe._errors import log
+from tbe._errors import InvalidArgumentError, log
 from tbe._feature import Feature, Features, Poolings, resolve, stored_features
 from tbe._graphs import Graphs
 from tbe._interrupts import Result, interruptibly
 from tbe._settings import Settings, as_names, skips_bad_ids
+from tbe._stats import read_stats
 from tbe._table import HOST, QuantizationReport, Shapes, Table, describe
 
 
@@ -33,7 +35,7 @@ class Engine:
     """An Engine is the library's engine, with the Python objects that belong to its tables.
 
     `source` is a model, or another engine whose tables are copied. `lenders` has the arrays whose
-    rows the engine borrows, which are kept alive until a swap replaces their tables.
+    rows the engine borrows, which are kept alive until their tables have been replaced for good.
     """
 
     def __init__(
@@ -60,19 +62,34 @@ class Engine:
         self.settings = settings
         self.skip_bad_ids = skips_bad_ids(settings.bad_ids)
         served = _native.served_model(self.handle)
-        self.shapes = Shapes(served)
+        self.shapes = Shapes(self.handle, {})
         self.features = stored_features(served)
         self.graphs = Graphs(self.handle, self.gpu)
+
+        # The first tables settle the default features, whichever tables are added later.
+        self._first_tables = tuple(name for name, *_ in _native.describe_tables(served))
+        self._order_error = _order_error(served)
+
+        # These two describe the first tables, and not any that have replaced them.
         self.quantization_errors: dict[str, QuantizationReport] = {}
         self._lenders = dict(lenders or {})
         for copied in settings.capacities:
             self._lenders.pop(copied, None)
 
+    def staged_as(self, handle: _native.Engine) -> Engine:
+        """Wraps a version that this engine has staged. The two share their lenders."""
+        staged = copy.copy(self)
+        staged.handle = handle
+        staged.shapes = Shapes(handle, self.shapes.refresh())
+        staged.graphs = Graphs(handle, self.gpu)
+        return staged
+
     def features_for(self, features: Features | None, pooling: Poolings | None) -> list[Feature]:
         """Returns the features of a lookup with these arguments."""
         if features is None:
-            _native.check_default_order(_native.served_model(self.handle))
-            features = self.features or tuple(self.shapes)
+            if self._order_error is not None:
+                raise InvalidArgumentError(self._order_error)
+            features = self.features or self._first_tables
         if resolved := resolve(features, pooling, self.shapes):
             return resolved
         raise ValueError("a lookup needs at least one feature")
@@ -94,21 +111,46 @@ class Engine:
         finally:
             held.clear()  # A traceback would otherwise keep the pause alive.
 
-    def swap(self, open: Callable[[ExitStack], _native.Model]) -> int:
-        """Swaps in the model that `open` gives, and forgets what belonged to the old tables."""
-        names: list[str] = []
+    def switch(self, call: Callable[[], Result]) -> Result:
+        """Makes a call that may add or replace tables, and lets go of the rows that are gone."""
 
-        def open_and_list() -> _native.Model:
-            model = open(held)
-            names.extend(name for name, *_ in _native.describe_tables(model))
-            return model
+        def call_and_release() -> Result:
+            result = call()
+            self.shapes.refresh()
+            self._release_lenders()
+            return result
 
-        with ExitStack() as held:
-            version = _native.swap(self.handle, open_and_list)
-        for name in names:
+        return interruptibly(call_and_release)
+
+    def _is_first(self, generation: int) -> bool:
+        return 0 < generation <= len(self._first_tables)
+
+    def _release_lenders(self) -> None:
+        if not self._lenders:
+            return
+        gone = [
+            name
+            for name, table in read_stats(self.handle).tables.items()
+            if name in self._lenders
+            and not (self._is_first(table.generation) or self._is_first(table.previous_generation))
+        ]
+        if gone:
+            # Another thread's switch may have replaced them, and may still be waiting for lookups
+            # that read them. Taking a pause waits for that switch.
+            _native.pause_updates(self.handle)
+        for name in gone:
             self._lenders.pop(name, None)
-            self.quantization_errors.pop(name, None)
-        return version
+
+    def served_errors(self) -> dict[str, QuantizationReport]:
+        """Returns the quantization errors of those first tables that are served now."""
+        if not self.quantization_errors:
+            return {}
+        tables = read_stats(self.handle).tables
+        return {
+            name: report
+            for name, report in self.quantization_errors.items()
+            if self._is_first(tables[name].generation)
+        }
 
     def tables(self, names: Iterable[str]) -> dict[str, Table]:
         """Describes the named tables, which all come from one version."""
@@ -116,6 +158,14 @@ class Engine:
         lenders = {name: self._lenders.get(name) for name in names}
         served = _native.served_model(self.handle)
         return {name: describe(served, name, lender) for name, lender in lenders.items()}
+
+
+def _order_error(model: _native.Model) -> str | None:
+    try:
+        _native.check_default_order(model)
+    except InvalidArgumentError as error:
+        return str(error)
+    return None
 
 
 class Tables(Mapping[str, Table]):

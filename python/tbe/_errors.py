@@ -38,6 +38,10 @@ class FailedPreconditionError(Error, RuntimeError):
     """The call is not possible in the present state, such as an update of read-only rows."""
 
 
+class AbortedError(Error, RuntimeError):
+    """A swap, a commit or a rollback would undo an update, or another change came in its way."""
+
+
 class NotFoundError(Error, FileNotFoundError):
     """There is no such file, or nothing is published at an address."""
 
@@ -53,6 +57,7 @@ _BY_STATUS: dict[int, type[Error]] = {
     7: PermissionDeniedError,
     8: ResourceExhaustedError,
     9: FailedPreconditionError,
+    10: AbortedError,
     11: BadIdError,
     14: UnavailableError,
     15: DamagedFileError,

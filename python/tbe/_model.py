@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager, ExitStack
 from dataclasses import replace
 from functools import lru_cache, partial
-from typing import Any, NoReturn, TypeAlias, Unpack
+from typing import Any, NoReturn, Self, TypeAlias, Unpack
 from weakref import WeakValueDictionary
 
 from tbe import _native
@@ -14,12 +14,12 @@ from tbe._changes import Change, export_batch
 from tbe._engine import Engine, Tables
 from tbe._feature import Feature, Features, Poolings, in_order, resolve, to_native
 from tbe._files import Path, encode_path, open_model
-from tbe._interrupts import interruptibly
+from tbe._interrupts import Result, interruptibly
 from tbe._libraries import Array
 from tbe._plan import Plan
 from tbe._settings import Options, as_names
 from tbe._stats import Stats, read_stats
-from tbe._stored import with_stored
+from tbe._stored import metadata_entries, with_stored
 from tbe._table import HOST, QuantizationReport, Table
 
 MAX_PLANS = 256  # A model keeps the plans of this many choices of `features` and `pooling`.
@@ -52,9 +52,14 @@ class Model:
     def quantization_errors(self) -> dict[str, QuantizationReport]:
         """Maps each table's name to the accuracy that it lost in `quantize`.
 
-        A copy of the model keeps these. A swap drops the entries of the tables that it replaces.
+        A copy of the model keeps these. A table that has been replaced has no entry.
         """
-        return self._engine.quantization_errors.copy()
+        return self._engine.served_errors()
+
+    @property
+    def metadata(self) -> dict[str, str]:
+        """Gives the text that is stored with the version being served, such as its training run."""
+        return dict(_native.stored_metadata(_native.served_model(self._engine.handle)))
 
     @property
     def device(self) -> str:
@@ -63,7 +68,7 @@ class Model:
 
     @property
     def version(self) -> int:
-        """Gives the version of the tables. It starts at 1, and each swap and each update adds 1."""
+        """Gives the version of the tables. It starts at 1, and each change to them adds 1."""
         return _native.version(self._engine.handle)
 
     @property
@@ -113,7 +118,7 @@ class Model:
                 `self.features`. If that is empty, each table has one feature, in byte order of the
                 names. That order is refused if the tables were given in a different one, or if
                 sorting the numbers in their names by value gives a different one, as it does for
-                "cat_2" and "cat_10".
+                "cat_2" and "cat_10". A table that a swap has added is never among the defaults.
             batch_sizes: Each feature's own count of bags, on the host. Their sum takes the place of
                 T * B. A feature with one bag is pooled once and written to every sample.
             inverse_indices: For each feature and each sample, the number of the bag that the sample
@@ -168,23 +173,75 @@ class Model:
         """Replaces the tables that `source` has, keeps the rest, and returns the new version.
 
         Lookups and updates go on meanwhile, and those updates are applied to the new tables too.
-        Row counts may change, but not names, dims, formats or which tables are keyed. After an
-        error, the old version goes on serving.
+        A table's format and count of rows may change, but not its dim or whether it is keyed. After
+        an error, the old version goes on serving.
+
+        A table with a new name is added, and you look it up by passing that name in `features`. If
+        `source` has a new name and also lacks a served table, one may be misnamed. The swap is then
+        refused, unless `tables` says what to take.
 
         Args:
             source: A model, whose rows are copied, or the path or address of one. A file is mapped
                 if this model was loaded with `map=True`.
             tables: The names of the tables to take from `source`. By default it takes them all.
             verify: Check a file's rows against its checksums.
+
+        Raises:
+            AbortedError: A new table cannot take an update that arrived while it loaded.
         """
+        return self._engine.switch(lambda: self._load(_native.swap, source, tables, verify))
 
-        def open_source(held: ExitStack) -> _native.Model:
+    def stage(
+        self, source: Model | Path, *, tables: Names | None = None, verify: bool = True
+    ) -> StagedModel:
+        """Loads and checks a version as `swap` does, but holds it beside the served one.
+
+        Try the result, and then call its `commit`. A model has one staged version at a time, so
+        this ends any earlier one.
+        """
+        handle = interruptibly(lambda: self._load(_native.stage, source, tables, verify))
+        return StagedModel(self._engine.staged_as(handle), self._engine)
+
+    def rollback(self, *, force: bool = False) -> int:
+        """Switches back to what the latest commit has kept, and returns the new version.
+
+        It loads nothing. The kept tables have taken each update since the commit, so it undoes no
+        update. Tables that the commit added stay.
+
+        Args:
+            force: Go back even if the kept tables could not take some of those updates.
+
+        Raises:
+            AbortedError: They have missed an update, and `force` is false.
+            FailedPreconditionError: No tables are kept. See `keep_previous` of `commit`.
+        """
+        return self._engine.switch(lambda: _native.rollback(self._engine.handle, force))
+
+    def drop_previous(self) -> None:
+        """Frees the tables that are kept for `rollback`, if there are any."""
+        self._engine.switch(lambda: _native.drop_previous(self._engine.handle))
+
+    def _load(
+        self,
+        call: Callable[
+            [_native.Engine, Callable[[], _native.Model], tuple[str, ...] | None], Result
+        ],
+        source: Model | Path,
+        tables: Names | None,
+        verify: bool,
+    ) -> Result:
+        """Has the library open `source` inside `call`, so that no update is lost meanwhile."""
+
+        def open_source() -> _native.Model:
             if not isinstance(source, Model):
-                return _only(tables, open_model(source, self._engine.settings, verify))
+                return open_model(source, self._engine.settings, verify)
             held.enter_context(source._engine.held_still())
-            return _only(tables, _native.stream_model(source._engine.handle))
+            return _native.stream_model(source._engine.handle)
 
-        return interruptibly(lambda: self._engine.swap(open_source))
+        with ExitStack() as held:
+            return call(
+                self._engine.handle, open_source, None if tables is None else as_names(tables)
+            )
 
     def update(self, *batch: Change | Iterable[Change]) -> int:
         """Applies `Rows`, `PackedRows` and `Erase` in place, and returns the new version.
@@ -242,7 +299,14 @@ class Model:
         """Returns the model's counters. On a GPU, they may lack lookups that are still queued."""
         return read_stats(self._engine.handle)
 
-    def save(self, path: Path, *, force: bool = False, features: Features | None = None) -> int:
+    def save(
+        self,
+        path: Path,
+        *,
+        force: bool = False,
+        features: Features | None = None,
+        metadata: Mapping[str, str] | None = None,
+    ) -> int:
         """Writes one whole version to a file, and returns which version that was.
 
         It replaces any old file atomically. Updates wait meanwhile, and a swap of that version does
@@ -252,6 +316,7 @@ class Model:
             force: Replace the file even if it is not a model.
             features: The file stores these features in place of the model's own. With an empty
                 list it stores none.
+            metadata: The file stores this in place of the model's own.
 
         Raises:
             FailedPreconditionError: The file there is neither a model nor empty, and `force` is
@@ -259,10 +324,19 @@ class Model:
         """
         engine = self._engine
         stored = None if features is None else to_native(resolve(features, None, engine.shapes))
-        return interruptibly(lambda: _native.save(engine.handle, encode_path(path), force, stored))
+        entries = None if metadata is None else metadata_entries(metadata)
+        arguments = (engine.handle, encode_path(path), force, stored, entries)
+        return interruptibly(lambda: _native.save(*arguments))
 
     def publish(
-        self, address: str, *, grace: float = 2.0, deadline: float = 5.0, force: bool = False
+        self,
+        address: str,
+        *,
+        grace: float = 2.0,
+        deadline: float = 5.0,
+        force: bool = False,
+        skip_room_check: bool = False,
+        skip_replica_wait: bool = False,
     ) -> None:
         """Uploads one whole version to a Valkey or Redis cluster, and switches the address to it.
 
@@ -270,17 +344,20 @@ class Model:
         model's updates wait until the switch.
 
         Args:
-            address: It has the form redis://HOST:PORT/NAME.
+            address: It has the form redis://HOST:PORT/NAME, or begins with rediss:// for TLS.
             grace: The seconds to wait after the switch, before the old version is deleted.
             deadline: The seconds that each exchange with the cluster may take.
-            force: Publish even if that drops a table of the old version, or changes its dim, its
-                format or whether it is keyed. Running models that use such a table then fail.
+            force: Publish even if that drops a table of the old version, or changes its dim or
+                whether it is keyed. Running models that use such a table then fail.
+            skip_room_check: Do not check that the servers have room, for a service that hides INFO.
+            skip_replica_wait: Do not wait for the replicas, for a service that hides INFO or WAIT.
         """
         if not (0 <= grace <= 86400 and 0 < deadline <= 86400):
             raise ValueError("`grace` and `deadline` are seconds, up to a day")
         grace_ms, deadline_ms = (max(round(seconds * 1000), 1) for seconds in (grace, deadline))
         arguments = (self._engine.handle, encode_path(address), grace_ms, deadline_ms, force)
-        self._engine.reading_rows(lambda: _native.publish(*arguments))
+        skipped = (skip_room_check, skip_replica_wait)
+        self._engine.reading_rows(lambda: _native.publish(*arguments, *skipped))
 
     def to(
         self,
@@ -321,7 +398,47 @@ class Model:
         raise TypeError("a tbe.Model cannot be pickled: `save` it, and `load` it again")
 
     def __repr__(self) -> str:
-        return f"<tbe.Model of {len(self._engine.shapes)} tables on {self.device}>"
+        return f"<tbe.{type(self).__name__} of {len(self._engine.shapes)} tables on {self.device}>"
+
+
+class StagedModel(Model):
+    """This is the version that a model would serve after a swap. `Model.stage` makes one.
+
+    It takes lookups and updates, and has a version number and counters of its own. Each update of
+    the serving model reaches the staged tables too, but an update of this one reaches only them.
+
+    It ends when it is committed, discarded or no longer referenced, or when a `with` statement on
+    it ends. It also ends when the model stages another version, or replaces one of the staged
+    tables. Its calls then raise FailedPreconditionError. It never takes `swap`, `stage` or
+    `rollback`, and its lookups cannot be captured in a CUDA graph.
+    """
+
+    def __init__(self, engine: Engine, serving: Engine) -> None:
+        super().__init__(engine)
+        self._serving = serving
+
+    def commit(self, *, keep_previous: bool = False, force: bool = False) -> int:
+        """Makes the model serve the staged tables, and returns the model's new version.
+
+        Args:
+            keep_previous: Keep the replaced tables in memory, for `Model.rollback`.
+            force: Commit even if the staged tables could not take some of the model's updates.
+
+        Raises:
+            AbortedError: They have missed an update, and `force` is false. They stay staged.
+        """
+        handle = self._engine.handle
+        return self._serving.switch(lambda: _native.commit(handle, keep_previous, force))
+
+    def discard(self) -> None:
+        """Frees the staged tables. If this version has ended already, it does nothing."""
+        _native.discard(self._engine.handle)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.discard()
 
 
 def _plan_for(
@@ -333,9 +450,3 @@ def _plan_for(
     """Returns one plan for all the arguments that come to the same features, while it is alive."""
     key = (tuple(engine.features_for(features, pooling)), pooling != "none")
     return alive.get(key) or alive.setdefault(key, Plan(engine, *key))
-
-
-def _only(tables: Names | None, model: _native.Model) -> _native.Model:
-    if tables is None:
-        return model
-    return _native.new_model(*(_native.share_table(model, name) for name in as_names(tables)))

@@ -20,6 +20,14 @@ Feature: TypeAlias = tuple[str, int, int, int | None, bool, str | None]
 # A part is one feature's matrix in an output. It has the offset in elements, rows and columns.
 Part: TypeAlias = tuple[int, int, int]
 
+# A listed tensor has its key, type, shape and count of parts. A part has its begin, shape, path and
+# offset in that file. Each shape and begin has the bytes of one int64 for each dimension.
+ListedTensor: TypeAlias = tuple[str, str, bytes, int]
+TensorPart: TypeAlias = tuple[bytes, bytes, bytes, int]
+
+# A converted table has the fields of tbe_converted_table.
+ConvertedTable: TypeAlias = tuple[str, str, int, int, int, int, tuple[float, int, float], float]
+
 # Returns the bytes of a row without padding, and the stride that suits a GPU.
 def row_sizes(format: int, dim: int, /) -> tuple[int, int]: ...
 def format_name(format: int, /) -> str | None: ...
@@ -37,6 +45,7 @@ def set_default_row(table: Table, row: int, /) -> None: ...
 def share_table(model: Model, name: str, /) -> Table: ...
 def new_model(*tables: Table) -> Model: ...
 def model_with_tables(model: Model, tables: tuple[Table, ...], /) -> Model: ...
+def model_with_metadata(model: Model, entries: tuple[tuple[str, str], ...], /) -> Model: ...
 def model_with_features(model: Model, features: tuple[Feature, ...], /) -> Model: ...
 
 # The result streams its rows, unless they are mapped.
@@ -50,7 +59,36 @@ def describe_tables(
     model: Model, /
 ) -> list[tuple[str, int, int, int, int, int, int, int | None, int, int]]: ...
 def stored_features(model: Model, /) -> list[Feature]: ...
+def stored_metadata(model: Model, /) -> list[tuple[str, str]]: ...
 def check_default_order(model: Model, /) -> None: ...
+
+# `select` returns None for a key that is to be left out. `parts` has the parts of all the `tensors`
+# in their order. This returns the tables, the keys that were left out with the reasons, the notes,
+# the count of shards and the size of the file.
+def convert(
+    input: bytes,
+    output: bytes,
+    producer: int,
+    format: int,
+    dim: int,
+    method: int,
+    threads: int,
+    force: bool,
+    short_names: bool,
+    managed_collisions: bool,
+    shards: int,
+    budget: int,
+    requests: bytes | None,
+    remaps: bytes | None,
+    select: Callable[[str], object] | None,
+    settings: tuple[tuple[str, int, int], ...],
+    features: tuple[Feature, ...],
+    default_rows: tuple[tuple[str, int], ...],
+    renames: tuple[tuple[str, str], ...],
+    metadata: tuple[tuple[str, str], ...],
+    tensors: tuple[ListedTensor, ...],
+    parts: tuple[TensorPart, ...],
+) -> tuple[list[ConvertedTable], list[tuple[str, str]], list[str], int, int]: ...
 def new_thread_pool(threads: int, /) -> ThreadPool: ...
 
 # Also returns the engine's GPU, and the line that says what "auto" picked.
@@ -66,19 +104,42 @@ def new_engine(
 ) -> tuple[Engine, int, bytes]: ...
 def with_features(engine: Engine, features: tuple[Feature, ...], /) -> Engine: ...
 
-# Returns the counts in the order of tbe_totals, and each table's name, residence and counts.
-def stats(engine: Engine, /) -> tuple[tuple[int, ...], list[tuple[str, int, tuple[int, ...]]]]: ...
+# Returns the counts in the order of tbe_totals, each table's name, residence and counts, and the
+# metadata.
+def stats(
+    engine: Engine, /
+) -> tuple[tuple[int, ...], list[tuple[str, int, tuple[int, ...]]], list[tuple[str, str]]]: ...
 def version(engine: Engine, /) -> int: ...
-def swap(engine: Engine, open: Callable[[], Model], /) -> int: ...
+def swap(engine: Engine, open: Callable[[], Model], tables: tuple[str, ...] | None, /) -> int: ...
+def stage(
+    engine: Engine, open: Callable[[], Model], tables: tuple[str, ...] | None, /
+) -> Engine: ...
+def commit(staged: Engine, keep_previous: bool, force: bool, /) -> int: ...
+def discard(staged: Engine, /) -> None: ...
+def rollback(engine: Engine, force: bool, /) -> int: ...
+def drop_previous(engine: Engine, /) -> None: ...
 def update(engine: Engine, batch: tuple[Change, ...], /) -> int: ...
 
 # Updates wait until the result is freed.
 def pause_updates(engine: Engine, /) -> object: ...
 def publish(
-    engine: Engine, address: bytes, grace_ms: int, deadline_ms: int, force: bool, /
+    engine: Engine,
+    address: bytes,
+    grace_ms: int,
+    deadline_ms: int,
+    force: bool,
+    skip_room_check: bool,
+    skip_replica_wait: bool,
+    /,
 ) -> None: ...
+def unpublish(address: bytes, deadline_ms: int, skip_replica_wait: bool, /) -> None: ...
 def save(
-    engine: Engine, path: bytes, force: bool, features: tuple[Feature, ...] | None, /
+    engine: Engine,
+    path: bytes,
+    force: bool,
+    features: tuple[Feature, ...] | None,
+    metadata: tuple[tuple[str, str], ...] | None,
+    /,
 ) -> int: ...
 
 # The long calls that `call` makes fail once the one byte of `cancelled` is not 0.
@@ -138,3 +199,35 @@ def wait(engine: Engine, /) -> None: ...
 def bad_id_count(engine: Engine, /) -> int: ...
 def begin_replay(engine: Engine, graph: int, stream: int, /) -> tuple[Replay, int]: ...
 def end_replay(replay: Replay, /) -> None: ...
+def library_version() -> str: ...
+
+# A layout has a table's rows, dim, format, remap kind and default row.
+Layout: TypeAlias = tuple[int, int, int, int, int | None]
+
+# These are the fields of tbe.TableDiff from `same` to `default_row_changed`.
+DiffTotals: TypeAlias = tuple[bool, int, int, int, int, int, float, float, bool]
+
+# This has a table's two names and two layouts, its totals, and the bytes of its three lists of ids.
+TableDiff: TypeAlias = tuple[
+    str, str, Layout | None, Layout | None, DiffTotals, bytearray, bytearray, bytearray
+]
+
+# Returns the route, the table's id, the row's number, the bytes of its floats, its packed bytes,
+# and then whether it has a scale and a bias, and those two.
+def trace(
+    source: Engine | bytes, feature: Feature, id: int, /
+) -> tuple[str, int, int | None, bytearray, bytearray, int, float, float]: ...
+def keys(source: Engine | bytes, table: str, /) -> bytearray: ...
+
+# Returns whether the models are the same, whether their features differ, and each table's diff.
+def diff(
+    before: Engine | bytes,
+    after: Engine | bytes,
+    tables: tuple[str, ...],
+    max_ids: int,
+    threads: int,
+    /,
+) -> tuple[bool, bool, list[TableDiff]]: ...
+
+# Each engine comes with the names and values of its labels.
+def prometheus_page(*engines: tuple[Engine, tuple[tuple[str, str], ...]]) -> str: ...

@@ -33,6 +33,10 @@ class TableStats:
     """This many of the fetched rows of this version came from the cache of a cluster's client."""
     missing_keys: int
     """A keyed table had no row for this many ids, whether or not it has a default row."""
+    generation: int
+    """The model numbers the tables that it loads, from 1 up. This one has this number."""
+    previous_generation: int
+    """A rollback would put the table of this number in its place. It is 0 if there is none."""
 
 
 @dataclass(frozen=True)
@@ -41,6 +45,7 @@ class Stats:
 
     version: int
     swaps: int
+    """This counts commits and rollbacks too."""
     updates: int
     old_versions: int
     """This many versions are swapped out, but still used by a lookup, `replaying` or a save."""
@@ -49,10 +54,16 @@ class Stats:
     bad_ids: int
     gpu_cache_bytes: int
     source_cache_bytes: int
+    previous_version: int
+    """If tables are kept for a rollback, this version last served them. Otherwise it is 0."""
+    missed_updates: int
+    """Those tables, or those of a `StagedModel`, could not take this many updates."""
     tables: dict[str, TableStats] = field(kw_only=True)
+    metadata: dict[str, str] = field(kw_only=True)
+    """This is the metadata of the version that is served."""
 
 
 def read_stats(engine: _native.Engine) -> Stats:
-    totals, tables = _native.stats(engine)
+    totals, tables, metadata = _native.stats(engine)
     by_name = {name: TableStats(_RESIDENCES[where], *counts) for name, where, counts in tables}
-    return Stats(*totals, tables=by_name)
+    return Stats(*totals, tables=by_name, metadata=dict(metadata))

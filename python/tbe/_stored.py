@@ -1,4 +1,4 @@
-"""This gives a model the features and default rows that it is to store beside its rows."""
+"""This gives a model the features, default rows and metadata that it stores beside its rows."""
 
 from __future__ import annotations
 
@@ -6,6 +6,14 @@ from collections.abc import Mapping
 
 from tbe import _native
 from tbe._feature import Features, as_integer, resolve, to_native
+
+
+def metadata_entries(metadata: Mapping[str, str]) -> tuple[tuple[str, str], ...]:
+    if not isinstance(metadata, Mapping) or not all(
+        isinstance(text, str) for entry in metadata.items() for text in entry
+    ):
+        raise TypeError("`metadata` must map strings to strings, as in {'step': '1200'}")
+    return tuple(metadata.items())
 
 
 def with_stored(

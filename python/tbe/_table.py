@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from itertools import count, takewhile
-from typing import NamedTuple, NoReturn
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -58,19 +59,43 @@ class QuantizationReport:
 
 
 class Shape(NamedTuple):
-    """These are the properties of a table that no swap changes."""
+    """These are a table's dim, which no swap changes, and the format that it first had."""
 
     dim: int
     format_code: int
 
 
-class Shapes(dict[str, Shape]):
-    def __init__(self, model: _native.Model) -> None:
-        tables = _native.describe_tables(model)
-        super().__init__({name: Shape(dim, code) for name, _, _, dim, _, code, *_ in tables})
+class Shapes(Mapping[str, Shape]):
+    """This maps the name of each of an engine's tables to its shape, in byte order of the names.
 
-    def __missing__(self, name: str) -> NoReturn:
+    Tables are added but never removed, so it asks the engine only about a name that it lacks.
+    """
+
+    def __init__(self, engine: _native.Engine, known: Mapping[str, Shape]) -> None:
+        self._engine = engine
+        self._known = dict(known)
+        self.refresh()
+
+    def refresh(self) -> dict[str, Shape]:
+        tables = _native.describe_tables(_native.served_model(self._engine))
+        self._known = known = {
+            name: self._known.get(name, Shape(dim, code)) for name, _, _, dim, _, code, *_ in tables
+        }
+        return known
+
+    def __contains__(self, name: object) -> bool:
+        return name in self._known or name in self.refresh()
+
+    def __getitem__(self, name: str) -> Shape:
+        if shape := self._known.get(name) or self.refresh().get(name):
+            return shape
         raise ValueError(f"the model has no table {name!r}")
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self.refresh())
+
+    def __len__(self) -> int:
+        return len(self.refresh())
 
 
 def format_code(format: str) -> int:

@@ -64,6 +64,9 @@ typedef struct tbe_stats tbe_stats;      // This is a copy of an engine's counte
 typedef struct tbe_thread_pool tbe_thread_pool;  // This has threads that engines can share.
 typedef struct CUstream_st* tbe_stream;          // This is a cudaStream_t. The CPU ignores it.
 
+// Returns the version of the library that is loaded, such as "1.2.0". The text is never freed.
+const char* tbe_library_version(void);
+
 // ---- Errors ----
 
 // A status is TBE_OK or an error code. The codes are those of Abseil and gRPC, of which these are
@@ -300,6 +303,24 @@ tbe_status tbe_model_with_tables(const tbe_model* model, tbe_table* const* table
 tbe_status tbe_model_with_features(const tbe_model* model, const tbe_feature_spec* features,
                                    int32_t count, tbe_model** with_features);
 
+// This is one entry of a model's metadata, which is text of your choice that is stored with the
+// model, such as the name of its training run. Both strings are UTF-8, and the key is not empty. A
+// model may have 1,024 entries, with 1 MiB of text in all.
+typedef struct {
+  const char* key;
+  const char* value;
+} tbe_metadata_entry;
+
+// Makes a model of the same tables and features that has these entries as its metadata, or none if
+// `count` is 0. It refuses a key that occurs twice. Saving and publishing keep the metadata.
+tbe_status tbe_model_with_metadata(const tbe_model* model, const tbe_metadata_entry* entries,
+                                   int32_t count, tbe_model** with_metadata);
+
+// These two give the model's metadata, in byte order of the keys. The strings live as long as the
+// model. For the metadata of the version that an engine serves, ask the model of tbe_engine_model.
+int32_t tbe_model_metadata_count(const tbe_model* model);
+tbe_status tbe_model_metadata(const tbe_model* model, int32_t index, tbe_metadata_entry* entry);
+
 // These are the options of tbe_model_load.
 typedef struct {
   size_t struct_size;
@@ -336,6 +357,11 @@ typedef struct {
   int64_t has_features;
   const tbe_feature_spec* features;
   int64_t feature_count;
+
+  // If the first is not 0, the file stores `metadata` in place of the model's own.
+  int64_t has_metadata;
+  const tbe_metadata_entry* metadata;
+  int64_t metadata_count;
 } tbe_save_options;
 
 // These two write a model file, and replace any old one atomically. Without `force`, they leave
@@ -353,6 +379,12 @@ typedef struct {
   void* user;           // `progress` gets this.
   void (*progress)(void* user, int64_t done_bytes, int64_t total_bytes);  // It may be NULL.
   int64_t force;  // If this is not 0, it publishes even what running engines cannot move to.
+
+  // These are for services that hide a command. If the first is not 0, the servers' room is not
+  // checked, which needs INFO. If the second is not 0, the replicas are not waited for, which needs
+  // INFO and WAIT.
+  int64_t skip_room_check;
+  int64_t skip_replica_wait;
 } tbe_publish_options;
 
 // Uploads the model to a cluster, and then switches the address to it atomically. It needs
@@ -360,6 +392,11 @@ typedef struct {
 // publish deletes the old version.
 tbe_status tbe_model_publish(const tbe_model* model, const char* address,
                              const tbe_publish_options* options);
+
+// Removes a name from a cluster, and deletes all its versions. The lookups of engines that still
+// read it then fail. It returns TBE_NOT_FOUND if the cluster has nothing under the name. It needs
+// libtbe_valkey.so, and of the options it uses only `deadline_ms` and `skip_replica_wait`.
+tbe_status tbe_unpublish(const char* address, const tbe_publish_options* options);
 
 // Makes a copy of the model on a GPU, which several engines can then serve without copies of their
 // own. `allocator` may be NULL.
@@ -416,11 +453,57 @@ typedef struct {
   int64_t row;
 } tbe_default_row;
 
-// These are the options of tbe_convert_checkpoint.
+// This gives a table another name. `from` is its key, or the name that it would otherwise get.
+typedef struct {
+  const char* from;
+  const char* to;
+} tbe_rename;
+
+// This says where a file has a block of a tensor, whose elements are little-endian and in row-major
+// order. `begin` and `shape` each have a value for every dimension of the tensor.
+typedef struct {
+  const int64_t* begin;
+  const int64_t* shape;
+  const char* path;
+  int64_t file_offset;
+} tbe_tensor_part;
+
+// This describes one tensor of a checkpoint that you list yourself. Its parts must cover it
+// exactly, but a tensor that the conversion does not read may have none.
+typedef struct {
+  size_t struct_size;
+  const char* key;
+  const char* dtype;  // This is the type's name in safetensors, such as "F32".
+  const int64_t* shape;
+  int64_t rank;
+  const tbe_tensor_part* parts;
+  int64_t part_count;
+} tbe_listed_tensor;
+
+// This describes one table of the model that a conversion has written.
+typedef struct {
+  const char* name;
+  const char* key;  // The checkpoint has the table under this key.
+  int64_t parts;    // The checkpoint has the table in this many parts.
+  int64_t rows;
+  int32_t dim;
+  tbe_format format;
+  tbe_quantization_error error;
+  double requested_error;  // This is the relative error of what `requests` read, or -1 for nothing.
+} tbe_converted_table;
+
+// This describes a whole conversion.
+typedef struct {
+  size_t struct_size;
+  int64_t shards;      // The tensors were in this many files.
+  int64_t file_bytes;  // This is the size of the model file.
+} tbe_convert_summary;
+
+// These are the options of tbe_convert_checkpoint. They refer to a table by its name in the model.
 typedef struct {
   size_t struct_size;
   int32_t from;       // This is one of the TBE_FROM values.
-  tbe_format format;  // For floats, 0 means TBE_INT4. Packed rows must be given a format.
+  tbe_format format;  // For floats without a budget, 0 means TBE_INT4. Packed rows need a format.
   int32_t dim;        // Packed rows need this if their padding hides their dim.
   int32_t method;     // For floats, this is TBE_MIN_MAX or TBE_SEARCH.
   int32_t threads;
@@ -444,6 +527,37 @@ typedef struct {
   int64_t feature_count;
   const tbe_default_row* default_rows;
   int64_t default_row_count;
+
+  // If this is not 0, TorchRec's tables get the names that TBE_FROM_TORCHREC gives them, and not
+  // their keys.
+  int32_t short_names;
+  // If this is not 0, TorchRec's tables with managed collisions become keyed tables.
+  int32_t managed_collisions;
+  const tbe_rename* renames;
+  int64_t rename_count;
+
+  // The model stores these entries beside the checkpoint's own metadata.
+  const tbe_metadata_entry* metadata;
+  int64_t metadata_count;
+
+  int64_t shards;  // If this is not 0, the checkpoint must have exactly this many files of tensors.
+
+  // If `budget` is not 0, the model file has at most that many bytes. The floats of each table that
+  // `settings` gives no format then get the one that leads to the least error, and `format` must be
+  // 0. `requests` is NULL, or the path of a file of requests by which the error is weighed.
+  int64_t budget;
+  const char* requests;
+
+  // If the count is not 0, these are the checkpoint's tensors, and `input` is only its name.
+  const tbe_listed_tensor* tensors;
+  int64_t tensor_count;
+
+  // Each of these may be NULL too. Once the model is written, `described` is called for each table,
+  // `note` is called with each sentence that the user should read, and `summary` is filled in. What
+  // a callback is given lives only until it returns.
+  void (*described)(void* user, const tbe_converted_table* table);
+  void (*note)(void* user, const char* text);
+  tbe_convert_summary* summary;
 } tbe_convert_options;
 
 // Converts the safetensors checkpoint `input` into the model file `output`. It works piece by
@@ -543,7 +657,8 @@ int32_t tbe_engine_feature_count(const tbe_engine* engine);
 int64_t tbe_engine_width(const tbe_engine* engine);
 
 // Gives the index of a feature's table, and the feature's first column in a pooled output. That
-// index is for the model from tbe_engine_model, which has only the tables that the engine holds.
+// index is for the model that tbe_engine_model gives now, which has only the tables that the engine
+// holds. It can change when a swap adds a table.
 tbe_status tbe_engine_feature(const tbe_engine* engine, int32_t index, int32_t* table,
                               int64_t* column);
 
@@ -565,15 +680,19 @@ void tbe_engine_free(tbe_engine* engine);
 // is done. If a function's `version` argument is not NULL, it receives the version that the call
 // made or saved.
 
-// Returns the version of the engine's tables. It starts at 1, and each swap and each update adds 1.
-// Every lookup sees one whole version. If a swap or an update fails, the old version goes on
+// Returns the version of the engine's tables. It starts at 1, and each swap, commit, rollback and
+// update adds 1. Every lookup sees one whole version. If such a call fails, the old version goes on
 // serving.
 int64_t tbe_engine_version(const tbe_engine* engine);
 
-// Replaces the tables that `model` has, and keeps the rest. A new table may have another count of
-// rows. It must have the name, dim and format of the one that it replaces, and must be keyed if and
-// only if that one is. The call returns when no lookup and no tbe_engine_save reads the old tables
-// any more. It does not wait for a copy or a publish of the engine.
+// Replaces the tables that `model` has, and keeps the rest. A new table may have another format and
+// another count of rows. It must have the name and dim of the one that it replaces, and must be
+// keyed if and only if that one is. The call returns when no lookup and no tbe_engine_save reads
+// the old tables any more. It does not wait for a copy or a publish of the engine.
+//
+// A table with a new name is added, and tbe_engine_with_features makes an engine that looks it up.
+// If `model` has a new name and also lacks a served table, the swap is refused, because that table
+// may be misnamed. Engine::Swap in tbe/engine.h has the details.
 //
 // Updates go on meanwhile, and the swap applies them to the new tables too. If a new table cannot
 // take one of them, the swap fails with TBE_ABORTED. A table is also refused if this engine has
@@ -589,6 +708,62 @@ tbe_status tbe_engine_swap(tbe_engine* engine, const tbe_model* model, int64_t* 
 tbe_status tbe_engine_swap_from(tbe_engine* engine,
                                 tbe_status (*open)(void* user, const tbe_model** model), void* user,
                                 int64_t* version);
+
+// These are the options of a swap, and of staging.
+typedef struct {
+  size_t struct_size;
+
+  // If this is not NULL, only the tables with these names are taken from the model. Naming a
+  // table that the engine does not hold confirms that it is to be added.
+  const char* const* tables;
+  int64_t table_count;
+} tbe_swap_options;
+
+// These two are tbe_engine_swap and tbe_engine_swap_from with options.
+tbe_status tbe_engine_swap_with_options(tbe_engine* engine, const tbe_model* model,
+                                        const tbe_swap_options* options, int64_t* version);
+tbe_status tbe_engine_swap_from_with_options(
+    tbe_engine* engine, tbe_status (*open)(void* user, const tbe_model** model), void* user,
+    const tbe_swap_options* options, int64_t* version);
+
+// These two check and load a model as a swap does, but stop before the switch. They give the
+// version that would be served as an engine of its own, which takes lookups and updates. Each
+// update of `engine` is applied to the staged tables too. Free `staged` with tbe_engine_free, which
+// discards the tables unless they have been committed. StagedVersion in tbe/engine.h has the
+// details.
+tbe_status tbe_engine_stage(tbe_engine* engine, const tbe_model* model,
+                            const tbe_swap_options* options, tbe_engine** staged);
+tbe_status tbe_engine_stage_from(tbe_engine* engine,
+                                 tbe_status (*open)(void* user, const tbe_model** model),
+                                 void* user, const tbe_swap_options* options, tbe_engine** staged);
+
+// These are the options of tbe_staged_commit.
+typedef struct {
+  size_t struct_size;
+  int64_t keep_previous;  // If this is not 0, the replaced tables are kept for a rollback.
+  int64_t force;          // If this is not 0, it commits even tables that have missed updates.
+} tbe_commit_options;
+
+// The first of these makes the engine that staged the tables serve them. It is TBE_ABORTED if they
+// have missed an update that they could not take. The second frees the staged tables. After either,
+// the calls of `staged` return TBE_FAILED_PRECONDITION, and you must still free its handle.
+tbe_status tbe_staged_commit(tbe_engine* staged, const tbe_commit_options* options,
+                             int64_t* version);
+tbe_status tbe_staged_discard(tbe_engine* staged);
+
+// These are the options of tbe_engine_rollback.
+typedef struct {
+  size_t struct_size;
+  int64_t force;  // If this is not 0, it goes back even to tables that have missed updates.
+} tbe_rollback_options;
+
+// The first of these switches back to the tables that the latest commit has kept, without loading
+// anything. They take each update while they are kept, and it is TBE_ABORTED if they have missed
+// one that they could not take. It is TBE_FAILED_PRECONDITION if none are kept. The second frees
+// them.
+tbe_status tbe_engine_rollback(tbe_engine* engine, const tbe_rollback_options* options,
+                               int64_t* version);
+tbe_status tbe_engine_drop_previous(tbe_engine* engine);
 
 // These are the kinds of change in an update.
 enum { TBE_WRITE_FLOATS, TBE_WRITE_PACKED, TBE_ERASE };
@@ -658,6 +833,9 @@ typedef struct {
   int64_t gpu_cache_bytes;
   int64_t source_cache_bytes;
   int64_t table_count;
+  int64_t previous_version;
+  int64_t missed_updates;
+  int64_t metadata_count;
 } tbe_totals;
 
 // These are the values of `residence`, which says where a table's rows are.
@@ -680,15 +858,173 @@ typedef struct {
   int64_t fetched_rows;
   int64_t source_cache_hits;
   int64_t missing_keys;
+  int64_t generation;
+  int64_t previous_generation;
 } tbe_table_stats;
 
-// The first of these copies the engine's counters, and holds up no lookup. The next two read that
-// copy into a struct, whose `struct_size` you must set first. Tables are in byte order of their
-// names.
+// The first of these copies the engine's counters, and holds up no lookup. The next three read that
+// copy into a struct. If that has a `struct_size`, you must set it first. Tables are in byte order
+// of their names, and the served version's metadata in that of its keys. The strings live as long
+// as the tbe_stats.
 tbe_status tbe_engine_stats(const tbe_engine* engine, tbe_stats** stats);
 tbe_status tbe_stats_totals(const tbe_stats* stats, tbe_totals* totals);
 tbe_status tbe_stats_table(const tbe_stats* stats, int32_t index, tbe_table_stats* table);
+tbe_status tbe_stats_metadata(const tbe_stats* stats, int32_t index, tbe_metadata_entry* entry);
 void tbe_stats_free(tbe_stats* stats);
+
+// A label has a name of ASCII letters, digits and underscores, and any text as its value.
+typedef struct {
+  const char* name;
+  const char* value;
+} tbe_label;
+
+// This gives an engine the labels that all its samples get on a page for Prometheus.
+typedef struct {
+  size_t struct_size;
+  const tbe_engine* engine;
+  const tbe_label* labels;
+  int64_t label_count;
+} tbe_labeled_engine;
+
+// Writes the counters of the engines in Prometheus's text format. Pass all of a server's engines to
+// one call, each with different labels. `*page` gets `*size` bytes and then a NUL, and you free it
+// with tbe_prometheus_page_free. tbe/prometheus.h says how names are written.
+tbe_status tbe_prometheus_page(const tbe_labeled_engine* engines, int32_t count, char** page,
+                               size_t* size);
+void tbe_prometheus_page_free(char* page);
+
+// ---- Finding out why a score is wrong ----
+
+// An inspector reads a model without serving it. Any number of threads may use it at once.
+// tbe/inspect.h and tbe/diff.h describe the calls of this section in full.
+typedef struct tbe_inspector tbe_inspector;
+
+// The first of these opens a model file or an address, and reads rows only when they are needed.
+// The second inspects a model that is not on a GPU. The third inspects an engine on either device.
+// Each call then reads the version that is served at that time, and the engine's updates wait until
+// the call returns. An inspector may outlive its model or engine, but not any borrowed rows.
+tbe_status tbe_inspector_open(const char* path, tbe_inspector** inspector);
+tbe_status tbe_inspector_of_model(const tbe_model* model, tbe_inspector** inspector);
+tbe_status tbe_inspector_of_engine(const tbe_engine* engine, tbe_inspector** inspector);
+void tbe_inspector_free(tbe_inspector* inspector);
+
+// Gives the model that is inspected, from which you can read its tables, features and metadata.
+tbe_status tbe_inspector_model(const tbe_inspector* inspector, tbe_model** model);
+
+// A route says how an id reaches its row, or why it has none. The first four read a row, and the
+// others give zeros. Route in tbe/inspect.h describes each.
+enum {
+  TBE_ROUTE_ROW_NUMBER,
+  TBE_ROUTE_ARRAY_REMAP,
+  TBE_ROUTE_KEY,
+  TBE_ROUTE_DEFAULT_ROW,
+  TBE_ROUTE_MISSING_KEY,
+  TBE_ROUTE_PRUNED,
+  TBE_ROUTE_PADDING,
+  TBE_ROUTE_BAD_ID,
+};
+
+// Returns a route's name, such as "default_row", or NULL if there is no such route.
+const char* tbe_route_name(int32_t route);
+
+// A trace says what a lookup does with one id. The library allocates the results in this section,
+// so they have no `struct_size`. All that a result points to lives until you free the result.
+typedef struct {
+  int32_t route;
+  int32_t dim;
+  const float* values;  // These are the `dim` floats that a sequence lookup writes for the id.
+  int64_t table_id;     // This is the id that the table is asked for, after the feature's options.
+  int64_t row;          // This is the number of the row that is read, or -1 if none is.
+
+  // This is the row as it is stored, without padding. It has no bytes if no row is read.
+  const void* packed;
+  int32_t packed_bytes;
+
+  // If the first is not 0, the row has an integer format, and code q stands for `scale * q + bias`.
+  int32_t has_scale;
+  float scale;
+  float bias;
+} tbe_trace;
+
+// Follows `id` through the feature's `padding_id` and `modulo`, and then through its table's remap.
+// To ask about a table alone, set only the feature's `table`. A bad id is no error here, and gets
+// TBE_ROUTE_BAD_ID. A table that the model lacks is TBE_INVALID_ARGUMENT.
+tbe_status tbe_inspector_trace(const tbe_inspector* inspector, const tbe_feature_spec* feature,
+                               int64_t id, tbe_trace** trace);
+void tbe_trace_free(tbe_trace* trace);
+
+// This is one key of a keyed table, with the number of its row.
+typedef struct {
+  int64_t key;
+  int64_t row;
+} tbe_stored_key;
+
+// This lists the keys of a table, in ascending order.
+typedef struct {
+  const tbe_stored_key* keys;
+  int64_t count;
+} tbe_keys;
+
+// Lists the keys of a keyed table. A table that is not keyed is TBE_INVALID_ARGUMENT.
+tbe_status tbe_inspector_keys(const tbe_inspector* inspector, const char* table, tbe_keys** keys);
+void tbe_keys_free(tbe_keys* keys);
+
+// This is an id that reads other values than before, with the greatest difference among them.
+typedef struct {
+  int64_t id;
+  double change;
+} tbe_changed_id;
+
+// This compares the old and the new version of one table. TableDiff in tbe/diff.h describes the
+// fields.
+typedef struct {
+  const char* name;
+  const char* new_name;
+  const tbe_layout* before;  // This is NULL if the old model lacks the table.
+  const tbe_layout* after;   // This is NULL if the new model lacks it.
+  int32_t same;
+  int32_t default_row_changed;
+  int64_t common;
+  int64_t added;
+  int64_t removed;
+  int64_t changed;
+  int64_t not_finite;
+  double relative_change;
+  double max_change;
+
+  // Each list has at most `max_ids` entries.
+  const tbe_changed_id* changed_ids;
+  int64_t changed_id_count;
+  const int64_t* added_ids;
+  int64_t added_id_count;
+  const int64_t* removed_ids;
+  int64_t removed_id_count;
+} tbe_table_diff;
+
+// This compares two models. `same` is not 0 if their stored features and all the compared tables
+// are the same.
+typedef struct {
+  int32_t same;
+  int32_t features_changed;
+  const tbe_table_diff* const* tables;  // These are in byte order of their names.
+  int64_t table_count;
+} tbe_diff;
+
+// These are the options of tbe_inspector_diff.
+typedef struct {
+  size_t struct_size;
+  const char* const* tables;  // If the count is not 0, only these tables are compared.
+  int64_t table_count;
+  int64_t max_ids;  // Each list of ids has at most this many. 0 means 10, and TBE_NO_IDS means 0.
+  int64_t threads;
+} tbe_diff_options;
+
+enum { TBE_NO_IDS = -1 };
+
+// Tells what each id reads differently in `after` than in `before`. It can be cancelled.
+tbe_status tbe_inspector_diff(const tbe_inspector* before, const tbe_inspector* after,
+                              const tbe_diff_options* options, tbe_diff** diff);
+void tbe_diff_free(tbe_diff* diff);
 
 // ---- Lookups ----
 

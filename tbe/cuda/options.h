@@ -21,7 +21,8 @@ struct PlacementOptions {
 
   // With a budget, the engine also leaves its largest tables on the host, until the other tables
   // and the cache fit in this many bytes. It logs that choice, and later swaps keep to it. The
-  // budget does not cover scratch memory, or the second copy of a table that exists during a swap.
+  // budget does not cover scratch memory, or the second copy of a table that exists during a swap,
+  // while it is staged, or while it is kept for a rollback.
   std::optional<int64_t> gpu_budget_bytes = std::nullopt;
 
   // This much GPU memory caches the most used rows of host and remote tables. 0 means no cache.

@@ -4,7 +4,6 @@
 #include <iterator>
 #include <optional>
 
-#include "absl/strings/escaping.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
 #include "tbe/internal/file/json.h"
@@ -64,11 +63,6 @@ absl::StatusOr<Feature> ParseItem(const Json& item) {
   return feature;
 }
 
-std::string NameToJson(const std::string& name) {
-  const absl::StatusOr<std::string> json = JsonString(name, /*ascii=*/true);
-  return json.ok() ? *json : *JsonString(absl::CHexEscape(name));
-}
-
 void AppendItem(std::string* out, const Feature& feature) {
   std::string options;
   if (feature.pooling != Pooling::kSum) {
@@ -80,9 +74,9 @@ void AppendItem(std::string* out, const Feature& feature) {
   if (feature.padding_id) absl::StrAppend(&options, R"(,"padding_id":)", *feature.padding_id);
   if (feature.modulo) absl::StrAppend(&options, R"(,"modulo":true)");
   if (!feature.position_weights.empty()) {
-    absl::StrAppend(&options, R"(,"position_weights":)", NameToJson(feature.position_weights));
+    absl::StrAppend(&options, R"(,"position_weights":)", PrintableJson(feature.position_weights));
   }
-  const std::string table = NameToJson(feature.table);
+  const std::string table = PrintableJson(feature.table);
   *out += options.empty() ? table : absl::StrCat(R"({"table":)", table, options, "}");
 }
 

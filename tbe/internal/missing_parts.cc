@@ -51,4 +51,8 @@ absl::Status NoClient() {
   return NoClient();
 }
 
+[[gnu::weak]] absl::Status Unpublish(const std::string&, const PublishOptions&) {
+  return NoClient();
+}
+
 }  // namespace tbe

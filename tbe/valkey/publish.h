@@ -1,7 +1,7 @@
 // This file declares Publish, which stores a model in a Valkey or Redis server or cluster.
 // Model::Load opens the model by the same address, and engines then fetch its rows as lookups need
 // them. Publishing again under the same name makes a new version, to which running engines move by
-// themselves. A program must link //:valkey to use this.
+// themselves. Unpublish removes a name. A program must link //:valkey to use these.
 #pragma once
 
 #include <chrono>
@@ -38,16 +38,23 @@ struct PublishOptions {
   int threads = 4;
 
   // If this is set, a model is published even if it lacks a table of the version that is being
-  // served, or changes the table's dim, its format, or whether it is keyed. Engines that use such a
-  // table cannot move to the new version, and their lookups fail once the old one is deleted. It
-  // also allows a model in which a table has lost its default row (tbe/remap.h). Engines do move
-  // to such a version, and log the loss.
+  // served, or changes the table's dim or whether it is keyed. Engines that use such a table cannot
+  // move to the new version, and their lookups fail once the old one is deleted. It also allows a
+  // model in which a table has lost its default row (tbe/remap.h). Engines do move to such a
+  // version, and log the loss.
   bool force = false;
 
   // This is called on the calling thread right after the switch, before the wait for `grace`.
   // Publish has then read the model for the last time, so the caller may change or destroy it. It
   // is not called if Publish returns an error.
   std::function<void()> switched = nullptr;
+
+  // These two are for services that hide the commands INFO or WAIT, and each gives up a safeguard.
+  // The check for room needs INFO. Without it, a server that fills up may evict the keys of other
+  // applications. The wait for the replicas needs both commands. Without it, a failover soon after
+  // the switch may lose rows of the new version, or bring back the old one.
+  bool skip_room_check = false;
+  bool skip_replica_wait = false;
 };
 
 // A PublishReport describes the version that Publish has made.
@@ -61,8 +68,9 @@ struct PublishReport {
   absl::Status cleanup = {};
 };
 
-// Publishes `model` at `address`, which has the form redis://[USER@]HOST[:PORT]/NAME. The password,
-// if there is one, is read from the environment variable TBE_REDIS_PASSWORD.
+// Publishes `model` at `address`, which has the form redis://[USER@]HOST[:PORT]/NAME, or begins
+// with rediss:// for TLS. The password and the certificates come from the environment, as
+// docs/cluster.md describes.
 //
 // The model is uploaded beside the version that NAME serves now. When the replicas have all of it
 // too, NAME is switched to it atomically, and the old version is then deleted. After an error or a
@@ -76,7 +84,8 @@ struct PublishReport {
 // A malformed address, an option out of range, or a table on a GPU gets InvalidArgument. A model
 // that running engines could not move to, or that drops a default row, gets FailedPrecondition
 // unless `force` is set. If a server lacks room for the model below its `maxmemory`, the error is
-// ResourceExhausted, whatever the server's eviction policy.
+// ResourceExhausted, whatever the server's eviction policy. A refused login, certificate or command
+// gets PermissionDenied.
 //
 // The call obeys a ScopedCancellation (see tbe/cancel.h). If it is cancelled before the switch, it
 // deletes its upload and returns Cancelled. After the switch the new version stays served, so it
@@ -90,5 +99,14 @@ absl::StatusOr<PublishReport> Publish(const Model& model, const std::string& add
 // returned, even if a swap has replaced them.
 absl::StatusOr<PublishReport> Publish(const Engine& engine, const std::string& address,
                                       const PublishOptions& options = {});
+
+// Removes the name at `address`, and deletes all its versions at once. Engines that still read it
+// log that it is gone. Until it is published again, their lookups fail with DataLoss unless the
+// rows are in their cache. An upload that is under way fails. If the cluster has nothing under the
+// name, this returns NotFound. Of the options it uses only `deadline` and `skip_replica_wait`.
+//
+// The call obeys a ScopedCancellation. If it is cancelled or fails midway, call it again to delete
+// the rest.
+absl::Status Unpublish(const std::string& address, const PublishOptions& options = {});
 
 }  // namespace tbe

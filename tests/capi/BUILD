@@ -22,6 +22,7 @@ load("//tools:cc.bzl", "tbe_test")
     deps = ["//capi:header"],
 ) for name in [
     "capi_test",
+    "inspect_test",
     "ranking_test",
     "refresh_test",
 ]]

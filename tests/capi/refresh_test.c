@@ -92,8 +92,8 @@ static void TestSwap(const char* device) {
   CHECK(version == 2 && Gives(engine, "plain", 0, kFloats[1]));
   CHECK(Gives(engine, "keyed", 9, kFloats[2]) && !Gives(engine, "plain", 2, kFloats[2]));
 
-  const tbe_quantize_options half = {sizeof half, .format = TBE_FP16};
-  CHECK_FAILS(Swap(engine, Plain(0, &half), &version), TBE_INVALID_ARGUMENT, "\"plain\"");
+  tbe_table* misnamed = Quantize("plane");
+  CHECK_FAILS(Swap(engine, ModelOf(&misnamed, 1), &version), TBE_INVALID_ARGUMENT, "\"plain\"");
   CHECK_FAILS(Swap(engine, NULL, NULL), TBE_INVALID_ARGUMENT, "`model`");
   CHECK(version == 2 && Gives(engine, "plain", 0, kFloats[1]));
 
@@ -106,6 +106,81 @@ static void TestSwap(const char* device) {
   CHECK(plain.residence == (on_gpu ? TBE_ON_GPU : TBE_ON_HOST));
   CHECK((on_gpu ? plain.gpu_bytes : plain.host_bytes) >= 2 * kRowBytes);
   CHECK(CountsOf(engine, 0, NULL).version == 1);
+  tbe_engine_free(engine);
+}
+
+static int ServesRun(const tbe_engine* engine, const char* run) {
+  tbe_stats* stats;
+  tbe_model* model;
+  tbe_metadata_entry of_stats, of_model;
+  CHECK_OK(tbe_engine_stats(engine, &stats));
+  CHECK_OK(tbe_engine_model(engine, &model));
+  CHECK_OK(tbe_stats_metadata(stats, 0, &of_stats));
+  CHECK_OK(tbe_model_metadata(model, 0, &of_model));
+  CHECK(tbe_model_metadata_count(model) == 1);
+  CHECK_FAILS(tbe_model_metadata(model, 1, &of_model), TBE_INVALID_ARGUMENT, "no entry 1");
+  const int serves = strcmp(of_stats.value, run) == 0 && strcmp(of_model.value, run) == 0;
+  tbe_stats_free(stats);
+  tbe_model_free(model);
+  return serves;
+}
+
+// Frees the model.
+static tbe_model* OfRun(tbe_model* model, const char* run) {
+  const tbe_metadata_entry entries[] = {{"run", run}, {"run", run}};
+  tbe_model* result;
+  CHECK_FAILS(tbe_model_with_metadata(model, entries, 2, &result), TBE_INVALID_ARGUMENT, "twice");
+  CHECK_OK(tbe_model_with_metadata(model, entries, 1, &result));
+  tbe_model_free(model);
+  return result;
+}
+
+static void TestStageCommitAndRollback(const char* device) {
+  tbe_engine* engine = Serve(OfRun(TwoTables(), "monday"), device, NULL);
+  const tbe_quantize_options half = {sizeof half, .format = TBE_FP16};
+  tbe_model* next = OfRun(Plain(1, &half), "tuesday");
+  tbe_engine* staged;
+  CHECK_OK(tbe_engine_stage(engine, next, NULL, &staged));
+  tbe_model_free(next);
+  CHECK(Gives(staged, "plain", 0, kFloats[1]) && ServesRun(staged, "tuesday"));
+  CHECK(Gives(engine, "plain", 0, kFloats[0]) && ServesRun(engine, "monday"));
+
+  const int64_t ids[] = {1, 2};  // The staged table has no row 2.
+  const tbe_row_change changes[] = {Write("plain", &ids[0], kZeros),
+                                    Write("plain", &ids[1], kZeros)};
+  CHECK_OK(tbe_engine_update(engine, &changes[1], 1, NULL));
+  CHECK_FAILS(tbe_staged_commit(staged, NULL, NULL), TBE_ABORTED, "would undo 1 update");
+  CHECK_FAILS(tbe_staged_commit(engine, NULL, NULL), TBE_INVALID_ARGUMENT, "tbe_engine_stage");
+  const tbe_commit_options commit = {sizeof commit, .keep_previous = 1, .force = 1};
+  int64_t version = 0;
+  CHECK_OK(tbe_staged_commit(staged, &commit, &version));
+  CHECK(version == 3 && Gives(engine, "plain", 0, kFloats[1]) && ServesRun(engine, "tuesday"));
+  CHECK_FAILS(tbe_staged_commit(staged, NULL, NULL), TBE_FAILED_PRECONDITION, "committed");
+  CHECK_OK(tbe_staged_discard(staged));
+  tbe_engine_free(staged);
+
+  tbe_totals totals = {.struct_size = sizeof totals};
+  CHECK(CountsOf(engine, 1, &totals).previous_generation == 2 && totals.previous_version == 2);
+  CHECK_OK(tbe_engine_update(engine, &changes[0], 1, NULL));
+  CHECK_OK(tbe_engine_rollback(engine, NULL, &version));
+  CHECK(version == 5 && Gives(engine, "plain", 0, kFloats[0]) && ServesRun(engine, "monday"));
+  CHECK(Gives(engine, "plain", 1, kZeros) && Gives(engine, "plain", 2, kZeros));
+  CHECK_OK(tbe_engine_drop_previous(engine));
+  CHECK_FAILS(tbe_engine_rollback(engine, NULL, NULL), TBE_FAILED_PRECONDITION, "no version");
+
+  tbe_table* table = Quantize("added");
+  next = ModelOf(&table, 1);
+  const char* names[] = {"added", NULL};
+  tbe_swap_options only = {sizeof only, .tables = names, .table_count = 2};
+  CHECK_FAILS(tbe_engine_stage(engine, next, &only, &staged), TBE_INVALID_ARGUMENT, "name 1");
+  only.table_count = 1;
+  CHECK_OK(tbe_engine_swap_with_options(engine, next, &only, NULL));
+  tbe_model_free(next);
+  int32_t index;
+  int64_t column;
+  CHECK_OK(tbe_engine_feature(engine, 0, &index, &column));
+  CHECK(index == 1 && tbe_engine_feature_count(engine) == 2);
+  CHECK(Gives(engine, "added", 2, kFloats[2]));
   tbe_engine_free(engine);
 }
 
@@ -520,6 +595,7 @@ int main(void) {
   const char* devices[] = {"cpu", GpuIfAny()};
   for (int i = 0; i < 2; ++i) {
     TestSwap(devices[i]);
+    TestStageCommitAndRollback(devices[i]);
     TestNoHandlePinsAnOldVersion(devices[i]);
     TestUpdate(devices[i]);
     TestSwapKeepsWhichTablesAreKeyed(devices[i]);

@@ -33,12 +33,15 @@ tbe_test(
     name = "file_test",
     size = "medium",
     srcs = [
+        "budget_test.cc",
         "checkpoint_test.cc",
         "convert_test.cc",
+        "distributed_test.cc",
         "features_json_test.cc",
         "model_file_test.cc",
         "replacement_test.cc",
         "safetensors_test.cc",
+        "table_names_test.cc",
     ],
     data = [
         "version1.tbe",

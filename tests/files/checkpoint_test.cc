@@ -38,7 +38,7 @@ Metadata SavedAt(absl::string_view offsets) {
 std::string Names(const std::string& path) {
   std::string names;
   const Checkpoint checkpoint = Must(Checkpoint::Open(path));
-  for (const FileTensor& tensor : checkpoint.contents.tensors) names += tensor.name;
+  for (const auto& [key, tensor] : checkpoint.tensors) names += key;
   return names;
 }
 
@@ -94,22 +94,20 @@ TEST_F(Checkpoints, NeverGivePartOfATable) {
   for (const char* offsets : {"[2, 0]", "[0, 2]"}) {
     WriteTable("second.safetensors", "t", SavedAt(offsets));
     WriteFile("index.json", R"({"weight_map": {"t": "second.safetensors"}})");
-    for (const char* path : {"second.safetensors", "index.json", "."}) {
+    for (const char* path : {"second.safetensors", "index.json"}) {
       EXPECT_TRUE(IsInvalid(Open(path), absl::StrCat("that begins at ", offsets)));
     }
+    EXPECT_TRUE(IsInvalid(Open("."), "leave a gap at [0, 0]"));
     WriteTable("first.safetensors", "t", SavedAt("[0, 0]"));
     EXPECT_TRUE(IsInvalid(Open("first.safetensors"), R"(continued in "second.safetensors")"));
-    EXPECT_TRUE(IsInvalid(Open("."), "join them in Python"));
-    EXPECT_FALSE(absl::StrContains(Open(".").message(), "name the one"));
+    EXPECT_EQ(Must(Checkpoint::Open(".")).Find("t")->parts.size(), 2);
     fs::remove("second.safetensors");
     EXPECT_EQ(Names("first.safetensors"), "t");
     fs::remove("first.safetensors");
   }
   const std::string of_a_rank = "shard-00001-model-00001-of-00001.safetensors";
   WriteTable(of_a_rank, "t", SavedAt("[0, 0]"));
-  for (const std::string& path : {of_a_rank, std::string(".")}) {
-    EXPECT_TRUE(IsInvalid(Open(path), "only what one rank has saved"));
-  }
+  EXPECT_TRUE(IsInvalid(Open(of_a_rank), "only what one rank has saved"));
   for (const char* offsets : {"[-2, 0]", "null", "[2"}) {
     WriteTable("f", "t", SavedAt(offsets));
     EXPECT_TRUE(IsInvalid(Open("f"), "DCP_SHARDING_INFO"));

@@ -111,10 +111,11 @@ TEST_F(Quantizing, TakesFloatMatricesAndListsTheRest) {
   EXPECT_TRUE(IsInvalid(Quantize("in").status(), R"(table "mlp": row 0 has a NaN)"));
   options.format.named["typo"] = RowFormat::kInt8;
   EXPECT_TRUE(IsInvalid(Quantize("in", options).status(), R"("typo", which is no table)"));
-  EXPECT_TRUE(IsInvalid(Quantize("m").status(), "gives no tables"));
+  WriteFile("copy", model);
+  EXPECT_TRUE(IsInvalid(Quantize("copy").status(), "gives no tables"));
   EXPECT_TRUE(IsInvalid(QuantizeCheckpoint("in", "m", {}).status(), "no format"));
   EXPECT_EQ(ReadFile("m"), model);
-  EXPECT_EQ(ListDirectory(), (std::set<std::string>{"in", "m"}));
+  EXPECT_EQ(ListDirectory(), (std::set<std::string>{"copy", "in", "m"}));
 }
 
 TEST_F(Quantizing, TakesDoublesAndPassesOverATensorWithNoColumns) {

@@ -14,7 +14,6 @@ tbe_library(
         "readers.h",
     ],
     deps = [
-        "//cli:request_file",
         "//tbe:core",
         "@abseil-cpp//absl/status",
         "@abseil-cpp//absl/strings",

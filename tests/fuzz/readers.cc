@@ -11,9 +11,9 @@
 #include "absl/strings/escaping.h"
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_split.h"
-#include "cli/request_file.h"
 #include "tbe/file/convert.h"
 #include "tbe/file/features_json.h"
+#include "tbe/file/request_file.h"
 #include "tbe/internal/lookup/reference.h"
 #include "tbe/internal/rows/copy_rows.h"
 #include "tbe/status_macros.h"
@@ -105,7 +105,7 @@ absl::Status Convert(const Call& call) {
 absl::Status Serve(const Call& call) {
   TBE_ASSIGN_OR_RETURN(const Model model, Load(call, "a"));
   LookUpEnds(model);
-  TBE_ASSIGN_OR_RETURN(const cli::RequestFile file, cli::RequestFile::Read(call.files / "b"));
+  TBE_ASSIGN_OR_RETURN(const RequestFile file, RequestFile::Read(call.files / "b"));
   TBE_ASSIGN_OR_RETURN(const Plan plan, Plan::Create(model));
   // The reference is slow, and no reader.
   if (file.request.indices.size * plan.max_dim() > 1 << 15) return absl::OkStatus();

@@ -14,6 +14,7 @@ read -ra tbe_flags <<<"$(pkg-config --cflags --libs tbe) -Wl,-rpath,$prefix/lib"
 
 prints() { diff <(echo "$1") <("${@:2}" || echo "exit status $?"); }
 finds_none() { ! grep "$@"; }
+with_tls_server() { python3 -B "$root/tests/python/server.py" "$@"; }
 each_library() { find "$prefix/lib" -type f -name '*.so*' -exec "$@" {} +; }
 
 build_c_example() {
@@ -28,8 +29,9 @@ check_contents() {
     prints $library.0 "$root/.deps/env/bin/patchelf" --print-soname "$prefix/lib/$library"
     "$root/tests/capi/exports_test.sh" "$prefix/lib/$library" "$prefix/include/tbe/capi/tbe.h"
   done
-  finds_none hiredis <(ldd "$prefix/lib/libtbe.so")
+  finds_none -E 'hiredis|libssl|libcrypto' <(ldd "$prefix/lib/libtbe.so")
   test -s "$prefix/share/licenses/libhiredis/COPYING"
+  test -s "$prefix/share/licenses/openssl/LICENSE"
   # A RUNPATH would hide the RPATH by which a program finds its own libstdc++.
   each_library objdump -p >headers
   finds_none RUNPATH headers
@@ -101,7 +103,7 @@ check_pkg_config() {
 # The C interface's own tests must pass there, and every library of the archive must load.
 check_oldest_linux() {
   local on_oldest=$root/tests/packaging/on_oldest_linux.sh cc=$root/.deps/compiler/bin/gcc test library
-  "$on_oldest" "$prefix/bin/tbe" inspect "$root/tests/files/version1.tbe" >/dev/null
+  with_tls_server "$on_oldest" "$prefix/bin/tbe" publish "$root/tests/files/version1.tbe" ADDRESS
   for test in capi ranking refresh; do
     "$cc" -std=c11 -pthread -iquote "$root" "$root/tests/capi/${test}_test.c" "${tbe_flags[@]}" -lm -o $test
     TEST_TMPDIR=$work "$on_oldest" ./$test >said 2>&1 || { cat said && return 1; }
@@ -122,10 +124,11 @@ END
 
 # The worst case of another build: the same SONAMEs and symbols, loaded first, and none works.
 check_beside_decoys() {
-  local libraries=("$pinned"/{abseil-cpp,crc32c,highway,hiredis}/lib/*)
+  local libraries=("$pinned"/{abseil-cpp,crc32c,highway,hiredis}/lib/*
+    "$pinned"/../env/lib/lib{crypto,ssl}.so.3)
   {
     nm -D --defined-only --without-symbol-versions "${libraries[@]}" |
-      awk 'NF == 3 && $3 !~ /^_Z[A-Z]*(St|9__gnu_cxx)|^_init$|^_fini$|^HWY_0$/ { print $3 }'
+      awk 'NF == 3 && $2 != "A" && $3 !~ /^_Z[A-Z]*(St|9__gnu_cxx)|^_init$|^_fini$/ { print $3 }'
     printf '%s\n' __cudaRegisterFatBinary cudaGetDeviceCount cudaGetErrorString cudaGetLastError
   } | sort -u | sed 's/.*/void &(void) { __builtin_trap(); }/' >decoy.c
   mkdir decoys
@@ -134,16 +137,13 @@ check_beside_decoys() {
   build_c_example
   read -ra tbe_flags <<<"$(pkg-config --cflags --libs tbe_valkey) -Wl,-rpath,$prefix/lib"
   cc "$root/tests/valkey/print_row.c" "${tbe_flags[@]}" -o print_row
-  # Its own socket, which is bound but not listening, refuses the connection that hiredis makes.
-  local refused='import socket, subprocess
-with socket.socket() as own:
-    own.bind(("127.0.0.1", 0))
-    subprocess.run(["./print_row", f"redis://127.0.0.1:{own.getsockname()[1]}/a"])'
 
-  export LD_PRELOAD=$work/decoys/decoy.so LD_LIBRARY_PATH=$work/decoys
+  local with_decoys=(LD_PRELOAD="$work/decoys/decoy.so" LD_LIBRARY_PATH="$work/decoys")
+  # The client can learn that nothing is published only if OpenSSL and hiredis both work.
+  grep 'no model is published' <(with_tls_server env "${with_decoys[@]}" ./print_row ADDRESS 2>&1)
+  export "${with_decoys[@]}"
   prints "15 0 3 4" ./lookup
   prints "15 0 3 4" ./lookup auto
-  python3 -c "$refused" 2>&1 | grep 'Connection refused'
   use_command
   unset LD_PRELOAD LD_LIBRARY_PATH
 

@@ -70,7 +70,7 @@ check_as_root() {
   cp -r "$work/archives/nlohmann_json" json # Only WORKSPACE uses it, so it is loaded as a package.
   rm json/REPO.bazel
   bazel query --override_repository=+archives+{crc32c="$work/archives/crc32c",hiredis="$work/archives/hiredis"} \
-    '@crc32c + @hiredis + //json + @tbe_licenses//:*' >/dev/null
+    '@crc32c + @hiredis + @openssl//:ssl + //json + @tbe_licenses//:*' >/dev/null
   rm -r json
 }
 

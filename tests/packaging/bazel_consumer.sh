@@ -63,9 +63,9 @@ git_repository(name = "tbe", $origin, repo_mapping = {"@abseil-cpp": "@com_googl
 load("@tbe//tools:deps.bzl", "tbe_dependencies")
 tbe_dependencies()
 END
-    # This project also has the machine's own compiler. The kernels include no Abseil, so one
-    # instruction set is enough of them.
-    flags=(--config=workspace -c fastbuild --repo_env=CC=gcc --copt=-DHWY_COMPILE_ONLY_STATIC)
+    # This project also has the machine's own compiler and OpenSSL, as a build without conda does.
+    # The kernels include no Abseil, so one instruction set is enough of them.
+    flags=(--config=workspace -c fastbuild --repo_env={CC=gcc,TBE_OPENSSL=} --copt=-DHWY_COMPILE_ONLY_STATIC)
     ;;
 esac
 
@@ -81,7 +81,7 @@ abseils=$(bazel cquery "${flags[@]}" "$@" 'filter("//absl/", deps(//:all))' \
   --output=starlark --starlark:expr=target.label.workspace_root | sort -u)
 [[ $work/out/$abseils/BUILD -ef ../own_abseil/BUILD ]]
 
-# Only the server that asks for the client depends on hiredis.
-with_hiredis=$(bazel cquery "${flags[@]}" "$@" '//:all intersect rdeps(//:all, filter("hiredis", deps(//:all)))' \
+# Only the server that asks for the client depends on hiredis or OpenSSL.
+users=$(bazel cquery "${flags[@]}" "$@" '//:all intersect rdeps(//:all, filter("hiredis|openssl", deps(//:all)))' \
   --output=starlark --starlark:expr=target.label.name)
-[[ $with_hiredis == server_valkey ]]
+[[ $users == server_valkey ]]

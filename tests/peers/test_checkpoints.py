@@ -57,16 +57,17 @@ def saved(tmp_path_factory: pytest.TempPathFactory) -> Path:
 
 
 @pytest.mark.parametrize("cut", ["rows", "columns"])
-@pytest.mark.parametrize("form", ["distcp", "ranks"])
-def test_every_part_of_a_distributed_checkpoint_leads_to_the_whole(
-    saved: Path, form: str, cut: str
-) -> None:
-    directory = saved / f"{form}-{cut}"
+def test_every_part_of_a_distributed_checkpoint_leads_to_the_whole(saved: Path, cut: str) -> None:
+    directory = saved / f"ranks-{cut}"
     parts = list(directory.iterdir())
-    assert len(parts) >= 2
-    (line,) = {suggested_line(path) for path in (directory, *parts)}
-    exec(line, {})
-    assert torch.equal(quantized(f"{directory}{SUFFIX}"), TABLE)
+    assert len(parts) == 2
+    for part in parts:
+        assert f'Name the directory, "{directory}"' in suggested_line(part)
+    assert torch.equal(quantized(directory), TABLE)
+
+    pickled = saved / f"distcp-{cut}"
+    (line,) = {suggested_line(path) for path in (pickled, *pickled.iterdir())}
+    assert line.startswith(f'import tbe; tbe.quantize_checkpoint("{pickled}"')
 
 
 def test_whole_tables_from_the_distributed_writer_are_taken(saved: Path) -> None:

@@ -31,7 +31,7 @@ on_oldest_linux=$root/tests/packaging/on_oldest_linux.sh
 bundle=$(echo oldest/lib/python*/site-packages/tbe/_bundle)
 "$on_oldest_linux" "$bundle/tbe" inspect "$root/tests/files/version1.tbe" >/dev/null
 "$on_oldest_linux" oldest/bin/python -m pytest --quiet --junitxml="$reports/oldest.xml" -m 'not gpu' \
-  "$tests"/test_{features,lookup,model,threads}.py
+  "$tests"/test_{features,lookup,managed,model,threads}.py
 
 # With nothing but what the package asks for.
 "$python" -m venv from_git

@@ -40,7 +40,7 @@ def test_a_swap_takes_only_the_tables_named(device: str, tmp_path: Path) -> None
     model.swap(tmp_path / "m", tables="b")
     assert_array_equal(rows_of(model, "a"), A)
     assert_array_equal(rows_of(model, "b"), NEW)
-    with pytest.raises(ValueError, match="no table 'd'"):
+    with pytest.raises(ValueError, match='no table "d"'):
         model.swap(tmp_path / "m", tables=["a", "d"])
 
 
@@ -52,9 +52,8 @@ def test_the_old_version_serves_on_after_a_failed_swap(model: tbe.Model, tmp_pat
     for source, message in [
         (path, "checksum"),
         (tmp_path / "lost", "lost"),
-        (tbe.quantize({"a": NEW}, "int8"), "int8"),
         (tbe.quantize({"a": NEW[:, :3]}), "dim 3"),
-        (tbe.quantize({"a": NEW, "b": NEW}), 'no table "b"'),
+        (tbe.quantize({"b": NEW}), 'no table "b"'),
     ]:
         with pytest.raises(tbe.Error, match=message) as raised:
             model.swap(source)
@@ -65,7 +64,7 @@ def test_the_old_version_serves_on_after_a_failed_swap(model: tbe.Model, tmp_pat
 
 def test_a_missing_table_is_not_a_missing_file(model: tbe.Model, tmp_path: Path) -> None:
     path = tmp_path / "m"
-    tbe.quantize({"a": A, "b": A}).save(path)
+    tbe.quantize({"b": A}).save(path)
     for call in (
         lambda: model.swap(path),
         lambda: model.swap(path, tables="c"),

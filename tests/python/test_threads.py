@@ -107,7 +107,7 @@ def test_a_child_forked_amid_a_replay_block_opens_its_own() -> None:
 
 
 class Gate:
-    """A path or a list of tables that holds up the swap which reads it, until it is opened."""
+    """Holds up a swap until it is opened, either as its path or as it reads a model."""
 
     def __init__(self, value: object) -> None:
         self.value, self.reached, self.opened = value, threading.Event(), threading.Event()
@@ -120,22 +120,27 @@ class Gate:
     def __fspath__(self) -> str:
         return str(self._pass())
 
-    def __iter__(self) -> Iterator[str]:
-        return iter(self._pass())
+    def guard_the_next_read(self, monkeypatch: pytest.MonkeyPatch) -> None:
+        def read(engine):
+            monkeypatch.undo()
+            self._pass()
+            return _native.stream_model(engine)
+
+        monkeypatch.setattr(_native, "stream_model", read)
 
 
 @pytest.mark.parametrize("source", ["file", "model"])
 def test_a_swap_keeps_the_updates_that_arrive_while_it_opens_its_source(
-    device: str, source: str, tmp_path: Path
+    device: str, source: str, tmp_path: Path, monkeypatch: pytest.MonkeyPatch
 ) -> None:
     keys = {"a": [7, 8, 9]}
     model, new = tbe.quantize({"a": A}, keys=keys).to(device), tbe.quantize({"a": 2 * A}, keys=keys)
     new.save(tmp_path / "m")
-    gate = Gate(tmp_path / "m" if source == "file" else ["a"])
+    gate = Gate(tmp_path / "m")
+    if source == "model":
+        gate.guard_the_next_read(monkeypatch)
     with ThreadPoolExecutor(1) as thread:
-        swap = thread.submit(
-            lambda: model.swap(gate) if source == "file" else model.swap(new, tables=gate)
-        )
+        swap = thread.submit(model.swap, gate if source == "file" else new)
         assert gate.reached.wait(PATIENCE)
         assert model.update(tbe.Erase("a", [7]), tbe.Rows("a", [9], 3 * A[:1])) == 2
         gate.opened.set()
@@ -154,11 +159,14 @@ def test_a_fork_does_not_wait_for_a_swap_and_the_child_makes_its_own(tmp_path: P
         assert swap.result() == 2
 
 
-def test_a_model_that_is_being_copied_serves_and_swaps_while_its_updates_wait() -> None:
-    model, gate = tbe.quantize({"a": A}), Gate(["a"])
+def test_a_model_that_is_being_copied_serves_and_swaps_while_its_updates_wait(
+    monkeypatch: pytest.MonkeyPatch,
+) -> None:
+    model, gate = tbe.quantize({"a": A}), Gate(None)
     copy = model.to()
+    gate.guard_the_next_read(monkeypatch)
     with ThreadPoolExecutor(2) as threads:
-        swap = threads.submit(copy.swap, model, tables=gate)
+        swap = threads.submit(copy.swap, model)
         assert gate.reached.wait(PATIENCE)
         update = threads.submit(model.update, tbe.Rows("a", [0], 3 * A[:1]))
         assert not wait([update], timeout=0.2).done

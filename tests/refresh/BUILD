@@ -68,6 +68,7 @@ tbe_test(
     deps = [
         ":refresh_fixture",
         "//tbe:core",
+        "@abseil-cpp//absl/cleanup",
         "@abseil-cpp//absl/strings:str_format",
         "@googletest//:gtest_main",
     ],

@@ -115,6 +115,65 @@ TEST_P(Graphs, FollowSwapsAndUpdatesBetweenTheBrackets) {
   }
 }
 
+TEST_P(Graphs, FollowACommitAndARollbackButCannotCaptureAStagedVersion) {
+  const auto captured = Capture();
+  ExpectFollows(*captured);
+  for (const bool has_brackets : {true, false}) {
+    const auto expect_follows = [&] {
+      has_brackets ? ExpectFollows(*captured) : captured->LaunchAndExpect(shadow.model());
+    };
+    Shadow other = shadow;
+    const auto update_both = [&] {
+      Changes changes = NewChanges();
+      Update(changes.Put("a", {0, 9}).Put("k", {1002}));
+      other.Update(changes.batch);
+      expect_follows();
+    };
+    const Model next = NewModel(500);
+    other.Swap(next);
+    const auto staged = Must(engine->Stage(next));
+    const Captured of_staged(*staged, *buffers, EveryId(ShadowPlan()));
+    const Graph empty(of_staged.stream.get(), [&] {
+      EXPECT_TRUE(IsError(of_staged.Start(), Code::kFailedPrecondition, "cannot be captured"));
+      return absl::OkStatus();
+    });
+    update_both();
+    version = Must(staged->Commit({/*keep_previous=*/true}));
+    std::swap(shadow, other);
+    expect_follows();
+    update_both();
+    version = Must(engine->Rollback());
+    std::swap(shadow, other);
+    expect_follows();
+  }
+}
+
+TEST_P(Graphs, FollowNewTablesAndFormatsButRefuseToGatherThosePacked) {
+  const Plan first = ShadowPlan();
+  const Batch batch = EveryId(first);
+  const auto own = Must(engine->NewContext(kStrict));
+  const StagedCall pooled({first, batch, {Lookup::kPooled}}, *buffers);
+  const StagedCall packed({first, batch, {Lookup::kGatherPacked}}, *buffers);
+  const Graph of_pooled(stream.get(), [&] { return pooled.Start(*own, stream.get()); });
+  const Graph of_packed(stream.get(), [&] { return packed.Start(*own, stream.get()); });
+  const Model next = ModelOf({NewTable("0", 9), NewTable("a", 600, RowFormat::kFp32)});
+  const auto staged = Must(engine->Stage(next, {std::vector<std::string>{"0", "a"}}));
+  Must(staged->Commit({/*keep_previous=*/true}));
+  shadow.Swap(next);
+  of_pooled.Replay(stream.get());
+  ASSERT_OK(own->Wait(stream.get()));
+  const Plan second = Must(Plan::Create(shadow.model(), {{"a"}, {"b"}, {"k"}}));
+  pooled.Expect(Call(second, batch, {Lookup::kPooled}).ByReference(kStrict));
+  of_packed.Replay(stream.get());
+  EXPECT_TRUE(IsError(own->Wait(stream.get()), Code::kFailedPrecondition, "another format"));
+
+  Must(engine->Rollback());
+  packed.ClearOutput();
+  of_packed.Replay(stream.get());
+  ASSERT_OK(own->Wait(stream.get()));
+  packed.ExpectAsReference();
+}
+
 // The tables are served in place, so that the engine cannot align them.
 TEST_P(Graphs, FollowAChangeOfStrideAlignmentAndRemap) {
   std::list<GuardedBuffer> lent;

@@ -95,6 +95,42 @@ TEST_P(NoMemory, ForASwap) {
   }
 }
 
+TEST_P(NoMemory, ForStagingACommitOrARollback) {
+  std::optional<Model> next;
+  std::unique_ptr<StagedVersion> staged;
+  Shadow other = shadow;
+  const auto new_model = [&] {
+    staged.reset();
+    next = NewModel(random.Between(1, 40));
+    other = shadow;
+    other.Swap(*next);
+  };
+  const auto stage = [&] {
+    absl::StatusOr<std::unique_ptr<StagedVersion>> result = engine->Stage(*next);
+    if (result.ok()) staged = std::move(*result);
+    return result.status();
+  };
+  const auto commit = [&] { return staged->Commit({/*keep_previous=*/true}).status(); };
+  bool has_switched = true;
+  const auto switched = [&] {
+    std::swap(shadow, other);
+    ++version;
+    has_switched = true;
+  };
+  const auto prepare = [&](bool commits) {
+    if (!std::exchange(has_switched, false)) return;
+    new_model();
+    Must(stage());
+    if (!commits) return;
+    Must(commit());
+    switched();
+    has_switched = false;
+  };
+  FailEachAllocation(stage, [] {}, new_model);
+  FailEachAllocation(commit, switched, [&] { prepare(false); });
+  FailEachAllocation([&] { return engine->Rollback().status(); }, switched, [&] { prepare(true); });
+}
+
 TEST_P(NoMemory, ForAnUpdate) {
   std::optional<Changes> changes;
   FailEachAllocation([&] { return engine->Update(changes->batch).status(); },

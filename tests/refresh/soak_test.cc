@@ -1,5 +1,6 @@
-// Eight request threads against continuous swaps and updates. Each result is checked, bit for bit,
-// against the version that its context reports. TBE_SOAK_SECONDS sets the length of each test.
+// Eight request threads against continuous swaps, commits, rollbacks and updates. Each result is
+// checked, bit for bit, against the version that its context reports. TBE_SOAK_SECONDS sets the
+// length of each test.
 #include <unistd.h>
 
 #include <algorithm>
@@ -14,6 +15,7 @@
 #include <map>
 #include <thread>
 
+#include "absl/cleanup/cleanup.h"
 #include "absl/strings/str_format.h"
 #include "tbe/remap.h"
 #include "tbe/status_macros.h"
@@ -31,6 +33,9 @@ constexpr int kKeys = 400;  // all that there are, so the keyed table never over
 
 // Row counts change, so some ids are outside their table at times.
 constexpr ContextOptions kContext = {1 << 14, 1 << 10, BadIds::kSkip};
+
+// Swaps add a table whose name sorts first, so the features of the readers are these by name.
+std::vector<Feature> Features() { return {{"a"}, {"b"}, {"c"}, {"k"}}; }
 
 int64_t Key(int64_t number) { return static_cast<int64_t>(HashOfId(number + 1) >> 1); }
 
@@ -50,7 +55,7 @@ class History {
     changed_.wait(lock, [&] { return version == End() || stopped_; });
     if (stopped_) return;
     change(shadow_);
-    plans_.push_back(std::make_shared<Plan>(Must(Plan::Create(shadow_.model()))));
+    plans_.push_back(std::make_shared<Plan>(Must(Plan::Create(shadow_.model(), Features()))));
     changed_.notify_all();
   }
 
@@ -61,17 +66,35 @@ class History {
     });
   }
 
-  // The swap began at version `began_at`, so it has kept the updates since. One thread swaps.
-  void AddSwap(int64_t version, int64_t began_at, const Model& contents) {
+  // The swap began at version `began_at`, so it has kept the updates since. One thread swaps. A
+  // commit counts as a swap that began with the staging, and a rollback as one that began with the
+  // commit. This returns the tables that were replaced, as they were last served.
+  Model AddSwap(int64_t version, int64_t began_at, const Model& contents) {
+    Model replaced = contents;
     Add(version, [&](Shadow& shadow) {
-      shadow.Swap(contents);
-      for (auto update = updates_.upper_bound(began_at); update != updates_.end(); ++update) {
-        for (const RowChange& change : update->second->batch) {
-          if (contents.Find(change.table)) shadow.Update({change});
-        }
+      const Model before = shadow.model();
+      std::vector<Table> tables;
+      for (const Table& table : before.tables()) {
+        if (contents.Find(table.name)) tables.push_back(table);
       }
+      replaced = ModelOf(std::move(tables));
+      shadow.Swap(contents);
+      CatchUp(shadow, began_at, contents);
       updates_.clear();
     });
+    return replaced;
+  }
+
+  // Returns the plan of a version that was staged from `began_at` on, while the engine is at
+  // `version`. The caller keeps the engine there. The result is null once stopped.
+  std::unique_ptr<const Plan> StagedPlan(int64_t version, int64_t began_at, const Model& contents) {
+    std::unique_lock lock(mutex_);
+    changed_.wait(lock, [&] { return version < End() || stopped_; });
+    if (stopped_) return nullptr;
+    Shadow staged = shadow_;
+    staged.Swap(contents);
+    CatchUp(staged, began_at, contents);
+    return std::make_unique<Plan>(Must(Plan::Create(staged.model(), Features())));
   }
 
   // Holds a writer back while a reader is far behind, which bounds the memory of this test.
@@ -116,6 +139,15 @@ class History {
  private:
   int64_t End() const { return first_ + static_cast<int64_t>(plans_.size()); }
 
+  // Applies the updates after version `began_at` to those tables that `contents` has.
+  void CatchUp(Shadow& shadow, int64_t began_at, const Model& contents) const {
+    for (auto update = updates_.upper_bound(began_at); update != updates_.end(); ++update) {
+      for (const RowChange& change : update->second->batch) {
+        if (contents.Find(change.table)) shadow.Update({change});
+      }
+    }
+  }
+
   std::mutex mutex_;
   std::condition_variable changed_;
   Shadow shadow_;
@@ -127,22 +159,34 @@ class History {
   bool stopped_ = false;
 };
 
+// The last feature is the keyed one.
+void DrawIds(Batch& batch, Random& random) {
+  const size_t first_key = batch.ids.size() - batch.ids_by_feature.back();
+  for (size_t i = 0; i < batch.ids.size(); ++i) {
+    batch.ids[i] = i < first_key ? Skewed(kMostRows, random) : Key(Skewed(kKeys, random));
+  }
+}
+
+Batch BatchOf(const Ints& lengths) {
+  return {4, Ints(Batch(4, {}, lengths).offsets.back()), lengths};
+}
+
 // In each round it queues a lookup of each kind, and only then waits for them.
 class Reader {
  public:
-  Reader(const Engine& engine, Device device, int number, bool replays)
+  Reader(const Engine& engine, Device device, int number, bool replays, bool formats_change)
       : engine_(engine),
         number_(number),
         random_(number),
         stream_(device),
         context_(Must(engine.NewContext(kContext))) {
     for (const Lookup lookup : kLookups) {
+      if (formats_change && lookup == Lookup::kGatherPacked) continue;
       Ints lengths = RandomLengths(int64_t{4} * 8, 12, random_);
       if (number % 4 == 0) lengths[random_.Below(32)] = 1500;
       Form form = RandomForm(lookup, random_);
       form.int64_ids = true;
-      queued_.emplace_back(engine, Batch(4, Ints(Batch(4, {}, lengths).offsets.back()), lengths),
-                           form);
+      queued_.emplace_back(engine, BatchOf(lengths), form);
     }
     if (replays) graph_.emplace(stream_.get(), [&] { return StartEach(); });
   }
@@ -150,7 +194,7 @@ class Reader {
   // Returns the lookups that it has checked: none once the history has stopped.
   int Round(History& history) {
     for (Queued& queued : queued_) {
-      DrawIds(queued.batch);
+      DrawIds(queued.batch, random_);
       queued.staged.Replace({engine_.plan(), queued.batch, queued.form});
     }
     const int64_t returned = history.Advance(number_);
@@ -181,14 +225,6 @@ class Reader {
     int64_t version = 0;
   };
 
-  // The last feature is the keyed one.
-  void DrawIds(Batch& batch) {
-    const size_t first_key = batch.ids.size() - batch.ids_by_feature.back();
-    for (size_t i = 0; i < batch.ids.size(); ++i) {
-      batch.ids[i] = i < first_key ? Skewed(kMostRows, random_) : Key(Skewed(kKeys, random_));
-    }
-  }
-
   absl::Status StartEach() {
     for (Queued& queued : queued_) {
       TBE_RETURN_IF_ERROR(queued.staged.Start(*context_, stream_.get()));
@@ -217,8 +253,9 @@ class Reader {
 };
 
 // All four tables, or some of them.
-Model NextModel(bool whole, Random& random) {
+Model NextModel(bool whole, bool formats_change, Random& random) {
   const auto table = [&](const char* name, RowFormat format, int dim, int64_t rows) {
+    if (formats_change) format = kRowFormats[random.Below(std::size(kRowFormats))];
     const int stride = RowBytes(format, dim) + random.Pick({0, 0, 3});
     return QuantizedTable(name, rows, dim, {format, {}, stride}, random);
   };
@@ -238,8 +275,26 @@ Model NextModel(bool whole, Random& random) {
   return ModelOf(std::move(tables));
 }
 
-void SwapOnce(Engine& engine, History& history, Random& random) {
-  const Model model = NextModel(random.OneIn(2), random);
+// This is what the threads that change the tables share.
+struct Writers {
+  Engine& engine;
+  History& history;
+  bool formats_change;
+  std::atomic<int64_t> rollbacks = 0;
+};
+
+// Has `load` open a new model with the function that it is given. Returns the version at which the
+// load began, and the model's contents.
+std::pair<int64_t, Model> LoadNext(
+    Writers& writers, Random& random,
+    absl::FunctionRef<void(absl::FunctionRef<absl::StatusOr<Model>()>)> load) {
+  const bool whole = random.OneIn(2);
+  Model model = NextModel(whole, writers.formats_change, random);
+  if (whole && writers.formats_change && random.OneIn(4)) {
+    std::vector<Table> tables = {SmallTable("0")};
+    tables.insert(tables.end(), model.tables().begin(), model.tables().end());
+    model = ModelOf(std::move(tables));
+  }
   Shadow contents;  // updates may change `model` as soon as it is served
   contents.Swap(model);
   const auto from_file = [&] {
@@ -249,29 +304,89 @@ void SwapOnce(Engine& engine, History& history, Random& random) {
     return Must(Model::Load("model", options));
   };
   std::optional<std::scoped_lock<std::mutex, std::mutex>> no_update;
-  no_update.emplace(history.updating[0], history.updating[1]);
-  const int64_t began_at = engine.version();
-  const int64_t version = Must(engine.SwapFrom([&] {
+  no_update.emplace(writers.history.updating[0], writers.history.updating[1]);
+  const int64_t began_at = writers.engine.version();
+  load([&] {
     no_update.reset();
     return random.OneIn(8) ? from_file() : model;
-  }));
-  history.AddSwap(version, began_at, contents.model());
+  });
+  return {began_at, contents.model()};
+}
+
+// Checks one lookup in a staged version, with the updates held off so that its rows are known.
+void TryStaged(Writers& writers, const Engine& staged, int64_t began_at, const Model& contents,
+               Random& random) {
+  Batch batch = BatchOf(RandomLengths(int64_t{4} * 8, 12, random));
+  DrawIds(batch, random);
+  Form form = RandomForm(Lookup::kPooled, random);
+  form.int64_ids = true;
+  const auto context = Must(staged.NewContext(kContext));
+  const std::scoped_lock no_update(writers.history.updating[0], writers.history.updating[1]);
+  const auto plan = writers.history.StagedPlan(writers.engine.version(), began_at, contents);
+  if (plan == nullptr) return;
+  const StagedCall call({*plan, batch, form}, staged);
+  Must(call.Start(*context));
+  Must(context->Wait());
+  call.Expect(call.call().ByReference(kContext));
+}
+
+// Stages a version, and then discards it, commits it, or commits it and rolls back. Meanwhile
+// another thread looks up in the staged version until that ends.
+void ReleaseOnce(Writers& writers, Random& random) {
+  std::unique_ptr<StagedVersion> staged;
+  const auto [began_at, contents] =
+      LoadNext(writers, random, [&](auto open) { staged = Must(writers.engine.StageFrom(open)); });
+  const auto context = Must(staged->NewContext(kContext));
+  const StagedCall call({staged->plan(), BatchOf(Ints(4, 3)), {}}, *staged);
+  auto trial = std::async(std::launch::async, [&] {
+    absl::Status status;
+    while ((status = call.Start(*context)).ok()) {
+      Must(context->Wait());
+      std::this_thread::sleep_for(std::chrono::microseconds(100));
+    }
+    return status;
+  });
+  const absl::Cleanup end = [&] {
+    EXPECT_OK(staged->Discard());
+    EXPECT_TRUE(IsError(trial.get(), absl::StatusCode::kFailedPrecondition, "staged version"));
+  };
+  TryStaged(writers, *staged, began_at, contents, random);
+  if (random.OneIn(4)) return;
+  const bool keeps = !random.OneIn(4);
+  const int64_t committed = Must(staged->Commit({keeps}));
+  const Model replaced = writers.history.AddSwap(committed, began_at, contents);
+  if (!keeps || random.OneIn(4) || !writers.history.WaitForRoom()) return;
+  std::this_thread::sleep_for(std::chrono::microseconds(random.Below(2000)));
+  writers.history.AddSwap(Must(writers.engine.Rollback()), committed, replaced);
+  ++writers.rollbacks;
+}
+
+void SwapOnce(Writers& writers, Random& random) {
+  if (random.OneIn(2)) return ReleaseOnce(writers, random);
+  int64_t version = 0;
+  const auto [began_at, contents] =
+      LoadNext(writers, random, [&](auto open) { version = Must(writers.engine.SwapFrom(open)); });
+  writers.history.AddSwap(version, began_at, contents);
 }
 
 template <int kUpdater>
-void UpdateOnce(Engine& engine, History& history, Random& random) {
-  auto changes = std::make_unique<Changes>(engine.plan().model(), random);
+void UpdateOnce(Writers& writers, Random& random) {
+  auto changes = std::make_unique<Changes>(writers.engine.plan().model(), random);
   for (int change = random.Between(1, 5); change > 0; --change) {
     const std::string table = random.Pick({"a", "b", "c", "k", "k"});
     Ints ids(random.Between(1, 100));
     for (int64_t& id : ids)
       id = table == "k" ? Key(Skewed(kKeys, random)) : Skewed(kLeastRows, random);
-    table == "k" && random.OneIn(2) ? changes->Erase(table, ids) : changes->Put(table, ids);
+    if (table == "k" && random.OneIn(2)) {
+      changes->Erase(table, ids);
+    } else {
+      writers.formats_change ? changes->Floats(table, ids) : changes->Put(table, ids);
+    }
   }
-  std::unique_lock updating(history.updating[kUpdater]);
-  const int64_t version = Must(engine.Update(changes->batch));
+  std::unique_lock updating(writers.history.updating[kUpdater]);
+  const int64_t version = Must(writers.engine.Update(changes->batch));
   updating.unlock();
-  history.AddUpdate(version, std::move(changes));
+  writers.history.AddUpdate(version, std::move(changes));
 }
 
 double ResidentMiB() {
@@ -286,15 +401,21 @@ class Soak : public InEmptyDirectory, public testing::WithParamInterface<Site> {
     InEmptyDirectory::SetUp();
     if (GetParam() != Site::kCpu) RequireGpu();
   }
+
+  // If formats change, tables are added too, and no rows are gathered or written packed.
+  static void RunSoak(bool formats_change);
 };
 
 TBE_AT_EVERY_SITE(Soak);
 
-TEST_P(Soak, EachResultIsThatOfTheVersionItReports) {
+TEST_P(Soak, EachResultIsThatOfTheVersionItReports) { RunSoak(/*formats_change=*/false); }
+TEST_P(Soak, AlsoWhileFormatsChangeAndTablesAreAdded) { RunSoak(/*formats_change=*/true); }
+
+void Soak::RunSoak(bool formats_change) {
   const char* seconds = std::getenv("TBE_SOAK_SECONDS");
   const std::chrono::duration<double> length(seconds == nullptr ? 3 : std::atof(seconds));
   Random random(1);
-  std::optional<Model> first = NextModel(true, random);
+  std::optional<Model> first = NextModel(true, formats_change, random);
   History history(*first);
   DeviceOptions options;
   options.threads = 3;
@@ -303,8 +424,10 @@ TEST_P(Soak, EachResultIsThatOfTheVersionItReports) {
   first.reset();
   std::list<Reader> readers;
   for (int i = 0; i < kReaders; ++i) {
-    readers.emplace_back(*engine, DeviceOf(GetParam()), i, GetParam() == Site::kGpu && i < 3);
+    readers.emplace_back(*engine, DeviceOf(GetParam()), i, GetParam() == Site::kGpu && i < 3,
+                         formats_change);
   }
+  Writers writers = {*engine, history, formats_change};
 
   std::atomic<int64_t> lookups = 0;
   std::list<std::thread> threads;
@@ -328,14 +451,15 @@ TEST_P(Soak, EachResultIsThatOfTheVersionItReports) {
   for (const auto write : {SwapOnce, UpdateOnce<0>, UpdateOnce<1>}) {
     repeat([&, write, own = Random(random.Below(INT64_MAX))]() mutable {
       if (!history.WaitForRoom()) return false;
-      write(*engine, history, own);
+      write(writers, own);
       return true;
     });
   }
 
   // A slow machine gets more time, so that the test does not pass for want of trying.
   const auto has_done_enough = [&](const EngineStats& stats) {
-    return stats.swaps >= 20 && stats.updates >= 20 && history.versions_seen >= 20;
+    return stats.swaps >= 20 && writers.rollbacks >= 5 && stats.updates >= 20 &&
+           history.versions_seen >= 20;
   };
   const Clock::time_point start = Clock::now();
   EngineStats stats;
@@ -349,10 +473,11 @@ TEST_P(Soak, EachResultIsThatOfTheVersionItReports) {
     if (elapsed < length * (reports + 1) / 10) continue;
     ++reports;
     absl::PrintF(
-        "%6.1f s: %d lookups, %d versions seen, %d swaps, %d updates; %.1f MiB resident, %d MiB on "
-        "the GPU, %d old versions\n",
-        elapsed.count(), lookups.load(), history.versions_seen.load(), stats.swaps, stats.updates,
-        ResidentMiB(), engine->gpu() ? GpuBytesInUse() >> 20 : 0, stats.old_versions);
+        "%6.1f s: %d lookups, %d versions seen, %d swaps with %d rollbacks, %d updates; %.1f MiB "
+        "resident, %d MiB on the GPU, %d old versions\n",
+        elapsed.count(), lookups.load(), history.versions_seen.load(), stats.swaps,
+        writers.rollbacks.load(), stats.updates, ResidentMiB(),
+        engine->gpu() ? GpuBytesInUse() >> 20 : 0, stats.old_versions);
     std::fflush(stdout);
   }
   history.Stop();
@@ -363,7 +488,7 @@ TEST_P(Soak, EachResultIsThatOfTheVersionItReports) {
   EXPECT_GE(stats.requests, lookups);
   EXPECT_EQ(stats.version, 1 + stats.swaps + stats.updates);
   EXPECT_TRUE(Eventually([&] { return Must(engine->Stats()).old_versions == 0; }));
-  EXPECT_EQ(stats.tables[0].cache_hits > 0, GetParam() == Site::kBehindGpu);
+  EXPECT_EQ(stats.tables.back().cache_hits > 0, GetParam() == Site::kBehindGpu);
 }
 
 }  // namespace

@@ -142,6 +142,26 @@ TEST_P(Sources, AreFollowedToTheirSuccessorsAndThenReleased) {
   EXPECT_EQ(Stats().swaps, 2);
 }
 
+TEST_P(Sources, AreFollowedToNewTablesFormatsNamesAndMetadata) {
+  const Model first = ModelOf({NewTable("b", 9)});
+  const Table b = NewTable("b", 20, RowFormat::kFp16);
+  Table renamed = b;
+  renamed.name = "sparse.embeddings.b.weight";
+  const Table added = NewTable("a", 5);
+  const Model next = Must(Remote(ModelOf({added, renamed})).WithMetadata({{"run", "2"}}));
+  source = std::make_shared<MemorySource>(first);
+  source->successor = [&, next] { return now ? MaybeModel(next) : std::nullopt; };
+  Serve(source->Remote(), first);
+  now = true;
+  ASSERT_TRUE(Eventually([&] { return engine->version() == 2; }));
+  shadow.Swap(ModelOf({added, b}));
+  ++version;
+  const std::vector<Feature> features = {{"b"}, {"a"}};
+  ExpectServed(*Must(Must(engine->WithFeatures(features))->NewContext(kStrict)), features);
+  EXPECT_EQ(Stats().metadata, next.metadata());
+  EXPECT_EQ(Stats().tables.size(), 2);
+}
+
 TEST_P(Sources, AreFollowedWhileAnotherTableIsSwapped) {
   NewSource(70);
   const Model next = source->Remote();

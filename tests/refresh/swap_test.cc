@@ -148,7 +148,6 @@ TEST_P(Swaps, ThatDoNotFitLeaveTheOldVersionServing) {
   };
   ExpectRefused(swap(NewTable("z", 5)), Code::kInvalidArgument, R"("z")");
   ExpectRefused(swap(NewTable("b", 5, RowFormat::kFp16, 6)), Code::kInvalidArgument, R"("b")");
-  ExpectRefused(swap(NewTable("b", 5, RowFormat::kBf16, 5)), Code::kInvalidArgument, R"("b")");
   ExpectRefused(swap(NewTable("k", 5, RowFormat::kInt8, 8)), Code::kInvalidArgument, "is keyed");
   ExpectRefused(swap(Must(WithKeys(NewTable("b", 1, RowFormat::kFp16, 5), one_key))),
                 Code::kInvalidArgument, "is keyed");

@@ -15,6 +15,15 @@ tbe_library(
 )
 
 tbe_library(
+    name = "certificates",
+    srcs = ["certificates.cc"],
+    hdrs = ["certificates.h"],
+    copts = UNOPTIMIZED,
+    visibility = ["//benchmarks/valkey:__pkg__"],
+    deps = ["@openssl//:ssl"],
+)
+
+tbe_library(
     name = "published",
     srcs = ["published.cc"],
     hdrs = ["published.h"],
@@ -49,12 +58,14 @@ tbe_test(
     srcs = [
         "follow_test.cc",
         "fork_test.cc",
+        "managed_test.cc",
         "memory_test.cc",
         "parts_test.cc",
         "programs_test.cc",
         "publish_test.cc",
         "read_test.cc",
         "room_test.cc",
+        "tls_test.cc",
     ],
     copts = UNOPTIMIZED,
     data = [
@@ -63,6 +74,7 @@ tbe_test(
         "//cli:tbe",
     ],
     deps = [
+        ":certificates",
         ":published",
         ":servers",
         "//:cpu",
@@ -110,6 +122,7 @@ tbe_test(
     ],
     data = ["//docs:cluster.md"],
     deps = [
+        ":certificates",
         ":published",
         ":servers",
         "//:cpu",

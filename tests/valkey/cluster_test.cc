@@ -1,4 +1,5 @@
-// Lookups in a cluster of three primaries with replicas, while it changes.
+// Lookups in a cluster of three primaries with replicas, while it changes. The parameter of a
+// test says whether the client uses TLS.
 #include <chrono>
 #include <future>
 #include <set>
@@ -10,17 +11,19 @@
 #include "absl/strings/str_split.h"
 #include "tests/files/files.h"
 #include "tests/support/status.h"
+#include "tests/valkey/certificates.h"
 #include "tests/valkey/published.h"
 #include "tests/valkey/servers.h"
 #include "tests/valkey/traffic.h"
 #include "valkey/client/commands.h"
+#include "valkey/client/settings.h"
 
 namespace tbe::test {
 namespace {
 
 using std::chrono::seconds;
 
-class Cluster : public testing::Test {
+class Cluster : public testing::TestWithParam<bool> {
  protected:
   int PrimaryOf(const std::string& key) const {
     return servers_.PrimaryOfSlot(valkey::SlotOf(key));
@@ -85,13 +88,15 @@ class Cluster : public testing::Test {
     return sum;
   }
 
-  Servers servers_{3, 1};
+  Authority authority_;
+  const ScopedVariable roots_{valkey::kRootsVariable, authority_.certificate()};
+  Servers servers_{3, 1, GetParam() ? authority_.ServerFlags() : Strings{}};
   const Model model_ = ModelOf(1);
   const std::string address_ = servers_.Address("m");
   const std::string version_ = MustPublish(model_, address_);
 };
 
-TEST_F(Cluster, RowsSpreadOverAllPrimariesAndCommandsGoStraightThere) {
+TEST_P(Cluster, RowsSpreadOverAllPrimariesAndCommandsGoStraightThere) {
   const Model model = ModelOf(2, 30'000);
   const std::string address = servers_.replica(1).Address("{a}%20b");  // any node will do
   MustPublish(model, address);
@@ -107,7 +112,7 @@ TEST_F(Cluster, RowsSpreadOverAllPrimariesAndCommandsGoStraightThere) {
   EXPECT_EQ(Sum("total_connections_received"), 0);
 }
 
-TEST_F(Cluster, ADocumentedReaderFollowsSlotsAsTheyMove) {
+TEST_P(Cluster, ADocumentedReaderFollowsSlotsAsTheyMove) {
   const std::string address = AddDocumentedUser("reader");
   Traffic traffic(address, {model_}, Uncached());
   traffic.AwaitAnswers();
@@ -126,19 +131,21 @@ TEST_F(Cluster, ADocumentedReaderFollowsSlotsAsTheyMove) {
   EXPECT_EQ(Sum("errorstat_NOPERM"), 0);
 }
 
-TEST_F(Cluster, ADocumentedPublisherWorksWhileSlotsMove) {
+TEST_P(Cluster, ADocumentedPublisherWorksWhileSlotsMove) {
   const std::string address = AddDocumentedUser("publisher");
   const Strings keys = servers_.Keys();
   for (const int slot : SlotsOf(keys)) BeginMigration(slot);
   MustPublish(ModelOf(2), address);
   EXPECT_OK(Serves(address, ModelOf(2)));
   for (const std::string& key : servers_.Keys()) EXPECT_FALSE(absl::StrContains(key, version_));
+  EXPECT_OK(Unpublish(address, PromptPublish()));
+  EXPECT_EQ(servers_.Keys(), Strings{});
   EXPECT_GT(Sum("errorstat_ASK"), 0);
   EXPECT_EQ(Sum("errorstat_NOPERM"), 0);
   EXPECT_NE(servers_.primary(0).Ask({"ACL", "DRYRUN", "publisher", "FLUSHALL"}), "OK");
 }
 
-TEST_F(Cluster, AReaderWhoMayNotSendAskingWaitsUntilTheSlotHasMoved) {
+TEST_P(Cluster, AReaderWhoMayNotSendAskingWaitsUntilTheSlotHasMoved) {
   servers_.CallAll({"ACL", "SETUSER", "reader", "on", "nopass", "~*", "+@read", "+cluster|slots"});
   const std::string address = servers_.primary(0).Address("m", "reader");
   const int slot = valkey::SlotOf("tbe:m:versions");
@@ -154,7 +161,7 @@ TEST_F(Cluster, AReaderWhoMayNotSendAskingWaitsUntilTheSlotHasMoved) {
   EXPECT_OK(served.get());
 }
 
-TEST_F(Cluster, EnginesFollowEachPublishAndNeverMixVersions) {
+TEST_P(Cluster, EnginesFollowEachPublishAndNeverMixVersions) {
   const std::vector<Model> models = {model_, ModelOf(2), ModelOf(3), ModelOf(4)};
   LoadOptions cached = Uncached();
   cached.remote_cache_bytes = 100'000;
@@ -171,7 +178,7 @@ TEST_F(Cluster, EnginesFollowEachPublishAndNeverMixVersions) {
   EXPECT_EQ(without_cache.errors(), 0);
 }
 
-TEST_F(Cluster, ServiceResumesAfterThePrimaryOfTheAddressIsKilled) {
+TEST_P(Cluster, ServiceResumesAfterThePrimaryOfTheAddressIsKilled) {
   const int victim = PrimaryOf("tbe:m:versions");
   Traffic hasty(servers_.primary(victim).Address("m"), {model_, ModelOf(2)}, Uncached(seconds(1)));
   Traffic patient(address_, {model_, ModelOf(2)}, Uncached());
@@ -196,7 +203,7 @@ TEST_F(Cluster, ServiceResumesAfterThePrimaryOfTheAddressIsKilled) {
   hasty.AwaitAnswers(2);
 }
 
-TEST_F(Cluster, ALookupLeavesAPrimaryThatHangsForItsReplica) {
+TEST_P(Cluster, ALookupLeavesAPrimaryThatHangsForItsReplica) {
   Traffic traffic(address_, {model_}, Uncached());
   traffic.AwaitAnswers();
   servers_.primary(1).process().Stop();
@@ -204,6 +211,9 @@ TEST_F(Cluster, ALookupLeavesAPrimaryThatHangsForItsReplica) {
   traffic.AwaitAnswers();
   EXPECT_EQ(traffic.errors(), 0);
 }
+
+INSTANTIATE_TEST_SUITE_P(, Cluster, testing::Bool(),
+                         [](const auto& test) { return test.param ? "tls" : "plain"; });
 
 }  // namespace
 }  // namespace tbe::test

@@ -14,6 +14,7 @@
 #include "tbe/internal/util/exceptions.h"
 #include "tbe/remap.h"
 #include "tests/support/status.h"
+#include "tests/support/tables.h"
 #include "tests/valkey/published.h"
 #include "tests/valkey/servers.h"
 
@@ -84,6 +85,24 @@ TEST_F(Following, AFurtherTryWaitsForTheNewRemap) {
   const Model next = with_remap(ModelOf(3), 2000);
   MustPublish(next, address_);
   EXPECT_OK(LookUpAndCompare(*ContextOn(stale), next));
+}
+
+TEST_F(Following, AnEngineMovesToEveryKindOfModelThatNeedsNoForce) {
+  const auto engine = Must(CpuEngine::Create(Must(Model::Load(address_, Uncached())), {{}, 1}));
+  const auto row_of = [](Engine& from) {
+    const std::vector<int32_t> ids = {1}, offsets = {0, 1};
+    std::vector<float> row(128);
+    EXPECT_OK(from.Sequence({ids, offsets}, row));
+    return row;
+  };
+  Random random(1);
+  // The table gets another format, and then the name that a TorchRec checkpoint has for it.
+  for (const char* name : {"t", "sparse.embedding_bags.t.weight", "t"}) {
+    const Table table = RandomTable(name, {RowFormat::kInt8, 128, 9}, random);
+    MustPublish(Must(Model::FromTables({table, SmallTable("u")})), address_);
+    EXPECT_EQ(row_of(*engine), row_of(*Must(CpuEngine::Create(Must(Model::FromTables({table}))))));
+  }
+  EXPECT_EQ(Must(engine->Stats()).tables.size(), 2);
 }
 
 TEST_F(Following, RowsThatTheServedVersionHasLostAreStillAnError) {

@@ -3,12 +3,14 @@
 #include <string>
 #include <vector>
 
+#include "tests/files/files.h"
 #include "tests/support/status.h"
 #include "tests/support/tables.h"
 #include "valkey/client/address.h"
 #include "valkey/client/commands.h"
 #include "valkey/client/slot_map.h"
 #include "valkey/manifest.h"
+#include "valkey/metadata.h"
 #include "valkey/row_cache.h"
 
 namespace tbe::test {
@@ -37,8 +39,9 @@ TEST(Addresses, ThatAreMalformedAreRefusedWithoutAnEcho) {
       {"redis://u:secret@h", "password"},
       {"redis://u:x@secret@h/a", "password"},
       {"redis://h/a?password=secret", "password"},
-      {"rediss://u:secret@h/a", "TLS"},
-      {"rediss://h/secret", "TLS"},
+      {"rediss://u:secret@h/a", "password"},
+      {"redis+tls://h/secret", "rediss://"},
+      {"rediss", "redis://"},
       {"http://secret/a", "redis://"},
       {"secret", "redis://"},
       {"redis://secret", "NAME"},
@@ -92,6 +95,17 @@ TEST(Manifests, ThatAreDamagedAnywhereAreRefused) {
   }
   EXPECT_TRUE(IsError(valkey::Manifest::Decode("tbe 3\nanything at all", 7).status(),
                       absl::StatusCode::kUnimplemented, "format 3"));
+}
+
+// These bytes are the stored format, which every later release must read.
+TEST(MetadataBlocks, ArePinned) {
+  const Metadata metadata = {{"a", ""}, {"run", "42"}};
+  const Model model = Must(Must(Model::FromTables({SmallTable()})).WithMetadata(metadata));
+  const valkey::Manifest manifest = valkey::Manifest::Of(model, valkey::Keys("m"), 0xABCDEF);
+  const std::string block = FromHex("61 00 00 72 75 6e 00 34 32 00 fa 39 dd 04");
+  EXPECT_EQ(manifest.metadata, block);
+  EXPECT_EQ(manifest.stored_blocks(), 2);
+  EXPECT_EQ(Must(valkey::DecodeMetadataBlock(block, manifest)), metadata);
 }
 
 // Asks for the rows of `keys`, inserts the missing ones, and returns how many were there.

@@ -9,6 +9,7 @@
 #include "tests/files/files.h"
 #include "tests/support/status.h"
 #include "tests/support/tables.h"
+#include "tests/valkey/certificates.h"
 #include "tests/valkey/published.h"
 #include "tests/valkey/servers.h"
 
@@ -95,7 +96,7 @@ TEST_F(Programs, TheCommandPrintsNoPassword) {
   EXPECT_TRUE(Exits(2, "publish model " + address_ + " --deadline=0", "seconds"));
   EXPECT_TRUE(Exits(2, address, "unknown command"));
   EXPECT_TRUE(Exits(2, "--password=secret publish", "unknown command"));
-  EXPECT_TRUE(Exits(1, "quantize model out --format=int4 --remaps=" + address));
+  EXPECT_TRUE(Exits(2, "quantize model out --format=int4 --remaps=" + address, "must be a file"));
   EXPECT_TRUE(Exits(1, "lookup model request out --pooling=sum --features=" + address));
   for (const std::string mistyped : {"' redis://u:secret@h/m'", "redis+tls://:x@secret@h/m",
                                      "redis:/u:secret@h/m", "'redis:/h/m?Password=secret@'"}) {
@@ -111,6 +112,24 @@ TEST_F(Programs, ItTakesAFlagToReplaceAModelWithAnotherKind) {
   EXPECT_TRUE(Exits(1, "publish model " + address_, "table \"t\""));
   EXPECT_TRUE(Exits(0, "publish model --force --grace=0 " + address_));
   EXPECT_OK(Serves(address_, other));
+}
+
+TEST_F(Programs, TheCommandsWorkOnAManagedService) {
+  Authority authority;
+  const ScopedVariable roots("TBE_REDIS_CA", authority.certificate());
+  Server server(authority.ServerFlags());
+  server.Call({"CONFIG", "SET", "client-output-buffer-limit", "normal 1mb 0 0"});
+  server.Call({"ACL", "SETUSER", "default", "-info", "-wait"});
+  const std::string address = server.Address("m");
+  ASSERT_OK(ModelOf(1, 150'000).Save("model"));
+  EXPECT_TRUE(Exits(1, "publish model " + address, "skip_room_check"));
+  EXPECT_TRUE(Exits(0, "publish model --skip_room_check --skip_replica_wait " + address));
+  EXPECT_TRUE(Exits(0, "inspect " + address, "int4"));
+  EXPECT_TRUE(Exits(0, "unpublish --skip_replica_wait " + address, "removed"));
+  EXPECT_EQ(server.Ask({"DBSIZE"}), "0");
+  EXPECT_TRUE(Exits(1, "unpublish " + address, "no model is published"));
+  EXPECT_TRUE(Exits(1, "unpublish model", "redis://"));
+  EXPECT_TRUE(Exits(1, "unpublish " + server.Address("m", "u:secret"), "TBE_REDIS_PASSWORD"));
 }
 
 TEST_F(Programs, InCAnAddressNeedsTheLibraryWithTheClient) {

@@ -263,12 +263,14 @@ TEST_F(Publishing, DoesNotSwitchBeforeTheReplicasHaveTheUpload) {
   });
   EXPECT_TRUE(IsError(Publish(old_, replica.Address("m"), PromptPublish()).status(),
                       StatusCode::kFailedPrecondition, "READONLY"));
-  replica.process().Stop();
+  const std::string keys = server_.Ask({"DBSIZE"});
   PublishOptions options = PromptPublish();
+  options.progress = [&](int64_t, int64_t) { replica.process().Stop(); };
   options.deadline = milliseconds(1500);
   EXPECT_TRUE(IsError(Publish(ModelOf(2), address_, options).status(),
                       StatusCode::kDeadlineExceeded, "replicas"));
   EXPECT_OK(Serves(address_, old_));
+  EXPECT_EQ(server_.Ask({"DBSIZE"}), keys);
 
   replica.process().Resume();
   ExpectOnly(MustPublish(ModelOf(3), address_));
@@ -303,8 +305,7 @@ TEST_F(Publishing, RefusesAModelThatEnginesCouldNotFollowUnlessForced) {
       {model_of("t", {RowFormat::kInt4, 64, 9}), "int4 of dim 64"},
       {model_of("t", {RowFormat::kInt4, 128, 9, Placement::kTight, Values::kOrdinary,
                       Remap::Kind::kHash}),
-       "keyed"},
-      {model_of("t", {RowFormat::kInt8, 128, 9}), "int8 of dim 128"}};
+       "keyed"}};
   server_.Call({"CONFIG", "RESETSTAT"});
   for (const auto& [model, shape] : cases) {
     EXPECT_TRUE(IsError(Publish(model, address_, PromptPublish()).status(),

@@ -46,6 +46,7 @@ std::string MustPublish(const Model& model, const std::string& address) {
 
 absl::Status ReadAndCompare(const Model& remote, const Model& expected) {
   EXPECT_TRUE(remote.features() == expected.features());
+  EXPECT_TRUE(remote.metadata() == expected.metadata());
   EXPECT_EQ(remote.tables().size(), expected.tables().size());
   for (size_t i = 0; i < std::min(remote.tables().size(), expected.tables().size()); ++i) {
     const Table& table = remote.tables()[i];

@@ -24,8 +24,8 @@ Model ModelOf(int64_t seed, int64_t rows = 3000);
 // Returns the version.
 std::string MustPublish(const Model& model, const std::string& address);
 
-// Fetches every row of `remote`, and fails the test if it succeeds with other rows, remaps or
-// stored features than those of `expected`.
+// Fetches every row of `remote`, and fails the test if it succeeds with other rows, remaps,
+// stored features or metadata than those of `expected`.
 absl::Status ReadAndCompare(const Model& remote, const Model& expected);
 
 // The same for what the address serves now.

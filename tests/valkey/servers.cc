@@ -109,7 +109,10 @@ Port::Port(bool ipv6) : socket_(socket(ipv6 ? AF_INET6 : AF_INET, SOCK_STREAM | 
 Port::~Port() { close(socket_); }
 
 Server::Server(const Strings& flags, const std::string& host)
-    : host_(host), port_(absl::StrContains(host, ':')), connection_(nullptr, redisFree) {
+    : host_(host),
+      has_tls_(std::count(flags.begin(), flags.end(), "--tls-cert-file") != 0),
+      port_(absl::StrContains(host, ':')),
+      connection_(nullptr, redisFree) {
   folder_ = std::filesystem::temp_directory_path() / "tbe-valkey-XXXXXX";
   Require(mkdtemp(folder_.data()) != nullptr, "cannot make " + folder_);
   const char* program = std::getenv("TBE_VALKEY_SERVER");
@@ -126,6 +129,7 @@ Server::Server(const Strings& flags, const std::string& host)
               "",
               "--repl-diskless-sync-delay",
               "0"};
+  if (has_tls_) command_.insert(command_.end(), {"--tls-port", tls_port_.text()});
   command_.insert(command_.end(), flags.begin(), flags.end());
   Restart();
 }
@@ -151,9 +155,9 @@ void Server::Restart() {
 }
 
 std::string Server::Address(const std::string& name, const std::string& user) const {
-  return absl::StrCat("redis://", user, user.empty() ? "" : "@",
+  return absl::StrCat(has_tls_ ? "rediss://" : "redis://", user, user.empty() ? "" : "@",
                       absl::StrContains(host_, ':') ? "[" + host_ + "]" : host_, ":",
-                      port_.number(), "/", name);
+                      client_port().number(), "/", name);
 }
 
 Strings Server::Call(const Strings& command) {

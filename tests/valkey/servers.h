@@ -55,7 +55,8 @@ class Port {
   int number_ = 0;
 };
 
-// The program that TBE_VALKEY_SERVER names, or else valkey-server on PATH.
+// A Server runs the program that TBE_VALKEY_SERVER names, or else valkey-server on PATH. If its
+// flags have --tls-cert-file, its address leads to a second port, which has TLS.
 class Server {
  public:
   explicit Server(const Strings& flags = {}, const std::string& host = "127.0.0.1");
@@ -63,6 +64,7 @@ class Server {
 
   std::string Address(const std::string& name, const std::string& user = "") const;
   const Port& port() const { return port_; }
+  const Port& client_port() const { return has_tls_ ? tls_port_ : port_; }
   const Port& bus_port() const { return bus_port_; }
 
   // The reply's strings and numbers, in order.
@@ -74,12 +76,14 @@ class Server {
 
   Process& process() { return *process_; }
 
-  // On the same port, without the keys.
+  // Starts it again on the same port, with only the keys that SAVE has written.
   void Restart();
 
  private:
   std::string host_;
+  bool has_tls_;
   Port port_;
+  Port tls_port_;
   Port bus_port_;
   std::string folder_;
   Strings command_;

@@ -45,7 +45,7 @@ void Traffic::LookUp(Client& client, int seed) {
     const absl::Status status =
         context->GatherPacked({ids, {}, lengths}, {rows.data(), static_cast<int64_t>(rows.size())});
     if (!status.ok()) {
-      EXPECT_TRUE(absl::StrContains(status.message(), "redis://") &&
+      EXPECT_TRUE(absl::StrContains(status.message(), "://127.0.0.1:") &&
                   absl::StrContains(status.message(), "node "))
           << status;
       client.streak = 0;

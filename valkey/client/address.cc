@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <charconv>
 #include <cstdint>
-#include <cstdlib>
 #include <utility>
 
 #include "absl/strings/ascii.h"
@@ -68,18 +67,16 @@ std::string Endpoint::ToString() const {
 }
 
 std::string Address::ToString() const {
-  return absl::StrCat("redis://", server.ToString(), "/", PercentEncoded(name));
+  return absl::StrCat(tls ? "rediss://" : "redis://", server.ToString(), "/", PercentEncoded(name));
 }
 
 absl::StatusOr<Address> ParseAddress(absl::string_view text) {
   const size_t scheme_end = text.find("://");
-  if (scheme_end == kNowhere) return Malformed("it does not begin with redis://");
   const std::string scheme = absl::AsciiStrToLower(text.substr(0, scheme_end));
-  if (scheme == "rediss" || scheme == "valkeys") {
-    return absl::UnimplementedError(absl::StrCat(
-        scheme, ":// asks for TLS, which this client lacks, so nothing was sent to the server"));
+  const bool has_tls = scheme == "rediss" || scheme == "valkeys";
+  if (scheme_end == kNowhere || (!has_tls && scheme != "redis" && scheme != "valkey")) {
+    return Malformed("it does not begin with redis://, or with rediss:// for TLS");
   }
-  if (scheme != "redis" && scheme != "valkey") return Malformed("it does not begin with redis://");
   const absl::string_view rest = text.substr(scheme_end + 3);
   if (HasPassword(rest)) {
     return InvalidArgument("an address must not hold a password: put it in ", kPasswordVariable,
@@ -99,10 +96,9 @@ absl::StatusOr<Address> ParseAddress(absl::string_view text) {
   if (address.name.empty() || address.name.size() > kMaxNameBytes) {
     return Malformed(absl::StrCat("NAME must have 1 to ", kMaxNameBytes, " bytes"));
   }
-  const char* variable = std::getenv(kPasswordVariable);
-  const std::string password = variable != nullptr ? variable : "";
-  if (!user.empty() || !password.empty()) {
-    address.credentials = {user.empty() ? "default" : user, password};
+  TBE_ASSIGN_OR_RETURN(address.credentials, Credentials::FromEnvironment(user));
+  if (has_tls) {
+    TBE_ASSIGN_OR_RETURN(address.tls, TlsSettings::FromEnvironment(address.server.host));
   }
   return address;
 }

@@ -1,4 +1,5 @@
 // This file declares the parser of addresses, which have the form redis://[USER@]HOST[:PORT]/NAME.
+// One that begins with rediss:// asks for TLS.
 #pragma once
 
 #include <optional>
@@ -6,10 +7,10 @@
 
 #include "absl/status/statusor.h"
 #include "absl/strings/string_view.h"
+#include "valkey/client/settings.h"
 
 namespace tbe::valkey {
 
-inline constexpr char kPasswordVariable[] = "TBE_REDIS_PASSWORD";
 inline constexpr int kMaxNameBytes = 256;
 
 // An Endpoint is the host and the port of one server.
@@ -23,24 +24,19 @@ struct Endpoint {
   std::string ToString() const;
 };
 
-// Credentials are what the client logs in with.
-struct Credentials {
-  std::string user;
-  std::string password;
-};
-
 // An Address names a published model, and the first server to ask for it.
 struct Address {
   Endpoint server;
   std::string name;
   std::optional<Credentials> credentials;
+  std::optional<TlsSettings> tls;  // This is set if the address asks for TLS.
 
   // Returns the address for use in a message. It has no credentials, and is safe on a terminal.
   std::string ToString() const;
 };
 
-// Parses `text`, and takes the password from the environment. No error repeats any part of `text`,
-// because a user may have put a password there.
+// Parses `text`, and takes the other settings from the environment. No error repeats any part of
+// `text`, because a user may have put a password there.
 absl::StatusOr<Address> ParseAddress(absl::string_view text);
 
 // Encoding leaves letters, digits and "-._" as they are, and writes any other byte as %XX. Decoding

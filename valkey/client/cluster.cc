@@ -3,12 +3,12 @@
 #include <algorithm>
 #include <functional>
 #include <numeric>
+#include <optional>
 #include <utility>
 
 #include "absl/strings/match.h"
 #include "tbe/layout.h"
 #include "tbe/status_macros.h"
-#include "valkey/client/round.h"
 
 namespace tbe::valkey {
 namespace {
@@ -27,7 +27,7 @@ bool RefusesAsking(const redisReply& error) {
   return ErrorKind(error) == "NOPERM" && absl::StrContains(TextOf(error), "'asking' command");
 }
 
-absl::Status StatusOf(const redisReply& error, const Node& from) {
+absl::Status StatusOf(const redisReply& error, const Node& from, absl::string_view advice = {}) {
   const absl::string_view kind = ErrorKind(error);
   const std::string message = absl::StrCat("node ", from.endpoint().ToString(), " answered ",
                                            Quoted(TextOf(error).substr(0, 300)));
@@ -38,6 +38,10 @@ absl::Status StatusOf(const redisReply& error, const Node& from) {
   if (RefusesAsking(error)) {
     return absl::PermissionDeniedError(
         absl::StrCat(message, ": a slot is migrating, for which the user's ACL needs +asking"));
+  }
+  // Services have many ways to word the error for a command that they hide.
+  if (!advice.empty() && (kind == "NOPERM" || kind == "ERR") && !HasTooManyClients(error)) {
+    return absl::PermissionDeniedError(absl::StrCat(message, ". ", advice));
   }
   if (kind == "NOPERM" || kind == "DENIED") return absl::PermissionDeniedError(message);
   if (kind == "OOM") return absl::ResourceExhaustedError(message);
@@ -121,7 +125,7 @@ class Cluster::Delivery {
   // Runs the exchanges to their end. It returns only Cancelled, and records other errors in
   // `error_` and `retry_cause_`.
   absl::Status Await(std::vector<Exchange>& exchanges) {
-    for (Exchange& exchange : exchanges) exchange.Start(cluster_.credentials_, deadline_);
+    for (Exchange& exchange : exchanges) exchange.Start(cluster_.access_, deadline_);
     const auto take = [this](size_t command, const Node& from, Reply reply) {
       Take(command, from, std::move(reply));
     };
@@ -141,7 +145,10 @@ class Cluster::Delivery {
       }
       if (exchange.status().ok()) continue;
       exchange.AppendUnanswered(to_send_);
-      if (absl::IsPermissionDenied(exchange.status())) error_.Update(exchange.status());
+      // If no login has ever worked, a refusal is not due to a change, and will not pass.
+      if (absl::IsPermissionDenied(exchange.status()) && !cluster_.has_answered_) {
+        error_.Update(exchange.status());
+      }
       // If the deadline cut the last attempt short, the earlier cause is the more useful one to
       // report.
       if (retry_cause_.ok() || !absl::IsDeadlineExceeded(exchange.status()) ||
@@ -182,7 +189,7 @@ class Cluster::Delivery {
     const absl::string_view kind = ErrorKind(*reply);
     const bool is_redirection = kind == "MOVED" || kind == "ASK";
     if (!is_redirection && !IsTemporary(kind) && !RefusesAsking(*reply)) {
-      error_ = StatusOf(*reply, from);
+      error_ = StatusOf(*reply, from, commands_.advice());
       return;
     }
     // If ASKING was refused, that refusal is more useful to report than the ASK that follows it.
@@ -212,8 +219,7 @@ class Cluster::Delivery {
   absl::Status error_;        // This is an error that no further round can cure.
 };
 
-Cluster::Cluster(const Address& address, const Cluster* inherited)
-    : credentials_(address.credentials) {
+Cluster::Cluster(const Address& address, const Cluster* inherited) : access_(address) {
   SlotMap map;
   map.IndexOf(address.server);
   if (inherited != nullptr) {
@@ -274,7 +280,7 @@ void Cluster::Refresh(Deadline deadline, const std::vector<const Node*>& silent)
   commands.AddFor(0, {"CLUSTER", "SLOTS"});
   Exchange exchange(nodes[HashOfId(turn) % nodes.size()]);
   exchange.Add(commands, 0);
-  exchange.Start(credentials_, deadline);
+  exchange.Start(access_, deadline);
   const auto take = [&](size_t, const Node& from, Reply reply) {
     has_answered_ = true;
     if (std::optional<SlotMap> map = ParseSlots(*reply, from.endpoint(), *earlier)) {

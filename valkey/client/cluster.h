@@ -6,7 +6,6 @@
 #include <chrono>
 #include <memory>
 #include <mutex>
-#include <optional>
 #include <vector>
 
 #include "absl/functional/function_ref.h"
@@ -14,6 +13,7 @@
 #include "absl/status/statusor.h"
 #include "valkey/client/address.h"
 #include "valkey/client/commands.h"
+#include "valkey/client/round.h"
 #include "valkey/client/slot_map.h"
 
 namespace tbe::valkey {
@@ -30,7 +30,9 @@ class Cluster {
   explicit Cluster(const Address& address, const Cluster* inherited = nullptr);
 
   // Sends each command to its primary, in one round that goes to all nodes at once. Commands that
-  // are redirected, or whose node is down, are sent again in further rounds until the deadline.
+  // are redirected, or whose node is down, are sent again in further rounds until the deadline. So
+  // are those whose node refuses the login, because its password or certificate may just be
+  // changing.
   //
   // `on_reply` gets each reply that is not an error. The first error, whether from a server or from
   // `on_reply`, is returned when its round has ended. While the call waits for a silent node or
@@ -54,7 +56,7 @@ class Cluster {
 
   void SetMap(SlotMap map);
 
-  const std::optional<Credentials> credentials_;
+  const Access access_;
   std::atomic<Kind> kind_ = Kind::kUnknown;
   std::atomic<bool> has_answered_ = false;
   std::atomic<size_t> next_to_ask_ = 0;

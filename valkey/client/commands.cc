@@ -48,7 +48,8 @@ void AppendCommand(Words words, std::string& out) {
 
 void Commands::AddFor(int slot, Words words) {
   AppendCommand(words, text_);
-  entries_.push_back({text_.size(), slot, 1});
+  constexpr int32_t kShortReplyBytes = 32;  // This covers a number, or the framing of a string.
+  entries_.push_back({text_.size(), static_cast<int16_t>(slot), 1, kShortReplyBytes});
 }
 
 void Commands::Chain(Words words) {

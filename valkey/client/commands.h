@@ -42,9 +42,19 @@ class Commands {
   // they get one reply, which is the first error, or else the last reply.
   void Chain(Words words);
 
+  // Says that the reply to the last command may hold this many bytes of data. The client needs to
+  // know that of long replies, so that it does not overfill the server's output buffer.
+  void ExpectBytes(int64_t bytes) { entries_.back().reply_bytes += static_cast<int32_t>(bytes); }
+
+  // The advice says what the user can do if a server does not know one of the commands, or forbids
+  // it. It becomes a part of that error. The text must outlive this object.
+  void set_advice(absl::string_view advice) { advice_ = advice; }
+  absl::string_view advice() const { return advice_; }
+
   size_t size() const { return entries_.size(); }
   int slot(size_t command) const { return entries_[command].slot; }
   int replies(size_t command) const { return entries_[command].replies; }
+  int32_t reply_bytes(size_t command) const { return entries_[command].reply_bytes; }
   absl::string_view text(size_t command) const {
     const size_t begin = command == 0 ? 0 : entries_[command - 1].end;
     return {text_.data() + begin, entries_[command].end - begin};
@@ -53,12 +63,14 @@ class Commands {
  private:
   struct Entry {
     size_t end;
-    int slot;
-    int replies;
+    int16_t slot;
+    int16_t replies;
+    int32_t reply_bytes;
   };
 
   std::string text_;
   std::vector<Entry> entries_;
+  absl::string_view advice_;
 };
 
 }  // namespace tbe::valkey

@@ -56,15 +56,14 @@ Hosts Resolve(const std::string& host, Deadline deadline) {
   return hosts.get();
 }
 
-absl::Status UnlessItWouldBlock(int error) {
-  if (error == EAGAIN || error == EINTR) return absl::OkStatus();
-  return absl::UnavailableError(std::generic_category().message(error));
-}
-
 }  // namespace
 
-absl::StatusOr<Connection> Connection::Open(const Endpoint& server, unsigned attempt,
-                                            Deadline deadline) {
+absl::StatusOr<Connection> Connection::Open(const Endpoint& server, TlsContext* tls,
+                                            unsigned attempt, Deadline deadline) {
+  std::optional<TlsSession> session;
+  if (tls != nullptr) {
+    TBE_ASSIGN_OR_RETURN(session, tls->NewSession(server.host));
+  }
   TBE_ASSIGN_OR_RETURN(const std::vector<std::string> hosts, Resolve(server.host, deadline));
   Connection connection(redisConnectNonBlock(hosts[attempt % hosts.size()].c_str(), server.port));
   redisContext* context = connection.context_.get();
@@ -79,14 +78,36 @@ absl::StatusOr<Connection> Connection::Open(const Endpoint& server, unsigned att
   }
   // The parser allocates for as many elements as a reply announces, so that count is limited.
   context->reader->maxelements = 1 << 20;
+  connection.tls_ = std::move(session);
   return connection;
 }
 
+absl::Status Connection::Broken(absl::string_view how) const {
+  const bool may_need_tls = !tls_ && !has_replied_;
+  return absl::UnavailableError(
+      absl::StrCat(how, may_need_tls ? ". If it requires TLS, use rediss:// in the address" : ""));
+}
+
+absl::Status Connection::UnlessItWouldBlock(int error) const {
+  if (error == EAGAIN || error == EINTR) return absl::OkStatus();
+  const std::string message = std::generic_category().message(error);
+  return error == ECONNRESET || error == EPIPE ? Broken(message) : absl::UnavailableError(message);
+}
+
 // This does not use redisBufferWrite, which raises SIGPIPE once the server has gone.
-absl::Status Connection::Send(absl::string_view& bytes) {
+absl::Status Connection::SendOnSocket(absl::string_view& bytes) const {
   const ssize_t sent = send(socket(), bytes.data(), bytes.size(), MSG_NOSIGNAL);
   if (sent < 0) return UnlessItWouldBlock(errno);
   bytes.remove_prefix(sent);
+  return absl::OkStatus();
+}
+
+absl::Status Connection::Send(absl::string_view& bytes) {
+  if (!tls_) return SendOnSocket(bytes);
+  TBE_RETURN_IF_ERROR(tls_->Encrypt(bytes));
+  absl::string_view rest = tls_->outgoing();
+  TBE_RETURN_IF_ERROR(SendOnSocket(rest));
+  tls_->Sent(tls_->outgoing().size() - rest.size());
   return absl::OkStatus();
 }
 
@@ -94,19 +115,30 @@ absl::Status Connection::Receive(absl::FunctionRef<absl::Status(Reply)> take) {
   char buffer[32 << 10];
   const ssize_t bytes = recv(socket(), buffer, sizeof buffer, 0);
   if (bytes < 0) return UnlessItWouldBlock(errno);
-  if (bytes == 0) return absl::UnavailableError("it closed the connection");
+  if (bytes == 0) return Broken("it closed the connection");
+  const absl::string_view arrived(buffer, bytes);
+  if (!tls_) return Parse(arrived, take);
+  std::string plain;
+  absl::Status decrypted = tls_->Decrypt(arrived, plain);
+  TBE_RETURN_IF_ERROR(Parse(plain, take));  // A server's last reply may say why it has closed.
+  return decrypted;
+}
+
+absl::Status Connection::Parse(absl::string_view bytes,
+                               absl::FunctionRef<absl::Status(Reply)> take) {
   // The parser moves its whole buffer after each KiB that it has parsed, so it is fed little at a
   // time.
-  constexpr ssize_t kPiece = 2048;
+  constexpr size_t kPiece = 2048;
   redisReader* reader = context_->reader;
-  for (ssize_t fed = 0; fed < bytes; fed += kPiece) {
-    redisReaderFeed(reader, buffer + fed, std::min(kPiece, bytes - fed));
+  for (size_t fed = 0; fed < bytes.size(); fed += kPiece) {
+    redisReaderFeed(reader, bytes.data() + fed, std::min(kPiece, bytes.size() - fed));
     void* reply = nullptr;
     while (redisReaderGetReply(reader, &reply) == REDIS_OK && reply != nullptr) {
+      has_replied_ = true;
       TBE_RETURN_IF_ERROR(take(Reply(static_cast<redisReply*>(reply))));
     }
     if (reader->err != 0) {
-      return absl::UnavailableError(absl::StrCat("its reply is not understood: ", reader->errstr));
+      return Broken(absl::StrCat("its reply is not understood: ", reader->errstr));
     }
   }
   return absl::OkStatus();

@@ -40,11 +40,17 @@ class Node {
     idle_.push_back(std::move(connection));
   }
 
-  // Records that an exchange failed, and empties the pool. Whatever broke one connection has
-  // probably broken the others too.
-  void Failed() {
+  // Records that a new connection could not log in. The pool is kept, because its connections stay
+  // logged in when a password or a certificate changes.
+  void LoginFailed() {
     is_suspect_ = true;
     ++failures_;
+  }
+
+  // Records that an exchange failed in another way, and empties the pool. Whatever broke one
+  // connection has probably broken the others too.
+  void Failed() {
+    LoginFailed();
     const std::lock_guard lock(mutex_);
     idle_.clear();
   }

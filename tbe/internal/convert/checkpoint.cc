@@ -3,7 +3,9 @@
 
 #include <algorithm>
 #include <filesystem>
+#include <iterator>
 #include <map>
+#include <memory>
 #include <optional>
 #include <set>
 #include <system_error>
@@ -12,10 +14,9 @@
 #include "absl/strings/match.h"
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
-#include "absl/strings/str_join.h"
 #include "absl/strings/strip.h"
 #include "tbe/cancel.h"
-#include "tbe/internal/file/foreign_file.h"
+#include "tbe/internal/convert/distributed.h"
 #include "tbe/internal/file/json.h"
 #include "tbe/status_macros.h"
 
@@ -28,94 +29,35 @@ using Paths = std::vector<std::string>;
 constexpr absl::string_view kFileSuffix = ".safetensors";
 constexpr absl::string_view kIndexSuffix = ".index.json";
 
-// Each rank of a PyTorch distributed checkpoint saves its part of a tensor under the tensor's own
-// name. Under this key of the metadata it records where that part begins, but not how large the
-// whole tensor is.
-constexpr char kShardingKey[] = "DCP_SHARDING_INFO";
+// These keys of the metadata describe a checkpoint's files, so they would be untrue of a model.
+constexpr absl::string_view kKeysOfFiles[] = {kShardingKey, "DCP_VERSION", "format", "total_size"};
 
-// Offsets maps a tensor's name to where its part begins in each dimension of the whole.
-using Offsets = std::map<std::string, std::vector<int64_t>>;
-
-absl::StatusOr<Offsets> OffsetsOf(const Safetensors& file) {
-  Offsets offsets;
-  const auto found = file.metadata.find(kShardingKey);
-  if (found == file.metadata.end()) return offsets;
-  TBE_ASSIGN_OR_RETURN(const Json sharding, Within(ParseJson(found->second), "its ", kShardingKey));
-  if (sharding.kind != Json::Kind::kObject) {
-    return InvalidArgument("its ", kShardingKey, " is no JSON object");
+void AddMetadata(const Metadata& entries, Checkpoint& checkpoint) {
+  for (const auto& [key, value] : entries) {
+    if (std::count(std::begin(kKeysOfFiles), std::end(kKeysOfFiles), key) != 0) continue;
+    std::optional<std::string>& kept = checkpoint.metadata.try_emplace(key, value).first->second;
+    if (kept != value) kept.reset();
   }
-  for (const Json& tensor : sharding.children) {
-    const absl::StatusOr<std::vector<int64_t>> saved = tensor.Counts("saved_offsets");
-    if (!saved.ok()) {
-      return InvalidArgument("its ", kShardingKey, " has no offsets for ", Quoted(tensor.key));
-    }
-    offsets[tensor.key] = *saved;
-  }
-  return offsets;
 }
 
-// PyTorch names the file of a rank "shard-00001-model-..." or "__0_0.distcp".
-bool IsNamedForARank(const fs::path& path) {
-  return absl::StartsWith(path.filename().string(), "shard-") || path.extension() == ".distcp";
-}
-
-// Returns a tensor of `file` that has a further part in the file at `other_path`, or null.
-const FileTensor* FindContinuedTensor(const Safetensors& file, const std::string& other_path) {
-  const absl::StatusOr<Safetensors> other = Safetensors::Open(other_path);
-  if (!other.ok()) return nullptr;
-  const absl::StatusOr<Offsets> offsets = OffsetsOf(*other);
-  if (!offsets.ok()) return nullptr;
-  for (const auto& [name, begin] : *offsets) {
-    const FileTensor* tensor = file.Find(name);
-    if (tensor == nullptr || tensor->shape.size() != begin.size()) continue;
-    for (size_t i = 0; i < begin.size(); ++i) {
-      if (begin[i] != 0 && begin[i] >= tensor->shape[i]) return tensor;
-    }
-  }
-  return nullptr;
-}
-
-// Refuses `file`, which was opened at `path`, if it belongs to a single rank. That shows in a
-// tensor that does not begin at 0, in the file's name, or in a file beside it that continues one of
-// its tensors. A file without kShardingKey always passes.
-absl::Status CheckTensorsAreWhole(const std::string& path, const Safetensors& file) {
-  TBE_ASSIGN_OR_RETURN(const Offsets offsets, OffsetsOf(file));
-  if (offsets.empty()) return absl::OkStatus();
-  for (const auto& [name, begin] : offsets) {
-    if (std::all_of(begin.begin(), begin.end(), [](int64_t at) { return at == 0; })) continue;
-    return ExplainDistributedCheckpoint(
-        path, absl::StrCat("it has only the part of tensor ", Quoted(name), " that begins at [",
-                           absl::StrJoin(begin, ", "), "]"));
-  }
-  if (IsNamedForARank(path)) {
-    return ExplainDistributedCheckpoint(path, "it has only what one rank has saved");
-  }
-  const fs::path directory = fs::absolute(path).parent_path();
-  const auto others = NamesInDirectory(directory);
-  if (!others.ok()) return absl::OkStatus();
-  for (const std::string& other : *others) {
-    if (fs::path(other).extension() != fs::path(path).extension()) continue;
-    if (const FileTensor* tensor = FindContinuedTensor(file, directory / other)) {
-      return ExplainDistributedCheckpoint(path, absl::StrCat("its tensor ", Quoted(tensor->name),
-                                                             " is continued in ", Quoted(other)));
-    }
-  }
-  return absl::OkStatus();
+// Adds a tensor that the file at `path` has all of, and returns false if the key is taken.
+bool AddWhole(const std::string& path, const FileTensor& tensor, Checkpoint& checkpoint) {
+  const CheckpointTensor::Part part = {tensor, std::vector<int64_t>(tensor.shape.size()), path};
+  return checkpoint.tensors.emplace(tensor.name, CheckpointTensor{tensor, {part}}).second;
 }
 
 // Joins the tensors of the files at `paths`.
 absl::StatusOr<Checkpoint> OpenFiles(const Paths& paths) {
-  Checkpoint checkpoint = {{}, paths};
-  std::map<std::string, FileTensor> tensors;
+  Checkpoint checkpoint;
   for (const std::string& path : paths) {
     TBE_ASSIGN_OR_RETURN(const Safetensors file, OpenWhole(path));
+    checkpoint.AddShard(path, file.metadata);
     for (const FileTensor& tensor : file.tensors) {
-      if (tensors.emplace(tensor.name, tensor).second) continue;
+      if (AddWhole(path, tensor, checkpoint)) continue;
       return InvalidArgument(Quoted(path), ": an earlier shard has tensor ", Quoted(tensor.name),
                              " too, so each may have only a part of it");
     }
   }
-  for (auto& [name, tensor] : tensors) checkpoint.contents.tensors.push_back(std::move(tensor));
   return checkpoint;
 }
 
@@ -126,49 +68,77 @@ bool StaysInDirectory(const fs::path& relative) {
          std::find(relative.begin(), relative.end(), "..") == relative.end();
 }
 
-// A WeightMap maps a tensor's name to the path of its shard.
-using WeightMap = std::map<std::string, std::string>;
+struct Index {
+  std::map<std::string, std::string> shards;  // This maps a tensor's key to the path of its shard.
+  Metadata metadata;                          // This has the strings and counts of "metadata".
+};
 
-absl::StatusOr<WeightMap> ReadIndex(const std::string& path) {
+absl::StatusOr<Index> ReadIndex(const std::string& path) {
   TBE_ASSIGN_OR_RETURN(const auto file, InputFile::Open(path));
   if (file->size() > kMaxJsonBytes) {
     return InvalidArgument("its ", file->size(), " bytes are past the limit of ", kMaxJsonBytes);
   }
   std::string text(file->size(), '\0');
   TBE_RETURN_IF_ERROR(file->Read(0, file->size(), text.data()));
-  TBE_ASSIGN_OR_RETURN(const Json index, ParseJson(text));
-  const Json* entries = index.Find("weight_map", Json::Kind::kObject);
+  TBE_ASSIGN_OR_RETURN(const Json root, ParseJson(text));
+  const Json* entries = root.Find("weight_map", Json::Kind::kObject);
   if (entries == nullptr) return InvalidArgument("it is no index: it has no weight_map");
-  WeightMap map;
+  Index index;
   for (const Json& entry : entries->children) {
     if (!StaysInDirectory(entry.text)) {
       return InvalidArgument("tensor ", Quoted(entry.key), " is not in a file beside the index");
     }
-    map[entry.key] = fs::path(path).parent_path() / entry.text;
+    index.shards[entry.key] = fs::path(path).parent_path() / entry.text;
   }
-  return map;
+  if (const Json* metadata = root.Find("metadata", Json::Kind::kObject)) {
+    for (const Json& entry : metadata->children) {
+      if (entry.kind == Json::Kind::kString) index.metadata[entry.key] = entry.text;
+      if (entry.kind == Json::Kind::kCount) index.metadata[entry.key] = absl::StrCat(entry.count);
+    }
+  }
+  return index;
+}
+
+// If several ranks save with a writer that is meant for one, they all write the same files. What
+// remains may look whole, but the index counts the bytes of all the ranks.
+absl::Status CheckNotOverwritten(const Index& index, const Checkpoint& checkpoint) {
+  int64_t bytes = 0;
+  for (const auto& [key, tensor] : checkpoint.tensors) bytes += tensor.bytes;
+  const auto total = index.metadata.find("total_size");
+  if (total == index.metadata.end() || total->second == absl::StrCat(bytes)) {
+    return absl::OkStatus();
+  }
+  return InvalidArgument("its total_size is ", Quoted(total->second), ", but the tensors have ",
+                         bytes,
+                         " bytes. Ranks overwrite each other's files unless their "
+                         "HuggingFaceStorageWriter has save_distributed=True");
 }
 
 absl::StatusOr<Checkpoint> OpenListedShards(const std::string& index_path) {
-  TBE_ASSIGN_OR_RETURN(const WeightMap map, ReadIndex(index_path));
-  Checkpoint checkpoint = {{}, {index_path}};
+  TBE_ASSIGN_OR_RETURN(const Index index, ReadIndex(index_path));
+  Checkpoint checkpoint;
+  checkpoint.paths = {index_path};
+  AddMetadata(index.metadata, checkpoint);
   std::map<std::string, Safetensors> shards;
-  for (const auto& [name, path] : map) {
+  for (const auto& [name, path] : index.shards) {
     const auto [shard, is_new] = shards.try_emplace(path);
     if (is_new) {
       TBE_ASSIGN_OR_RETURN(shard->second, OpenWhole(path));
-      checkpoint.paths.push_back(path);
+      checkpoint.AddShard(path, shard->second.metadata);
     }
     const FileTensor* tensor = shard->second.Find(name);
     if (tensor == nullptr) return InvalidArgument(Quoted(path), " has no tensor ", Quoted(name));
-    checkpoint.contents.tensors.push_back(*tensor);
+    AddWhole(path, *tensor, checkpoint);
   }
+  bool is_from_ranks = false;
   for (const auto& [path, shard] : shards) {
+    is_from_ranks = is_from_ranks || shard.metadata.count(kShardingKey) != 0;
     for (const FileTensor& tensor : shard.tensors) {
-      if (map.count(tensor.name) != 0) continue;
+      if (index.shards.count(tensor.name) != 0) continue;
       return InvalidArgument("it does not list tensor ", Quoted(tensor.name), " of ", Quoted(path));
     }
   }
+  if (is_from_ranks) TBE_RETURN_IF_ERROR(CheckNotOverwritten(index, checkpoint));
   return checkpoint;
 }
 
@@ -181,9 +151,10 @@ absl::StatusOr<Checkpoint> OpenIndex(const std::string& path) {
 // An index that lists the single file does not conflict with it.
 absl::StatusOr<Checkpoint> OpenIndexOrSingleFile(const std::string& index,
                                                  const std::string& single) {
-  if (const absl::StatusOr<WeightMap> map = ReadIndex(index); map.ok()) {
+  if (const absl::StatusOr<Index> listed = ReadIndex(index); listed.ok()) {
     std::set<std::string> shards;
-    for (const auto& [name, path] : *map) shards.insert(fs::path(path).lexically_normal());
+    for (const auto& [name, path] : listed->shards)
+      shards.insert(fs::path(path).lexically_normal());
     if (shards.count(fs::path(single).lexically_normal()) != 0) {
       return shards.size() == 1 ? OpenFiles({single}) : OpenIndex(index);
     }
@@ -246,16 +217,11 @@ absl::StatusOr<Checkpoint> OpenUnlistedFiles(const std::string& directory, const
     return OpenFiles(files);
   }
   if (files.size() == 1) return OpenFiles(files);
-  // The last message would be bad advice for a distributed checkpoint, so that is looked for first.
-  for (const std::string& path : files) {
-    const absl::StatusOr<Safetensors> file = Safetensors::Open(path);
-    if (file.ok()) TBE_RETURN_IF_ERROR(Within(CheckTensorsAreWhole(path, *file), Quoted(path)));
-  }
   return InvalidArgument(Quoted(directory), " has ", files.size(), " files named *", kFileSuffix,
                          " and no index: name the one to read");
 }
 
-absl::StatusOr<Checkpoint> OpenDirectory(const std::string& directory) {
+absl::StatusOr<Checkpoint> OpenDirectory(const std::string& directory, int64_t shards) {
   Paths indexes;
   Paths files;
   Paths distributed;
@@ -277,11 +243,54 @@ absl::StatusOr<Checkpoint> OpenDirectory(const std::string& directory) {
                ? OpenIndexOrSingleFile(indexes.front(), single)
                : OpenIndex(indexes.front());
   }
+  if (HasFileOfARank(files)) return OpenDistributed(directory, files, shards);
   if (!files.empty()) return OpenUnlistedFiles(directory, files);
-  const std::string finding =
-      absl::StrCat(Quoted(directory), " is a directory with no safetensors file or index");
-  return distributed.empty() ? InvalidArgument(finding)
-                             : ExplainDistributedCheckpoint(distributed.front(), finding);
+  if (!distributed.empty()) return OpenDistributed(directory, distributed, shards);
+  return InvalidArgument(Quoted(directory), " is a directory with no safetensors file or index");
+}
+
+absl::StatusOr<Checkpoint> OpenPath(const std::string& path, int64_t shards) {
+  std::error_code ignored;
+  if (fs::is_directory(path, ignored)) return OpenDirectory(path, shards);
+  return absl::EndsWithIgnoreCase(path, ".json") ? OpenIndex(path) : OpenFiles({path});
+}
+
+// Files maps a path to its open file.
+using Files = std::map<std::string, std::shared_ptr<const InputFile>>;
+
+absl::StatusOr<CheckpointTensor::Part> OpenPart(const ListedTensor& tensor,
+                                                const TensorPart& listed, Files& files) {
+  std::shared_ptr<const InputFile>& file = files[listed.path];
+  if (file == nullptr) {
+    TBE_ASSIGN_OR_RETURN(file, InputFile::Open(listed.path));
+  }
+  TensorInfo info = {tensor.key, tensor.dtype, listed.shape};
+  const std::optional<int64_t> bytes = info.BytesOfShape();
+  if (!bytes || listed.file_offset < 0) {
+    return InvalidArgument("no part is ", info.Describe(), " at byte ", listed.file_offset);
+  }
+  if (*bytes > file->size() - listed.file_offset) {
+    return absl::DataLossError(absl::StrCat("it is cut short: it has ", file->size(),
+                                            " bytes, but a part needs ", *bytes, " from byte ",
+                                            listed.file_offset));
+  }
+  info.bytes = *bytes;
+  return CheckpointTensor::Part{{info, file, listed.file_offset}, listed.begin, listed.path};
+}
+
+absl::Status AddListed(const ListedTensor& listed, Files& files, Checkpoint& checkpoint) {
+  const auto [entry, is_new] = checkpoint.tensors.try_emplace(listed.key);
+  if (!is_new) return InvalidArgument("it is listed twice");
+  CheckpointTensor& tensor = entry->second;
+  static_cast<TensorInfo&>(tensor) = {listed.key, listed.dtype, listed.shape};
+  if (std::any_of(listed.shape.begin(), listed.shape.end(), [](int64_t n) { return n < 0; })) {
+    return InvalidArgument("its shape is negative: ", tensor.Describe());
+  }
+  for (const TensorPart& part : listed.parts) {
+    TBE_ASSIGN_OR_RETURN(tensor.parts.emplace_back(),
+                         Within(OpenPart(listed, part, files), Quoted(part.path)));
+  }
+  return listed.parts.empty() ? absl::OkStatus() : tensor.Join();
 }
 
 }  // namespace
@@ -293,10 +302,33 @@ absl::StatusOr<Safetensors> OpenWhole(const std::string& path) {
   return file;
 }
 
-absl::StatusOr<Checkpoint> Checkpoint::Open(const std::string& path) {
-  std::error_code ignored;
-  if (fs::is_directory(path, ignored)) return OpenDirectory(path);
-  return absl::EndsWithIgnoreCase(path, ".json") ? OpenIndex(path) : OpenFiles({path});
+absl::StatusOr<Checkpoint> Checkpoint::Open(const std::string& path, int64_t shards) {
+  if (shards < 0) return InvalidArgument("a count of ", shards, " shards is negative");
+  TBE_ASSIGN_OR_RETURN(Checkpoint checkpoint, OpenPath(path, shards));
+  TBE_RETURN_IF_ERROR(Within(CheckShardCount(checkpoint.shards, shards), Quoted(path)));
+  return checkpoint;
+}
+
+absl::StatusOr<Checkpoint> Checkpoint::FromList(const std::vector<ListedTensor>& tensors) {
+  Checkpoint checkpoint;
+  Files files;
+  for (const ListedTensor& tensor : tensors) {
+    TBE_RETURN_IF_ERROR(
+        Within(AddListed(tensor, files, checkpoint), "tensor ", Quoted(tensor.key)));
+  }
+  for (const auto& [path, file] : files) checkpoint.AddShard(path, {});
+  return checkpoint;
+}
+
+const CheckpointTensor* Checkpoint::Find(const std::string& key) const {
+  const auto found = tensors.find(key);
+  return found == tensors.end() ? nullptr : &found->second;
+}
+
+void Checkpoint::AddShard(const std::string& path, const Metadata& of_shard) {
+  paths.push_back(path);
+  ++shards;
+  AddMetadata(of_shard, *this);
 }
 
 }  // namespace tbe

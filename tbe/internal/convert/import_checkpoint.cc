@@ -2,17 +2,16 @@
 // one's dim and padding, and rearranges the rows into tbe's layout.
 #include <algorithm>
 #include <cstring>
-#include <map>
 #include <numeric>
 #include <set>
 #include <utility>
 #include <vector>
 
 #include "absl/strings/str_cat.h"
-#include "absl/strings/strip.h"
 #include "tbe/file/check_packed.h"
 #include "tbe/file/convert.h"
 #include "tbe/internal/convert/conversion.h"
+#include "tbe/internal/convert/table_names.h"
 #include "tbe/internal/util/exceptions.h"
 #include "tbe/status_macros.h"
 
@@ -25,75 +24,51 @@ constexpr int kTorchRecAlignment = 16;
 // A PackedTable holds the tensors of one table. In TorchRec's fused form, each row of `weight` has
 // its own scale and bias. In its split form, they are in `scales` and `biases`.
 struct PackedTable {
-  std::string name;
-  const FileTensor* weight;
-  const FileTensor* scales = nullptr;
-  const FileTensor* biases = nullptr;
+  const CheckpointTensor* weight;
+  const CheckpointTensor* scales = nullptr;
+  const CheckpointTensor* biases = nullptr;
+  std::string name = {};
 };
 
 // A Field is a range of bytes that each row of the table takes from the same row of a tensor.
 struct Field {
-  const FileTensor* tensor;
+  const CheckpointTensor* tensor;
   int64_t from;
   int to;
   int bytes;
 };
 
-bool IsByteMatrix(const FileTensor& tensor) {
+bool IsByteMatrix(const TensorInfo& tensor) {
   return tensor.dtype == "U8" && tensor.shape.size() == 2;
 }
 
-std::vector<PackedTable> FindPyTorchTables(const Safetensors& file, Conversion& conversion) {
+std::vector<PackedTable> FindPyTorchTables(const Checkpoint& file, Conversion& conversion) {
   std::vector<PackedTable> tables;
-  for (const FileTensor& tensor : file.tensors) {
+  for (const auto& [key, tensor] : file.tensors) {
     if (!IsByteMatrix(tensor) || tensor.shape[1] <= TraitsOf(RowFormat::kInt4).header_bytes) {
       conversion.LeaveOut(tensor, "not packed rows");
     } else if (conversion.Selects(tensor)) {
-      tables.push_back({tensor.name, &tensor});
+      tables.push_back({&tensor});
     }
   }
   return tables;
 }
 
-// Returns NAME if `key` is `[MODULE.]embedding_bags.NAME.weight` or
-// `[MODULE.]embeddings.NAME.weight`.
-std::optional<std::string> TorchRecName(absl::string_view key) {
-  if (!absl::ConsumeSuffix(&key, ".weight")) return std::nullopt;
-  const std::string path = absl::StrCat(".", key);
-  size_t start = 0;
-  for (const absl::string_view collection : {".embedding_bags.", ".embeddings."}) {
-    const size_t found = absl::string_view(path).rfind(collection);
-    if (found != std::string::npos) start = std::max(start, found + collection.size());
-  }
-  if (start == 0) return std::nullopt;
-  return path.substr(start);
-}
-
-std::vector<PackedTable> FindTorchRecTables(const Safetensors& file, const ImportOptions& options,
+std::vector<PackedTable> FindTorchRecTables(const Checkpoint& file, const ImportOptions& options,
                                             Conversion& conversion) {
-  // Names are counted over the whole file, so that a table's name does not depend on what is
-  // selected.
-  std::map<std::string, int> uses;
-  for (const FileTensor& tensor : file.tensors) {
-    const std::optional<std::string> name = TorchRecName(tensor.name);
-    if (name && IsByteMatrix(tensor)) ++uses[*name];
-  }
   std::vector<PackedTable> tables;
-  std::set<const FileTensor*> taken;
-  for (const FileTensor& tensor : file.tensors) {
+  std::set<const CheckpointTensor*> taken;
+  for (const auto& [key, tensor] : file.tensors) {
     // A weight's key sorts before those of its scales and biases, so these are marked by now.
     if (taken.count(&tensor) != 0) continue;
-    const std::optional<std::string> name = TorchRecName(tensor.name);
-    if (!name) {
+    if (!TorchRecKey::Parse(key)) {
       conversion.LeaveOut(tensor, "not the weight of an embedding table");
     } else if (tensor.shape.size() == 2 && tensor.shape[1] == 0) {
       conversion.LeaveOut(tensor, "no columns");
     } else if (!IsByteMatrix(tensor) && (tensor.shape.size() != 2 || !options.select)) {
       conversion.LeaveOut(tensor, "not packed rows");
     } else if (conversion.Selects(tensor)) {
-      tables.push_back(
-          {uses[*name] <= 1 ? *name : std::string(absl::StripSuffix(tensor.name, ".weight")),
-           &tensor, file.Find(tensor.name + "_qscale"), file.Find(tensor.name + "_qbias")});
+      tables.push_back({&tensor, file.Find(key + "_qscale"), file.Find(key + "_qbias")});
       taken.insert({tables.back().scales, tables.back().biases});
     }
   }
@@ -102,24 +77,27 @@ std::vector<PackedTable> FindTorchRecTables(const Safetensors& file, const Impor
 
 // Returns the length of each of the first rows, without the zero bytes at its end. These lengths
 // show how the rows are padded. Rows that are too wide for any table give no lengths.
-absl::StatusOr<std::vector<int64_t>> TrimmedLengths(const FileTensor& weight) {
+absl::StatusOr<std::vector<int64_t>> TrimmedLengths(const CheckpointTensor& weight) {
   constexpr int64_t kRowsToRead = 64;
   const int64_t width = weight.shape[1];
   std::vector<int64_t> lengths;
   if (width > 2 * RowBytes(RowFormat::kFp32, kMaxDim)) return lengths;
-  std::string row(width, '\0');
-  for (int64_t i = 0; i < std::min(weight.shape[0], kRowsToRead); ++i) {
-    TBE_RETURN_IF_ERROR(weight.Read(i * width, width, row.data()));
-    lengths.push_back(row.find_last_not_of('\0') + 1);
-  }
+  const auto measure = [&](int64_t, int64_t count, const uint8_t* rows) {
+    for (int64_t i = 0; i < count; ++i) {
+      const absl::string_view row(reinterpret_cast<const char*>(rows) + i * width, width);
+      lengths.push_back(row.find_last_not_of('\0') + 1);
+    }
+    return absl::OkStatus();
+  };
+  TBE_RETURN_IF_ERROR(weight.ReadRows(0, std::min(weight.shape[0], kRowsToRead), measure));
   return lengths;
 }
 
 // Refuses TorchRec's rows in an import from PyTorch. If they are padded, they would pass every
 // other check, and then be looked up as zeros.
-absl::Status CheckNotFromTorchRec(const Safetensors& file, const FileTensor& weight,
+absl::Status CheckNotFromTorchRec(const Checkpoint& file, const CheckpointTensor& weight,
                                   RowFormat format) {
-  if (!TorchRecName(weight.name)) return absl::OkStatus();
+  if (!TorchRecKey::Parse(weight.name)) return absl::OkStatus();
   TBE_ASSIGN_OR_RETURN(const std::vector<int64_t> lengths, TrimmedLengths(weight));
   const int64_t width = weight.shape[1];
   // PyTorch's rows end in their header, which is zero only if the whole row is.
@@ -150,7 +128,7 @@ absl::Status CheckSplitForm(const PackedTable& table, RowFormat format) {
 }
 
 // Returns the greatest alignment to which TorchRec's fused rows may have been padded.
-absl::StatusOr<int> PossibleAlignment(const FileTensor& weight, RowFormat format,
+absl::StatusOr<int> PossibleAlignment(const CheckpointTensor& weight, RowFormat format,
                                       std::optional<int> dim) {
   constexpr int kRowsForProof = 16;  // A few rows may end in a zero byte by chance.
   const int64_t width = weight.shape[1];
@@ -200,8 +178,8 @@ absl::Status Assemble(const TableLayout& layout, const std::vector<Field>& field
                       int64_t count, uint8_t* out) {
   for (const Field& field : fields) {
     const int64_t width = field.tensor->bytes / layout.rows;
-    TBE_RETURN_IF_ERROR(ReadTensorRows(
-        *field.tensor, first, count, [&](int64_t row, int64_t rows, const uint8_t* from) {
+    TBE_RETURN_IF_ERROR(
+        field.tensor->ReadRows(first, count, [&](int64_t row, int64_t rows, const uint8_t* from) {
           for (int64_t i = 0; i < rows; ++i) {
             std::memcpy(out + (row - first + i) * layout.stride + field.to,
                         from + i * width + field.from, field.bytes);
@@ -227,11 +205,16 @@ absl::StatusOr<RowFormat> StoredFormat(Producer from, RowFormat format, int64_t 
   return InvalidArgument("TorchRec has no int8_f32 rows: its 8-bit rows are int8");
 }
 
-absl::Status AddTable(const Safetensors& file, const PackedTable& table,
+absl::Status AddTable(const Checkpoint& file, const PackedTable& table,
                       const ImportOptions& options, Conversion& conversion) {
   if (!IsByteMatrix(*table.weight)) {
     return InvalidArgument("it is ", table.weight->Describe(),
                            ", not packed rows. Quantize it, or leave it out with --tables");
+  }
+  if (table.weight->IsCutByColumns()) {
+    return InvalidArgument(
+        "it is cut by columns, and each part of a packed row has a scale of its own. Quantize the "
+        "floats instead");
   }
   const int64_t width = table.weight->shape[1];
   const std::optional<int> given_dim = options.dim.For(table.name);
@@ -271,21 +254,26 @@ absl::Status AddTable(const Safetensors& file, const PackedTable& table,
 absl::StatusOr<ConvertReport> ImportCheckpoint(const std::string& input, const std::string& output,
                                                const ImportOptions& options) {
   return CatchExceptions([&]() -> absl::StatusOr<ConvertReport> {
-    TBE_ASSIGN_OR_RETURN(const Checkpoint checkpoint, Checkpoint::Open(input));
-    Conversion conversion(options);
-    const std::vector<PackedTable> tables =
-        options.from == Producer::kPyTorch
-            ? FindPyTorchTables(checkpoint.contents, conversion)
-            : FindTorchRecTables(checkpoint.contents, options, conversion);
-    std::set<std::string> names;
-    for (const PackedTable& table : tables) names.insert(table.name);
-    TBE_RETURN_IF_ERROR(Conversion::CheckNames(options.format, "format", names));
-    TBE_RETURN_IF_ERROR(Conversion::CheckNames(options.dim, "dim", names));
+    TBE_ASSIGN_OR_RETURN(Conversion conversion, Conversion::Open(input, output, options));
+    const Checkpoint& checkpoint = conversion.checkpoint();
+    const bool is_torchrec = options.from == Producer::kTorchRec;
+    std::vector<PackedTable> tables = is_torchrec
+                                          ? FindTorchRecTables(checkpoint, options, conversion)
+                                          : FindPyTorchTables(checkpoint, conversion);
+    std::vector<const CheckpointTensor*> weights;
+    weights.reserve(tables.size());
+    for (const PackedTable& table : tables) weights.push_back(table.weight);
+    TBE_ASSIGN_OR_RETURN(
+        const std::vector<std::string> names,
+        conversion.NameTables(weights, is_torchrec || options.short_names, IsByteMatrix));
+    for (size_t i = 0; i < tables.size(); ++i) tables[i].name = names[i];
+    TBE_RETURN_IF_ERROR(conversion.CheckNames(options.dim.named, "dim"));
     for (const PackedTable& table : tables) {
-      TBE_RETURN_IF_ERROR(Within(AddTable(checkpoint.contents, table, options, conversion),
-                                 "table ", Quoted(table.name)));
+      TBE_RETURN_IF_ERROR(
+          Within(AddTable(checkpoint, table, options, conversion), "table ", Quoted(table.name)));
     }
-    return std::move(conversion).Write(checkpoint, output);
+    TBE_ASSIGN_OR_RETURN(const Model model, conversion.MakeModel());
+    return conversion.Write(model);
   });
 }
 

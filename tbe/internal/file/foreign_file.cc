@@ -50,19 +50,6 @@ std::string NumPyConverter(const std::string& path, bool is_archive) {
                       Quoted(path + ".safetensors"), ")");
 }
 
-// Returns Python that joins the parts of a distributed checkpoint. The joined floats start as NaN,
-// so that a gap between the parts cannot pass for rows. A checkpoint in safetensors files does not
-// record a table's whole shape, so no reader can tell there that the last parts are missing.
-std::string DistributedConverter(const std::string& directory, bool is_safetensors) {
-  return absl::StrCat(
-      "import torch, safetensors.torch, torch.distributed.checkpoint as dcp; r = dcp.",
-      is_safetensors ? "HuggingFaceStorageReader(" : "FileSystemReader(", Quoted(directory),
-      "); d = {k: torch.tensor(torch.nan).to(m.properties.dtype).expand(m.size).clone() for k, m "
-      "in r.read_metadata().state_dict_metadata.items() if hasattr(m, 'size')}; "
-      "dcp.load(d, storage_reader=r); safetensors.torch.save_file(d, ",
-      Quoted(directory + ".safetensors"), ")");
-}
-
 // Returns whether the first member of a zip archive is a NumPy array, as numpy.savez makes it.
 bool IsNumPyArchive(absl::string_view start) {
   constexpr size_t kNameLengthAt = 26;
@@ -73,15 +60,28 @@ bool IsNumPyArchive(absl::string_view start) {
   return absl::EndsWith(start.substr(kNameAt, length), ".npy");
 }
 
-bool IsInDistributedFormat(const fs::path& path) {
-  return path.extension() == ".distcp" || path.filename() == ".metadata";
+std::string QuotedDirectoryOf(const std::string& path) {
+  return Quoted(fs::absolute(path).lexically_normal().parent_path().string());
+}
+
+absl::Status ExplainPickledCheckpoint(const std::string& path) {
+  return InvalidArgument(
+      "it belongs to a PyTorch distributed checkpoint whose files are pickles, which only Python "
+      "can read. If you trust the pickle that is named .metadata, quantize it in Python:\n  "
+      "import tbe; tbe.quantize_checkpoint(",
+      QuotedDirectoryOf(path), R"(, "model.tbe", "int4", allow_pickle=True))");
 }
 
 }  // namespace
 
 absl::Status ExplainForeignFile(const std::string& path, absl::string_view start) {
-  if (IsInDistributedFormat(path)) {
-    return ExplainDistributedCheckpoint(path, "it is not a safetensors file");
+  const fs::path name = fs::path(path).filename();
+  if (name.extension() == ".distcp" || name == ".metadata") return ExplainPickledCheckpoint(path);
+  if (absl::StartsWith(name.string(), "shard-") && name.extension() == ".safetensors" &&
+      absl::StartsWith(start, kZipMagic)) {
+    return InvalidArgument(
+        "it begins with a pickle. HuggingFaceStorageWriter spoils its files in that way if the "
+        "state dict has a value that is not a tensor, so save only tensors with it");
   }
   if (const bool is_archive = IsNumPyArchive(start);
       is_archive || absl::StartsWith(start, "\x93NUMPY")) {
@@ -103,17 +103,13 @@ absl::Status ExplainForeignFile(const std::string& path, absl::string_view start
 }
 
 absl::Status ExplainDistributedCheckpoint(const std::string& path, absl::string_view finding) {
-  const bool is_safetensors = !IsInDistributedFormat(path);
-  const fs::path directory = fs::absolute(path).lexically_normal().parent_path();
   return InvalidArgument(
       finding,
-      ". It is a PyTorch distributed checkpoint, whose files may each hold only part of a table. "
-      "With the files of all ranks in their directory, join them in Python",
-      is_safetensors
-          ? ". Count the files first, because without those of the last ranks the tables "
-            "come out too small, and nothing in the others shows it"
-          : ", if you trust the pickle that is named .metadata",
-      ":\n  ", DistributedConverter(directory, is_safetensors));
+      ". It belongs to a PyTorch distributed checkpoint, whose files may each hold only part of a "
+      "table. Name the directory, ",
+      QuotedDirectoryOf(path),
+      ", once it has the files of all ranks and no index. HuggingFaceStorageWriter saves those "
+      "only with save_distributed=True");
 }
 
 }  // namespace tbe

@@ -1,5 +1,5 @@
 // This file declares the error messages for checkpoints in formats that tbe does not read. Where
-// possible, a message gives a line of Python that converts the checkpoint to a safetensors file.
+// possible, a message gives a line of Python that converts the checkpoint.
 #pragma once
 
 #include <string>
@@ -16,8 +16,8 @@ inline constexpr int kForeignStartBytes = 1024;
 // header.
 absl::Status ExplainForeignFile(const std::string& path, absl::string_view start);
 
-// Returns the error for the file at `path`, which belongs to a PyTorch distributed checkpoint. The
-// message begins with `finding`, which says what gave that away.
+// Returns the error for the safetensors file at `path`, which one rank of a PyTorch distributed
+// checkpoint has saved. The message begins with `finding`, which says what gave that away.
 absl::Status ExplainDistributedCheckpoint(const std::string& path, absl::string_view finding);
 
 }  // namespace tbe

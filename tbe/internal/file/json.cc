@@ -134,12 +134,17 @@ absl::StatusOr<Json> ParseJson(absl::string_view text) {
   return std::move(builder).Finish();
 }
 
-absl::StatusOr<std::string> JsonString(absl::string_view text, bool ascii) {
+absl::StatusOr<std::string> JsonString(absl::string_view text) {
   try {
-    return nlohmann::json(std::string(text)).dump(-1, ' ', /*ensure_ascii=*/ascii);
+    return nlohmann::json(std::string(text)).dump();
   } catch (const nlohmann::json::type_error&) {
     return InvalidArgument("the name \"", absl::CHexEscape(text), "\" is not valid UTF-8");
   }
+}
+
+std::string PrintableJson(absl::string_view text) {
+  const nlohmann::json json = JsonString(text).ok() ? std::string(text) : absl::CHexEscape(text);
+  return json.dump(-1, ' ', /*ensure_ascii=*/true);
 }
 
 }  // namespace tbe

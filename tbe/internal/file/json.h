@@ -39,8 +39,11 @@ struct Json {
 // caller checks the size. A key that occurs twice in an object is an error.
 absl::StatusOr<Json> ParseJson(absl::string_view text);
 
-// Returns `text` as a JSON string in quotes, or an error if it is not UTF-8. If `ascii` is set,
-// everything but printable ASCII is escaped, so that the result is safe on a terminal too.
-absl::StatusOr<std::string> JsonString(absl::string_view text, bool ascii = false);
+// Returns `text` as a JSON string in quotes, or an error if it is not UTF-8.
+absl::StatusOr<std::string> JsonString(absl::string_view text);
+
+// Returns `text` as a JSON string of only printable ASCII, which is safe on a terminal too. Text
+// that is not UTF-8 has its bytes spelled out, as in \xff.
+std::string PrintableJson(absl::string_view text);
 
 }  // namespace tbe

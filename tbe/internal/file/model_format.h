@@ -40,6 +40,10 @@ inline constexpr char kFillerPrefix[] = "filler/";
 inline constexpr char kDescriptorPrefix[] = "tbe.table/";
 inline constexpr char kChecksumsPrefix[] = "tbe.crc32c/";
 
+// Each key of Model::metadata() is stored after this prefix, so it cannot clash with a key of the
+// format, and the header's checksum covers it. A reader of format 1 ignores such keys.
+inline constexpr char kUserMetadataPrefix[] = "tbe.metadata/";
+
 // These two describe the tensor that holds a table's rows, or its remap. The first dimension counts
 // the rows, or the remap's entries.
 TensorInfo RowsTensor(absl::string_view table, const TableLayout& layout);

@@ -99,10 +99,14 @@ class ModelReader {
 
   absl::StatusOr<Model> Read() && {
     TBE_RETURN_IF_ERROR(CheckHeader(file_));
-    for (const auto& [key, descriptor] : file_.metadata) {
+    Metadata metadata;
+    for (const auto& [key, value] : file_.metadata) {
       absl::string_view name = key;
-      if (!absl::ConsumePrefix(&name, kDescriptorPrefix)) continue;
-      TBE_RETURN_IF_ERROR(Within(AddTable(name, descriptor), "table ", Quoted(name)));
+      if (absl::ConsumePrefix(&name, kUserMetadataPrefix)) {
+        metadata.emplace(name, value);
+      } else if (absl::ConsumePrefix(&name, kDescriptorPrefix)) {
+        TBE_RETURN_IF_ERROR(Within(AddTable(name, value), "table ", Quoted(name)));
+      }
     }
     if (tables_.empty()) return InvalidArgument("it has no tables");
     TBE_RETURN_IF_ERROR(options_.map ? MapParts() : AllocateParts());
@@ -111,6 +115,7 @@ class ModelReader {
     if (const auto features = file_.metadata.find(kFeaturesKey); features != file_.metadata.end()) {
       TBE_ASSIGN_OR_RETURN(model, WithEncodedFeatures(model, features->second));
     }
+    TBE_ASSIGN_OR_RETURN(model, model.WithMetadata(std::move(metadata)));
     if (options_.verify) TBE_RETURN_IF_ERROR(CheckFillers());
     if (options_.verify || !options_.map) TBE_RETURN_IF_ERROR(ReadChunks());
     return model;

@@ -45,6 +45,7 @@ class ModelWriter {
   ModelWriter(const Model& model, const std::string& features) {
     metadata_[kVersionKey] = absl::StrCat(OldestFormatFor(model));
     if (!model.features().empty()) metadata_[kFeaturesKey] = features;
+    for (const auto& [key, value] : model.metadata()) metadata_[kUserMetadataPrefix + key] = value;
     const absl::Span<const int> order = model.given_order();
     if (!std::is_sorted(order.begin(), order.end())) metadata_[kOrderKey] = EncodeOrder(order);
     for (const Table& table : model.tables()) {
@@ -55,6 +56,11 @@ class ModelWriter {
       }
     }
     checksums_.resize(chunks_.size());
+  }
+
+  absl::StatusOr<int64_t> FileBytes() const {
+    TBE_ASSIGN_OR_RETURN(const std::string header, Header());
+    return static_cast<int64_t>(header.size()) + end_;
   }
 
   absl::Status Write(const std::string& path, bool force, Executor& executor,
@@ -164,12 +170,19 @@ absl::Status WriteModelFile(const Model& model, const std::string& path, bool fo
   return ModelWriter(model, features).Write(path, force, *pool, progress);
 }
 
+absl::StatusOr<int64_t> ModelFileBytes(const Model& model) {
+  TBE_ASSIGN_OR_RETURN(const std::string features, EncodeFeatures(model.features()));
+  return ModelWriter(model, features).FileBytes();
+}
+
 absl::Status Model::Save(const std::string& path, const SaveOptions& options) const {
   if (IsAddress(path))
     return InvalidArgument("a model is saved to a file, and published to an address");
   return CatchExceptions([&] {
-    TBE_ASSIGN_OR_RETURN(const Model saved,
-                         options.features ? WithFeatures(*options.features) : *this);
+    TBE_ASSIGN_OR_RETURN(Model saved, options.features ? WithFeatures(*options.features) : *this);
+    if (options.metadata) {
+      TBE_ASSIGN_OR_RETURN(saved, saved.WithMetadata(*options.metadata));
+    }
     const ReadLocks unchanging(tables());
     return WriteModelFile(saved, path, options.force);
   });

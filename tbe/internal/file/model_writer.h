@@ -1,6 +1,7 @@
 // This file declares the writer of model files, which Model::Save and the conversions share.
 #pragma once
 
+#include <cstdint>
 #include <string>
 
 #include "absl/status/status.h"
@@ -16,5 +17,8 @@ namespace tbe {
 // If several chunks fail, the error is that of the first one in the file.
 absl::Status WriteModelFile(const Model& model, const std::string& path, bool force,
                             int threads = 0, const Progress& progress = nullptr);
+
+// Returns the size of the file that WriteModelFile would write. It reads no row.
+absl::StatusOr<int64_t> ModelFileBytes(const Model& model);
 
 }  // namespace tbe

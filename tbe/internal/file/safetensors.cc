@@ -66,14 +66,8 @@ absl::StatusOr<FileTensor> ParseTensor(const Json& entry) {
   }
   tensor.offset = span[0];
   tensor.bytes = span[1] - span[0];
-  if (const std::optional<int> element_bytes = BytesOf(tensor.dtype)) {
-    int64_t needed = *element_bytes;
-    bool overflows = false;
-    for (const int64_t size : tensor.shape)
-      overflows |= __builtin_mul_overflow(needed, size, &needed);
-    if (overflows || needed != tensor.bytes) {
-      return InvalidArgument("its ", tensor.bytes, " bytes do not make ", tensor.Describe());
-    }
+  if (BytesOf(tensor.dtype) && tensor.BytesOfShape() != tensor.bytes) {
+    return InvalidArgument("its ", tensor.bytes, " bytes do not make ", tensor.Describe());
   }
   return tensor;
 }
@@ -140,6 +134,15 @@ absl::StatusOr<Safetensors> Parse(const std::string& path) {
 
 std::string TensorInfo::Describe() const {
   return absl::StrCat(absl::CEscape(dtype), " [", absl::StrJoin(shape, ", "), "]");
+}
+
+std::optional<int64_t> TensorInfo::BytesOfShape() const {
+  int64_t product = BytesOf(dtype).value_or(0);
+  if (product == 0) return std::nullopt;
+  for (const int64_t size : shape) {
+    if (size < 0 || __builtin_mul_overflow(product, size, &product)) return std::nullopt;
+  }
+  return product;
 }
 
 absl::StatusOr<Buffer> FileTensor::ReadAll() const {

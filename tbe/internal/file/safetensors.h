@@ -15,6 +15,7 @@
 #include "absl/types/span.h"
 #include "tbe/internal/file/input_file.h"
 #include "tbe/memory.h"
+#include "tbe/model.h"
 #include "tbe/quant/format.h"
 #include "tbe/request.h"
 
@@ -26,8 +27,6 @@ inline constexpr int64_t kFileAlignment = Allocator::kAlignment;
 // A file begins with the length of its header, in this many bytes.
 inline constexpr int64_t kLengthBytes = sizeof(uint64_t);
 
-using Metadata = std::map<std::string, std::string>;
-
 // A TensorInfo is what the header says about one tensor.
 struct TensorInfo {
   std::string name;
@@ -37,6 +36,10 @@ struct TensorInfo {
 
   // Returns the type and the shape, such as "F32 [3, 4]", in a form that is safe to print.
   std::string Describe() const;
+
+  // Returns the size that the type and the shape make. It returns nothing if the type is unknown,
+  // or if the shape is negative or too large.
+  std::optional<int64_t> BytesOfShape() const;
 };
 
 // Integers holds the elements of a tensor of ids, offsets or row numbers.

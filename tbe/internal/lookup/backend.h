@@ -17,13 +17,14 @@ namespace tbe {
 class Backend;
 
 // An engine shares this with its contexts, which may outlive it. The engines that WithFeatures
-// makes differ only in the plan.
+// makes differ only in the plan, and a StagedVersion has another branch.
 struct EngineState {
   static absl::StatusOr<std::shared_ptr<const EngineState>> Create(
       const Model& model, const EngineOptions& options, std::shared_ptr<Backend> backend);
 
   std::shared_ptr<Backend> backend;
   std::shared_ptr<TableVersions> versions;
+  std::shared_ptr<Branch> branch;
   Plan plan;
 };
 

@@ -226,7 +226,7 @@ absl::StatusOr<Replay> ContextPool::BeginReplay(const EngineState& engine, const
   absl::StatusOr<Replay> replay =
       contexts.empty() ? Replay(stream) : Replay::Begin(contexts, stream);
   TBE_RETURN_IF_ERROR(replay.status());
-  if (contexts.empty()) replay->version_ = engine.versions->current()->version;
+  if (contexts.empty()) replay->version_ = engine.versions->current(*engine.branch)->version;
   replay->lease_ = lease;
   return replay;
 }

@@ -17,6 +17,7 @@ enum class FaultKind : uint8_t {
   kOffset,       // `value` is offsets[position]
   kLength,       // `value` is lengths[position]
   kLengthSum,    // `value` is the sum of the lengths, or kLengthSumCap if that is less
+  kFormat,       // A swap has changed the format of `feature`, whose rows GatherPacked would copy.
   kShortOutput,  // `value` is the size needed, in the output's own unit
   kId,           // `value` is indices[position]
   kPosition,     // This ranks with kId. `value` is the place in its bag of the id at `position`.

@@ -399,6 +399,11 @@ absl::Status FaultStatus(const Plan& plan, const RequestShape& shape, const Faul
       return InvalidArgument("the lengths add up to ", fault.value,
                              fault.value == kLengthSumCap ? " or more" : "", ", but there are ",
                              shape.ids, " ids");
+    case FaultKind::kFormat:
+      return absl::FailedPreconditionError(absl::StrCat(
+          NameFeature(plan, fault.feature),
+          ": a swap has given the table another format than the engine's plan has, so its packed "
+          "rows would be misread. Gather them through a new engine from WithFeatures"));
     case FaultKind::kShortOutput:
       return InvalidArgument("the output is too short: the lookup needs a size of ", fault.value);
     case FaultKind::kPosition:

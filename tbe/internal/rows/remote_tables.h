@@ -23,8 +23,11 @@ class ScopedLookupStart {
   std::optional<std::chrono::steady_clock::time_point> outer_;
 };
 
-// Describes what a table must have in common with the one that it replaces, in a swap or in a
-// publish. An example is "keyed int4 of dim 64".
+// Tells whether an engine can serve `fresh` in place of `old`. It can if they have the same dim,
+// and if both are keyed or neither is.
+bool CanReplace(const TableLayout& fresh, const TableLayout& old);
+
+// Describes a table for a message about a swap or a publish, such as "keyed int4 of dim 64".
 std::string SwapSignature(const TableLayout& layout);
 
 // If `served` has a default row, and the keyed table that is to replace it has none, this returns

@@ -5,6 +5,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "tbe/engine.h"
+#include "tbe/internal/util/escape.h"
 
 namespace tbe {
 
@@ -12,7 +13,8 @@ inline void Log(const LogSink& sink, absl::string_view line) {
   if (sink) {
     sink(line);
   } else {
-    std::cerr << absl::StrCat("tbe: ", line, "\n");  // One write keeps the line in one piece.
+    // One write keeps the line in one piece.
+    std::cerr << absl::StrCat("tbe: ", SafeForTerminal(line), "\n");
   }
 }
 

@@ -1,8 +1,10 @@
 #include "tbe/internal/versions/patch.h"
 
+#include <algorithm>
 #include <cmath>
 #include <cstring>
 #include <optional>
+#include <vector>
 
 #include "quant/census.h"
 #include "quant/scalar.h"
@@ -13,7 +15,8 @@
 namespace tbe {
 namespace {
 
-absl::Status CheckSizes(const TableLayout& table, const RowChange& change) {
+absl::Status CheckSizes(const TableLayout& table, const RowChange& change,
+                        OtherFormats other_formats) {
   const IndexSpan& ids = change.ids;
   if (ids.size < 0 || ids.size > kMaxIds) {
     return InvalidArgument("a count of ", ids.size, " ids is outside 0 to ", kMaxIds);
@@ -35,7 +38,7 @@ absl::Status CheckSizes(const TableLayout& table, const RowChange& change) {
   if (rows != ids.size) return InvalidArgument("there are ", ids.size, " ids, but ", rows, " rows");
   if (dim != table.dim) return InvalidArgument("its dim is ", table.dim, ", not ", dim);
   if (!packed) return CheckQuantizable(change.floats, {table.format, change.method});
-  if (change.packed.format != table.format) {
+  if (change.packed.format != table.format && other_formats == OtherFormats::kRefuse) {
     return InvalidArgument("its format is ", TraitsOf(table.format).name, ", not ",
                            TraitsOf(change.packed.format).name);
   }
@@ -68,10 +71,31 @@ bool IsFinite(const TableLayout& table, const uint8_t* row) {
   return true;
 }
 
+// Converts a few rows at a time, because their floats take far more memory than they do.
+absl::Status Convert(const PackedRows& rows, const TableLayout& table, uint8_t* out) {
+  const int64_t step = std::max(1, (1 << 16) / rows.dim);
+  const int row_bytes = RowBytes(rows.format, rows.dim);
+  std::vector<float> floats(std::min(step, rows.rows) * rows.dim);
+  for (int64_t first = 0; first < rows.rows; first += step) {
+    const int64_t count = std::min(step, rows.rows - first);
+    for (int64_t i = 0; i < count; ++i) {
+      const uint8_t* row = static_cast<const uint8_t*>(rows.data) + (first + i) * row_bytes;
+      for (int column = 0; column < rows.dim; ++column) {
+        floats[i * rows.dim + column] = DecodeElement(rows.format, row, column);
+      }
+    }
+    TBE_RETURN_IF_ERROR(Within(QuantizeUpdate({floats.data(), count, rows.dim}, {table.format},
+                                              out + first * table.row_bytes()),
+                               "converting the rows from number ", first, " on"));
+  }
+  return absl::OkStatus();
+}
+
 absl::Status Pack(const TableLayout& table, const RowChange& change, uint8_t* out) {
   if (change.kind == RowChange::Kind::kFloats) {
     return QuantizeUpdate(change.floats, {table.format, change.method}, out);
   }
+  if (change.packed.format != table.format) return Convert(change.packed, table, out);
   std::memcpy(out, change.packed.data, change.ids.size * table.row_bytes());
   for (int64_t i = 0; i < change.ids.size; ++i) {
     if (!IsFinite(table, out + i * table.row_bytes())) {
@@ -101,14 +125,15 @@ void MarkOverruled(const BatchVector<Target>& targets, BatchVector<IdAction>& ac
 }  // namespace
 
 absl::StatusOr<Patch> Patch::Create(const TableLayout& table, const Remap& host_remap,
-                                    KeyIndex* keys, absl::Span<const NumberedChange> changes) {
+                                    KeyIndex* keys, absl::Span<const NumberedChange> changes,
+                                    OtherFormats other_formats) {
   TableLayout on_host = table;
   on_host.remap = host_remap;
   const int row_bytes = table.row_bytes();
   int64_t id_count = 0;
   int64_t row_count = 0;
   for (const auto& [change, number] : changes) {
-    TBE_RETURN_IF_ERROR(Within(CheckSizes(table, *change), "change ", number));
+    TBE_RETURN_IF_ERROR(Within(CheckSizes(table, *change, other_formats), "change ", number));
     TBE_RETURN_IF_ERROR(Within(CheckIds(on_host, change->ids), "change ", number));
     id_count += change->ids.size;
     if (change->kind != RowChange::Kind::kErase) row_count += change->ids.size;

@@ -102,6 +102,10 @@ struct NumberedChange {
   size_t number;
 };
 
+// This says what happens to packed rows that do not have the format of their table. To convert them
+// is to decode them and to quantize their values again.
+enum class OtherFormats : uint8_t { kRefuse, kConvert };
+
 // A Patch holds all that one batch does to one table, checked and ready to be written.
 struct Patch {
   // Checks the changes and packs their rows. `table` points to the rows that are served.
@@ -111,7 +115,8 @@ struct Patch {
   // If `host_remap` is a copy of a hash remap, this changes it at once: see KeyIndex::is_stale. An
   // error's message does not name the table.
   static absl::StatusOr<Patch> Create(const TableLayout& table, const Remap& host_remap,
-                                      KeyIndex* keys, absl::Span<const NumberedChange> changes);
+                                      KeyIndex* keys, absl::Span<const NumberedChange> changes,
+                                      OtherFormats other_formats);
 
   BatchVector<int64_t> ids;  // These are all the ids that the changes name.
   Writes writes;

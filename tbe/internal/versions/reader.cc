@@ -9,12 +9,14 @@
 
 namespace tbe {
 
-Reader::Reader(TableVersions& versions, const Plan& plan, std::shared_ptr<GpuReaderState> gpu)
-    : features(plan.feature_count()),
+Reader::Reader(TableVersions& versions, Branch& branch, const Plan& plan,
+               std::shared_ptr<GpuReaderState> gpu)
+    : branch(branch),
+      features(plan.feature_count()),
       gpu(std::move(gpu)),
-      tables_(plan.tables()),
+      plan_(plan),
       versions_(versions),
-      version_(versions.current()->version) {
+      version_(versions.current(branch)->version) {
   for (size_t f = 0; f < features.size(); ++f) features[f].table = plan.features()[f].table;
 }
 
@@ -28,9 +30,10 @@ absl::Status Reader::ReadOnce(Visitor lookup) {
     if (ActivityOf(word_.load(std::memory_order_relaxed)) == kLookup) Set(kIdle);
   };
   versions_.gate_.Enter(*this);
-  const Snapshot& snapshot = *versions_.published_;
-  version_ = snapshot.version;
-  return lookup(snapshot);
+  const Snapshot* snapshot = branch.published;
+  if (snapshot == nullptr) return branch.status();
+  version_ = snapshot->version;
+  return lookup(*snapshot);
 }
 
 absl::Status Reader::Read(Visitor lookup) {
@@ -39,9 +42,13 @@ absl::Status Reader::Read(Visitor lookup) {
   const ScopedLookupStart start;
   while (true) {
     TBE_RETURN_IF_ERROR(poller.ResumeIfForked());
+    // The poller follows only the served tables, some of which a staged lookup may read too.
+    const int64_t served =
+        branch.is_staged ? versions_.current(*versions_.served_branch())->version.load() : 0;
     absl::Status status = ReadOnce(lookup);
     if (!absl::IsDataLoss(status)) return status;
-    TBE_ASSIGN_OR_RETURN(const bool has_moved_on, poller.AwaitSwapAfter(version_));
+    TBE_ASSIGN_OR_RETURN(const bool has_moved_on,
+                         poller.AwaitSwapAfter(branch.is_staged ? served : version_));
     if (!has_moved_on) return status;
   }
 }
@@ -69,7 +76,7 @@ void Reader::EndReplay() {
 }
 
 std::shared_ptr<const Snapshot> Reader::SuccessorOf(const Snapshot& held) const {
-  return versions_.published_ != &held ? versions_.current() : nullptr;
+  return branch.published != &held ? versions_.current(branch) : nullptr;
 }
 
 }  // namespace tbe

@@ -3,20 +3,22 @@
 //
 // THE PROTOCOL
 //
-// Lookups are far more frequent than swaps and updates, which are together called writers. So a
-// lookup takes no lock and no reference. Each Reader has an activity word in a cache line of its
-// own, which says whether its context is idle, in a lookup, or between BeginReplay and EndReplay.
-// Only the context's thread writes that word, and writers poll the words of all the readers.
+// Lookups are far more frequent than swaps, commits, rollbacks and updates, which are together
+// called writers. So a lookup takes no lock and no reference. Each Reader has an activity word in a
+// cache line of its own, which says whether its context is idle, in a lookup, or between
+// BeginReplay and EndReplay. Only the context's thread writes that word, and writers poll the words
+// of all the readers.
 //
 // A lookup does four things, in Read:
 //   1. It stores "in a lookup" in its word.
 //   2. It loads the phase of the ReaderGate. If an update wants one of its tables, it goes back to
 //      idle, waits until the gate opens, and starts again.
-//   3. It loads the pointer to the current Snapshot, and reads the tables through that.
+//   3. It loads its Branch's pointer to the current Snapshot, and reads the tables through that.
 //   4. It stores "idle".
 //
-// A swap builds a new Snapshot beside the old one, and stores the new pointer. It then loads each
-// reader's word, waits for those that were in a lookup to leave it, and frees the old Snapshot.
+// A switch, which ends each swap, commit and rollback, builds a new Snapshot beside the old one and
+// stores the new pointer. It then loads each reader's word, waits for those that were in a lookup
+// to leave it, and frees the old Snapshot.
 //
 // An update first works out all its writes. It then stores a closed phase in the gate, loads the
 // words of the readers of its tables, and waits until they are idle. It writes, raises the version,
@@ -37,10 +39,30 @@
 // (cuda/tables/gpu_tables.h). A CUDA graph is replayed with no call of the library at all, so its
 // kernels pass a gate in GPU memory instead (cuda/kernels/graph_gate.cuh).
 //
+// STAGED AND PREVIOUS TABLES
+//
+// Staging adds no lock and no step to that. A StagedVersion's readers are in the same list, pass
+// the same gate, and differ only in the Branch whose pointer they load. The tables that are kept
+// for a rollback have no readers at all. Four facts make this safe:
+//
+// - One writer runs at a time, on whichever branch. So each update comes wholly before a commit or
+//   a rollback, or wholly after it.
+// - An update names its tables to the gate, which then holds off their readers on both branches.
+//   Behind that one closed gate it writes the served, the staged and the previous tables. So a
+//   staged lookup sees all of a batch or none, even if it also reads tables that are served.
+// - Every update either reaches a Standby or is counted as missed before it returns, and a commit
+//   or a rollback looks at that count. Updates that come before the Standby exists are in the
+//   UpdateLog, which is applied under the same hold of write_mutex_ that installs the Standby. So
+//   no update falls between the two, and none is applied twice.
+// - A switch replaces the staged snapshot whenever it replaces the served one, and stores a null
+//   pointer when the staged version ends. It waits for the staged readers as for the others. So no
+//   branch points to tables that have been freed. A CUDA graph could not be stopped by a null
+//   pointer, which is why a staged reader may not capture one.
+//
 // THE ORDER OF THE LOCKS
 //
 // A thread takes these only in this order. Read takes none of them, except to wait at the gate.
-//   1. A swap's turn, which it gets when its UpdateLog::Recording is the oldest.
+//   1. The turn of a swap or a staging, which it gets when its UpdateLog::Recording is the oldest.
 //   2. TableVersions::write_mutex_, which admits one writer at a time.
 //   3. The WriteLock of each table, by address. They keep out those who read through a Model.
 //   4. A ForkGuard, and the closed gate.
@@ -54,12 +76,13 @@
 #include <atomic>
 #include <cstdint>
 #include <memory>
+#include <string>
 #include <vector>
 
 #include "absl/functional/function_ref.h"
 #include "absl/status/status.h"
 #include "tbe/internal/util/fork.h"
-#include "tbe/internal/versions/snapshot.h"
+#include "tbe/internal/versions/branch.h"
 #include "tbe/plan.h"
 
 namespace tbe {
@@ -87,20 +110,23 @@ class alignas(64) Reader : public std::enable_shared_from_this<Reader> {
   using Visitor = absl::FunctionRef<absl::Status(const Snapshot&)>;
 
   struct FeatureCounts {
-    int table = 0;
+    int table = 0;  // This is the plan's number of the feature's table.
     Counter ids;
     Counter fetched_rows;
     std::atomic<int64_t> bad_ids = 0;  // All the workers of a lookup add to these two.
     std::atomic<int64_t> missing_keys = 0;
   };
 
-  // TableVersions::Join makes a Reader. `versions` lives until Leave. `gpu` is null on the CPU.
-  Reader(TableVersions& versions, const Plan& plan, std::shared_ptr<GpuReaderState> gpu);
+  // TableVersions::Join makes a Reader. The first three arguments live until Leave. `gpu` is null
+  // on the CPU.
+  Reader(TableVersions& versions, Branch& branch, const Plan& plan,
+         std::shared_ptr<GpuReaderState> gpu);
 
   // The context calls this last, when all its work has ended. The engine keeps its counts.
   void Leave();
 
-  // Calls `lookup` with the current snapshot, which does not change until `lookup` returns.
+  // Calls `lookup` with the current snapshot, which does not change until `lookup` returns. If
+  // the branch has ended, it returns the reason instead.
   //
   // DataLoss from a remote table can mean that its version has been replaced and deleted. Read then
   // has the engine move to the served version, and calls `lookup` again, within the deadline.
@@ -121,7 +147,13 @@ class alignas(64) Reader : public std::enable_shared_from_this<Reader> {
   // This is the version that the latest Read saw.
   int64_t version() const { return version_; }
 
-  // Any thread may read these three.
+  // Any thread may use the rest until the reader has left.
+
+  const std::string& NameOf(const FeatureCounts& feature) const {
+    return plan_.model().tables()[feature.table].name;
+  }
+
+  Branch& branch;
   Counter requests;
   std::vector<FeatureCounts> features;
   const std::shared_ptr<GpuReaderState> gpu;
@@ -129,8 +161,10 @@ class alignas(64) Reader : public std::enable_shared_from_this<Reader> {
  private:
   friend class ReaderGate;
 
-  // These are all the tables that its lookups read, which Plan::tables gives.
-  const std::vector<int> tables_;
+  const Plan& plan_;
+
+  // These are the gate's marks of all the tables that its lookups read. The gate sets them.
+  std::vector<const std::atomic<bool>*> marks_;
 
   enum Activity : uint8_t { kIdle, kLookup, kReplay };
 

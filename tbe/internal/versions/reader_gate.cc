@@ -10,8 +10,12 @@ namespace tbe {
 
 thread_local ReaderGate::Busy ReaderGate::own_replay_;
 
-void ReaderGate::Add(std::shared_ptr<Reader> reader) {
+void ReaderGate::Add(std::shared_ptr<Reader> reader, const Plan& plan) {
+  const std::vector<int> tables = plan.tables();
   const MutexLock lock(readers_mutex_);
+  for (const int table : tables) {
+    reader->marks_.push_back(&wanted_[plan.model().tables()[table].name]);
+  }
   readers_.push_back(std::move(reader));
 }
 
@@ -39,9 +43,9 @@ void ReaderGate::AwaitLookups(const Readers& readers) {
   }
 }
 
-bool ReaderGate::IsWanted(const Reader& reader) const {
-  return std::any_of(reader.tables_.begin(), reader.tables_.end(),
-                     [&](int table) { return wanted_[table].load(); });
+bool ReaderGate::IsWanted(const Reader& reader) {
+  return std::any_of(reader.marks_.begin(), reader.marks_.end(),
+                     [](const std::atomic<bool>* mark) { return mark->load(); });
 }
 
 // The loop tests its condition only while the reader's word says "in a lookup", as Enter does.
@@ -107,14 +111,19 @@ std::optional<ReaderGate::Busy> ReaderGate::Close(Readers& wanted) {
 // opens again, and the update waits for that lookup alone. Each further try is four times as
 // patient, so that an update gets through even if all lookups are slow. Later updates start from
 // that patience, and let it decay.
-absl::Status ReaderGate::Exclusively(absl::Span<const int> tables,
+absl::Status ReaderGate::Exclusively(absl::Span<const std::string> tables,
                                      absl::FunctionRef<absl::Status(const Readers&)> write) {
   constexpr std::chrono::microseconds kLeastPatience(2000);
   constexpr std::chrono::seconds kLongestReplay(5);
   const Waiters& waiters = waiters_.Get();
-  for (const int table : tables) wanted_[table] = true;
+  std::vector<std::atomic<bool>*> marks;
+  {
+    const MutexLock lock(readers_mutex_);
+    for (const std::string& table : tables) marks.push_back(&wanted_[table]);
+  }
+  for (std::atomic<bool>* mark : marks) *mark = true;
   const absl::Cleanup forget = [&] {
-    for (const int table : tables) wanted_[table] = false;
+    for (std::atomic<bool>* mark : marks) *mark = false;
   };
   Clock::duration left_for_replays = kLongestReplay;
   for (patience_ = std::max(patience_ * 7 / 8, kLeastPatience);; patience_ *= 4) {

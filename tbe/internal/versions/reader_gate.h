@@ -4,7 +4,9 @@
 
 #include <atomic>
 #include <condition_variable>
+#include <map>
 #include <optional>
+#include <string>
 #include <vector>
 
 #include "absl/functional/function_ref.h"
@@ -18,11 +20,11 @@ namespace tbe {
 
 class ReaderGate {
  public:
-  explicit ReaderGate(size_t table_count) : wanted_(table_count) { waiters_.Get(); }
+  ReaderGate() { waiters_.Get(); }
 
   // ---- Any thread may call these.
 
-  void Add(std::shared_ptr<Reader> reader);
+  void Add(std::shared_ptr<Reader> reader, const Plan& plan);
   void Remove(const Reader& reader);
 
   // Returns the readers, and calls `then` before any other can be added. If there is no memory for
@@ -45,9 +47,10 @@ class ReaderGate {
   // Returns when the lookups that `readers` have under way have ended. It waits for no replay.
   static void AwaitLookups(const Readers& readers);
 
-  // Calls `write` while all the readers of `tables` are idle, and hands it those readers. If a
-  // replay does not end within five seconds, it fails and does not call `write`.
-  absl::Status Exclusively(absl::Span<const int> tables,
+  // Calls `write` while all the readers of the tables with these names are idle, on every branch,
+  // and hands it those readers. If a replay does not end within five seconds, it fails and does not
+  // call `write`.
+  absl::Status Exclusively(absl::Span<const std::string> tables,
                            absl::FunctionRef<absl::Status(const Readers&)> write);
 
  private:
@@ -75,7 +78,7 @@ class ReaderGate {
 
   void EnterLater(Reader& reader);
   void SetPhase(Phase phase);
-  bool IsWanted(const Reader& reader) const;
+  static bool IsWanted(const Reader& reader);
   static std::optional<Busy> FirstBusy(const Readers& readers);
   std::optional<Busy> Close(Readers& wanted);
 
@@ -83,11 +86,14 @@ class ReaderGate {
   static thread_local Busy own_replay_;
 
   alignas(64) std::atomic<Phase> phase_ = Phase::kOpen;
-  std::vector<std::atomic<bool>> wanted_;  // An update marks its tables before it closes the gate.
   PerProcess<Waiters> waiters_;
 
   alignas(64) mutable Mutex readers_mutex_;
   Readers readers_ ABSL_GUARDED_BY(readers_mutex_);
+
+  // An update sets the marks of its tables before it closes the gate. Each mark is made when its
+  // name is first used, and never moves, so a reader can keep pointers to those of its own tables.
+  std::map<std::string, std::atomic<bool>> wanted_ ABSL_GUARDED_BY(readers_mutex_);
 
   // The gate stays closed this long for one slow reader, and then lets the others go on meanwhile.
   std::chrono::microseconds patience_{0};

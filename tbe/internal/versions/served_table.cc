@@ -8,8 +8,8 @@
 
 namespace tbe {
 
-ServedTable::ServedTable(Table table, CopyBytes copy)
-    : table_(std::move(table)), copy_(std::move(copy)) {
+ServedTable::ServedTable(Table table, CopyBytes copy, uint32_t generation)
+    : table_(std::move(table)), copy_(std::move(copy)), generation_(generation) {
   if (table_.internal.write_lock != nullptr) ++table_.internal.write_lock->engines;
 }
 
@@ -19,8 +19,10 @@ ServedTable::~ServedTable() {
 
 absl::StatusOr<std::unique_ptr<ServedTable>> ServedTable::Create(Table table,
                                                                  std::optional<int64_t> capacity,
-                                                                 CopyBytes copy) {
-  std::unique_ptr<ServedTable> served(new ServedTable(std::move(table), std::move(copy)));
+                                                                 CopyBytes copy,
+                                                                 uint32_t generation) {
+  std::unique_ptr<ServedTable> served(
+      new ServedTable(std::move(table), std::move(copy), generation));
   const TableLayout& layout = served->table_.layout;
   if (layout.remap.kind != Remap::Kind::kHash) return served;
   Buffer storage;
@@ -31,7 +33,8 @@ absl::StatusOr<std::unique_ptr<ServedTable>> ServedTable::Create(Table table,
   return served;
 }
 
-absl::StatusOr<Patch> ServedTable::NewPatch(absl::Span<const NumberedChange> changes) {
+absl::StatusOr<Patch> ServedTable::NewPatch(absl::Span<const NumberedChange> changes,
+                                            OtherFormats other_formats) {
   if (table_.source != nullptr) {
     return absl::FailedPreconditionError("its rows are remote: publish a new version instead");
   }
@@ -58,7 +61,7 @@ absl::StatusOr<Patch> ServedTable::NewPatch(absl::Span<const NumberedChange> cha
     on_host.remap = *host_remap_;
     keys_ = std::make_unique<KeyIndex>(on_host, capacity_);
   }
-  return Patch::Create(table_.layout, *host_remap_, keys_.get(), changes);
+  return Patch::Create(table_.layout, *host_remap_, keys_.get(), changes, other_formats);
 }
 
 void ServedTable::Describe(TableStats& stats) const {

@@ -1,45 +1,67 @@
-// A Snapshot is the set of tables that an engine serves from one swap to the next. Updates change
-// its rows in place and raise its version, but only a swap makes a new Snapshot.
+// A Snapshot is the set of tables that lookups see from one switch to the next. Updates change its
+// rows in place and raise its version, but only a switch (switches.cc) makes a new Snapshot.
 #pragma once
 
 #include <atomic>
 #include <cstdint>
 #include <memory>
 #include <optional>
+#include <set>
+#include <string>
 #include <utility>
 #include <vector>
 
 #include "tbe/internal/util/fork.h"
 #include "tbe/model.h"
+#include "tbe/plan.h"
+#include "tbe/stats.h"
 
 namespace tbe {
 
+// A plan numbers the tables that existed when it was made. Since then, swaps may have added tables
+// whose names sort before those. These two find the plan's table number `table` in `served`, which
+// is a snapshot's model. No table is ever removed, so equal counts mean equal numbers.
+inline int IndexIn(const Model& served, const Plan& plan, int table) {
+  const absl::Span<const Table> known = plan.model().tables();
+  return known.size() == served.tables().size() ? table : *served.Find(known[table].name);
+}
+
+inline const Table& TableIn(const Model& served, const Plan& plan, int table) {
+  return served.tables()[IndexIn(served, plan, table)];
+}
+
 struct Snapshot : std::enable_shared_from_this<Snapshot> {
-  Snapshot(Model tables, std::vector<uint32_t> generations, int64_t version)
+  Snapshot(Model tables, Model tables_without_rows, int64_t version)
       : model(std::move(tables)),
-        table_generations(std::move(generations)),
+        shapes(std::move(tables_without_rows)),
         first_version(version),
         version(version) {
     for (const Table& table : model.tables()) row_bytes += table.layout.bytes();
   }
 
-  // A table has the same index in all the snapshots of an engine.
-  const Model model;
+  const Model model;  // It has the metadata of this version too.
 
-  // Each table gets a new number, from 1 up, when a swap replaces it. The GPU's cache of rows uses
-  // the number to tell a table from its predecessors.
-  const std::vector<uint32_t> table_generations;
+  // These are the same tables with only their names, dims and formats. Plans are made from them, so
+  // that a plan keeps no rows alive.
+  const Model shapes;
 
   const int64_t first_version;
   std::atomic<int64_t> version;
 
-  int64_t row_bytes = 0;  // The rows of all the tables take this much memory.
+  // These three do not change once the snapshot has been published.
+  int64_t row_bytes = 0;                    // The rows of all the tables take this much memory.
+  std::vector<uint32_t> table_generations;  // This has the ServedTable::generation of each table.
+  std::set<std::string> left_out;  // Models had these tables too, but no feature uses them.
 
   // So many calls of Save are reading the tables. It rises only under TableVersions::write_mutex_.
   mutable PerProcess<std::atomic<int>> saves;
 
+  // TableVersions::mutex_ guards the rest.
+
+  std::vector<TableStats> table_stats;  // They lack the counts of lookups.
+
   // TableVersions::ServedModel keeps its result here, so that references into that stay valid as
-  // long as the tables do not change. TableVersions::mutex_ guards these two.
+  // long as the tables do not change.
   std::optional<Model> served;
   int64_t served_version = 0;
 };

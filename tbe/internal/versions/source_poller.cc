@@ -8,6 +8,7 @@
 #include "tbe/internal/util/await.h"
 #include "tbe/internal/util/exceptions.h"
 #include "tbe/internal/util/log.h"
+#include "tbe/status_macros.h"
 
 namespace tbe {
 
@@ -40,10 +41,25 @@ absl::Status SourcePoller::PollSources() {
   absl::Status first;
   for (const auto& source : sources) {
     const absl::StatusOr<std::optional<Model>> successor = source->Successor();
-    first.Update(successor.ok() && *successor ? swap_in_(*source, **successor)
-                                              : successor.status());
+    first.Update(successor.ok() && *successor ? Follow(*source, **successor) : successor.status());
   }
   return first;
+}
+
+// The engine follows even an older version, because the rows of its own are then gone.
+absl::Status SourcePoller::Follow(const RowSource& source, const Model& successor) {
+  TBE_RETURN_IF_ERROR(swap_in_(source, successor));
+  const Publication before = source.publication();
+  for (const auto& next : SourcesOf(successor)) {
+    const Publication now = next->publication();
+    if (now.order >= before.order) continue;
+    const ForkGuard no_fork;  // The sink may take a lock that a child would need.
+    Log(log_, absl::StrCat("the engine has gone back to an older model, ", now.name,
+                           ", because its source has lost ", before.name,
+                           ". A server may have restarted from an old snapshot, or failed over. "
+                           "Publish the newest model again"));
+  }
+  return absl::OkStatus();
 }
 
 // The thread asks the sources, so that many failed lookups open the successor only once, and so
@@ -54,6 +70,7 @@ absl::StatusOr<bool> SourcePoller::AwaitSwapAfter(int64_t version) {
     limit = std::max(limit, source->deadline());
   }
   const auto has_swapped = [&] { return current_()->first_version > version; };
+  if (limit.count() == 0) return has_swapped();  // No served table is remote any more.
   const int64_t round = rounds_begun_ + 1;
   thread_.Wake();
   if (Await([&] { return rounds_ended_ >= round || has_swapped(); },

@@ -41,6 +41,7 @@ class SourcePoller {
 
   void RunRound();
   absl::Status PollSources();
+  absl::Status Follow(const RowSource& source, const Model& successor);
 
   const std::function<std::shared_ptr<const Snapshot>()> current_;
   const std::function<absl::Status(const RowSource&, const Model&)> swap_in_;

@@ -7,20 +7,18 @@
 
 #include "absl/status/statusor.h"
 #include "absl/types/span.h"
+#include "tbe/internal/versions/branch.h"
 #include "tbe/internal/versions/patch.h"
 #include "tbe/internal/versions/reader.h"
 #include "tbe/stats.h"
 
 namespace tbe {
 
-// This is the patch of the table with this index.
+// This is a patch together with the table that it is for.
 struct TablePatch : Patch {
-  int table;
-};
+  const Table& table() const { return served->table(); }
 
-struct Counts {
-  int64_t requests = 0;
-  std::vector<TableCounts> tables;
+  const ServedTable* served;
 };
 
 class TableBackend {
@@ -33,7 +31,8 @@ class TableBackend {
   virtual std::optional<int> gpu() const { return std::nullopt; }
 
   // Returns the tables as they are to be served, with those that have `read` read. Each takes the
-  // place of the one of the same name in `current`, which is null for an engine's first tables.
+  // place of the one of the same name in `current`, or is added to those. `current` is null for an
+  // engine's first tables.
   virtual absl::StatusOr<std::vector<Table>> Place(std::vector<Table> tables,
                                                    const Model* current) = 0;
 
@@ -52,14 +51,18 @@ class TableBackend {
   // These three steps apply an update to the tables on a GPU, and to the cache of rows there. Only
   // the second runs while the gate is closed. It orders the writes after the work that `readers`
   // have queued, and before all that they queue later.
-  virtual absl::Status PrepareUpdate(const Snapshot&, absl::Span<const TablePatch>) {
-    return absl::OkStatus();
-  }
+  virtual absl::Status PrepareUpdate(absl::Span<const TablePatch>) { return absl::OkStatus(); }
   virtual absl::Status EnqueueUpdate(const Readers& /*readers*/) { return absl::OkStatus(); }
   virtual absl::Status WaitForUpdate() { return absl::OkStatus(); }
 
-  // A swap calls this once the lookups that began on the old snapshot have returned. It waits for
+  // A switch calls this just before it makes `next` the served snapshot, and later calls
+  // FinishSwap. It must not wait, allocate or fail.
+  virtual void BeginSwap(const Snapshot& /*next*/) {}
+
+  // A switch calls this once the lookups that began on an old snapshot have returned. It waits for
   // the work that they queued, and makes the CUDA graphs of `readers` read `now` from here on.
+  // `now` is the served snapshot, which is right for all of them because a staged reader has no
+  // graphs.
   virtual void FinishSwap(const Readers& /*readers*/, const Snapshot& /*now*/) {}
 };
 

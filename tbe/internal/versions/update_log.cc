@@ -5,27 +5,40 @@
 #include "quant/census.h"
 #include "tbe/internal/util/exceptions.h"
 #include "tbe/internal/versions/batch_vector.h"
-#include "tbe/status_macros.h"
 
 namespace tbe {
 
-// A Copy is a change that owns its ids and rows. Floats are kept quantized, which takes far less
-// memory.
+// A Copy is a change that owns its ids and rows.
 struct UpdateLog::Copy {
-  absl::Status Fill(const RowChange& original, const TableLayout& table) {
-    ids.resize(original.ids.size);
-    for (int64_t i = 0; i < original.ids.size; ++i) ids[i] = original.ids[i];
-    const IndexSpan own_ids(ids.data(), original.ids.size);
-    change = RowChange::Erase(original.table, own_ids);
-    if (original.kind == RowChange::Kind::kErase) return absl::OkStatus();
-    rows.resize(ids.size() * table.row_bytes());
-    change = RowChange::Packed(original.table, own_ids,
-                               {rows.data(), original.ids.size, table.dim, table.format});
-    if (original.kind == RowChange::Kind::kFloats) {
-      return QuantizeUpdate(original.floats, {table.format, original.method}, rows.data());
+  // Floats are quantized if `format` is known and can hold them. Otherwise they stay floats,
+  // because quantizing them to one format and then to another would lose accuracy.
+  Copy(const RowChange& original, std::optional<RowFormat> format)
+      : change(original), ids(original.ids.size) {
+    const int64_t count = original.ids.size;
+    for (int64_t i = 0; i < count; ++i) ids[i] = original.ids[i];
+    change.ids = IndexSpan(ids.data(), count);
+    if (original.kind == RowChange::Kind::kErase) return;
+    if (original.kind == RowChange::Kind::kPacked) {
+      const auto* packed = static_cast<const uint8_t*>(original.packed.data);
+      rows.assign(packed, packed + count * RowBytes(original.packed.format, original.packed.dim));
+      change.packed.data = rows.data();
+      return;
     }
-    std::memcpy(rows.data(), original.packed.data, rows.size());
-    return absl::OkStatus();
+    const FloatRows& floats = original.floats;
+    if (format) {
+      rows.resize(count * RowBytes(*format, floats.dim));
+      if (QuantizeUpdate(floats, {*format, original.method}, rows.data()).ok()) {
+        change = RowChange::Packed(original.table, change.ids,
+                                   {rows.data(), count, floats.dim, *format});
+        return;
+      }
+    }
+    const int64_t row_bytes = int64_t{floats.dim} * SizeOf(floats.type);
+    rows.resize(count * row_bytes);
+    for (int64_t i = 0; i < count; ++i) {
+      std::memcpy(&rows[i * row_bytes], floats.Slice(i, 1).data, row_bytes);
+    }
+    change.floats = {rows.data(), count, floats.dim, floats.type};
   }
 
   RowChange change;
@@ -48,6 +61,21 @@ bool UpdateLog::Recording::is_oldest() const {
   return open_.recordings.front() == this;
 }
 
+void UpdateLog::Recording::SetTarget(const Model& model) {
+  const MutexLock lock(open_.mutex);
+  target_ = model;
+}
+
+void UpdateLog::Recording::Add(const RowChange& change) {
+  std::optional<RowFormat> format;
+  if (target_) {
+    const std::optional<int> index = target_->Find(change.table);
+    if (!index) return;
+    format = target_->tables()[*index].layout.format;
+  }
+  if (change.ids.size != 0) copies_.push_back(std::make_unique<Copy>(change, format));
+}
+
 absl::StatusOr<std::vector<RowChange>> UpdateLog::Recording::Changes() const {
   const MutexLock lock(open_.mutex);
   if (!is_whole_) {
@@ -56,25 +84,21 @@ absl::StatusOr<std::vector<RowChange>> UpdateLog::Recording::Changes() const {
   }
   std::vector<RowChange> changes;
   changes.reserve(copies_.size());
-  for (const std::shared_ptr<const Copy>& copy : copies_) changes.push_back(copy->change);
+  for (const std::unique_ptr<Copy>& copy : copies_) changes.push_back(copy->change);
   return changes;
 }
 
-void UpdateLog::Add(absl::Span<const RowChange> batch, const Model& shapes) {
+void UpdateLog::Add(absl::Span<const RowChange> batch) {
   Open* open = open_.Find();
   if (open == nullptr) return;
   const MutexLock lock(open->mutex);
-  if (open->recordings.empty()) return;
-  const absl::Status added = CatchExceptions([&]() ABSL_NO_THREAD_SAFETY_ANALYSIS {
-    for (const RowChange& change : batch) {
-      if (change.ids.size == 0) continue;
-      const auto copy = std::make_shared<Copy>();
-      TBE_RETURN_IF_ERROR(copy->Fill(change, shapes.tables()[*shapes.Find(change.table)].layout));
-      for (const Recording* recording : open->recordings) recording->copies_.push_back(copy);
-    }
-    return absl::OkStatus();
-  });
-  for (const Recording* recording : open->recordings) recording->is_whole_ &= added.ok();
+  for (Recording* recording : open->recordings) {
+    const absl::Status added = CatchExceptions([&] {
+      for (const RowChange& change : batch) recording->Add(change);
+      return absl::OkStatus();
+    });
+    recording->is_whole_ &= added.ok();
+  }
 }
 
 }  // namespace tbe

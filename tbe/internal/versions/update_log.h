@@ -4,6 +4,7 @@
 
 #include <list>
 #include <memory>
+#include <optional>
 #include <vector>
 
 #include "absl/status/statusor.h"
@@ -32,6 +33,10 @@ class UpdateLog {
     // Whether every recording that began before this one has ended. Swaps take turns by this.
     bool is_oldest() const;
 
+    // Says which model the changes are for. From then on the recording skips the tables that it
+    // lacks, and keeps floats quantized to its formats, which takes far less memory.
+    void SetTarget(const Model& model);
+
     // Returns the changes so far, in their order. They point into this recording. It fails if there
     // was no memory to copy one of them.
     absl::StatusOr<std::vector<RowChange>> Changes() const;
@@ -39,23 +44,25 @@ class UpdateLog {
    private:
     friend class UpdateLog;
 
+    void Add(const RowChange& change);
+
     Open& open_;
 
-    // Open::mutex guards these two. Add changes them also in a recording that is const.
-    mutable std::vector<std::shared_ptr<const Copy>> copies_;
-    mutable bool is_whole_ = true;
+    // Open::mutex guards these three.
+    std::optional<Model> target_;
+    std::vector<std::unique_ptr<Copy>> copies_;
+    bool is_whole_ = true;
   };
 
-  // Adds a batch that has been applied to the recordings, if there are any. `shapes` has the dims
-  // and formats of its tables. It does not throw.
-  void Add(absl::Span<const RowChange> batch, const Model& shapes);
+  // Adds a batch that has been applied to the recordings, if there are any. It does not throw.
+  void Add(absl::Span<const RowChange> batch);
 
  private:
   // These are the recordings that have not ended, oldest first. A forked child starts with none,
   // because the swaps of the parent's other threads never end there.
   struct Open {
     Mutex mutex;
-    std::list<const Recording*> recordings ABSL_GUARDED_BY(mutex);
+    std::list<Recording*> recordings ABSL_GUARDED_BY(mutex);
   };
 
   PerProcess<Open> open_;

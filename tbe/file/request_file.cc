@@ -1,4 +1,4 @@
-#include "cli/request_file.h"
+#include "tbe/file/request_file.h"
 
 #include <algorithm>
 #include <functional>
@@ -10,7 +10,7 @@
 #include "tbe/internal/file/safetensors.h"
 #include "tbe/status_macros.h"
 
-namespace tbe::cli {
+namespace tbe {
 namespace {
 
 constexpr absl::string_view kKeys[] = {"indices", "offsets",     "lengths",
@@ -151,4 +151,4 @@ absl::StatusOr<RequestFile> RequestFile::Read(const std::string& path, BadIds ba
   return file;
 }
 
-}  // namespace tbe::cli
+}  // namespace tbe
