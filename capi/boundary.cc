@@ -91,6 +91,17 @@ absl::Status ReadOtherVersion(const void* sized, size_t size, void* ours, size_t
   return absl::OkStatus();
 }
 
+absl::StatusOr<std::vector<std::string>> ToNames(const char* const* names, int64_t count,
+                                                 const char* name) {
+  TBE_RETURN_IF_ERROR(CheckArray(names, count, kMaxTables, name));
+  std::vector<std::string> result;
+  for (int i = 0; i < count; ++i) {
+    if (names[i] == nullptr) return InvalidArgument("name ", i, " of `", name, "` is null");
+    result.emplace_back(names[i]);
+  }
+  return result;
+}
+
 absl::StatusOr<const char*> FromName(const std::string& name) {
   if (name.find('\0') == std::string::npos) return name.c_str();
   return InvalidArgument("the name of table ", Quoted(name),

@@ -129,6 +129,10 @@ absl::StatusOr<std::vector<Result>> ConvertStructs(
   return results;
 }
 
+// Converts an array of tables' names. In a message, `name` stands for the array.
+absl::StatusOr<std::vector<std::string>> ToNames(const char* const* names, int64_t count,
+                                                 const char* name);
+
 // Returns a table's name as a C string. It refuses a name that holds a NUL, because C would cut it
 // short, and might then take it for the name of another table.
 absl::StatusOr<const char*> FromName(const std::string& name);

@@ -48,12 +48,8 @@ absl::Status ReadCapacities(const tbe_engine_options& given, DeviceOptions& resu
 }
 
 absl::Status ReadPlacement(const tbe_engine_options& given, DeviceOptions& result) {
-  TBE_RETURN_IF_ERROR(
-      CheckArray(given.host_tables, given.host_table_count, kMaxTables, "host_tables"));
-  for (int i = 0; i < given.host_table_count; ++i) {
-    if (given.host_tables[i] == nullptr) return InvalidArgument("host table ", i, " is null");
-    result.host_tables.emplace_back(given.host_tables[i]);
-  }
+  TBE_ASSIGN_OR_RETURN(result.host_tables,
+                       ToNames(given.host_tables, given.host_table_count, "host_tables"));
   if (given.has_gpu_budget != 0) {
     result.gpu_budget_bytes = given.gpu_budget_bytes;
   } else if (given.gpu_budget_bytes != 0) {

@@ -8,6 +8,7 @@
 #include "tbe/cuda/quantize.h"
 #include "tbe/file/check_packed.h"
 #include "tbe/file/quantize_table.h"
+#include "tbe/internal/convert/table_names.h"
 #include "tbe/remap.h"
 #include "tbe/status_macros.h"
 
@@ -262,6 +263,20 @@ int32_t tbe_model_table_count(const tbe_model* model) {
 
 int32_t tbe_model_find(const tbe_model* model, const char* name) {
   return model != nullptr && name != nullptr ? model->model.Find(name).value_or(-1) : -1;
+}
+
+tbe_status tbe_model_match(const tbe_model* model, const char* const* names, int32_t count,
+                           int32_t* indices) {
+  return Guard([&]() -> absl::Status {
+    TBE_REQUIRE(model);
+    TBE_REQUIRE(indices);
+    TBE_ASSIGN_OR_RETURN(const auto given, ToNames(names, count, "names"));
+    std::vector<std::string> own;
+    for (const Table& table : model->model.tables()) own.push_back(table.name);
+    TBE_ASSIGN_OR_RETURN(const auto matches, MatchTableNames(given, own));
+    for (const std::optional<int>& match : matches) *indices++ = match.value_or(-1);
+    return absl::OkStatus();
+  });
 }
 
 tbe_status tbe_model_table(const tbe_model* model, int32_t index, const char** name,

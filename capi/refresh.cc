@@ -38,14 +38,8 @@ absl::StatusOr<Model> CallOpen(Open* open, void* user) {
 
 absl::StatusOr<SwapOptions> ToSwapOptions(const tbe_swap_options* options) {
   TBE_ASSIGN_OR_RETURN(const auto given, OptionsOrDefaults(options));
-  TBE_RETURN_IF_ERROR(CheckArray(given.tables, given.table_count, kMaxTables, "tables"));
-  if (given.tables == nullptr) return SwapOptions();
-  std::vector<std::string> names;
-  for (int i = 0; i < given.table_count; ++i) {
-    if (given.tables[i] == nullptr) return InvalidArgument("name ", i, " of `tables` is null");
-    names.emplace_back(given.tables[i]);
-  }
-  return SwapOptions{std::move(names)};
+  TBE_ASSIGN_OR_RETURN(auto names, ToNames(given.tables, given.table_count, "tables"));
+  return given.tables == nullptr ? SwapOptions() : SwapOptions{std::move(names)};
 }
 
 absl::StatusOr<StagedVersion*> ToStaged(tbe_engine* staged) {
@@ -68,6 +62,10 @@ absl::StatusOr<RowChange> ToChange(const tbe_row_change& given) {
   TBE_ASSIGN_OR_RETURN(const auto method, ToEnum(given.method, QuantizeMethod::kSearch, "method"));
   const FloatRows floats = {given.rows, ids.size, given.dim, type, given.row_stride};
   return RowChange::Floats(given.table, ids, floats, method);
+}
+
+absl::StatusOr<std::vector<RowChange>> ToBatch(const tbe_row_change* changes, int64_t count) {
+  return ConvertStructs(changes, count, INT32_MAX, "changes", "change ", ToChange);
 }
 
 }  // namespace
@@ -158,9 +156,17 @@ tbe_status tbe_engine_drop_previous(tbe_engine* engine) {
 tbe_status tbe_engine_update(tbe_engine* engine, const tbe_row_change* changes, int64_t count,
                              int64_t* version) {
   return GiveVersion(engine, version, [&](Engine& self) -> absl::StatusOr<int64_t> {
-    TBE_ASSIGN_OR_RETURN(const std::vector<RowChange> batch,
-                         ConvertStructs(changes, count, INT32_MAX, "changes", "change ", ToChange));
+    TBE_ASSIGN_OR_RETURN(const std::vector<RowChange> batch, ToBatch(changes, count));
     return self.Update(batch);
+  });
+}
+
+tbe_status tbe_staged_catch_up(tbe_engine* staged, const tbe_row_change* changes, int64_t count,
+                               int64_t* version) {
+  return GiveVersion(staged, version, [&](Engine& /*self*/) -> absl::StatusOr<int64_t> {
+    TBE_ASSIGN_OR_RETURN(StagedVersion* const self, ToStaged(staged));
+    TBE_ASSIGN_OR_RETURN(const std::vector<RowChange> batch, ToBatch(changes, count));
+    return self->CatchUp(batch);
   });
 }
 

@@ -1,4 +1,6 @@
 // This is the `tbe` command. It picks the subcommand, and turns its result into an exit status.
+#include <sys/resource.h>
+
 #include <csignal>
 #include <iostream>
 #include <string>
@@ -69,5 +71,10 @@ int Main(int argc, char** argv) {
 int main(int argc, char** argv) {
   // Ignoring this signal makes a limit on file sizes an ordinary error, like a full disk.
   std::signal(SIGXFSZ, SIG_IGN);
+  // A checkpoint may have more shards than the usual soft limit on open files, and all stay open.
+  if (rlimit files = {}; getrlimit(RLIMIT_NOFILE, &files) == 0) {
+    files.rlim_cur = files.rlim_max;
+    setrlimit(RLIMIT_NOFILE, &files);
+  }
   return tbe::cli::Main(argc, argv);
 }

@@ -158,6 +158,11 @@ StagedVersion::StagedVersion(std::shared_ptr<const EngineState> state) : Engine(
 // If there is no memory for the discard, the tables stay until the engine stages others or ends.
 StagedVersion::~StagedVersion() { Discard().IgnoreError(); }
 
+absl::StatusOr<int64_t> StagedVersion::CatchUp(absl::Span<const RowChange> batch) {
+  return CatchExceptions(
+      [&] { return state_->versions->Update(*state_->branch, batch, /*is_older=*/true); });
+}
+
 absl::StatusOr<int64_t> StagedVersion::Commit(const CommitOptions& options) {
   return CatchExceptions([&] { return state_->versions->Commit(*state_->branch, options); });
 }

@@ -311,6 +311,11 @@ class StagedVersion final : public Engine {
  public:
   ~StagedVersion() override;
 
+  // Does what Update does, for changes that were made before the engine's Stage was called, such as
+  // the trainer's since its checkpoint. It leaves out the ids that the engine has updated since
+  // that call, because their staged rows are newer. Update would overwrite those.
+  absl::StatusOr<int64_t> CatchUp(absl::Span<const RowChange> batch);
+
   // Makes the engine serve the staged tables, and returns the engine's new version. It copies no
   // rows, and otherwise acts as the switch of a swap does. If the staged tables have missed an
   // update, it returns Aborted with the cause, and they stay staged.

@@ -66,6 +66,8 @@ absl::StatusOr<std::vector<bool>> ChooseGpuTablesOfSwap(absl::Span<const Table> 
                                                         const LogSink& log) {
   int64_t bytes = cache_bytes;
   for (const Table& table : served.tables()) bytes += table.gpu ? BytesOnGpu(table) : 0;
+  const int64_t served_bytes = bytes;
+  int64_t freed = 0;  // A rollback would take this room back, so no added table may have it.
   std::vector<bool> on_gpu(tables.size());
   std::vector<Table> added;
   std::vector<size_t> places;  // These are the indices that the added tables have in `tables`.
@@ -77,15 +79,16 @@ absl::StatusOr<std::vector<bool>> ChooseGpuTablesOfSwap(absl::Span<const Table> 
     } else if (const Table& old = served.tables()[*index]; old.gpu) {
       on_gpu[i] = true;
       bytes += BytesOnGpu(tables[i]) - BytesOnGpu(old);
+      freed += std::max<int64_t>(BytesOnGpu(old) - BytesOnGpu(tables[i]), 0);
     }
   }
   if (options.gpu_budget_bytes) {
-    if (bytes > *options.gpu_budget_bytes) {
+    if (bytes > std::max(*options.gpu_budget_bytes, served_bytes)) {
       return absl::ResourceExhaustedError(absl::StrCat("the new version needs ", bytes,
                                                        " bytes on the GPU, but the budget is ",
                                                        *options.gpu_budget_bytes));
     }
-    *options.gpu_budget_bytes -= bytes;
+    options.gpu_budget_bytes = std::max<int64_t>(*options.gpu_budget_bytes - bytes - freed, 0);
   }
   if (added.empty()) return on_gpu;
   options.cache_bytes = 0;  // The cache is counted already.

@@ -20,7 +20,8 @@ std::vector<bool> ChooseGpuTables(absl::Span<const Table> tables, const Placemen
 
 // Returns the same for the tables that a swap brings. One that replaces a table of `served` goes
 // where that one is, and the swap is refused if those exceed the budget. The tables that the swap
-// adds are placed as by ChooseGpuTables, in what is left of the budget.
+// adds are placed as by ChooseGpuTables, in what the budget leaves beside the larger of the old and
+// the new version of each other table.
 absl::StatusOr<std::vector<bool>> ChooseGpuTablesOfSwap(absl::Span<const Table> tables,
                                                         const Model& served, int64_t cache_bytes,
                                                         PlacementOptions options,

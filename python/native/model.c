@@ -119,6 +119,23 @@ static PyObject* StoredMetadata(PyObject* Py_UNUSED(module), PyObject* capsule) 
   return pairs;
 }
 
+static PyObject* MatchNames(PyObject* Py_UNUSED(module), PyObject* args) {
+  tbe_model* model;
+  PyObject* tuple;
+  if (!PyArg_ParseTuple(args, "O&O", ToModel, &model, &tuple)) return NULL;
+  const char** names = ReadTuple(tuple, sizeof(char*), ReadString);
+  if (names == NULL) return NULL;
+  const int32_t count = (int32_t)PyTuple_Size(tuple);
+  PyObject* indices = PyBytes_FromStringAndSize(NULL, count * (Py_ssize_t)sizeof(int32_t));
+  const tbe_status status =
+      indices != NULL ? tbe_model_match(model, names, count, (int32_t*)PyBytes_AsString(indices))
+                      : TBE_OK;
+  PyMem_Free((void*)names);
+  if (status == TBE_OK) return indices;
+  Py_DECREF(indices);
+  return Raise(status);
+}
+
 static PyObject* CheckDefaultOrder(PyObject* Py_UNUSED(module), PyObject* capsule) {
   tbe_model* model;
   return ToModel(capsule, &model) ? NoneOrRaise(tbe_model_check_default_order(model)) : NULL;
@@ -133,6 +150,7 @@ PyMethodDef model_functions[] = {
     {"describe_tables", DescribeTables, METH_O, NULL},
     {"stored_features", StoredFeatures, METH_O, NULL},
     {"stored_metadata", StoredMetadata, METH_O, NULL},
+    {"match_names", MatchNames, METH_VARARGS, NULL},
     {"check_default_order", CheckDefaultOrder, METH_O, NULL},
     {NULL, NULL, 0, NULL},
 };

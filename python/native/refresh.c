@@ -152,13 +152,15 @@ static bool ReadChange(PyObject* fields, void* element) {
 static PyObject* Update(PyObject* Py_UNUSED(module), PyObject* args) {
   tbe_engine* engine;
   PyObject* batch;
-  if (!PyArg_ParseTuple(args, "O&O", ToEngine, &engine, &batch)) return NULL;
+  int is_older = false;
+  if (!PyArg_ParseTuple(args, "O&O|p", ToEngine, &engine, &batch, &is_older)) return NULL;
   tbe_row_change* changes = ReadTuple(batch, sizeof(tbe_row_change), ReadChange);
   if (changes == NULL) return NULL;
   const int64_t count = PyTuple_Size(batch);
   int64_t version = 0;
   tbe_status status;
-  WITHOUT_GIL(status = tbe_engine_update(engine, changes, count, &version));
+  WITHOUT_GIL(status = (is_older ? tbe_staged_catch_up : tbe_engine_update)(engine, changes, count,
+                                                                            &version));
   PyMem_Free(changes);
   return VersionOrRaise(status, version);
 }

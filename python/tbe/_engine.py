@@ -94,6 +94,17 @@ class Engine:
             return resolved
         raise ValueError("a lookup needs at least one feature")
 
+    def served_names(self, names: Iterable[str]) -> dict[str, str]:
+        """Maps each name to that of the table which it stands for, or to itself if none."""
+        distinct = tuple(dict.fromkeys(names))
+        served = _native.served_model(self.handle)
+        tables = _native.describe_tables(served)
+        indices = memoryview(_native.match_names(served, distinct)).cast("i")
+        return {
+            name: name if index < 0 else tables[index][0]
+            for name, index in zip(distinct, indices, strict=True)
+        }
+
     def reading_rows(self, call: Callable[[], Result]) -> Result:
         """Makes a long call, and keeps borrowed rows alive for it even if a swap replaces them."""
         _lenders = self._lenders.copy()

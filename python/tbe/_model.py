@@ -417,6 +417,14 @@ class StagedModel(Model):
         super().__init__(engine)
         self._serving = serving
 
+    def catch_up(self, *batch: Change | Iterable[Change]) -> int:
+        """Does what `update` does, for changes that were made before `stage` was called.
+
+        It leaves out the ids that the serving model has updated since that call, because their
+        staged rows are newer. `update` would overwrite those.
+        """
+        return _native.update(self._engine.handle, export_batch(batch, self._engine.shapes), True)
+
     def commit(self, *, keep_previous: bool = False, force: bool = False) -> int:
         """Makes the model serve the staged tables, and returns the model's new version.
 

@@ -54,12 +54,13 @@ class Listing:
 
 
 def is_pickled(checkpoint: Path) -> bool:
-    """Tells whether this is a directory of `*.distcp` files that are not safetensors files."""
+    """Tells whether this is a directory of `*.distcp` files, none of which is in safetensors."""
+    starts = []
     for path in iglob(os.path.join(escape(os.fsdecode(checkpoint)), "*.distcp")):
         with open(path, "rb") as file:
-            if start := file.read(9):  # A rank that has nothing to save leaves its file empty.
-                return start[8:] != b"{"
-    return False
+            starts.append(file.read(9))
+    # A rank that has nothing to save leaves its file empty.
+    return any(starts) and all(start[8:] != b"{" for start in starts)
 
 
 @contextmanager
@@ -74,7 +75,10 @@ def _blaming(path: str) -> Iterator[None]:
     try:
         yield
     except _DAMAGE as error:
-        raise DamagedFileError(f"PyTorch cannot read {path!r}: {error}") from error
+        raise DamagedFileError(
+            f"PyTorch cannot read {path!r}. Either it is damaged, or a writer of safetensors was"
+            " given a value that is no tensor"
+        ) from error
 
 
 class _Lister:
@@ -116,12 +120,15 @@ class _Lister:
         return os.path.join(self._directory, place.relative_path), place
 
     def _text_of(self, key: str) -> str | None:
-        """Returns a number or a string near the top of the state dict, such as a count of steps."""
+        """Returns a number near the top of the state dict, such as a count of steps.
+
+        Strings are left out, because a trainer's settings may hold its passwords.
+        """
         path, place = self._place(key)
         if key.count(".") <= 1 and place.length <= _MOST_VALUE_BYTES:
             with suppress(*_DAMAGE):  # The loader refuses the objects of the trainer's own classes.
                 value = _load_without_elements(path, place)
-                if isinstance(value, str | int | float) and f"{key}{value}".isprintable():
+                if isinstance(value, int | float) and key.isprintable():
                     return str(value)
         return None
 

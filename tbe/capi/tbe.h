@@ -409,6 +409,12 @@ int32_t tbe_model_table_count(const tbe_model* model);
 // Returns the index of the table with this name, or -1 if the model lacks it.
 int32_t tbe_model_find(const tbe_model* model, const char* name);
 
+// Does the same for `count` different names, but also finds a TorchRec table under its other names,
+// as a swap does. It writes an index or -1 to each of `indices`, and refuses a name that could
+// stand for two tables.
+tbe_status tbe_model_match(const tbe_model* model, const char* const* names, int32_t count,
+                           int32_t* indices);
+
 // Gives the name and the layout of a table. Tables are sorted by name in byte order, as strcmp
 // compares. Set `layout->struct_size` before the call. What `name` and `layout` then point to lives
 // as long as the model. A streamed or remote table has a NULL `data`.
@@ -790,6 +796,11 @@ typedef struct {
 // Engines that tbe_engine_with_features has linked count as one.
 tbe_status tbe_engine_update(tbe_engine* engine, const tbe_row_change* changes, int64_t count,
                              int64_t* version);
+
+// Does the same to a staged version, for changes that were made before it was staged. It leaves out
+// the ids that the serving engine has updated since then, because their staged rows are newer.
+tbe_status tbe_staged_catch_up(tbe_engine* staged, const tbe_row_change* changes, int64_t count,
+                               int64_t* version);
 
 // These two write one whole version to a file as tbe_model_save does, from either device. Updates
 // wait meanwhile. A save is refused if the engine does not hold all the tables of the model that it

@@ -129,8 +129,20 @@ def test_managed_collisions_give_what_the_sharded_model_pools(saved, name):
     indices = torch.cat([ids[each] for each in NAMES])
     assert_allclose(model.lookup(indices, torch.arange(0, len(indices) + 1, 2)), pooled, atol=1e-6)
     assert model.stats().tables["ads"].missing_keys == 0
-    last_row = floats_of(saved / "pickled-3")["ads"][-1:]
-    assert_array_equal(model.lookup([12345], [0, 1], features="ads"), last_row)
+    last_of_first_rank = floats_of(saved / "pickled-3")["ads"][31:32]
+    assert_array_equal(model.lookup([12345], [0, 1], features="ads"), last_of_first_rank)
+
+
+def test_dense_layers_beside_the_tables_get_a_note(saved):
+    with pytest.warns(UserWarning, match="has become a table, although it is none of TorchRec's"):
+        tbe.quantize_checkpoint(saved / "safetensors-3", "model.tbe", shards=2)
+
+
+def test_a_checkpoint_of_pickles_and_safetensors_is_explained(saved):
+    shutil.copytree(saved / "pickled-3", "mixed")
+    shutil.copy(next((saved / "safetensors-3").glob("shard-00002-*")), "mixed/__1_0.distcp")
+    with pytest.raises(ValueError, match="a value that is no tensor"):
+        quantized("mixed")
 
 
 def test_the_commands_of_the_manual(saved):
@@ -187,8 +199,8 @@ def test_an_hourly_release_while_threads_check_every_answer(saved, device):
         try:
             assert seen[1].wait(60)
             with model.stage("next.tbe") as staged:
-                staged.update(deltas)
                 assert seen[model.update(tbe.Rows("shops", [0], live))].wait(60)
+                staged.catch_up(deltas, tbe.Rows("shops", [0], third["shops"][:1]))
                 assert seen[staged.commit(keep_previous=True)].wait(60)
             assert model.metadata["run"] == "2"
             Path("next.tbe").unlink()

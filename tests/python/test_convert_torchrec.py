@@ -347,6 +347,13 @@ def test_managed_collisions_become_keyed_tables(
     assert_same(converted.bfloat16()(sparse)[1], expected[1])
 
 
+def test_a_followed_model_may_have_the_keys_of_a_checkpoint_as_names() -> None:
+    original = bags()
+    weights = {f"sparse.{key}": rows for key, rows in original.state_dict().items()}
+    converted = tbe.torch.convert(original, follow=tbe.quantize(weights, "fp32"))
+    assert_same(converted(batch()), tbe.torch.convert(original, "fp32")(batch()))
+
+
 @pytest.mark.parametrize("make", [bags, sequences])
 @pytest.mark.parametrize("prepare", [compiled, scripted])
 def test_managed_collisions_can_be_compiled(make: Callable, prepare: Callable) -> None:

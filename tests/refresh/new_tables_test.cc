@@ -186,5 +186,42 @@ TEST_P(NewGpuTables, StayOnTheHostIfTheBudgetHasNoRoom) {
   }
 }
 
+TEST_P(NewTables, ANameThatHasStoodForATableStandsForItAgain) {
+  const std::string first = "a.embedding_bags.items.weight";
+  const std::string second = "b.embedding_bags.items.weight";
+  Serve(ModelOf({NewTable("items", 9)}));
+  const Model both = ModelOf({NewTable(first, 5), NewTable(second, 6)});
+  for (const std::string& name : {first, second}) Must(engine->Swap(both, Only({name})));
+  Must(engine->Swap(both));
+  EXPECT_EQ(StatsOf("items").rows, 5);
+  EXPECT_EQ(StatsOf(second).rows, 6);
+}
+
+TEST_P(NewTables, ThatWereIgnoredStopBlockingASaveWithTheirVersion) {
+  options.features = {{"a"}};
+  Serve(ModelOf({NewTable("a", 9)}));
+  const Model wider = ModelOf({NewTable("a", 5), NewTable("b", 5)});
+  Must(Must(engine->Stage(wider))->Commit({/*keep_previous=*/true}));
+  EXPECT_FALSE(engine->Save("m").ok());
+  Must(engine->Rollback());
+  EXPECT_OK(engine->Save("m").status());
+  Must(engine->Swap(wider));
+  Must(engine->Swap(ModelOf({NewTable("a", 7)})));
+  EXPECT_OK(engine->Save("m").status());
+}
+
+using NewGpuTables = RefreshTest;
+TBE_ON_THE_GPU(NewGpuTables);
+
+TEST_P(NewGpuTables, LeaveTheRoomInTheBudgetThatARollbackNeeds) {
+  options.gpu_budget_bytes = 1100 * GpuStride(RowFormat::kInt4, 16);
+  Serve(ModelOf({NewTable("a", 1000)}));
+  const Model next = ModelOf({NewTable("a", 100), NewTable("x", 900)});
+  Must(Must(engine->Stage(next))->Commit({/*keep_previous=*/true}));
+  Must(engine->Rollback());
+  EXPECT_EQ(StatsOf("x").residence, Residence::kHost);
+  EXPECT_OK(engine->Swap(ModelOf({NewTable("a", 1000)})).status());
+}
+
 }  // namespace
 }  // namespace tbe::test

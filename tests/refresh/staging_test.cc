@@ -104,6 +104,29 @@ TEST_P(Staging, ServesBesideTheEngineUntilTheCommitAndTheRollbackLoadsNothing) {
   ExpectRefused(engine->Rollback(), Code::kFailedPrecondition, "no version to roll back to");
 }
 
+TEST_P(Staging, CatchingUpLeavesTheRowsThatTheEngineHasUpdatedSince) {
+  options.capacities = {{"k", 100}};
+  Serve(NewModel(50));
+  const Model next = NewModel(50);
+  other = shadow;
+  other.Swap(next);
+  Changes backlog = NewChanges();
+  backlog.Put("a", Range(0, 10)).Put("k", {1000, 1001, 1002}).Erase("k", {1003, 1001});
+  other.Update(backlog.batch);
+  staged = Must(engine->StageFrom([&] {
+    UpdateBoth(NewChanges().Put("a", {0, 4}).Erase("k", {1000}));
+    return next;
+  }));
+  trial = Must(staged->NewContext(kStrict));
+  UpdateBoth(NewChanges().Put("a", {5, 9}).Put("k", {1003}));
+  ExpectStaged(Must(staged->CatchUp(backlog.batch)));
+
+  backlog.batch[0].ids.size = 11;
+  EXPECT_FALSE(staged->CatchUp(backlog.batch).ok());
+  Commit();
+  ExpectServed();
+}
+
 TEST_P(Staging, UpdatesOfTheEngineReachTheStagedAndThePreviousTables) {
   options.capacities = {{"k", 100}};
   Serve(NewModel(50));

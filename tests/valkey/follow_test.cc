@@ -127,5 +127,20 @@ TEST_F(Following, TheTriesOfALookupShareOneDeadline) {
   Await("a new lookup succeeds", [&] { return ReadAndCompare(*remote, ModelOf(1)).ok(); });
 }
 
+TEST_F(Following, AnEngineGoesBackToAVersionThatLacksATableWhichItHasAdded) {
+  const auto context = ContextOn(Must(Model::Load(address_, Uncached())));
+  const Model next = ModelOf(2);
+  Table added = next.tables()[0];
+  added.name = "z";
+  std::vector<Table> tables(next.tables().begin(), next.tables().end());
+  tables.push_back(added);
+  MustPublish(Must(Model::FromTables(tables)), address_);
+  EXPECT_OK(LookUpAndCompare(*context, next));
+  PublishOptions forced = PromptPublish();
+  forced.force = true;
+  EXPECT_OK(Publish(ModelOf(1), address_, forced).status());
+  EXPECT_OK(LookUpAndCompare(*context, ModelOf(1)));
+}
+
 }  // namespace
 }  // namespace tbe::test

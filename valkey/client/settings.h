@@ -50,6 +50,9 @@ struct TlsSettings {
   // A node's certificate must be valid for this name, or for the host by which the node is reached.
   std::string server_name;
 
+  // This is the HOST of the address, for which `server_name` stands.
+  std::string first_host;
+
   // These hold the certificates of the trusted authorities. At least one of the two is set.
   std::optional<SettingFile> roots;
   std::string roots_directory;

@@ -182,7 +182,8 @@ absl::StatusOr<TlsSession> TlsContext::NewSession(const std::string& host) {
   if (SSL_get_rbio(ssl) == nullptr || SSL_get_wbio(ssl) == nullptr) throw std::bad_alloc();
   SSL_set_connect_state(ssl);
   // A proxy in front of several servers picks one by this name, which must not be numeric.
-  for (const std::string& name : {CertifiedForm(host), CertifiedForm(settings_.server_name)}) {
+  const std::string& own_name = host == settings_.first_host ? settings_.server_name : host;
+  for (const std::string& name : {CertifiedForm(own_name), CertifiedForm(settings_.server_name)}) {
     if (IsNumeric(name)) continue;
     SSL_set_tlsext_host_name(ssl, name.c_str());
     break;

@@ -154,8 +154,10 @@ def store_in_model(tables: Sequence[Table], method: str, bad_ids: str) -> Homes:
 
 
 def find_in_model(tables: Sequence[Table], model: Model) -> Homes:
-    """Finds each table in `model`, under the name that `store_in_model` would give it."""
-    names = _name(tables, follow=True)
+    """Finds each table in `model`, under any of the names that a swap would take for it."""
+    wished = _name(tables, follow=True)
+    served_names = model._engine.served_names(wished.values())
+    names = {table: served_names[name] for table, name in wished.items()}
     for name, table in _distinct(names).items():
         with converting(table.owner):
             served = model.tables.get(name)

@@ -167,7 +167,7 @@ absl::Status Conversion::AddManagedKeys() {
     const bool has_remap = table.layout.remap.kind != Remap::Kind::kNone;
     if (options_.managed_collisions) {
       if (has_remap) return InvalidArgument("table ", Quoted(name), " has a manager and a remap");
-      TBE_ASSIGN_OR_RETURN(table, WithManagedKeys(table, checkpoint_, manager));
+      TBE_ASSIGN_OR_RETURN(table, WithManagedKeys(table, checkpoint_, manager, report_.notes));
     } else if (!has_remap) {
       report_.notes.push_back(absl::StrCat(
           "table ", Quoted(name),
@@ -177,8 +177,7 @@ absl::Status Conversion::AddManagedKeys() {
   }
   if (has_managers || !options_.managed_collisions) return absl::OkStatus();
   return InvalidArgument(
-      "--managed_collisions is given, but the checkpoint has the manager of none "
-      "of the model's tables");
+      "--managed_collisions is given, but none of the tables has managed collisions");
 }
 
 absl::Status Conversion::AddDefaultRows() {

@@ -141,6 +141,26 @@ absl::StatusOr<Paths> FilesNamedInPickle(const std::string& path) {
   return Paths(paths.begin(), paths.end());
 }
 
+// Files named "*.distcp" are usually pickles, and the error of the first says what to do with
+// those. A writer of safetensors puts a pickle before the tensors if it is given another value.
+absl::Status CheckNotPickled(const std::string& directory, const Paths& paths) {
+  const auto opens = [](const std::string& path) { return Safetensors::Open(path).ok(); };
+  if (std::none_of(paths.begin(), paths.end(), opens)) {
+    return Safetensors::Open(paths.front()).status();
+  }
+  for (const std::string& path : paths) {
+    const auto file = InputFile::Open(path);
+    std::string start(4, '\0');
+    if (file.ok() && (*file)->Read(0, 4, start.data()).ok() && start == "PK\3\4") {
+      return InvalidArgument(
+          Quoted(directory), ": ", Quoted(path),
+          " begins with a pickle, unlike other files of the checkpoint. The writer spoils its "
+          "files if the state dict has a value that is no tensor, such as a count of steps");
+    }
+  }
+  return absl::OkStatus();
+}
+
 // Adds the tensors of a rank's file to the checkpoint as parts, and grows each whole shape so that
 // it holds them.
 absl::Status AddParts(const std::string& path, const Safetensors& file, Checkpoint& checkpoint) {
@@ -250,8 +270,7 @@ absl::StatusOr<Checkpoint> OpenDistributed(const std::string& directory, Paths p
                                            int64_t shards) {
   bool is_listed = false;
   if (fs::path(paths.front()).extension() == ".distcp") {
-    // These files are usually pickles, and the error of the first says what to do with those.
-    TBE_RETURN_IF_ERROR(Safetensors::Open(paths.front()).status());
+    TBE_RETURN_IF_ERROR(CheckNotPickled(directory, paths));
     const std::string pickle = fs::path(directory) / ".metadata";
     TBE_ASSIGN_OR_RETURN(Paths listed, Within(FilesNamedInPickle(pickle), Quoted(pickle)));
     is_listed = !listed.empty();

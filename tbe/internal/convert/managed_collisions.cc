@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <cstdint>
 #include <cstring>
+#include <map>
+#include <set>
 #include <utility>
 #include <vector>
 
@@ -34,15 +36,16 @@ absl::Status ForEachElement(const CheckpointTensor& tensor, const Take& take) {
   });
 }
 
-// A manager records the rows at which the ranks' parts begin, and then the count of all rows. So it
-// tells whether the last part is missing.
-absl::Status CheckRowCount(const CheckpointTensor* segments, int64_t rows) {
-  if (segments == nullptr) return absl::OkStatus();
-  int64_t managed = 0;
-  TBE_RETURN_IF_ERROR(
-      ForEachElement(*segments, [&](int64_t, int64_t row) { managed = std::max(managed, row); }));
-  if (managed == rows) return absl::OkStatus();
-  return InvalidArgument("it has ", rows, " rows, but its manager has ", managed,
+// Returns the row at which each rank's part ends. A manager records those, so it tells whether the
+// last part is missing.
+absl::StatusOr<std::set<int64_t>> ReadPartEnds(const Checkpoint& checkpoint,
+                                               const std::string& manager, int64_t rows) {
+  const CheckpointTensor* segments = checkpoint.Find(manager + "_output_segments_tensor");
+  if (segments == nullptr) return std::set<int64_t>{rows};
+  std::set<int64_t> ends = {0};
+  TBE_RETURN_IF_ERROR(ForEachElement(*segments, [&](int64_t, int64_t row) { ends.insert(row); }));
+  if (*ends.rbegin() == rows) return ends;
+  return InvalidArgument("it has ", rows, " rows, but its manager has ", *ends.rbegin(),
                          ", so a shard may be missing");
 }
 
@@ -56,7 +59,6 @@ absl::StatusOr<std::vector<int64_t>> ReadPairs(const Checkpoint& checkpoint,
         "its manager lacks _mch_sorted_raw_ids or _mch_remapped_ids_mapping. Only TorchRec's "
         "MCHManagedCollisionModule has those, and no other manager can become a keyed table");
   }
-  TBE_RETURN_IF_ERROR(CheckRowCount(checkpoint.Find(manager + "_output_segments_tensor"), rows));
   for (const CheckpointTensor* tensor : {keys, mapping}) {
     if (tensor->shape == std::vector<int64_t>{rows}) continue;
     return InvalidArgument("it has ", rows, " rows, but ", Quoted(tensor->name), " is ",
@@ -90,12 +92,28 @@ std::string FindManager(const Checkpoint& checkpoint, const std::string& key) {
 }
 
 absl::StatusOr<Table> WithManagedKeys(Table table, const Checkpoint& checkpoint,
-                                      const std::string& manager) {
+                                      const std::string& manager, std::vector<std::string>& notes) {
   const int64_t rows = table.layout.rows;
-  TBE_ASSIGN_OR_RETURN(const std::vector<int64_t> pairs,
-                       Within(ReadPairs(checkpoint, manager, rows), "table ", Quoted(table.name)));
+  const std::string where = absl::StrCat("table ", Quoted(table.name));
+  TBE_ASSIGN_OR_RETURN(const auto ends, Within(ReadPartEnds(checkpoint, manager, rows), where));
+  TBE_ASSIGN_OR_RETURN(const auto pairs, Within(ReadPairs(checkpoint, manager, rows), where));
   TBE_ASSIGN_OR_RETURN(table, WithHashRemap(std::move(table), pairs));
-  return WithDefaultRow(std::move(table), rows - 1);
+
+  std::map<int64_t, int64_t> keys_by_last_row;
+  for (size_t i = 0; i < pairs.size(); i += 2) {
+    const auto end = ends.upper_bound(std::max<int64_t>(pairs[i + 1], 0));
+    if (pairs[i] != kPrunedId && end != ends.end()) ++keys_by_last_row[*end - 1];
+  }
+  const auto most = std::max_element(keys_by_last_row.begin(), keys_by_last_row.end(),
+                                     [](auto a, auto b) { return a.second < b.second; });
+  const int64_t default_row = most != keys_by_last_row.end() ? most->first : rows - 1;
+  if (keys_by_last_row.size() > 1) {
+    notes.push_back(absl::StrCat(
+        where, " has managed collisions on ", keys_by_last_row.size(),
+        " ranks, each with its own row for unknown keys. They will all read row ", default_row,
+        ", which is that of the rank with the most keys, unless --default_rows names another"));
+  }
+  return WithDefaultRow(std::move(table), default_row);
 }
 
 }  // namespace tbe

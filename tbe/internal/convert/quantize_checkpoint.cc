@@ -1,4 +1,5 @@
 // This file implements QuantizeCheckpoint.
+#include <algorithm>
 #include <deque>
 #include <utility>
 #include <vector>
@@ -7,6 +8,7 @@
 #include "tbe/file/convert.h"
 #include "tbe/internal/convert/budget.h"
 #include "tbe/internal/convert/conversion.h"
+#include "tbe/internal/convert/table_names.h"
 #include "tbe/internal/convert/tensor_quantizer.h"
 #include "tbe/internal/file/file_kind.h"
 #include "tbe/internal/util/exceptions.h"
@@ -47,6 +49,19 @@ absl::StatusOr<std::vector<const CheckpointTensor*>> FindTables(const ConvertOpt
     }
   }
   return tables;
+}
+
+// Other matrices beside TorchRec's tables are most likely the weights of dense layers.
+void NoteDenseLayers(const std::vector<const CheckpointTensor*>& tables, ConvertReport& report) {
+  const auto is_torchrecs = [](const CheckpointTensor* tensor) {
+    return TorchRecKey::Parse(tensor->name).has_value();
+  };
+  const auto other = std::find_if_not(tables.begin(), tables.end(), is_torchrecs);
+  if (other == tables.end() || std::none_of(tables.begin(), tables.end(), is_torchrecs)) return;
+  report.notes.push_back(absl::StrCat(
+      Quoted((*other)->name),
+      " has become a table, although it is none of TorchRec's. To leave out dense layers, select "
+      "the tables, as with --tables=embedding"));
 }
 
 // Adds a table whose rows cannot be read yet, because a budget may still change its format.
@@ -103,6 +118,7 @@ absl::StatusOr<ConvertReport> Quantize(const std::string& input, const std::stri
     if (fitted.requested_errors.empty()) continue;
     table.requested_error = fitted.requested_errors[index];
   }
+  if (!options.select) NoteDenseLayers(tensors, report);
   report.notes.insert(report.notes.end(), fitted.notes.begin(), fitted.notes.end());
   return report;
 }

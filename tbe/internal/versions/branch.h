@@ -13,6 +13,7 @@
 #include "absl/status/status.h"
 #include "tbe/internal/versions/served_table.h"
 #include "tbe/internal/versions/snapshot.h"
+#include "tbe/internal/versions/updated_ids.h"
 
 namespace tbe {
 
@@ -56,11 +57,16 @@ using ServedTables = std::map<std::string, std::shared_ptr<ServedTable>>;
 struct Standby {
   ServedTables tables;
   std::optional<Metadata> metadata;  // Without this, a switch keeps the metadata that is served.
-  std::set<std::string> left_out;    // Its model had these tables too, but no feature uses them.
+  std::set<std::string> left_out;    // This becomes Snapshot::left_out.
+  GivenNames given_names;            // This is added to Snapshot::given_names.
   bool is_in_byte_order = true;      // This tells whether its model's given order was byte order.
 
   std::shared_ptr<Branch> branch;  // Only staged tables have one.
   int64_t last_version = 0;        // If the tables are kept, this version was the last with them.
+
+  // Only staged tables keep this up. TableVersions::write_mutex_ guards it. It is empty after
+  // memory has run out for it.
+  std::optional<UpdatedIds> updated_ids = UpdatedIds();
 
   // The tables could not take this many updates, and this is why they could not take the first. An
   // update holds both TableVersions::write_mutex_ and mutex_ when it changes these.

@@ -4,6 +4,7 @@
 
 #include <atomic>
 #include <cstdint>
+#include <map>
 #include <memory>
 #include <optional>
 #include <set>
@@ -30,6 +31,10 @@ inline const Table& TableIn(const Model& served, const Plan& plan, int table) {
   return served.tables()[IndexIn(served, plan, table)];
 }
 
+// This maps the name under which a table is served to the name that it had in the model which it
+// came from, if that was another (see table_choice.h).
+using GivenNames = std::map<std::string, std::string>;
+
 struct Snapshot : std::enable_shared_from_this<Snapshot> {
   Snapshot(Model tables, Model tables_without_rows, int64_t version)
       : model(std::move(tables)),
@@ -48,10 +53,11 @@ struct Snapshot : std::enable_shared_from_this<Snapshot> {
   const int64_t first_version;
   std::atomic<int64_t> version;
 
-  // These three do not change once the snapshot has been published.
+  // These four do not change once the snapshot has been published.
   int64_t row_bytes = 0;                    // The rows of all the tables take this much memory.
   std::vector<uint32_t> table_generations;  // This has the ServedTable::generation of each table.
   std::set<std::string> left_out;  // Models had these tables too, but no feature uses them.
+  GivenNames given_names;
 
   // So many calls of Save are reading the tables. It rises only under TableVersions::write_mutex_.
   mutable PerProcess<std::atomic<int>> saves;

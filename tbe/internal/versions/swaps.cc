@@ -106,7 +106,10 @@ absl::StatusOr<TableVersions::Loaded> TableVersions::Load(const Model& model,
     standby.metadata = model.metadata();
   }
   standby.is_in_byte_order = std::is_sorted(model.given_order().begin(), model.given_order().end());
-  if (now != nullptr && !options_.features.empty()) standby.left_out = OnlyIn(model, now->model);
+  standby.left_out = kept == 0 ? first_left_out_ : now->left_out;
+  if (now != nullptr && !options_.features.empty()) {
+    standby.left_out.merge(OnlyIn(model, now->model));
+  }
 
   const auto capacity_of = [&](const Table& table) -> std::optional<int64_t> {
     const auto found = options_.capacities.find(table.name);
@@ -152,6 +155,7 @@ absl::StatusOr<int64_t> TableVersions::LoadAndSwitch(Opener open, const SwapOpti
     return InvalidArgument(losses.front(), ". Give it a default row, or create a new engine");
   }
   TBE_ASSIGN_OR_RETURN(Loaded loaded, Load(model, names, now.get()));
+  loaded.standby->given_names = choice.given_names;
   now.reset();
 
   int64_t version = 0;
@@ -166,8 +170,8 @@ absl::StatusOr<int64_t> TableVersions::LoadAndSwitch(Opener open, const SwapOpti
       return absl::AbortedError(
           absl::StrCat("another call changed table ", Quoted(name), " while the model loaded"));
     }
-    TBE_RETURN_IF_ERROR(Reapply(updates, *loaded.standby));
     loaded.standby->branch = staged;
+    TBE_RETURN_IF_ERROR(Reapply(updates, *loaded.standby));
     const Transition to_stage = {nullptr, loaded.standby, previous_,
                                  "this staged version has ended, because another has been staged"};
     TBE_ASSIGN_OR_RETURN(version, Switch(staged ? to_stage : ToServe(loaded.standby), leftovers));
@@ -187,29 +191,36 @@ absl::Status TableVersions::Stage(Opener open, const SwapOptions& options,
 }
 
 // Swaps in the successor's version of those tables that are still the source's. An engine that has
-// all its tables from that source takes the successor's new tables too.
+// all its tables from that source takes the successor's new tables too. If a later successor lacks
+// such an added table, as when a publish is undone, the other tables move on without it. The next
+// call then finds only that table left, and reports it.
 //
 // It does not wait for a swap that is loading, because the source may delete its old rows long
 // before that ends. For the same reason, it only logs the loss of a default row, which a publisher
 // must have forced.
 absl::Status TableVersions::SwapInSuccessor(const RowSource& source, const Model& published) {
   std::shared_ptr<const Snapshot> now = current(*served_branch_);
-  TBE_ASSIGN_OR_RETURN(const Model successor, WithServedNames(published, *now));
+  TBE_ASSIGN_OR_RETURN(const TableChoice renamed, WithServedNames(published, *now));
+  const Model& successor = renamed.model;
   TableNames names;
+  absl::Status left_behind;
   for (const Table& table : now->model.tables()) {
     if (table.source.get() != &source) continue;
-    if (!successor.Find(table.name)) {
-      return InvalidArgument("its new version has no table ", Quoted(table.name));
+    if (successor.Find(table.name)) {
+      names.insert(table.name);
+      continue;
     }
-    names.insert(table.name);
+    left_behind = InvalidArgument("its new version has no table ", Quoted(table.name));
+    if (first_shapes_.Find(table.name)) return left_behind;
   }
-  if (names.empty()) return absl::OkStatus();
+  if (names.empty()) return left_behind;
   if (options_.features.empty() && names.size() == now->model.tables().size()) {
     names.merge(OnlyIn(successor, now->model));
   }
   std::vector<std::string> warnings = LostDefaultRows(successor, names, now->model);
   if (IgnoresFeaturesOf(successor)) warnings.emplace_back(kFeaturesIgnored);
   TBE_ASSIGN_OR_RETURN(Loaded loaded, Load(successor, names, now.get()));
+  loaded.standby->given_names = renamed.given_names;
   now.reset();
   {
     Leftovers leftovers;

@@ -84,7 +84,10 @@ absl::StatusOr<std::shared_ptr<Snapshot>> TableVersions::NewSnapshot(const Serve
   const int64_t version = before != nullptr ? before->version + 1 : 1;
   auto snapshot = std::make_shared<Snapshot>(std::move(model), std::move(shapes), version);
   snapshot->left_out = standby.left_out;
-  if (base != nullptr) snapshot->left_out.insert(base->left_out.begin(), base->left_out.end());
+  snapshot->given_names = standby.given_names;
+  if (base != nullptr) {
+    snapshot->given_names.insert(base->given_names.begin(), base->given_names.end());
+  }
   for (const auto& [name, served] : tables) {
     snapshot->left_out.erase(name);
     snapshot->table_generations.push_back(served->generation());
@@ -211,6 +214,7 @@ absl::StatusOr<int64_t> TableVersions::Commit(const Branch& branch, const Commit
     const Snapshot& now = *served_branch_->published;
     previous = std::make_shared<Standby>();
     previous->metadata = now.model.metadata();
+    previous->left_out = now.left_out;
     previous->last_version = now.version;
     for (const auto& [name, table] : served_) {
       if (staged_->tables.count(name) != 0) previous->tables.emplace(name, table);
@@ -236,7 +240,8 @@ absl::StatusOr<int64_t> TableVersions::Rollback(const RollbackOptions& options) 
   if (previous_ == nullptr) {
     return absl::FailedPreconditionError(
         "there is no version to roll back to. A commit with `keep_previous` keeps one until the "
-        "next commit or rollback, or until a swap or a publish replaces one of its tables");
+        "next commit, rollback or `drop_previous`, or until a swap or a publish replaces one of "
+        "its tables");
   }
   if (!options.force) TBE_RETURN_IF_ERROR(CheckNoneMissed(*previous_, "rollback"));
   return Switch(ToServe(previous_), leftovers);

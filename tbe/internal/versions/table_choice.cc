@@ -23,25 +23,31 @@ std::string Renamed(const std::string& name, const Renames& renames) {
 // Matches the `unknown` tables of `model` with those that the engine knows and the model lacks.
 absl::StatusOr<Renames> FindRenames(const TableNames& unknown, const Model& model,
                                     const Snapshot& now) {
+  Renames renames;
+  std::vector<std::string> known;
+  for (const std::string& name : OnlyIn(now.model, model)) {
+    const auto before = now.given_names.find(name);
+    const bool is_settled = before != now.given_names.end() && model.Find(before->second) &&
+                            !now.model.Find(before->second);
+    if (is_settled) renames[before->second] = name;
+    if (!is_settled) known.push_back(name);
+  }
   std::vector<std::string> given;
   for (const std::string& name : unknown) {
-    if (now.left_out.count(name) == 0) given.push_back(name);
+    if (now.left_out.count(name) == 0 && renames.count(name) == 0) given.push_back(name);
   }
-  const TableNames stale = OnlyIn(now.model, model);
-  std::vector<std::string> known(stale.begin(), stale.end());
   for (const std::string& name : now.left_out) {
     if (!model.Find(name)) known.push_back(name);
   }
   TBE_ASSIGN_OR_RETURN(const auto matches, MatchTableNames(given, known));
-  Renames renames;
   for (size_t i = 0; i < given.size(); ++i) {
     if (const std::optional<int> match = matches[i]) renames[given[i]] = known[*match];
   }
   return renames;
 }
 
-absl::StatusOr<Model> Rename(const Model& model, const Renames& renames) {
-  if (renames.empty()) return model;
+absl::StatusOr<TableChoice> Rename(const Model& model, const Renames& renames) {
+  if (renames.empty()) return TableChoice{model, {}, {}};
   std::vector<Table> tables;
   for (const int index : model.given_order()) {
     Table& table = tables.emplace_back(model.tables()[index]);
@@ -54,7 +60,10 @@ absl::StatusOr<Model> Rename(const Model& model, const Renames& renames) {
   }
   TBE_ASSIGN_OR_RETURN(Model renamed, Model::FromTables(std::move(tables)));
   TBE_ASSIGN_OR_RETURN(renamed, renamed.WithFeatures(std::move(features)));
-  return renamed.WithMetadata(model.metadata());
+  TBE_ASSIGN_OR_RETURN(renamed, renamed.WithMetadata(model.metadata()));
+  TableChoice choice = {std::move(renamed), {}, {}};
+  for (const auto& [given, served] : renames) choice.given_names[served] = given;
+  return choice;
 }
 
 // The caller may list a table by the model's name for it or by the engine's. If all the names are
@@ -71,14 +80,13 @@ absl::StatusOr<TableChoice> ChooseListed(const Model& model, const std::vector<s
     }
   }
   TBE_ASSIGN_OR_RETURN(const Renames renames, FindRenames(unknown, model, now));
-  TBE_ASSIGN_OR_RETURN(Model renamed, Rename(model, renames));
-  TableNames names;
+  TBE_ASSIGN_OR_RETURN(TableChoice choice, Rename(model, renames));
   for (const std::string& name : listed) {
     const std::string served = Renamed(name, renames);
-    if (!renamed.Find(served)) return InvalidArgument("the model has no table ", Quoted(name));
-    names.insert(served);
+    if (!choice.model.Find(served)) return InvalidArgument("the model has no table ", Quoted(name));
+    choice.names.insert(served);
   }
-  return TableChoice{std::move(renamed), std::move(names)};
+  return choice;
 }
 
 // Quotes the first few names for a message.
@@ -103,7 +111,7 @@ TableNames OnlyIn(const Model& model, const Model& other) {
   return names;
 }
 
-absl::StatusOr<Model> WithServedNames(const Model& model, const Snapshot& now) {
+absl::StatusOr<TableChoice> WithServedNames(const Model& model, const Snapshot& now) {
   TBE_ASSIGN_OR_RETURN(const Renames renames, FindRenames(OnlyIn(model, now.model), model, now));
   return Rename(model, renames);
 }
@@ -111,7 +119,8 @@ absl::StatusOr<Model> WithServedNames(const Model& model, const Snapshot& now) {
 absl::StatusOr<TableChoice> ChooseTables(const Model& model, const SwapOptions& options,
                                          const Snapshot& now, bool adds_tables) {
   if (options.tables) return ChooseListed(model, *options.tables, now);
-  TBE_ASSIGN_OR_RETURN(Model renamed, WithServedNames(model, now));
+  TBE_ASSIGN_OR_RETURN(TableChoice choice, WithServedNames(model, now));
+  const Model& renamed = choice.model;
   TableNames unknown = OnlyIn(renamed, now.model);
   for (const std::string& name : now.left_out) unknown.erase(name);
   if (const TableNames stale = OnlyIn(now.model, renamed); !unknown.empty() && !stale.empty()) {
@@ -120,11 +129,10 @@ absl::StatusOr<TableChoice> ChooseTables(const Model& model, const SwapOptions& 
                            ", which would go stale. If a table is misnamed, rename it. If the "
                            "engine is to add one, list all the tables to take in `tables`");
   }
-  TableNames names;
   for (const Table& table : renamed.tables()) {
-    if (adds_tables || now.model.Find(table.name)) names.insert(table.name);
+    if (adds_tables || now.model.Find(table.name)) choice.names.insert(table.name);
   }
-  return TableChoice{std::move(renamed), std::move(names)};
+  return choice;
 }
 
 }  // namespace tbe

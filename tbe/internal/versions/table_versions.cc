@@ -35,11 +35,12 @@ absl::Status CheckCapacities(const Model& model, const EngineOptions& options) {
 }  // namespace
 
 TableVersions::TableVersions(EngineOptions options, std::shared_ptr<TableBackend> backend,
-                             Model first_shapes)
+                             Model first_shapes, std::set<std::string> first_left_out)
     : id_(NewId()),
       options_(std::move(options)),
       backend_(std::move(backend)),
       first_shapes_(std::move(first_shapes)),
+      first_left_out_(std::move(first_left_out)),
       served_branch_(std::make_shared<Branch>(/*is_staged=*/false)),
       poller_([this] { return current(*served_branch_); },
               [this](const RowSource& source, const Model& successor) {
@@ -65,9 +66,8 @@ absl::StatusOr<std::shared_ptr<TableVersions>> TableVersions::Create(
   TBE_ASSIGN_OR_RETURN(Model first_shapes, model.WithTables(std::move(shapes)));
   TBE_ASSIGN_OR_RETURN(first_shapes, first_shapes.WithMetadata({}));
   std::shared_ptr<TableVersions> versions(
-      new TableVersions(options, std::move(backend), std::move(first_shapes)));
+      new TableVersions(options, std::move(backend), std::move(first_shapes), std::move(left_out)));
   TBE_ASSIGN_OR_RETURN(const Loaded loaded, versions->Load(model, held, nullptr));
-  loaded.standby->left_out = std::move(left_out);
   Leftovers leftovers;
   const LongMutexLock writing(versions->write_mutex_);
   TBE_RETURN_IF_ERROR(versions->Switch(versions->ToServe(loaded.standby), leftovers).status());

@@ -50,7 +50,9 @@ class TableVersions : public std::enable_shared_from_this<TableVersions> {
 
   // ---- updates.cc writes rows.
 
-  absl::StatusOr<int64_t> Update(Branch& branch, absl::Span<const RowChange> batch);
+  // With `is_older`, this is StagedVersion::CatchUp.
+  absl::StatusOr<int64_t> Update(Branch& branch, absl::Span<const RowChange> batch,
+                                 bool is_older = false);
   absl::StatusOr<UpdatePause> PauseUpdates();
 
   // ---- table_versions.cc has the calls that only read.
@@ -110,7 +112,8 @@ class TableVersions : public std::enable_shared_from_this<TableVersions> {
     bool is_first_miss = false;
   };
 
-  TableVersions(EngineOptions options, std::shared_ptr<TableBackend> backend, Model first_shapes);
+  TableVersions(EngineOptions options, std::shared_ptr<TableBackend> backend, Model first_shapes,
+                std::set<std::string> first_left_out);
 
   static Table ShapeOf(const Table& table);
   void Leave(const Reader& reader);
@@ -141,9 +144,9 @@ class TableVersions : public std::enable_shared_from_this<TableVersions> {
   absl::StatusOr<int64_t> UpdateServed(absl::Span<const RowChange> batch,
                                        std::vector<Follower>& followers)
       ABSL_EXCLUSIVE_LOCKS_REQUIRED(write_mutex_);
-  absl::StatusOr<int64_t> UpdateStaged(Branch& branch, absl::Span<const RowChange> batch)
-      ABSL_EXCLUSIVE_LOCKS_REQUIRED(write_mutex_);
-  absl::Status Reapply(const UpdateLog::Recording& updates, const Standby& loaded)
+  absl::StatusOr<int64_t> UpdateStaged(Branch& branch, absl::Span<const RowChange> batch,
+                                       bool is_older) ABSL_EXCLUSIVE_LOCKS_REQUIRED(write_mutex_);
+  absl::Status Reapply(const UpdateLog::Recording& updates, Standby& loaded)
       ABSL_EXCLUSIVE_LOCKS_REQUIRED(write_mutex_);
   absl::Status WriteBatch(absl::Span<const RowChange> batch, const ServedTables& tables,
                           absl::Span<Follower> followers, absl::Span<Branch* const> branches)
@@ -153,6 +156,7 @@ class TableVersions : public std::enable_shared_from_this<TableVersions> {
   const EngineOptions options_;
   const std::shared_ptr<TableBackend> backend_;
   const Model first_shapes_;  // These are the first tables, which settle the default features.
+  const std::set<std::string> first_left_out_;  // The first model had these too.
   const std::shared_ptr<Branch> served_branch_;
 
   ReaderGate gate_;

@@ -7,6 +7,7 @@
 
 #include "absl/cleanup/cleanup.h"
 #include "tbe/internal/rows/write_lock.h"
+#include "tbe/internal/util/exceptions.h"
 #include "tbe/internal/versions/table_versions.h"
 #include "tbe/status_macros.h"
 
@@ -38,6 +39,19 @@ void NoteUpdate(absl::Span<const TablePatch> patches, Snapshot& snapshot) {
     patch.served->Describe(snapshot.table_stats[index]);
     snapshot.table_stats[index].version = snapshot.version;
   }
+}
+
+// Notes that the serving engine has applied the batch. It does not throw.
+void NoteUpdatedIds(absl::Span<const RowChange> batch, Standby& staged) {
+  if (!staged.updated_ids) return;
+  const ForkGuard no_fork;
+  const absl::Status noted = CatchExceptions([&] {
+    for (const RowChange& change : batch) {
+      if (staged.tables.count(change.table) != 0) staged.updated_ids->Add(change);
+    }
+    return absl::OkStatus();
+  });
+  if (!noted.ok()) staged.updated_ids.reset();
 }
 
 }  // namespace
@@ -75,7 +89,8 @@ absl::Status TableVersions::CheckUpdatable(const Branch& branch,
   return absl::OkStatus();
 }
 
-absl::StatusOr<int64_t> TableVersions::Update(Branch& branch, absl::Span<const RowChange> batch) {
+absl::StatusOr<int64_t> TableVersions::Update(Branch& branch, absl::Span<const RowChange> batch,
+                                              bool is_older) {
   TBE_RETURN_IF_ERROR(CheckUpdatable(branch, batch));
   std::vector<Follower> followers;
   const absl::Cleanup log_misses = [&] {  // This runs last, so that the sink has no lock held.
@@ -92,7 +107,8 @@ absl::StatusOr<int64_t> TableVersions::Update(Branch& branch, absl::Span<const R
     TBE_RETURN_IF_ERROR(AwaitOrCancel([&] { return pauses.active == 0; }));
     const LongMutexLock writing(write_mutex_);
     if (pauses.active != 0) continue;
-    return branch.is_staged ? UpdateStaged(branch, batch) : UpdateServed(batch, followers);
+    return branch.is_staged ? UpdateStaged(branch, batch, is_older)
+                            : UpdateServed(batch, followers);
   }
 }
 
@@ -110,6 +126,7 @@ absl::StatusOr<int64_t> TableVersions::UpdateServed(absl::Span<const RowChange> 
                          "`force`"});
   }
   TBE_RETURN_IF_ERROR(WriteBatch(batch, served_, absl::MakeSpan(followers), branches));
+  if (staged_ != nullptr) NoteUpdatedIds(batch, *staged_);
   const absl::Status finished = backend_->WaitForUpdate();
   update_log_.Add(batch);  // This comes last, to reach each swap that has begun by now.
   TBE_RETURN_IF_ERROR(finished);
@@ -117,7 +134,8 @@ absl::StatusOr<int64_t> TableVersions::UpdateServed(absl::Span<const RowChange> 
 }
 
 absl::StatusOr<int64_t> TableVersions::UpdateStaged(Branch& branch,
-                                                    absl::Span<const RowChange> batch) {
+                                                    absl::Span<const RowChange> batch,
+                                                    bool is_older) {
   TBE_RETURN_IF_ERROR(branch.status());
   for (const RowChange& change : batch) {
     if (staged_->tables.count(change.table) != 0) continue;
@@ -126,6 +144,15 @@ absl::StatusOr<int64_t> TableVersions::UpdateStaged(Branch& branch,
                      " was not staged, so its rows are the served ones. Update it through the "
                      "engine that serves it"));
   }
+  std::vector<RowChange> not_overtaken;
+  if (is_older) {
+    if (!staged_->updated_ids) {
+      return absl::ResourceExhaustedError(
+          "there was no memory to remember which ids the engine has updated: stage the model "
+          "again");
+    }
+    batch = not_overtaken = staged_->updated_ids->Without(batch);
+  }
   TBE_RETURN_IF_ERROR(WriteBatch(batch, staged_->tables, {}, {&branch}));
   TBE_RETURN_IF_ERROR(backend_->WaitForUpdate());
   return branch.published.load()->version.load();
@@ -133,13 +160,14 @@ absl::StatusOr<int64_t> TableVersions::UpdateStaged(Branch& branch,
 
 // Applies the updates that arrived during a load to its new tables, which no lookup sees yet. They
 // go in as one batch, so that a failure leaves those tables as they were.
-absl::Status TableVersions::Reapply(const UpdateLog::Recording& updates, const Standby& loaded) {
+absl::Status TableVersions::Reapply(const UpdateLog::Recording& updates, Standby& loaded) {
   TBE_ASSIGN_OR_RETURN(std::vector<RowChange> batch, updates.Changes());
   const auto is_kept = [&](const RowChange& change) {
     return loaded.tables.count(change.table) == 0;
   };
   batch.erase(std::remove_if(batch.begin(), batch.end(), is_kept), batch.end());
   if (batch.empty()) return absl::OkStatus();
+  if (loaded.branch != nullptr) NoteUpdatedIds(batch, loaded);
   absl::Status status = WriteBatch(batch, loaded.tables, {}, {});
   if (status.ok()) status = backend_->WaitForUpdate();
   if (status.ok()) return status;
