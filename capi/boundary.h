@@ -194,6 +194,20 @@ inline IndexSpan ToSpan(const tbe_indices& indices) {
   return {static_cast<const int32_t*>(indices.data), indices.size};
 }
 
+inline absl::StatusOr<Request> ToRequest(const tbe_request* request) {
+  TBE_ASSIGN_OR_RETURN(const tbe_request given, ReadStruct(request, "request"));
+  return Request{ToSpan(given.indices),           ToSpan(given.offsets),
+                 ToSpan(given.lengths),           given.weights,
+                 given.indices_are_capacity != 0, ToSpan(given.batch_sizes),
+                 ToSpan(given.inverse_indices),   given.no_expand == 0};
+}
+
+inline absl::StatusOr<Output> ToOutput(const tbe_output* out) {
+  TBE_ASSIGN_OR_RETURN(const tbe_output given, ReadStruct(out, "out"));
+  TBE_ASSIGN_OR_RETURN(const FloatType type, ToFloatType(given.type));
+  return Output(given.data, given.size, type, given.row_stride);
+}
+
 // These two wrap the caller's callbacks, and return null for a struct that has none.
 absl::StatusOr<std::shared_ptr<Allocator>> ToAllocator(const tbe_allocator& allocator);
 absl::StatusOr<std::shared_ptr<Executor>> ToExecutor(const tbe_executor& executor);

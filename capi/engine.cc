@@ -59,6 +59,23 @@ absl::Status ReadPlacement(const tbe_engine_options& given, DeviceOptions& resul
   return absl::OkStatus();
 }
 
+absl::StatusOr<DiskOptions> ToDiskOptions(const tbe_engine_options& given) {
+  DiskOptions disk;
+  TBE_ASSIGN_OR_RETURN(disk.tables,
+                       ToNames(given.disk_tables, given.disk_table_count, "disk_tables"));
+  if (given.has_host_budget != 0) {
+    disk.host_budget_bytes = given.host_budget_bytes;
+  } else if (given.host_budget_bytes != 0) {
+    return InvalidArgument("`host_budget_bytes` is set, but `has_host_budget` is not");
+  }
+  if (given.host_cache_bytes != 0) {
+    disk.cache_bytes = given.host_cache_bytes == TBE_NO_CACHE ? 0 : given.host_cache_bytes;
+  }
+  if (given.disk_deadline_ms != 0)
+    disk.deadline = std::chrono::milliseconds(given.disk_deadline_ms);
+  return disk;
+}
+
 absl::StatusOr<DeviceOptions> ToDeviceOptions(const tbe_engine_options* options) {
   TBE_ASSIGN_OR_RETURN(const auto given, OptionsOrDefaults(options));
   DeviceOptions result;
@@ -68,6 +85,7 @@ absl::StatusOr<DeviceOptions> ToDeviceOptions(const tbe_engine_options* options)
   TBE_ASSIGN_OR_RETURN(result.gpu_allocator, ToAllocator(given.gpu_allocator));
   TBE_RETURN_IF_ERROR(ReadCapacities(given, result));
   TBE_RETURN_IF_ERROR(ReadPlacement(given, result));
+  TBE_ASSIGN_OR_RETURN(result.disk, ToDiskOptions(given));
   result.threads = given.threads;
   if (given.target != nullptr) result.target = given.target;
   const auto to_sink = [&](auto* log) -> LogSink {

@@ -13,20 +13,6 @@ struct tbe_replay {
 namespace tbe::capi {
 namespace {
 
-absl::StatusOr<Request> ToRequest(const tbe_request* request) {
-  TBE_ASSIGN_OR_RETURN(const tbe_request given, ReadStruct(request, "request"));
-  return Request{ToSpan(given.indices),           ToSpan(given.offsets),
-                 ToSpan(given.lengths),           given.weights,
-                 given.indices_are_capacity != 0, ToSpan(given.batch_sizes),
-                 ToSpan(given.inverse_indices),   given.no_expand == 0};
-}
-
-absl::StatusOr<Output> ToOutput(const tbe_output* out) {
-  TBE_ASSIGN_OR_RETURN(const tbe_output given, ReadStruct(out, "out"));
-  TBE_ASSIGN_OR_RETURN(const FloatType type, ToFloatType(given.type));
-  return Output(given.data, given.size, type, given.row_stride);
-}
-
 template <typename Body>
 tbe_status WithContext(tbe_context* context, const Body& body) {
   return Guard([&]() -> absl::Status {

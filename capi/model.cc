@@ -8,7 +8,6 @@
 #include "tbe/cuda/quantize.h"
 #include "tbe/file/check_packed.h"
 #include "tbe/file/quantize_table.h"
-#include "tbe/internal/convert/table_names.h"
 #include "tbe/remap.h"
 #include "tbe/status_macros.h"
 
@@ -271,9 +270,7 @@ tbe_status tbe_model_match(const tbe_model* model, const char* const* names, int
     TBE_REQUIRE(model);
     TBE_REQUIRE(indices);
     TBE_ASSIGN_OR_RETURN(const auto given, ToNames(names, count, "names"));
-    std::vector<std::string> own;
-    for (const Table& table : model->model.tables()) own.push_back(table.name);
-    TBE_ASSIGN_OR_RETURN(const auto matches, MatchTableNames(given, own));
+    TBE_ASSIGN_OR_RETURN(const auto matches, model->model.Match(given));
     for (const std::optional<int>& match : matches) *indices++ = match.value_or(-1);
     return absl::OkStatus();
   });

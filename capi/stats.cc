@@ -10,7 +10,8 @@ struct tbe_stats {
 namespace tbe::capi {
 
 static_assert(TBE_ON_GPU == static_cast<int>(Residence::kGpu) &&
-              TBE_REMOTE == static_cast<int>(Residence::kRemote));
+              TBE_REMOTE == static_cast<int>(Residence::kRemote) &&
+              TBE_ON_DISK == static_cast<int>(Residence::kDisk));
 
 extern "C" {
 
@@ -42,11 +43,12 @@ tbe_status tbe_stats_table(const tbe_stats* stats, int32_t index, tbe_table_stat
     }
     const TableStats& one = tables[index];
     TBE_ASSIGN_OR_RETURN(const char* name, FromName(one.name));
-    return WriteStruct({0, name, static_cast<int64_t>(one.residence), one.version, one.rows,
-                        one.host_bytes, one.gpu_bytes, one.keys, one.capacity, one.ids, one.bad_ids,
-                        one.cache_hits, one.fetched_rows, one.source_cache_hits, one.missing_keys,
-                        one.generation, one.previous_generation},
-                       table, "table");
+    return WriteStruct(
+        {0, name, static_cast<int64_t>(one.residence), one.version, one.rows, one.host_bytes,
+         one.gpu_bytes, one.keys, one.capacity, one.ids, one.bad_ids, one.cache_hits,
+         one.fetched_rows, one.source_cache_hits, one.missing_keys, one.generation,
+         one.previous_generation, one.uses_io_uring ? 1 : 0, one.uses_direct_io ? 1 : 0},
+        table, "table");
   });
 }
 

@@ -46,11 +46,19 @@ for each feature.
   --device=DEVICE     cpu (default), cuda, cuda:N or auto. All write the same bytes
   --threads=N         default: one for each usable core
   --bad_ids=POLICY    error (default), or skip: count ids outside their table, and take them as -1
-  --deadline=SECONDS  for the rows of an address. Default: 3, and 1 more for each 100,000 ids
+  --deadline=SECONDS  for the rows of an address or of disk tables. Default: 3, and 1 more for each
+                      100,000 ids, or for each 1,000 on disk
   --force             replace OUT even if it is not the output of an earlier lookup
   --prometheus        print all the lookup's counters in Prometheus's text format
 
-On a GPU. BYTES may end in K, M, G or T, for powers of 1024:
+For a model that is too large for memory. BYTES may end in K, M, G or T, for powers of 1024:
+
+  --disk_tables=a,b   leave these tables in the file, and read only the rows that are looked up
+  --host_budget=BYTES leave further ones there, so as to take no more host memory than this
+  --host_cache=BYTES  host memory for the hot rows of disk tables. Default: 0
+  --no_verify         do not read all the rows first to check them against their checksums
+
+On a GPU:
 
   --host_tables=a,b   leave these tables in host memory
   --gpu_budget=BYTES  leave further ones there, so as to take no more GPU memory than this
@@ -99,6 +107,11 @@ absl::StatusOr<Settings> ParseSettings(const Arguments& arguments) {
   TBE_ASSIGN_OR_RETURN(settings.options.gpu_budget_bytes, arguments.Bytes("gpu_budget"));
   TBE_ASSIGN_OR_RETURN(const std::optional<int64_t> cache, arguments.Bytes("gpu_cache"));
   settings.options.gpu_cache_bytes = cache.value_or(0);
+  DiskOptions& disk = settings.options.disk;
+  disk.tables = arguments.List("disk_tables");
+  TBE_ASSIGN_OR_RETURN(disk.host_budget_bytes, arguments.Bytes("host_budget"));
+  TBE_ASSIGN_OR_RETURN(disk.cache_bytes, arguments.Bytes("host_cache"));
+  disk.cache_bytes = disk.cache_bytes.value_or(0);  // No second request would use the cache.
   for (const char* flag : {"host_tables", "gpu_budget", "gpu_cache"}) {
     if (settings.device == "cpu" && arguments.Has(flag)) {
       return WrongCall(absl::StrCat("--", flag, " needs --device=cuda or auto"));
@@ -107,16 +120,23 @@ absl::StatusOr<Settings> ParseSettings(const Arguments& arguments) {
   return settings;
 }
 
+// Returns --deadline, or else a time that allows for fetching the ids at this rate.
+absl::StatusOr<std::chrono::milliseconds> Deadline(const Arguments& arguments, int64_t ids,
+                                                   int ids_per_millisecond) {
+  constexpr std::chrono::seconds kLeast(3);
+  const auto usual = kLeast + std::chrono::milliseconds(ids / ids_per_millisecond);
+  return arguments.Time("deadline",
+                        std::min<std::chrono::milliseconds>(usual, std::chrono::hours(24)));
+}
+
 absl::StatusOr<Model> LoadModel(const Arguments& arguments, const Settings& settings, int64_t ids) {
-  constexpr int kIdsPerMillisecond = 100;
   LoadOptions options;
   options.threads = settings.options.threads;
+  options.verify = !arguments.Has("no_verify");
   options.stream = true;           // Only the tables in use are read, straight to their device.
   options.remote_cache_bytes = 0;  // No second request would use the cache.
-  TBE_ASSIGN_OR_RETURN(
-      options.remote_deadline,
-      arguments.Time("deadline", options.remote_deadline +
-                                     std::chrono::milliseconds(ids / kIdsPerMillisecond)));
+  TBE_ASSIGN_OR_RETURN(options.remote_deadline,
+                       Deadline(arguments, ids, /*ids_per_millisecond=*/100));
   return Model::Load(arguments.operand(0), options);
 }
 
@@ -245,6 +265,8 @@ absl::Status Lookup(const Arguments& arguments) {
   request.expand = settings.expand;
   TBE_ASSIGN_OR_RETURN(const Model model, LoadModel(arguments, settings, request.indices.size));
   DeviceOptions options = settings.options;
+  TBE_ASSIGN_OR_RETURN(options.disk.deadline,
+                       Deadline(arguments, request.indices.size, /*ids_per_millisecond=*/1));
   TBE_ASSIGN_OR_RETURN(options.features, features.ToLookUp(model, settings.pooling));
   TBE_ASSIGN_OR_RETURN(const auto engine, CreateEngine(model, settings.device, options));
   const Plan& plan = engine->plan();
@@ -273,8 +295,9 @@ Command LookupCommand() {
           absl::StrCat(kHelp, kFeaturesFileHelp),
           {"MODEL", "REQUEST", "OUT"},
           {"pooling", "features", "features_file", "expand", "dtype", "device", "threads",
-           "bad_ids", "deadline", "host_tables", "gpu_budget", "gpu_cache"},
-          {"force", "prometheus"},
+           "bad_ids", "deadline", "host_tables", "gpu_budget", "gpu_cache", "disk_tables",
+           "host_budget", "host_cache"},
+          {"force", "prometheus", "no_verify"},
           Lookup};
 }
 

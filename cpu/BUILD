@@ -49,6 +49,8 @@ tbe_library(
         "output_map.h",
         "remote_rows.cc",
         "remote_rows.h",
+        "ticket.cc",
+        "ticket.h",
     ],
     visibility = ["//tbe:__pkg__"],
     deps = [

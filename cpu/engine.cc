@@ -7,7 +7,7 @@
 
 #include "absl/strings/str_join.h"
 #include "cpu/context.h"
-#include "tbe/internal/rows/copy_rows.h"
+#include "cpu/ticket.h"
 #include "tbe/internal/util/exceptions.h"
 #include "tbe/status_macros.h"
 
@@ -27,8 +27,10 @@ class CpuBackend final : public Backend {
                                *table.gpu, ", which the CPU cannot read");
       }
     }
-    return ReadIntoHost(std::move(tables), allocator_);
+    return tables;
   }
+
+  std::shared_ptr<Allocator> host_allocator() const override { return allocator_; }
 
   absl::Status Download(void* /*to*/, const void* /*from*/, int64_t /*bytes*/) const override {
     return InvalidArgument("it is in the memory of a GPU, which the CPU cannot read");
@@ -37,6 +39,10 @@ class CpuBackend final : public Backend {
   absl::StatusOr<std::shared_ptr<ContextBackend>> NewContext(
       std::shared_ptr<const EngineState> engine, const ContextOptions& options) override {
     return cpu::NewContext(std::move(engine), options, processors_);
+  }
+
+  absl::StatusOr<std::shared_ptr<TicketBackend>> NewTicket() override {
+    return cpu::NewTicket(allocator_);
   }
 
   std::string description() const override {

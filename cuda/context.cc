@@ -10,7 +10,6 @@
 #include "cuda/lookup_queue.h"
 #include "cuda/monitor.h"
 #include "cuda/offload/row_fetcher.h"
-#include "tbe/internal/util/await.h"
 #include "tbe/internal/versions/table_versions.h"
 #include "tbe/status_macros.h"
 
@@ -50,17 +49,7 @@ class GpuContext final : public ContextBackend {
     }
     if (!in_graph()) return;
     Settle();
-    // CUDA reports the end of a graph some 100 microseconds late. A caller who has destroyed the
-    // graphs and then the context may free their allocator or log sink next, so this waits for
-    // that.
-    if (tables_.has_callbacks()) Await([&] { return !in_graph(); }, std::chrono::milliseconds(50));
-    if (!in_graph()) return;
-    try {
-      KeepForGraphs([self] { return self->in_graph(); });
-    } catch (const std::bad_alloc&) {
-      // The graphs may still run, so the only safe thing left is to leak the context.
-      leaked_ = self;
-    }
+    KeepWhileInGraph(self, [this] { return in_graph(); }, tables_.has_callbacks(), leaked_);
   }
 
   absl::Status Run(const CheckedLookup& lookup, Stream stream) override {
@@ -276,7 +265,8 @@ class GpuContext final : public ContextBackend {
                              absl::FunctionRef<cudaError_t()> launch) {
     if (call.in_graph) {
       return absl::FailedPreconditionError(
-          "a lookup in host or remote tables cannot be captured in a graph: the CPU takes part");
+          "a lookup in host, disk or remote tables cannot be captured in a graph: the CPU takes "
+          "part. Start it with a prefetch, and capture the finish of its ticket");
     }
     const ScopedSetup setup(gpu_.device);
     // This wait may be long, so it comes before the lookup holds up any writer.
@@ -286,8 +276,7 @@ class GpuContext final : public ContextBackend {
     }));
     TBE_RETURN_IF_ERROR(queue_.WaitForQueued());
     return queue_.LookUp(stream, [&](const Snapshot& now) {
-      TBE_RETURN_IF_ERROR(fetcher_->Fetch(call, now, *reader, stream));
-      return Launched(launch());
+      return fetcher_->Fetch(call, now, *reader, stream, [&] { return Launched(launch()); });
     });
   }
 
@@ -301,7 +290,7 @@ class GpuContext final : public ContextBackend {
   std::vector<int64_t> compact_offsets_;  // It has one for each feature.
   HostStaging staging_;
   LookupQueue queue_;
-  std::shared_ptr<ContextBackend> leaked_;
+  std::shared_ptr<void> leaked_;
 };
 
 }  // namespace

@@ -6,6 +6,7 @@
 
 #include "cuda/context.h"
 #include "cuda/monitor.h"
+#include "cuda/prefetch/ticket.h"
 #include "cuda/tables/placement.h"
 #include "cuda/tables/upload.h"
 #include "tbe/internal/rows/write_lock.h"
@@ -22,6 +23,10 @@ class CudaBackend final : public cuda::GpuTables {
   absl::StatusOr<std::shared_ptr<ContextBackend>> NewContext(
       std::shared_ptr<const EngineState> engine, const ContextOptions& options) override {
     return cuda::NewContext(std::move(engine), options, *this);
+  }
+
+  absl::StatusOr<std::shared_ptr<TicketBackend>> NewTicket() override {
+    return cuda::NewTicket(device(), has_callbacks());
   }
 
   std::string description() const override {

@@ -19,6 +19,15 @@ absl::Status CheckOnHost(const void* data, const char* name) {
 
 }  // namespace
 
+absl::Status CopyToRegion(const OutputRegion& to, const void* from, cudaStream_t stream) {
+  const int64_t row_bytes = to.columns * to.element_bytes;
+  const cudaError_t error =
+      to.rows == 1 ? cudaMemcpyAsync(to.data, from, row_bytes, cudaMemcpyDefault, stream)
+                   : cudaMemcpy2DAsync(to.data, int64_t{to.stride} * to.element_bytes, from,
+                                       row_bytes, row_bytes, to.rows, cudaMemcpyDefault, stream);
+  return ToStatus(error, "copy the output");
+}
+
 // Each copy to the GPU costs several microseconds. So the arrays are packed into pinned memory and
 // go together, in pieces that let the packing of a large request overlap with its copy.
 absl::Status HostStaging::SendRequest(const Gpu& gpu, Request& request, cudaStream_t stream) {
@@ -95,15 +104,7 @@ absl::Status HostStaging::SendAndFetch(const Gpu& gpu, const CheckedLookup& on_h
                  "copy the output");
   }
   if (status.ok()) status = Send(gpu, on_gpu, stream, run);
-  if (status.ok() && on_gpu.out.size != 0) {
-    const cudaError_t error =
-        region.rows == 1
-            ? cudaMemcpyAsync(region.data, on_gpu.out.data, row_bytes, cudaMemcpyDefault, stream)
-            : cudaMemcpy2DAsync(region.data, int64_t{region.stride} * region.element_bytes,
-                                on_gpu.out.data, row_bytes, row_bytes, region.rows,
-                                cudaMemcpyDefault, stream);
-    status = ToStatus(error, "copy the output");
-  }
+  if (status.ok() && on_gpu.out.size != 0) status = CopyToRegion(region, on_gpu.out.data, stream);
   status.Update(ToStatus(cudaStreamSynchronize(stream), "wait for the lookup"));
   return status;
 }

@@ -8,8 +8,11 @@
 
 namespace tbe::cuda {
 
-// Each context has one. Its memory grows to the size of the largest request. Call it under a
-// ScopedSetup, and only when the context's previous lookup has finished.
+// Queues the copy of an output's rows, which follow one another at `from`, to their region.
+absl::Status CopyToRegion(const OutputRegion& to, const void* from, cudaStream_t stream);
+
+// Each context and each ticket has one. Its memory grows to the size of the largest request. Call
+// it under a ScopedSetup, and only when the context's previous lookup has finished.
 class HostStaging {
  public:
   // This queues the lookup on the copies.
@@ -23,11 +26,12 @@ class HostStaging {
   absl::Status SendAndFetch(const Gpu& gpu, const CheckedLookup& on_host, bool may_write_part,
                             Run run);
 
+  // Only queues the copy of the request, and points `request` to that copy.
+  absl::Status SendRequest(const Gpu& gpu, Request& request, cudaStream_t stream);
+
   int64_t bytes() const { return pinned_.size() + request_.size() + output_.size(); }
 
  private:
-  absl::Status SendRequest(const Gpu& gpu, Request& request, cudaStream_t stream);
-
   Buffer pinned_;
   Buffer request_;
   Buffer output_;

@@ -9,6 +9,7 @@
 #include <utility>
 
 #include "absl/status/statusor.h"
+#include "tbe/internal/util/await.h"
 #include "tbe/internal/util/exceptions.h"
 #include "tbe/internal/util/mutex.h"
 #include "tbe/internal/util/periodic_thread.h"
@@ -81,8 +82,15 @@ struct MonitorState {
 
 void Monitor(std::function<bool()> task) { MonitorState::Get().watched.Add(std::move(task)); }
 
-void KeepForGraphs(std::function<bool()> in_graph) {
-  MonitorState::Get().kept.Add(std::move(in_graph));
+void KeepWhileInGraph(const std::shared_ptr<void>& owner, const std::function<bool()>& in_graph,
+                      bool has_callbacks, std::shared_ptr<void>& leaked) {
+  if (has_callbacks) Await([&] { return !in_graph(); }, std::chrono::milliseconds(50));
+  if (!in_graph()) return;
+  try {
+    MonitorState::Get().kept.Add([owner, in_graph] { return in_graph(); });
+  } catch (const std::exception&) {
+    leaked = owner;
+  }
 }
 
 void FreeEndedGraphs() {

@@ -39,6 +39,7 @@ class Driver {
 
   decltype(&cuCtxGetCurrent) get_current = nullptr;
   decltype(&cuCtxSetCurrent) set_current = nullptr;
+  decltype(&cuStreamWaitValue32) wait_value = nullptr;
 
  private:
   template <typename Function>
@@ -54,9 +55,9 @@ class Driver {
   }
 
   decltype(&cuDevicePrimaryCtxRetain) retain_primary_ = nullptr;
-  const bool is_whole_ = Find("cuCtxGetCurrent", get_current) &&
-                         Find("cuCtxSetCurrent", set_current) &&
-                         Find("cuDevicePrimaryCtxRetain", retain_primary_);
+  const bool is_whole_ =
+      Find("cuCtxGetCurrent", get_current) && Find("cuCtxSetCurrent", set_current) &&
+      Find("cuStreamWaitValue32", wait_value) && Find("cuDevicePrimaryCtxRetain", retain_primary_);
   std::array<std::atomic<CUcontext>, 256> primaries_ = {};
 };
 
@@ -137,7 +138,7 @@ absl::Status CheckUsable(int device) {
   const ScopedSetup setup(device);
   TBE_RETURN_IF_ERROR(setup.status());
   for (const auto load : {LoadPooledKernels, LoadSequenceKernels, LoadRefreshKernels,
-                          LoadScanKernels, LoadFetchKernels}) {
+                          LoadScanKernels, LoadFetchKernels, LoadDeliverKernel}) {
     if (const absl::Status loaded = ToStatus(load(), "load the kernels"); !loaded.ok()) {
       return Within(loaded, GpuName(device));
     }
@@ -206,6 +207,13 @@ absl::StatusOr<OwnedStream> NewStream() {
       ToStatus(cudaStreamCreateWithPriority(&stream, cudaStreamNonBlocking, kHighestPriority),
                "create a stream"));
   return OwnedStream(stream, OnCurrentGpu());
+}
+
+absl::Status WaitForValue(cudaStream_t stream, const void* word, uint32_t least) {
+  const CUresult result = Driver::Get().wait_value(stream, reinterpret_cast<CUdeviceptr>(word),
+                                                   least, CU_STREAM_WAIT_VALUE_GEQ);
+  // The runtime's codes of errors are the driver's.
+  return ToStatus(static_cast<cudaError_t>(result), "make the stream wait for the host");
 }
 
 absl::StatusOr<Gpu> Gpu::Open(int device, const std::shared_ptr<Allocator>& allocator) {

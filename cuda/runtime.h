@@ -79,6 +79,10 @@ using OwnedStream = std::unique_ptr<CUstream_st, Destroy>;
 absl::StatusOr<OwnedEvent> NewEvent();
 absl::StatusOr<OwnedStream> NewStream();
 
+// Makes `stream` wait until a 32-bit word in pinned memory is at least `least`. The wait takes no
+// multiprocessor.
+absl::Status WaitForValue(cudaStream_t stream, const void* word, uint32_t least);
+
 // This is a GPU that is known to run the kernels. Any number of threads may use it at once.
 struct Gpu {
   int device;

@@ -36,6 +36,10 @@ class StreamOrder {
   absl::Status Precede(cudaStream_t stream) const;
   absl::Status Wait() const;
 
+  // Tells whether some of the work so far has not ended. Any thread may call it under a
+  // ScopedSetup.
+  bool is_busy() const { return cudaEventQuery(latest_.get()) == cudaErrorNotReady; }
+
  private:
   // This keeps an event and not the stream, which the caller may have destroyed before the next
   // wait.

@@ -92,6 +92,7 @@ tbe_library(
         "@abseil-cpp//absl/cleanup",
         "@crc32c",
         "@highway//:hwy",
+        "@liburing",
         "@nlohmann_json//:json",
     ],
 )

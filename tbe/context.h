@@ -69,9 +69,9 @@ class ContextBackend;
 // context wait for it. But a replay does not wait for earlier lookups on another stream, unless
 // BeginReplay comes before it.
 //
-// Lookups in host tables behind a GPU, and in remote tables, first fetch their rows. Such lookups
-// block until the rows arrive, may allocate, and cannot be captured. If rows cannot be fetched, the
-// call says why.
+// Lookups in host tables behind a GPU, in disk tables and in remote tables first fetch their rows.
+// Such lookups block until the rows arrive, may allocate, and cannot be captured, but a Ticket
+// (tbe/ticket.h) can. If rows cannot be fetched, the call says why.
 class Context {
  public:
   Context(const Context&) = delete;

@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "tbe/internal/lookup/context_pool.h"
+#include "tbe/internal/prefetch/ticket_pool.h"
 #include "tbe/internal/util/exceptions.h"
 #include "tbe/internal/versions/table_versions.h"
 #include "tbe/status_macros.h"
@@ -29,12 +30,14 @@ absl::StatusOr<std::shared_ptr<const EngineState>> EngineState::Create(
       EngineState{std::move(backend), std::move(versions), std::move(branch), std::move(plan)});
 }
 
-// The engine that makes the pool has a null scope, which stands for all the engines that share it.
-Engine::Engine(std::shared_ptr<const EngineState> state, std::shared_ptr<ContextPool> shared_pool)
+// The engine that makes the pools has a null scope, which stands for all the engines that share
+// them.
+Engine::Engine(std::shared_ptr<const EngineState> state, const Engine* original)
     : state_(std::move(state)),
-      scope_(shared_pool ? state_.get() : nullptr),
-      pool_(shared_pool ? std::move(shared_pool)
-                        : std::make_shared<ContextPool>(state_->versions->log())) {}
+      scope_(original != nullptr ? state_.get() : nullptr),
+      pool_(original != nullptr ? original->pool_
+                                : std::make_shared<ContextPool>(state_->versions->log())),
+      tickets_(original != nullptr ? original->tickets_ : std::make_shared<TicketPool>(pool_)) {}
 
 Engine::~Engine() { pool_->RemoveEngine(*state_); }
 
@@ -48,6 +51,18 @@ absl::Status Engine::Sequence(const Request& request, const Output& out,
   return pool_->LookUp(state_, Operation::kSequence, request, out, options);
 }
 
+absl::StatusOr<std::unique_ptr<Ticket>> Engine::PrefetchPooled(
+    const Request& request, const PrefetchOptions& options) const {
+  return CatchExceptions(
+      [&] { return tickets_->Prefetch(state_, Operation::kPooled, request, options); });
+}
+
+absl::StatusOr<std::unique_ptr<Ticket>> Engine::PrefetchSequence(
+    const Request& request, const PrefetchOptions& options) const {
+  return CatchExceptions(
+      [&] { return tickets_->Prefetch(state_, Operation::kSequence, request, options); });
+}
+
 absl::StatusOr<std::unique_ptr<Context>> Engine::NewContext(const ContextOptions& options) const {
   return CatchExceptions([&] { return ContextBackend::NewContext(state_, options); });
 }
@@ -58,12 +73,16 @@ absl::StatusOr<std::unique_ptr<Engine>> Engine::WithFeatures(
     TBE_ASSIGN_OR_RETURN(Plan plan, state_->versions->NewPlan(*state_->branch, features));
     EngineState state = {state_->backend, state_->versions, state_->branch, std::move(plan)};
     return std::unique_ptr<Engine>(
-        new Engine(std::make_shared<EngineState>(std::move(state)), pool_));
+        new Engine(std::make_shared<EngineState>(std::move(state)), this));
   });
 }
 
 absl::Status Engine::Wait() const {
-  return CatchExceptions([&] { return pool_->Wait(scope_); });
+  return CatchExceptions([&] {
+    absl::Status status = pool_->Wait(scope_);
+    status.Update(tickets_->Wait(scope_));
+    return status;
+  });
 }
 
 int64_t Engine::bad_id_count() const { return pool_->bad_id_count(scope_); }

@@ -3,6 +3,7 @@
 // one, and tbe/tbe.h introduces the words that this file uses.
 #pragma once
 
+#include <chrono>
 #include <cstdint>
 #include <functional>
 #include <map>
@@ -21,6 +22,7 @@
 #include "tbe/plan.h"
 #include "tbe/request.h"
 #include "tbe/stats.h"
+#include "tbe/ticket.h"
 #include "tbe/update.h"
 
 namespace tbe {
@@ -28,6 +30,32 @@ namespace tbe {
 // A LogSink takes one line of the library's log, without a newline. It may be called from any
 // thread, including the library's own, so it must be thread-safe.
 using LogSink = std::function<void(absl::string_view line)>;
+
+// By default an engine holds all its tables in memory. These options leave some in the model file,
+// for models that are too large. Each lookup in such a disk table reads the rows that it needs. The
+// engine logs how it reads them, which is with io_uring and O_DIRECT where the system allows those.
+//
+// A disk table must come from a model that was loaded with LoadOptions::stream, and so must each
+// table that is swapped in for it. It takes no updates. The engine keeps the file open, so it is
+// safe to rename another file over it, as Model::Save does. If the file is cut short or overwritten
+// in place, the lookups that read it fail with DataLoss until a swap.
+struct DiskOptions {
+  // The tables of these names stay on disk.
+  std::vector<std::string> tables = {};
+
+  // With a budget, the engine also leaves on disk the largest of the tables that it would hold in
+  // host memory, until the rest, all their remaps and the cache fit in this many bytes. It logs
+  // that choice, and later swaps keep to it. The budget does not cover scratch memory, or the
+  // second copy of a table that exists during a swap, while it is staged, or while it is kept.
+  std::optional<int64_t> host_budget_bytes = std::nullopt;
+
+  // This much host memory caches the most used rows of all the disk tables and their versions. 0
+  // means no cache. The default is 256 MiB, or a quarter of the budget if that is less.
+  std::optional<int64_t> cache_bytes = std::nullopt;
+
+  // A lookup fails with DeadlineExceeded if it has not got its rows from the disk within this time.
+  std::chrono::milliseconds deadline = std::chrono::seconds(3);
+};
 
 // These are the options that engines have on every device.
 struct EngineOptions {
@@ -44,6 +72,8 @@ struct EngineOptions {
   // copies such a table if it lacks that room, or if its rows are borrowed or mapped. Other tables
   // get no extra room.
   std::map<std::string, int64_t> capacities = {};
+
+  DiskOptions disk = {};
 };
 
 // These are the options of one call of Engine::Pooled or Engine::Sequence.
@@ -137,6 +167,15 @@ class Engine {
   absl::Status Sequence(const Request& request, const Output& out,
                         const LookupOptions& options = {}) const;
 
+  // These two start the same lookups and return at once, with a Ticket (tbe/ticket.h) that finishes
+  // them. The request is in host memory. The call copies it, so you may reuse its buffers on
+  // return. It refuses wrong sizes and pointers, and bad offsets or lengths, with InvalidArgument.
+  // Up to 16 such lookups run at a time, and the others wait for their turn.
+  absl::StatusOr<std::unique_ptr<Ticket>> PrefetchPooled(const Request& request,
+                                                         const PrefetchOptions& options = {}) const;
+  absl::StatusOr<std::unique_ptr<Ticket>> PrefetchSequence(
+      const Request& request, const PrefetchOptions& options = {}) const;
+
   // Makes a Context (tbe/context.h), with which a server controls the scratch memory itself.
   absl::StatusOr<std::unique_ptr<Context>> NewContext(const ContextOptions& options = {}) const;
 
@@ -152,8 +191,8 @@ class Engine {
   // yours. On the original engine, they also cover every engine that has been derived from it by
   // WithFeatures.
 
-  // Waits for the lookups that did not wait, including those in graphs that have been launched. If
-  // any of them had faults, it returns one of the faults and logs the others.
+  // Waits for the lookups that did not wait, including those in graphs that have been launched, and
+  // for the tickets that are in graphs. If any of them had faults, it returns one of the faults.
   absl::Status Wait() const;
 
   // Returns how many bad ids all the finished lookups have met, whether skipped or reported.
@@ -226,9 +265,9 @@ class Engine {
 
   // Changes rows in place, inserts and erases keys (tbe/update.h), and returns the new version. The
   // whole batch is checked first, and a lookup sees all of it or none. If two changes write one
-  // row, the later wins. It refuses a table that is borrowed, mapped or remote. It also refuses
-  // rows that another engine serves in place too, because that engine would see them change.
-  // Engines that WithFeatures has linked count as one.
+  // row, the later wins. It refuses a table that is borrowed, mapped, on disk or remote. It also
+  // refuses rows that another engine serves in place too, because that engine would see them
+  // change. Engines that WithFeatures has linked count as one.
   absl::StatusOr<int64_t> Update(absl::Span<const RowChange> batch);
 
   // ---- Reading the tables
@@ -244,10 +283,10 @@ class Engine {
   Model model() const;
 
   // Returns the same tables in a form that another engine copies rather than shares, on any device.
-  // Remote tables stay remote. If an update changes the rows before the copy is done, the copy
-  // fails with Aborted, so hold an UpdatePause until then. Swaps do not wait for the copy, so keep
-  // any borrowed rows alive until then too. CopyEngine (tbe/device/select.h) pauses the updates and
-  // makes the copy for you.
+  // Remote tables stay remote, and disk tables are streamed from their file. If an update changes
+  // the rows before the copy is done, the copy fails with Aborted, so hold an UpdatePause until
+  // then. Swaps do not wait for the copy, so keep any borrowed rows alive until then too.
+  // CopyEngine (tbe/device/select.h) pauses the updates and makes the copy for you.
   absl::StatusOr<Model> StreamModel() const;
 
   // Waits for the updates under way, and makes later ones wait until the result is destroyed.
@@ -279,8 +318,7 @@ class Engine {
   absl::Status Copy(void* to, const void* from, int64_t bytes) const;
 
  protected:
-  explicit Engine(std::shared_ptr<const EngineState> state,
-                  std::shared_ptr<ContextPool> shared_pool = nullptr);
+  explicit Engine(std::shared_ptr<const EngineState> state, const Engine* original = nullptr);
 
  private:
   friend class StagedVersion;
@@ -288,6 +326,7 @@ class Engine {
   const std::shared_ptr<const EngineState> state_;
   const EngineState* const scope_;
   const std::shared_ptr<ContextPool> pool_;
+  const std::shared_ptr<TicketPool> tickets_;
 };
 
 // A StagedVersion is the version that an engine would serve after a swap, held beside the served

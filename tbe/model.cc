@@ -8,8 +8,10 @@
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
+#include "tbe/internal/convert/table_names.h"
 #include "tbe/internal/file/json.h"
 #include "tbe/internal/lookup/validate.h"
+#include "tbe/internal/util/exceptions.h"
 #include "tbe/status_macros.h"
 
 namespace tbe {
@@ -182,6 +184,15 @@ absl::Status Model::CheckDefaultOrder() const {
       "names, differs from ",
       by_number ? "the order by number" : "the order in which the tables were given",
       ". For that order, pass features=[", absl::StrJoin(names, ", ", quote), "]");
+}
+
+absl::StatusOr<std::vector<std::optional<int>>> Model::Match(
+    absl::Span<const std::string> names) const {
+  return CatchExceptions([&] {
+    std::vector<std::string> own;
+    for (const Table& table : tables()) own.push_back(table.name);
+    return MatchTableNames(names, own);
+  });
 }
 
 }  // namespace tbe

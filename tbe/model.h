@@ -190,6 +190,10 @@ class Model {
   // Returns the index in tables() of the table with this name, or none if the model lacks it.
   std::optional<int> Find(absl::string_view name) const;
 
+  // Does the same for each of some different names, but also finds a TorchRec table under its other
+  // names, as Engine::Swap does. A name that could stand for two tables is InvalidArgument.
+  absl::StatusOr<std::vector<std::optional<int>>> Match(absl::Span<const std::string> names) const;
+
  private:
   struct Contents {
     std::vector<Table> tables;

@@ -63,15 +63,15 @@ constexpr Metric<TableStats> kTableMetrics[] = {
      "Ids that a keyed table had no row for."},
     {"tbe_table_cache_hits_total", &TableStats::cache_hits, "Rows that came from the GPU's cache."},
     {"tbe_table_fetched_rows_total", &TableStats::fetched_rows,
-     "Rows that were fetched from host memory or from a remote source."},
+     "Rows that were fetched from host memory, a disk or a remote source."},
     {"tbe_table_source_cache_hits_total", &TableStats::source_cache_hits,
-     "Fetched rows that came from the cache of a remote source."},
+     "Fetched rows that came from the cache of a disk or a remote source."},
 };
 
 constexpr absl::string_view kOwnLabels[] = {"table", "residence", "key", "value", "version"};
 
 // This has the name of each Residence, in the order of their values.
-constexpr const char* kResidenceNames[] = {"host", "gpu", "remote"};
+constexpr const char* kResidenceNames[] = {"host", "gpu", "remote", "disk"};
 
 absl::Status CheckLabelName(absl::string_view name) {
   const auto is_allowed = [](char c) { return absl::ascii_isalnum(c) || c == '_'; };

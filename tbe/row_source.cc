@@ -60,7 +60,11 @@ absl::Status FetchRows(absl::Span<const RowFetch> fetches) {
   for (const RowFetch& fetch : fetches) {
     if (!fetch.rows.empty()) by_source[fetch.table->source.get()].push_back(fetch);
   }
-  for (const auto& [source, of_source] : by_source) TBE_RETURN_IF_ERROR(source->Fetch(of_source));
+  for (const auto& [source, of_source] : by_source) {
+    const absl::Status status = source->Fetch(of_source);
+    if (!status.ok())
+      return absl::IsOutOfRange(status) ? absl::InternalError(status.message()) : status;
+  }
   return absl::OkStatus();
 }
 

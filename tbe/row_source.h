@@ -47,6 +47,9 @@ class RowSource {
 
   // Writes all the rows that are asked for, and blocks until that is done. An engine calls it once
   // for each lookup. If it returns an error, the lookup fails with that, and ignores the outputs.
+  // OutOfRange becomes Internal, because callers take it for a bad id and use the rest of the
+  // output. A slow Fetch should call CheckCancelled (tbe/cancel.h), which ends the fetch of a
+  // dropped ticket.
   virtual absl::Status Fetch(absl::Span<const RowFetch> fetches) const = 0;
 
   // Returns the model that has replaced this one, or none. An engine asks every

@@ -14,9 +14,9 @@
 
 namespace tbe {
 
-// This says where an engine keeps a table's rows: in host memory, in GPU memory, or in a RowSource
-// (tbe/row_source.h) such as a cluster.
-enum class Residence : uint8_t { kHost, kGpu, kRemote };
+// This says where an engine keeps a table's rows: in host memory, in GPU memory, in a RowSource
+// (tbe/row_source.h) such as a cluster, or in the model file (DiskOptions in tbe/engine.h).
+enum class Residence : uint8_t { kHost, kGpu, kRemote, kDisk };
 
 // TableCounts counts the lookups in one table.
 struct TableCounts {
@@ -32,8 +32,8 @@ struct TableCounts {
 
   // These two apply to a table whose rows are not on the engine's device. In each lookup, every
   // distinct id adds 1 to one of the two, unless the id is bad or pruned. An id is a hit if its row
-  // was in the engine's cache on the GPU, and otherwise the row was fetched from host memory or
-  // from the table's source.
+  // was in the engine's cache on the GPU, and otherwise the row was fetched from host memory, from
+  // the disk, or from the table's source.
   int64_t cache_hits = 0;
   int64_t fetched_rows = 0;
 };
@@ -54,8 +54,8 @@ struct TableStats : TableCounts {
   int64_t keys = 0;
   int64_t capacity = 0;
 
-  // This many of the fetched rows came from the cache of the table's RowSource. This count begins
-  // again when a swap gives the table another source.
+  // This many of the fetched rows came from the cache in host memory of a disk or remote table.
+  // This count begins again when a swap gives the table another source.
   int64_t source_cache_hits = 0;
 
   // The engine numbers all the tables that it loads, from 1 up. The first of these is the number of
@@ -63,6 +63,11 @@ struct TableStats : TableCounts {
   // the table which Engine::Rollback would put in its place, or 0 if there is none.
   int64_t generation = 0;
   int64_t previous_generation = 0;
+
+  // These say how a disk table is read. Without io_uring, a pool of threads makes the reads.
+  // Without O_DIRECT, they go through the page cache.
+  bool uses_io_uring = false;
+  bool uses_direct_io = false;
 };
 
 // EngineStats has the totals of an engine, and the statistics of each table.
@@ -81,7 +86,8 @@ struct EngineStats {
   int64_t ids = 0;
   int64_t bad_ids = 0;
 
-  // These are the sizes of the engine's cache of rows on the GPU, and of its RowSources' caches.
+  // These are the sizes of the engine's cache of rows on the GPU, and of the caches in host memory
+  // of its disk and remote tables.
   int64_t gpu_cache_bytes = 0;
   int64_t source_cache_bytes = 0;
 

@@ -149,6 +149,9 @@
 // A Context is for servers that keep their requests in GPU memory and use CUDA streams or graphs.
 #include "tbe/context.h"
 
+// A Ticket stands for a lookup that has been started early, because its rows must be fetched.
+#include "tbe/ticket.h"
+
 // A RowChange is one part of an update, and EngineStats has an engine's counters.
 #include "tbe/stats.h"
 #include "tbe/update.h"

@@ -53,6 +53,14 @@ def tbe_dependencies():
     )
     maybe(
         http_archive,
+        name = "liburing",
+        build_file = Label("//tools:liburing.BUILD"),
+        integrity = "sha256-X4CWQQiYHGrZecc18LSHfV9JkUwqBi+OiCgvJr9h3gw=",
+        strip_prefix = "liburing-liburing-2.14",
+        url = "https://github.com/axboe/liburing/archive/refs/tags/liburing-2.14.tar.gz",
+    )
+    maybe(
+        http_archive,
         name = "nlohmann_json",
         build_file = Label("//tools:nlohmann_json.BUILD"),
         integrity = "sha256-uMsO8t1/V/GJM5l8mTS7H6liWU9wHNWo08LIBUFVk3I=",

@@ -26,7 +26,7 @@ for library in "$libs"/*; do
   # symbols of OpenSSL are its own. Those of type A are only the names of its versions.
   case ${library##*/} in
     libssl.* | libcrypto.*) own=. ;;
-    *) own='[Aa]bsl|hwy|crc32c|[Rr]edis|^sds|^freeReplyObject$|^hex_digit_to_int$' ;;
+    *) own='[Aa]bsl|hwy|crc32c|io_uring|[Rr]edis|^sds|^freeReplyObject$|^hex_digit_to_int$' ;;
   esac
   nm -D --defined-only --without-symbol-versions "$library" |
     awk -v tag="$tag" -v own="$own" 'NF == 3 && $2 != "A" && $3 ~ own { print $3, $3 "." tag }'

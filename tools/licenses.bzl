@@ -6,6 +6,7 @@ LICENSES = {
     "libcrc32c/LICENSE": "@crc32c//:LICENSE",
     "libhiredis/COPYING": "@hiredis//:COPYING",
     "libhwy/LICENSE": "@highway//:LICENSE",
+    "liburing/LICENSE": "@liburing//:LICENSE",
     "nlohmann_json/LICENSE.MIT": "@nlohmann_json//:LICENSE.MIT",
     # An installed OpenSSL 3 has no copy of its licence. That is Apache 2.0, the same text as Abseil's.
     "openssl/LICENSE": "@abseil-cpp//:LICENSE",

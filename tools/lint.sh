@@ -27,7 +27,7 @@ check "ruff check" '\.py$' "$bin/ruff" check --quiet --no-cache
 check "ruff format" '\.py$' "$bin/ruff" format --quiet --no-cache --diff
 files=$(sed -E '/^tests\/.*\.py$/d' <<<"$files")
 # The package is checked against PyTorch's own annotations.
-package='^python/.*\.py$|^benchmarks/python_overhead\.py$'
+package='^python/.*\.py$|^benchmarks/(python_overhead|prefetch)\.py$'
 if grep -Eq "$package" <<<"$files"; then
   MYPYPATH=python check "mypy on the package" "$package" "$bin/mypy" --no-error-summary \
     --cache-dir="$linters/mypy-package-cache" --python-version=3.12 --native-parser \

@@ -1,7 +1,6 @@
 // This file implements Model::Load for the address of a cluster. The model's tables have a
 // RowSource, so their rows stay in the cluster, and each lookup fetches those that it needs.
 #include <algorithm>
-#include <atomic>
 #include <chrono>
 #include <memory>
 #include <mutex>
@@ -14,6 +13,7 @@
 #include "tbe/cancel.h"
 #include "tbe/internal/file/address.h"
 #include "tbe/internal/file/model_format.h"
+#include "tbe/internal/rows/cached_source.h"
 #include "tbe/internal/rows/host_allocation.h"
 #include "tbe/internal/util/exceptions.h"
 #include "tbe/internal/util/fork.h"
@@ -24,7 +24,6 @@
 #include "valkey/catalog.h"
 #include "valkey/client/address.h"
 #include "valkey/client/cluster.h"
-#include "valkey/row_cache.h"
 
 namespace tbe {
 namespace valkey {
@@ -87,22 +86,17 @@ class Source;
 class Client : public std::enable_shared_from_this<Client> {
  public:
   Client(Address address, LoadOptions options)
-      : address_(std::move(address)), keys_(address_.name), options_(std::move(options)) {}
+      : address_(std::move(address)),
+        keys_(address_.name),
+        options_(std::move(options)),
+        cache_(std::make_shared<SharedCache>(options_.remote_cache_bytes, options_.allocator)) {}
 
   const Address& address() const { return address_; }
   const Keys& keys() const { return keys_; }
   std::chrono::milliseconds time_limit() const { return options_.remote_deadline; }
   Deadline deadline() const { return LookupStart() + time_limit(); }
   Cluster& cluster() { return state().cluster; }
-
-  // Returns the cache of rows, which is made when it is first needed, or null if there is to be
-  // none.
-  absl::StatusOr<RowCache*> Cache(int64_t typical_row_bytes);
-  int64_t cache_bytes() { return state().cache_bytes; }
-
-  // Reserves `count` cache keys and returns the first. No key is ever reused, so the cache cannot
-  // mistake a row of one version for that of another.
-  uint64_t NewCacheKeys(int64_t count) { return next_cache_key_.fetch_add(count); }
+  const std::shared_ptr<SharedCache>& cache() const { return cache_; }
 
   // Returns the version that is served, or nothing if that is `known`. It also returns nothing if
   // the deadline comes while the remaps are arriving, and the next call then continues with them.
@@ -115,12 +109,6 @@ class Client : public std::enable_shared_from_this<Client> {
         : cluster(address, inherited != nullptr ? &inherited->cluster : nullptr) {}
 
     Cluster cluster;
-
-    std::mutex cache_mutex;
-    // Guarded by cache_mutex. It never changes once `cache_bytes` is set, and may then be read
-    // without the lock.
-    std::unique_ptr<RowCache> cache;
-    std::atomic<int64_t> cache_bytes = 0;
 
     // The engines of a model share one download, and its result. One thread at a time downloads,
     // and the others wait for it until their own deadlines.
@@ -146,22 +134,24 @@ class Client : public std::enable_shared_from_this<Client> {
   const Address address_;
   const Keys keys_;
   const LoadOptions options_;
-  std::atomic<uint64_t> next_cache_key_ = 0;
+  const std::shared_ptr<SharedCache> cache_;
   PerProcess<State> state_;
 };
 
+std::vector<TableLayout> LayoutsOf(const Manifest& manifest) {
+  std::vector<TableLayout> layouts;
+  layouts.reserve(manifest.tables.size());
+  for (const StoredTable& table : manifest.tables) layouts.push_back(table.layout);
+  return layouts;
+}
+
 // A Source supplies the rows of one version, from the cache or else from the cluster.
-class Source : public RowSource, public std::enable_shared_from_this<Source> {
+class Source : public CachedSource, public std::enable_shared_from_this<Source> {
  public:
   Source(std::shared_ptr<Client> client, Download download)
-      : client_(std::move(client)), download_(std::move(download)), hits_(tables().size()) {
-    int64_t rows = 0;
-    for (const StoredTable& table : tables()) {
-      first_cache_keys_.push_back(client_->NewCacheKeys(table.layout.rows));
-      rows += table.layout.rows;
-    }
-    typical_row_bytes_ = download_.manifest.row_bytes / std::max<int64_t>(rows, 1);
-  }
+      : CachedSource(client->cache(), LayoutsOf(download.manifest), client->address().ToString()),
+        client_(std::move(client)),
+        download_(std::move(download)) {}
 
   VersionId version() const { return download_.manifest.version; }
 
@@ -183,11 +173,6 @@ class Source : public RowSource, public std::enable_shared_from_this<Source> {
     return features.empty() ? model : WithEncodedFeatures(model, features);
   }
 
-  absl::Status Fetch(absl::Span<const RowFetch> fetches) const override {
-    const absl::Status status = CatchExceptions([&] { return FetchOrThrow(fetches); });
-    return status.ok() ? status : Within(status, client_->address().ToString());
-  }
-
   absl::StatusOr<std::optional<Model>> Successor() const override {
     return Within(CatchExceptions([this] { return client_->Poll(version()); }),
                   client_->address().ToString());
@@ -200,81 +185,24 @@ class Source : public RowSource, public std::enable_shared_from_this<Source> {
 
   std::chrono::milliseconds deadline() const override { return client_->time_limit(); }
 
-  int64_t cache_hits(const Table& table) const override { return hits_[table.number_in_source]; }
-  int64_t cache_bytes() const override { return client_->cache_bytes(); }
+  int64_t cache_bytes() const override { return client_->cache()->allocated_bytes(); }
 
  private:
   const std::vector<StoredTable>& tables() const { return download_.manifest.tables; }
 
-  // Checks the fetches, and lists each wanted row with its cache key and its destination.
-  absl::StatusOr<std::vector<RowCache::Row>> RowsOf(absl::Span<const RowFetch> fetches) const {
-    size_t count = 0;
-    for (const RowFetch& fetch : fetches) count += fetch.rows.size();
-    std::vector<RowCache::Row> rows;
-    rows.reserve(count);
-    for (const RowFetch& fetch : fetches) {
-      const size_t number = fetch.table->number_in_source;
-      if (number >= tables().size() || fetch.stride < tables()[number].layout.stride) {
-        return InvalidArgument("table ", Quoted(fetch.table->name), " is not as it is stored");
-      }
-      const TableLayout& layout = tables()[number].layout;
-      uint8_t* out = fetch.out;
-      for (const uint32_t row : fetch.rows) {
-        if (row >= layout.rows) {
-          return InvalidArgument("table ", Quoted(fetch.table->name), " has no row ", row);
-        }
-        rows.push_back({first_cache_keys_[number] + row, out, layout.stride});
-        out += fetch.stride;
-      }
-    }
-    return rows;
-  }
-
-  absl::Status FetchOrThrow(absl::Span<const RowFetch> fetches) const {
+  absl::Status Read(absl::Span<const Miss> misses) const override {
     const Deadline deadline = client_->deadline();
-    TBE_ASSIGN_OR_RETURN(std::vector<RowCache::Row> rows, RowsOf(fetches));
-    TBE_ASSIGN_OR_RETURN(RowCache* const cache, client_->Cache(typical_row_bytes_));
-    if (cache != nullptr) cache->Find(absl::MakeSpan(rows));
-
     Reading reading(client_->keys(), version());
-    std::vector<std::pair<uint32_t, uint8_t*>> misses;
-    const RowCache::Row* next = rows.data();
-    for (const RowFetch& fetch : fetches) {
-      misses.clear();
-      for (const uint32_t row : fetch.rows) {
-        if (!next->found) misses.emplace_back(row, next->data);
-        ++next;
-      }
-      const int number = fetch.table->number_in_source;
-      if (cache != nullptr) hits_[number] += fetch.rows.size() - misses.size();
-      std::sort(misses.begin(), misses.end(), [](auto a, auto b) { return a.first < b.first; });
-      const StoredTable& table = tables()[number];
-      for (const auto& [row, out] : misses) reading.Add(table, table.rows, row, 1, out);
+    for (const Miss& miss : misses) {
+      const StoredTable& table = tables()[miss.table];
+      reading.Add(table, table.rows, miss.row, 1, miss.out);
     }
-    TBE_RETURN_IF_ERROR(reading.Run(client_->cluster(), deadline));
-    if (cache != nullptr) cache->Insert(absl::MakeSpan(rows));
-    return absl::OkStatus();
+    return reading.Run(client_->cluster(), deadline);
   }
 
   const std::shared_ptr<Client> client_;
   const Download download_;
-  std::vector<uint64_t> first_cache_keys_;
-  int64_t typical_row_bytes_;
-  mutable std::vector<std::atomic<int64_t>> hits_;
 };
-
-absl::StatusOr<RowCache*> Client::Cache(int64_t typical_row_bytes) {
-  State& state = this->state();
-  if (state.cache_bytes != 0) return state.cache.get();
-  if (options_.remote_cache_bytes == 0) return nullptr;
-  const std::lock_guard lock(state.cache_mutex);
-  if (state.cache == nullptr) {
-    TBE_ASSIGN_OR_RETURN(state.cache, RowCache::Create(options_.remote_cache_bytes,
-                                                       typical_row_bytes, options_.allocator));
-    if (state.cache != nullptr) state.cache_bytes = state.cache->bytes();
-  }
-  return state.cache.get();
-}
 
 absl::StatusOr<bool> Client::DownloadServed(State& state, Deadline deadline) {
   std::optional<Download>& download = state.download;

@@ -167,6 +167,12 @@ struct ScatterPiece {
   int32_t bytes;
 };
 
+// A TicketOffer tells the replays of a graph about a ticket's result. It is in pinned host memory.
+struct TicketOffer {
+  int64_t bytes;       // The result has this many. It is negative if there is no result.
+  uint32_t was_empty;  // A replay sets this when it finds no result.
+};
+
 // Occupancy says how many blocks of the pooled kernel a GPU runs at once.
 struct Occupancy {
   int multiprocessors;
@@ -191,6 +197,10 @@ cudaError_t LaunchDequantize(const DequantizeParams& call, LaunchTarget target);
 
 cudaError_t LaunchQuantize(const QuantizeParams& call, cudaStream_t stream);
 
+// Copies as much of `result` as is offered to `to`, or fills `to` with NaN if nothing is.
+cudaError_t LaunchDeliver(const uint8_t* result, TicketOffer* offer, const OutputRegion& to,
+                          cudaStream_t stream);
+
 // Copies a few whole 32-bit words to the GPU. They travel as kernel arguments, so `from` may be in
 // any host memory, and may be reused as soon as this returns.
 cudaError_t LaunchWriteWords(void* to, const void* from, int64_t bytes, cudaStream_t stream);
@@ -212,6 +222,7 @@ cudaError_t LoadPooledKernels();
 cudaError_t LoadSequenceKernels();
 cudaError_t LoadRefreshKernels();
 cudaError_t LoadScanKernels();
+cudaError_t LoadDeliverKernel();
 
 // `device` must be the current device.
 cudaError_t FindOccupancy(int device, Occupancy& occupancy);

@@ -152,6 +152,11 @@ inline constexpr int kSmallSequenceBlocksPerSm = 4;
 constexpr int64_t GatherPieceBytes(int64_t all) { return all < 16 << 20 ? 32 << 10 : 64 << 10; }
 constexpr int64_t LeastCopyBytes(int64_t all) { return all < 16 << 20 ? 256 << 10 : 1 << 20; }
 
+// For a ticket in a graph, the rows go in at most this many copies, which are all queued before the
+// graph is launched. Each adds to the time until that launch, and the last cannot overlap with the
+// gathering.
+inline constexpr int kCopiesQueuedAhead = 12;
+
 // While at most this many of the eight rows in a set of the cache have had a hit, only the others
 // are dropped. In a simulation with Zipf ids and a cache for a tenth of the rows, 13.1% of the ids
 // miss, against 15.5% with plain LRU. With 7 it is 12.7%, but rows that become popular take three

@@ -49,7 +49,7 @@ RowFetch Gatherer::FindRows(const Misses& misses, const Table& table, Piece& pie
 }
 
 absl::Status Gatherer::Run(const Misses& misses, const Plan& plan, const Model& model,
-                           Executor& executor, cudaStream_t stream, Reader& reader) {
+                           Executor& executor, Reader& reader, Progress progress) {
   const TraceRange range("tbe gather");
   Cut(misses);
   const auto table_of = [&](const Piece& piece) -> const Table& {
@@ -66,15 +66,9 @@ absl::Status Gatherer::Run(const Misses& misses, const Plan& plan, const Model& 
 
   std::vector<std::atomic<bool>> done(pieces_.size());
   size_t ready = 0;  // So many pieces from the first on are done.
-  int64_t sent = 0;  // So many bytes are on their way.
-  cudaError_t error = cudaSuccess;
-  const auto send = [&](int64_t at_least) {
+  const auto report = [&] {
     while (ready < pieces_.size() && done[ready].load(std::memory_order_acquire)) ++ready;
-    const int64_t end = ready < pieces_.size() ? pieces_[ready].offset : misses.bytes;
-    if (end - sent < at_least || error != cudaSuccess) return;
-    error = cudaMemcpyAsync(misses.on_gpu + sent, misses.on_host + sent, end - sent,
-                            cudaMemcpyHostToDevice, stream);
-    sent = end;
+    progress(ready < pieces_.size() ? pieces_[ready].offset : misses.bytes);
   };
 
   const std::thread::id caller = std::this_thread::get_id();
@@ -86,12 +80,11 @@ absl::Status Gatherer::Run(const Misses& misses, const Plan& plan, const Model& 
       const Table& table = table_of(pieces_[i]);
       if (table.source == nullptr) GatherRows(FindRows(misses, table, pieces_[i]));
       done[i].store(true, std::memory_order_release);
-      if (std::this_thread::get_id() == caller) send(tuning::LeastCopyBytes(misses.bytes));
+      if (std::this_thread::get_id() == caller) report();
     }
   });
-  send(1);
   for (const Piece& piece : pieces_) reader.features[piece.feature].fetched_rows.Add(piece.found);
-  return ToStatus(error, "send the rows");
+  return absl::OkStatus();
 }
 
 }  // namespace tbe::cuda

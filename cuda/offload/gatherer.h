@@ -1,12 +1,11 @@
 // A Gatherer does the CPU's part of a lookup in rows that are not on the GPU. It gathers them into
-// pinned memory, and sends those that are ready while it gathers the rest.
+// pinned memory, and tells how far it has got, so that the rows which are ready can be sent.
 #pragma once
-
-#include <cuda_runtime_api.h>
 
 #include <cstdint>
 #include <vector>
 
+#include "absl/functional/function_ref.h"
 #include "absl/status/status.h"
 #include "absl/types/span.h"
 #include "cuda/offload/fetch_kernels.h"
@@ -30,10 +29,13 @@ struct Misses {
 
 class Gatherer {
  public:
-  // `model` has the plan's tables. On return all the copies are queued on `stream`. Only the
-  // calling thread uses CUDA.
+  // This takes the count of bytes, from the first on, that are ready.
+  using Progress = absl::FunctionRef<void(int64_t ready)>;
+
+  // `model` has the plan's tables. Only the calling thread calls `progress`, and it may leave out
+  // the last bytes. The gatherer makes no call of CUDA.
   absl::Status Run(const Misses& misses, const Plan& plan, const Model& model, Executor& executor,
-                   cudaStream_t stream, Reader& reader);
+                   Reader& reader, Progress progress);
 
  private:
   // A Piece is a run of consecutive misses of one feature.

@@ -21,7 +21,8 @@ RowFetcher::RowFetcher(const GpuTables& tables, const Plan& plan, OwnedStream st
       plan_(plan),
       pinned_(PinnedAllocator(tables.device().device)),
       stream_(std::move(stream)),
-      progress_(std::move(fetched)) {}
+      progress_(std::move(fetched)),
+      sender_(tables.device().device) {}
 
 RowFetcher::~RowFetcher() {
   const ScopedSetup setup(tables_.device().device);
@@ -147,7 +148,9 @@ absl::Status RowFetcher::FindMisses(FetchParams& params, const LookupParams& cal
   return progress_.Wait();
 }
 
-absl::Status RowFetcher::SendMisses(FetchParams& params, const Model& model, Reader& reader) {
+// `then` queues the work that needs the rows.
+absl::Status RowFetcher::SendMisses(FetchParams& params, const Model& model, Reader& reader,
+                                    absl::FunctionRef<absl::Status()> then) {
   const absl::Span<FetchedFeature> features(features_, plan_.feature_count());
   int64_t bytes = 0;
   int32_t remapped_begin = params.count;
@@ -163,19 +166,28 @@ absl::Status RowFetcher::SendMisses(FetchParams& params, const Model& model, Rea
       Copy(params.features, features_, plan_.feature_count() * int64_t{sizeof(FetchedFeature)}));
   const bool needs_slots = remapped_begin < remapped_end;  // The gatherer finds those.
   if (!needs_slots) TBE_RETURN_IF_ERROR(Launch(FetchStep::kLink, params));
-  TBE_RETURN_IF_ERROR(gatherer_.Run({features, params.missed_ids, params.missed_rows, miss_slots_,
-                                     host_rows_.data(), params.rows, bytes},
-                                    plan_, model, tables_.executor(), stream_.get(), reader));
-  if (!needs_slots) return absl::OkStatus();
-  TBE_RETURN_IF_ERROR(Copy(params.miss_slots + remapped_begin, miss_slots_ + remapped_begin,
-                           (remapped_end - remapped_begin) * int64_t{sizeof(uint32_t)}));
-  return Launch(FetchStep::kLink, params);
+  const Misses misses = {features,    params.missed_ids, params.missed_rows,
+                         miss_slots_, host_rows_.data(), params.rows,
+                         bytes};
+  const auto gather = [&](Gatherer::Progress progress) {
+    return gatherer_.Run(misses, plan_, model, tables_.executor(), reader, progress);
+  };
+  const auto link = [&] {
+    if (needs_slots) {
+      TBE_RETURN_IF_ERROR(Copy(params.miss_slots + remapped_begin, miss_slots_ + remapped_begin,
+                               (remapped_end - remapped_begin) * int64_t{sizeof(uint32_t)}));
+      TBE_RETURN_IF_ERROR(Launch(FetchStep::kLink, params));
+    }
+    return then();
+  };
+  const auto forget_rows = [&] { std::fill_n(miss_slots_, params.count, kNoRow); };
+  return sender_.Send(misses, stream_.get(), gather, link, forget_rows);
 }
 
 absl::Status RowFetcher::Fetch(LookupParams& call, const Snapshot& snapshot, Reader& reader,
-                               cudaStream_t stream) {
+                               cudaStream_t stream, absl::FunctionRef<absl::Status()> launch) {
   // With bad offsets the lookup kernel finds no rows, and reports the fault as usual.
-  if (!StartsAreSound(call.shape) || starts_[plan_.feature_count()] == 0) return absl::OkStatus();
+  if (!StartsAreSound(call.shape) || starts_[plan_.feature_count()] == 0) return launch();
   TBE_RETURN_IF_ERROR(WaitForOwnWork());
   const int64_t row_bytes = Describe(snapshot);
   const Extras extras(plan_, snapshot.model, starts_);
@@ -188,12 +200,14 @@ absl::Status RowFetcher::Fetch(LookupParams& call, const Snapshot& snapshot, Rea
     TBE_RETURN_IF_ERROR(Copy(params.rows + row_bytes, host_extras_.data(), extra_bytes));
   }
   TBE_RETURN_IF_ERROR(FindMisses(params, call));
-  TBE_RETURN_IF_ERROR(SendMisses(params, snapshot.model, reader));
-  TBE_RETURN_IF_ERROR(progress_.End(stream_.get()));
-  TBE_RETURN_IF_ERROR(progress_.Precede(stream));
   call.fetched = {params.places, params.rows, params.count};
   if (extra_bytes != 0)
     call.fetched.extras = reinterpret_cast<FetchedExtras*>(params.rows + row_bytes);
+  TBE_RETURN_IF_ERROR(SendMisses(params, snapshot.model, reader, [&] {
+    TBE_RETURN_IF_ERROR(progress_.End(stream_.get()));
+    TBE_RETURN_IF_ERROR(progress_.Precede(stream));
+    return launch();
+  }));
   if (tables_.cache().bytes() == 0) return absl::OkStatus();
   return tables_.cache().Use(stream_.get(), [&](uint32_t clock) {
     params.clock = clock;

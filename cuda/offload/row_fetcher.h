@@ -1,4 +1,4 @@
-// A RowFetcher brings the rows that a lookup needs from host and remote tables to the GPU.
+// A RowFetcher brings the rows that a lookup needs from host, disk and remote tables to the GPU.
 // fetch_kernels.h describes the steps.
 #pragma once
 
@@ -7,6 +7,7 @@
 #include "absl/status/statusor.h"
 #include "cuda/kernels/kernels.h"
 #include "cuda/offload/gatherer.h"
+#include "cuda/offload/row_sender.h"
 #include "cuda/tables/gpu_tables.h"
 
 namespace tbe::cuda {
@@ -29,9 +30,9 @@ class RowFetcher {
   absl::Status AskForStarts(const LookupParams& call, cudaStream_t stream);
 
   // Call it when that work, and so the context's previous lookup, has ended. It points `call` to
-  // the rows, and makes `stream` wait for them.
+  // the rows, makes `stream` wait for them, and calls `launch`, possibly on another thread.
   absl::Status Fetch(LookupParams& call, const Snapshot& snapshot, Reader& reader,
-                     cudaStream_t stream);
+                     cudaStream_t stream, absl::FunctionRef<absl::Status()> launch);
 
   int64_t gpu_bytes() const { return lists_.size() + rows_.size(); }
 
@@ -42,7 +43,8 @@ class RowFetcher {
   int64_t Describe(const Snapshot& snapshot);
   absl::StatusOr<FetchParams> Prepare(const LookupParams& call, int64_t row_bytes);
   absl::Status FindMisses(FetchParams& params, const LookupParams& call);
-  absl::Status SendMisses(FetchParams& params, const Model& model, Reader& reader);
+  absl::Status SendMisses(FetchParams& params, const Model& model, Reader& reader,
+                          absl::FunctionRef<absl::Status()> then);
   absl::Status Launch(FetchStep step, const FetchParams& params) const;
   absl::Status WaitForOwnWork() const;
   absl::Status Copy(void* to, const void* from, int64_t bytes) const;
@@ -70,6 +72,7 @@ class RowFetcher {
   Buffer host_rows_;
   Buffer host_extras_;
   Gatherer gatherer_;
+  RowSender sender_;
 };
 
 }  // namespace tbe::cuda

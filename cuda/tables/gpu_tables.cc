@@ -8,10 +8,21 @@
 #include "tbe/status_macros.h"
 
 namespace tbe::cuda {
+namespace {
+
+// The tables that are to stay on disk are not copied to the GPU, just as host tables are not.
+PlacementOptions KeepingDiskTablesOff(const CudaOptions& options) {
+  PlacementOptions placement = options.placement;
+  const std::vector<std::string>& on_disk = options.disk.tables;
+  placement.host_tables.insert(placement.host_tables.end(), on_disk.begin(), on_disk.end());
+  return placement;
+}
+
+}  // namespace
 
 GpuTables::GpuTables(Gpu device, const CudaOptions& options, OwnedEvent updated)
     : gpu_(std::move(device)),
-      options_(options.placement),
+      options_(KeepingDiskTablesOff(options)),
       log_(options.log),
       has_callbacks_(options.allocator || options.placement.host_allocator || options.log),
       executor_(options_.executor),
@@ -60,7 +71,7 @@ absl::StatusOr<std::vector<Table>> GpuTables::Place(std::vector<Table> tables,
         table, Within(on_gpu[i] ? UploadTable(gpu_, table) : Readable(table, download), "table ",
                       Quoted(table.name)));
   }
-  return ReadIntoHost(std::move(tables), options_.host_allocator);
+  return tables;
 }
 
 absl::Status GpuTables::Download(void* to, const void* from, int64_t bytes) const {

@@ -39,6 +39,7 @@ class GpuTables : public Backend {
   absl::Status CreateStreams();
 
   std::optional<int> gpu() const override { return gpu_.device; }
+  std::shared_ptr<Allocator> host_allocator() const override { return options_.host_allocator; }
   absl::StatusOr<std::vector<Table>> Place(std::vector<Table> tables,
                                            const Model* current) override;
   absl::Status Download(void* to, const void* from, int64_t bytes) const override;
@@ -70,7 +71,7 @@ class GpuTables : public Backend {
   bool has_callbacks() const { return has_callbacks_; }
 
   // These two serve the lookups in offloaded tables. A table is offloaded if its rows are in host
-  // memory or remote, so that each lookup must fetch them.
+  // memory, on disk or remote, so that each lookup must fetch them.
   RowCache& cache() const { return *cache_; }
   Executor& executor() const { return *executor_; }
 

@@ -119,7 +119,7 @@ std::string Tables(const tbe_engine* engine) {
     tbe_table_stats table = {};
     table.struct_size = sizeof(table);
     Check(tbe_stats_table(stats, i, &table));
-    const char* const residences[] = {"host", "gpu", "remote"};
+    const char* const residences[] = {"host", "gpu", "remote", "disk"};
     line << table.name << '=' << residences[table.residence] << ' ';
   }
   return line.str();

@@ -33,6 +33,18 @@ static int ToBudget(PyObject* bytes, tbe_engine_options* options) {
   return bytes == Py_None || ToInt64(bytes, &options->gpu_budget_bytes);
 }
 
+static int ToHostBudget(PyObject* bytes, tbe_engine_options* options) {
+  options->has_host_budget = bytes != Py_None;
+  return bytes == Py_None || ToInt64(bytes, &options->host_budget_bytes);
+}
+
+static int ToHostCache(PyObject* bytes, int64_t* value) {
+  if (bytes == Py_None) return true;
+  if (!ToInt64(bytes, value)) return false;
+  if (*value == 0) *value = TBE_NO_CACHE;
+  return true;
+}
+
 static bool ReadCapacity(PyObject* pair, void* element) {
   tbe_capacity* capacity = element;
   return PyArg_ParseTuple(pair, "sO&", &capacity->table, ToInt64, &capacity->keys);
@@ -47,20 +59,24 @@ static PyObject* NewEngine(PyObject* Py_UNUSED(module), PyObject* args) {
   tbe_model* model = NULL;
   tbe_engine* original = NULL;
   const char* device;
-  PyObject *source, *capacities, *host_tables;
+  PyObject *source, *capacities, *host_tables, *disk_tables;
   char line[kLineBytes] = "";
   tbe_engine_options options = {sizeof options, .log_user = line, .log_device = KeepLine};
-  if (!PyArg_ParseTuple(args, "OsO&O!O!O&O&", &source, &device, ToExecutor, &options.executor,
-                        &PyTuple_Type, &capacities, &PyTuple_Type, &host_tables, ToBudget, &options,
-                        ToInt64, &options.gpu_cache_bytes) ||
+  if (!PyArg_ParseTuple(args, "OsO&O!O!O&O&O!O&O&O&", &source, &device, ToExecutor,
+                        &options.executor, &PyTuple_Type, &capacities, &PyTuple_Type, &host_tables,
+                        ToBudget, &options, ToInt64, &options.gpu_cache_bytes, &PyTuple_Type,
+                        &disk_tables, ToHostBudget, &options, ToHostCache,
+                        &options.host_cache_bytes, ToInt64, &options.disk_deadline_ms) ||
       !(PyCapsule_IsValid(source, MODEL) ? ToModel(source, &model) : ToEngine(source, &original))) {
     return NULL;
   }
   options.capacity_count = PyTuple_Size(capacities);
   options.host_table_count = PyTuple_Size(host_tables);
+  options.disk_table_count = PyTuple_Size(disk_tables);
   PyObject* result = NULL;
   if ((options.capacities = ReadTuple(capacities, sizeof(tbe_capacity), ReadCapacity)) != NULL &&
-      (options.host_tables = ReadTuple(host_tables, sizeof(char*), ReadString)) != NULL) {
+      (options.host_tables = ReadTuple(host_tables, sizeof(char*), ReadString)) != NULL &&
+      (options.disk_tables = ReadTuple(disk_tables, sizeof(char*), ReadString)) != NULL) {
     tbe_engine* engine;
     tbe_status status;
     WITHOUT_GIL(status = model != NULL ? tbe_engine_create(model, device, &options, &engine)
@@ -70,6 +86,7 @@ static PyObject* NewEngine(PyObject* Py_UNUSED(module), PyObject* args) {
   }
   PyMem_Free((void*)options.capacities);
   PyMem_Free((void*)options.host_tables);
+  PyMem_Free((void*)options.disk_tables);
   return result;
 }
 
@@ -90,10 +107,11 @@ static PyObject* DescribeCounts(const tbe_stats* stats, int index) {
   tbe_table_stats of = {.struct_size = sizeof of};
   const tbe_status status = tbe_stats_table(stats, index, &of);
   if (status != TBE_OK) return Raise(status);
-  return Py_BuildValue("sl(llllllllllllll)", of.name, of.residence, of.version, of.rows,
+  return Py_BuildValue("sl(llllllllllllllNN)", of.name, of.residence, of.version, of.rows,
                        of.host_bytes, of.gpu_bytes, of.keys, of.capacity, of.ids, of.bad_ids,
                        of.cache_hits, of.fetched_rows, of.source_cache_hits, of.missing_keys,
-                       of.generation, of.previous_generation);
+                       of.generation, of.previous_generation, PyBool_FromLong(of.uses_io_uring),
+                       PyBool_FromLong(of.uses_direct_io));
 }
 
 static PyObject* DescribeStats(const tbe_stats* stats) {

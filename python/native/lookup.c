@@ -1,68 +1,12 @@
 // These functions make lookups, and wait for those that were queued or captured.
-#include "python/native/array.h"
-#include "python/native/module.h"
-
-// A request has these arrays, which are all on one device. One that is absent is all zeros.
-enum { kIndices, kOffsets, kLengths, kWeights, kInverse, kArrays };
-
-static bool ReadIntsIfAny(PyObject* capsule, const char* name, int rank, Array* array) {
-  return capsule == Py_None || ReadInts(capsule, name, rank, array);
-}
-
-static bool ReadWeights(PyObject* capsule, Array* arrays) {
-  if (capsule == Py_None) return true;
-  const Array* weights = &arrays[kWeights];
-  if (!ReadFloats(capsule, "weights", 1, &arrays[kWeights])) return false;
-  if (weights->float_type == TBE_FLOAT32 && weights->columns == arrays[kIndices].columns) {
-    return true;
-  }
-  PyErr_Format(PyExc_ValueError, "there are %lld weights, but %lld ids that each need a float32",
-               (long long)weights->columns, (long long)arrays[kIndices].columns);
-  return false;
-}
-
-// This is a converter for PyArg_ParseTuple.
-static int ToBatchSizes(PyObject* capsule, tbe_request* request) {
-  if (capsule == Py_None) return true;
-  Array sizes;
-  if (!ReadInts(capsule, "batch_sizes", 1, &sizes) || !CheckOnHost(&sizes)) return false;
-  request->batch_sizes = ToIndices(&sizes);
-  // The library would take an empty array for none.
-  return sizes.columns != 0 ||
-         Refuse(PyExc_ValueError, sizes.name, "have a value for each feature");
-}
-
-// The library takes inverse indices with null data for none, but an array of no samples may have
-// null data. This stands in for data that is never read.
-static const int64_t kUnread = 0;
-
-static bool CheckDevices(const Array* arrays, const Array* out, int engine_gpu) {
-  const int gpu = arrays[kIndices].gpu;
-  const char* stray = gpu != kHost && out->gpu != gpu ? out->name : NULL;
-  for (int i = 0; i < kArrays; ++i) {
-    if (arrays[i].name != NULL && arrays[i].gpu != gpu) stray = arrays[i].name;
-  }
-  if (stray != NULL) {
-    PyErr_Format(PyExc_ValueError, "`%s` and `indices` are on different devices", stray);
-    return false;
-  }
-  if (out->gpu == kHost || out->gpu == engine_gpu) return true;
-  PyErr_Format(PyExc_ValueError, "the %s is on cuda:%d, but the tables are not",
-               gpu == kHost ? "output" : "request", out->gpu);
-  return false;
-}
+#include "python/native/request.h"
 
 // It reads its arguments by hand, because PyArg_ParseTuple would take a good part of a small call.
 static PyObject* Lookup(PyObject* Py_UNUSED(module), PyObject* const* args, Py_ssize_t count) {
   enum { kEngine, kCapsules, kOut = kCapsules + kInverse, kStream, kGraph, kFlags };
   enum { kPooled, kCapacity, kSkip, kWait, kWantsVersion, kFlagCount };
-  enum {
-    kBatchSizes = kFlags + kFlagCount,
-    kInverseCapsule,
-    kExpand,
-    kAll
-  };  // These are optional.
-  if (count != kBatchSizes && count != kAll) {
+  enum { kMore = kFlags + kFlagCount, kAll = kMore + 3 };  // The last three are optional.
+  if (count != kMore && count != kAll) {
     return PyErr_Format(PyExc_TypeError, "wrong count of arguments");
   }
   int flags[kFlagCount];
@@ -72,35 +16,15 @@ static PyObject* Lookup(PyObject* Py_UNUSED(module), PyObject* const* args, Py_s
   tbe_engine* engine;
   Array arrays[kArrays] = {0};
   Array to;
-  PyObject* const* capsules = args + kCapsules;
+  tbe_request request;
   if (!ToEngine(args[kEngine], &engine) ||
-      !ReadInts(capsules[kIndices], "indices", 1, &arrays[kIndices]) ||
-      !ReadIntsIfAny(capsules[kOffsets], "offsets", 1, &arrays[kOffsets]) ||
-      !ReadIntsIfAny(capsules[kLengths], "lengths", 1, &arrays[kLengths]) ||
-      !ReadOutput(args[kOut], &to) || !ReadWeights(capsules[kWeights], arrays)) {
+      !ReadRequest(args + kCapsules, count == kAll ? args + kMore : NULL, arrays, &request) ||
+      !ReadOutput(args[kOut], &to) || !CheckDevices(arrays, &to, tbe_engine_gpu(engine))) {
     return NULL;
   }
-  tbe_request request = {sizeof request,
-                         .indices = ToIndices(&arrays[kIndices]),
-                         .offsets = ToIndices(&arrays[kOffsets]),
-                         .lengths = ToIndices(&arrays[kLengths]),
-                         .weights = arrays[kWeights].data,
-                         .indices_are_capacity = flags[kCapacity]};
-  if (count == kAll) {
-    if (!ToBatchSizes(args[kBatchSizes], &request) ||
-        !ReadIntsIfAny(args[kInverseCapsule], "inverse_indices", 2, &arrays[kInverse]) ||
-        (request.no_expand = PyObject_Not(args[kExpand])) < 0) {
-      return NULL;
-    }
-    request.inverse_indices = ToIndices(&arrays[kInverse]);
-    if (arrays[kInverse].name != NULL && request.inverse_indices.size == 0) {
-      request.inverse_indices.data = &kUnread;
-    }
-  }
-  if (!CheckDevices(arrays, &to, tbe_engine_gpu(engine))) return NULL;
+  request.indices_are_capacity = flags[kCapacity];
   int64_t version = 0;
-  const tbe_output out = {sizeof out, to.data, Extent(&to), to.float_type,
-                          to.row_stride == to.columns ? 0 : to.row_stride};
+  const tbe_output out = ToOutput(&to);
   const tbe_lookup_options options = {sizeof options,
                                       .skip_bad_ids = flags[kSkip],
                                       .version = flags[kWantsVersion] ? &version : NULL,

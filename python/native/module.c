@@ -44,6 +44,7 @@ DEFINE_HANDLE(Table, tbe_table, TABLE)
 DEFINE_HANDLE(Model, tbe_model, MODEL)
 DEFINE_HANDLE(Engine, tbe_engine, ENGINE)
 DEFINE_HANDLE(Replay, tbe_replay, REPLAY)
+DEFINE_HANDLE(Ticket, tbe_ticket, "tbe.ticket")
 DEFINE_HANDLE(Pause, tbe_pause, "tbe.pause")
 
 void* ReadTuple(PyObject* tuple, size_t size, bool (*read)(PyObject* item, void* element)) {
@@ -73,9 +74,9 @@ tbe_metadata_entry* ReadMetadata(PyObject* pairs) {
 
 PyMODINIT_FUNC PyInit__native(void) {
   static PyModuleDef definition = {PyModuleDef_HEAD_INIT, .m_name = "tbe._native"};
-  PyMethodDef* const parts[] = {table_functions,   model_functions,  engine_functions,
-                                refresh_functions, lookup_functions, inspect_functions,
-                                cancel_functions,  convert_functions};
+  PyMethodDef* const parts[] = {table_functions,   model_functions,   engine_functions,
+                                refresh_functions, lookup_functions,  inspect_functions,
+                                cancel_functions,  convert_functions, ticket_functions};
   PyObject* module = PyModule_Create(&definition);
   for (size_t i = 0; module != NULL && i < Py_ARRAY_LENGTH(parts); ++i) {
     if (PyModule_AddFunctions(module, parts[i]) < 0) Py_CLEAR(module);

@@ -41,6 +41,7 @@ PyObject* TableOrRaise(tbe_status status, tbe_table* table);
 PyObject* ModelOrRaise(tbe_status status, tbe_model* model);
 PyObject* EngineOrRaise(tbe_status status, tbe_engine* engine);
 PyObject* ReplayOrRaise(tbe_status status, tbe_replay* replay);
+PyObject* TicketOrRaise(tbe_status status, tbe_ticket* ticket);
 PyObject* PauseOrRaise(tbe_status status, tbe_pause* pause);
 
 // These are converters for PyArg_ParseTuple.
@@ -48,6 +49,7 @@ int ToTable(PyObject* capsule, tbe_table** table);
 int ToModel(PyObject* capsule, tbe_model** model);
 int ToEngine(PyObject* capsule, tbe_engine** engine);
 int ToReplay(PyObject* capsule, tbe_replay** replay);
+int ToTicket(PyObject* capsule, tbe_ticket** ticket);
 
 // Returns an array, to be freed by PyMem_Free, with an element of `size` bytes for each item of
 // `tuple`. `read` fills one, which starts as zeros. Either returns false or NULL with an exception
@@ -65,6 +67,7 @@ extern PyMethodDef model_functions[];
 extern PyMethodDef engine_functions[];
 extern PyMethodDef refresh_functions[];
 extern PyMethodDef lookup_functions[];
+extern PyMethodDef ticket_functions[];
 extern PyMethodDef cancel_functions[];
 extern PyMethodDef convert_functions[];
 extern PyMethodDef inspect_functions[];

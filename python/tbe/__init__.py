@@ -42,6 +42,7 @@ from tbe._prometheus import to_prometheus
 from tbe._settings import Options
 from tbe._stats import Stats, TableStats
 from tbe._table import FORMATS, QuantizationReport, Table
+from tbe._ticket import Ticket
 
 __version__ = _library_version()
 
@@ -72,6 +73,7 @@ __all__ = [
     "Table",
     "TableDiff",
     "TableStats",
+    "Ticket",
     "UnavailableError",
     "diff",
     "from_packed",

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import copy
 import logging
+import math
 import os
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
@@ -45,7 +46,9 @@ class Engine:
         settings: Settings,
         lenders: Mapping[str, object] | None = None,
     ) -> None:
-        gathers = settings.host_tables or settings.gpu_budget_bytes is not None
+        gathers = (
+            settings.host_tables or settings.disk_tables or settings.gpu_budget_bytes is not None
+        )
         needs_threads = not device.startswith("cuda") or gathers or settings.threads
         self.handle, self.gpu, picked = _native.new_engine(
             source,
@@ -55,6 +58,10 @@ class Engine:
             as_names(settings.host_tables),
             settings.gpu_budget_bytes,
             settings.gpu_cache_bytes,
+            as_names(settings.disk_tables),
+            settings.host_budget_bytes,
+            settings.host_cache_bytes,
+            math.ceil(settings.disk_deadline * 1000),
         )
         if picked:
             level = logging.WARNING if self.gpu == HOST else logging.INFO
@@ -75,6 +82,10 @@ class Engine:
         self._lenders = dict(lenders or {})
         for copied in settings.capacities:
             self._lenders.pop(copied, None)
+
+    @property
+    def borrows_rows(self) -> bool:
+        return bool(self._lenders)
 
     def staged_as(self, handle: _native.Engine) -> Engine:
         """Wraps a version that this engine has staged. The two share their lenders."""

@@ -21,6 +21,7 @@ from tbe._settings import Options, as_names
 from tbe._stats import Stats, read_stats
 from tbe._stored import metadata_entries, with_stored
 from tbe._table import HOST, QuantizationReport, Table
+from tbe._ticket import Ticket
 
 MAX_PLANS = 256  # A model keeps the plans of this many choices of `features` and `pooling`.
 
@@ -78,7 +79,7 @@ class Model:
 
     def lookup(
         self,
-        indices: Array,
+        indices: Array | None = None,
         offsets: Array | None = None,
         pooling: Poolings | None = None,
         weights: Array | None = None,
@@ -94,6 +95,7 @@ class Model:
         indices_are_capacity: bool = False,
         wait: bool = True,
         return_version: bool = False,
+        prefetched: Ticket | None = None,
     ) -> Any:  # noqa: ANN401
         """Looks up a batch of B samples with T features, and returns an array or a list of arrays.
 
@@ -138,16 +140,33 @@ class Model:
                 it, and `check` then raises for its bad ids and offsets. The same holds while a CUDA
                 graph is captured. With an output on the host or in JAX, a lookup always waits.
             return_version: Return a pair: the output, and the version that this lookup saw.
+            prefetched: A ticket from `prefetch`, in place of the request. The call then finishes
+                that lookup, and takes only `out`, `device`, `wait` and `return_version`. It waits
+                for the rows and raises by itself even without `wait`, unless it is captured.
 
         Raises:
             BadIdError: An id or an inverse index other than -1 is out of range.
             ValueError: The offsets, lengths or shapes are wrong.
         """
-        if features is not None and not isinstance(features, str):
-            features = in_order(features)
-        if pooling is not None and not isinstance(pooling, str):
-            pooling = tuple(pooling)
-        return self._recent_plan(features, pooling).lookup(
+        if prefetched is not None:
+            request = (
+                indices,
+                offsets,
+                pooling,
+                weights,
+                lengths,
+                features,
+                batch_sizes,
+                inverse_indices,
+            )
+            if any(each is not None for each in request) or not expand or indices_are_capacity:
+                raise TypeError("a ticket has its request already: pass that to `prefetch`")
+            if not isinstance(prefetched, Ticket) or prefetched._plan.engine is not self._engine:
+                raise ValueError("`prefetched` must be a ticket from this model's `prefetch`")
+            return prefetched._finish(dtype, out, device, wait, return_version)
+        if indices is None:
+            raise TypeError("a lookup takes `indices`, or a ticket as `prefetched`")
+        return self._plan(features, pooling).lookup(
             indices,
             offsets,
             lengths,
@@ -162,6 +181,48 @@ class Model:
             expand,
             device,
         )
+
+    def prefetch(
+        self,
+        indices: Array,
+        offsets: Array | None = None,
+        pooling: Poolings | None = None,
+        weights: Array | None = None,
+        dtype: object = None,
+        *,
+        lengths: Array | None = None,
+        features: Features | None = None,
+        batch_sizes: Sequence[int] | Array | None = None,
+        inverse_indices: Array | None = None,
+        expand: bool = True,
+        indices_are_capacity: bool = False,
+    ) -> Ticket:
+        """Starts a lookup and returns at once. Pass the ticket to `lookup` to get the output.
+
+        The rows of tables in host memory, on disk or in a cluster are then fetched while you do
+        other work. The arguments are those of `lookup`, but the arrays must be on the host. They
+        are copied, so you may refill them at once.
+
+        Raises:
+            ValueError: The offsets, lengths or shapes are wrong.
+        """
+        ticket = Ticket(self._plan(features, pooling), dtype, expand, indices_are_capacity)
+        ticket.restart(
+            indices,
+            offsets,
+            weights,
+            lengths=lengths,
+            batch_sizes=batch_sizes,
+            inverse_indices=inverse_indices,
+        )
+        return ticket
+
+    def _plan(self, features: Features | None, pooling: Poolings | None) -> Plan:
+        if features is not None and not isinstance(features, str):
+            features = in_order(features)
+        if pooling is not None and not isinstance(pooling, str):
+            pooling = tuple(pooling)
+        return self._recent_plan(features, pooling)
 
     def check(self) -> None:
         """Waits for the GPU lookups that did not wait, and raises if one had bad ids or offsets."""
@@ -254,8 +315,9 @@ class Model:
         changes are read only during this call, so each of them needs a buffer of its own.
 
         Raises:
-            FailedPreconditionError: A table is read-only. That is so if it is in a cluster, or if
-                it was mapped or made by `from_packed` and has no entry in `capacities`.
+            FailedPreconditionError: A table is read-only. That is so if it is on disk or in a
+                cluster, or if it was mapped or made by `from_packed` and has no entry in
+                `capacities`.
         """
         return _native.update(self._engine.handle, export_batch(batch, self._engine.shapes))
 

@@ -1,5 +1,5 @@
 from collections.abc import Callable
-from typing import NewType, TypeAlias, TypeVar
+from typing import Any, NewType, TypeAlias, TypeVar
 
 Result = TypeVar("Result")
 
@@ -9,6 +9,7 @@ Model = NewType("Model", object)
 ThreadPool = NewType("ThreadPool", object)
 Engine = NewType("Engine", object)
 Replay = NewType("Replay", object)
+Ticket = NewType("Ticket", object)
 
 # A change has the table, kind, ids, rows and method, and the table's dim and format.
 Change: TypeAlias = tuple[str, int, DLPack, DLPack | None, int, int, int]
@@ -103,6 +104,10 @@ def new_engine(
     host_tables: tuple[str, ...],
     gpu_budget_bytes: int | None,
     gpu_cache_bytes: int,
+    disk_tables: tuple[str, ...],
+    host_budget_bytes: int | None,
+    host_cache_bytes: int | None,
+    disk_deadline_ms: int,
     /,
 ) -> tuple[Engine, int, bytes]: ...
 def with_features(engine: Engine, features: tuple[Feature, ...], /) -> Engine: ...
@@ -111,7 +116,7 @@ def with_features(engine: Engine, features: tuple[Feature, ...], /) -> Engine: .
 # metadata.
 def stats(
     engine: Engine, /
-) -> tuple[tuple[int, ...], list[tuple[str, int, tuple[int, ...]]], list[tuple[str, str]]]: ...
+) -> tuple[tuple[int, ...], list[tuple[str, int, tuple[Any, ...]]], list[tuple[str, str]]]: ...
 def version(engine: Engine, /) -> int: ...
 def swap(engine: Engine, open: Callable[[], Model], tables: tuple[str, ...] | None, /) -> int: ...
 def stage(
@@ -171,6 +176,23 @@ def lookup(
     expand: bool = True,
     /,
 ) -> int: ...
+
+# This has a request's indices, offsets, lengths, weights, batch sizes and inverse indices, and then
+# `expand` and `indices_are_capacity`.
+Request: TypeAlias = tuple[
+    DLPack, DLPack | None, DLPack | None, DLPack | None, DLPack | None, DLPack | None, bool, bool
+]
+
+def prefetch(
+    engine: Engine, request: Request, pooled: bool, skip_bad_ids: bool, float_type: int, /
+) -> Ticket: ...
+def restart(ticket: Ticket, request: Request, /) -> None: ...
+
+# `gpu` is the engine's. It returns the version as `lookup` does.
+def finish(
+    ticket: Ticket, gpu: int, out: DLPack, stream: int, wait: bool, wants_version: bool, /
+) -> int: ...
+def wait_for_ticket(ticket: Ticket, /) -> int: ...
 
 # These two take the sizes of a request's arrays, where -1 stands for no inverse indices. The second
 # returns the size of an output that has a matrix for each feature, and those matrices. If some

@@ -21,10 +21,10 @@ class Plan:
         self.features = features
         self.dims = [engine.shapes[each.table].dim for each in features]
         self.pooled = pooled
-        self._engine = engine
+        self.engine = engine
         self._ragged = not pooled and min(self.dims) != max(self.dims)
         # The size of such a feature's matrix follows from the offsets, and not from sizes alone.
-        self._has_unpooled = not pooled or any(each.pooling == "none" for each in features)
+        self.has_unpooled = not pooled or any(each.pooling == "none" for each in features)
 
     def lookup(
         self,
@@ -43,6 +43,65 @@ class Plan:
         device: object = None,
     ) -> Any:  # noqa: ANN401
         """Does what `Model.lookup` does."""
+        library, indices, request, shape, parts = self.read_request(
+            indices,
+            offsets,
+            lengths,
+            weights,
+            batch_sizes,
+            inverse_indices,
+            expand,
+            indices_are_capacity,
+            out,
+            wait,
+        )
+        if out is None and device is None:
+            writer, out = library, library.empty(indices, shape, dtype)
+        else:
+            writer, out = self.place_output(library, indices, shape, dtype, out, device)
+        if indices_are_capacity and parts is None and not self.pooled:
+            writer.clear(out)  # The library leaves the rows past the last bag as they were.
+
+        stream = writer.stream(out)
+        version = _native.lookup(
+            self.handle,
+            request[0],
+            request[1],
+            request[2],
+            request[3],
+            writer.export(out),
+            stream or 0,
+            0 if stream is None else self.engine.graphs.capture.number,
+            self.pooled,
+            indices_are_capacity,
+            self.engine.skip_bad_ids,
+            wait or not writer.shares_its_stream,
+            return_version,
+            request[4],
+            request[5],
+            expand,
+        )
+        if parts is not None:
+            out = writer.split(out, parts)
+        return (out, version) if return_version else out
+
+    def read_request(
+        self,
+        indices: Array,
+        offsets: Array | None,
+        lengths: Array | None,
+        weights: Array | None,
+        batch_sizes: Array | None,
+        inverse_indices: Array | None,
+        expand: bool,
+        indices_are_capacity: bool,
+        out: Array | None = None,
+        wait: bool = True,
+    ) -> tuple[Library, Array, _native.Request, Shape, list[_native.Part] | None]:
+        """Returns a request's library, its indices, its exported arrays, and its output's layout.
+
+        The output has the shape. If it is a list of matrices, it is 1-D and has the parts.
+        """
         library = library_of(indices)
         indices = library.ints(indices, "indices")
         if (offsets is None) == (lengths is None):
@@ -89,36 +148,18 @@ class Plan:
             size, parts = _native.output_parts(*sizes, on_host)
             shape = (size,)
 
-        if out is None and device is None:
-            writer, out = library, library.empty(indices, shape, dtype)
-        else:
-            writer, out = self._place_output(library, indices, shape, dtype, out, device)
-        if indices_are_capacity and parts is None and not self.pooled:
-            writer.clear(out)  # The library leaves the rows past the last bag as they were.
-
-        stream = writer.stream(out)
         exported = library.export(bags)
-        version = _native.lookup(
-            self.handle,
+        request = (
             library.export(indices),
             exported if offsets is not None else None,
             exported if offsets is None else None,
             weights,
-            writer.export(out),
-            stream or 0,
-            0 if stream is None else self._engine.graphs.capture.number,
-            self.pooled,
-            indices_are_capacity,
-            self._engine.skip_bad_ids,
-            wait or not writer.shares_its_stream,
-            return_version,
             batch_sizes,
             inverse_indices,
             expand,
+            indices_are_capacity,
         )
-        if parts is not None:
-            out = writer.split(out, parts)
-        return (out, version) if return_version else out
+        return library, indices, request, shape, parts
 
     def _export_inverse(self, library: Library, given: Array) -> tuple[_native.DLPack, int]:
         """Also returns the count of values."""
@@ -134,7 +175,7 @@ class Plan:
         self, library: Library, bags: Array, name: str, out: Array | None, wait: bool
     ) -> _native.DLPack | None:
         """Returns the offsets or lengths on the host, if the sizes in a list depend on them."""
-        if not self._has_unpooled:
+        if not self.has_unpooled:
             return None
         reason = "the list's sizes depend on the offsets, as a feature has a row for each id"
         if out is not None:
@@ -144,7 +185,7 @@ class Plan:
             raise ValueError(f"the lookup must wait for the GPU, and cannot be captured: {reason}")
         return export_ids_from_host(bags, name)
 
-    def _place_output(
+    def place_output(
         self,
         library: Library,
         indices: Array,
@@ -155,7 +196,7 @@ class Plan:
     ) -> tuple[Library, Array]:
         """Checks `out`, or makes an output on `device`, and returns it with its library."""
         if out is None:
-            writer, gpu = find_device(device, library, self._engine.gpu)
+            writer, gpu = find_device(device, library, self.engine.gpu)
             out = writer.empty_on(gpu, shape, dtype)
         elif device is not None:
             raise TypeError("a lookup takes `out` or `device`, not both")

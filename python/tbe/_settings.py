@@ -9,6 +9,13 @@ from typing import TypedDict
 from tbe._errors import choice
 
 _LONGEST_DEADLINE = 24 * 3600
+_SIZES = (
+    "gpu_budget_bytes",
+    "gpu_cache_bytes",
+    "host_budget_bytes",
+    "host_cache_bytes",
+    "remote_cache_bytes",
+)
 
 
 class Options(TypedDict, total=False):
@@ -24,6 +31,14 @@ class Options(TypedDict, total=False):
     """It also leaves its largest tables there, until the rest and the cache fit in this size."""
     gpu_cache_bytes: int
     """This much GPU memory caches the most used rows of the tables that are not on the GPU."""
+    disk_tables: str | Sequence[str]
+    """A model from `load` leaves the tables of these names in its file."""
+    host_budget_bytes: int | None
+    """It also leaves its largest tables there, until the rest and the cache fit in this size."""
+    host_cache_bytes: int | None
+    """This much host memory caches the most used rows of the tables on disk."""
+    disk_deadline: float
+    """A lookup may wait this many seconds for rows from the disk."""
     remote_deadline: float
     """A lookup may wait this many seconds for rows from a cluster."""
     remote_cache_bytes: int
@@ -39,21 +54,25 @@ class Settings:
     host_tables: str | Sequence[str] = ()
     gpu_budget_bytes: int | None = None
     gpu_cache_bytes: int = 0
+    disk_tables: str | Sequence[str] = ()
+    host_budget_bytes: int | None = None
+    host_cache_bytes: int | None = None
+    disk_deadline: float = 3.0
     remote_deadline: float = 3.0
     remote_cache_bytes: int = 256 << 20
 
     def __post_init__(self) -> None:
         skips_bad_ids(self.bad_ids)
-        if not 0 < self.remote_deadline <= _LONGEST_DEADLINE:
-            raise ValueError(
-                f"`remote_deadline` is above 0 and at most {_LONGEST_DEADLINE} seconds"
-            )
-        for name in ("gpu_budget_bytes", "gpu_cache_bytes", "remote_cache_bytes"):
+        for name in ("disk_deadline", "remote_deadline"):
+            if not 0 < getattr(self, name) <= _LONGEST_DEADLINE:
+                raise ValueError(f"`{name}` is above 0 and at most {_LONGEST_DEADLINE} seconds")
+        for name in _SIZES:
             if (getattr(self, name) or 0) < 0:
                 raise ValueError(f"`{name}` is negative")
         # These are copied, because the caller may change them before `Model.to` inherits them.
         object.__setattr__(self, "capacities", dict(self.capacities))
         object.__setattr__(self, "host_tables", as_names(self.host_tables))
+        object.__setattr__(self, "disk_tables", as_names(self.disk_tables))
 
 
 def as_names(names: str | Iterable[str]) -> tuple[str, ...]:

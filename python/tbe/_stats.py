@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 from tbe import _native
 
-_RESIDENCES = ("host", "gpu", "remote")
+_RESIDENCES = ("host", "gpu", "remote", "disk")
 
 
 @dataclass(frozen=True)
@@ -14,7 +14,7 @@ class TableStats:
     """These are the counters and the present state of one table."""
 
     residence: str
-    """This says where the rows are: "host", "gpu", or "remote" for a cluster."""
+    """This says where the rows are: "host", "gpu", "disk", or "remote" for a cluster."""
     version: int
     """This is the version that last changed the table."""
     rows: int
@@ -28,15 +28,19 @@ class TableStats:
     cache_hits: int
     """This many rows came from the cache on the GPU. An id counts once in each lookup."""
     fetched_rows: int
-    """This many rows were fetched from host memory or a cluster instead, counted the same way."""
+    """This many rows were fetched from host memory, a disk or a cluster, counted the same way."""
     source_cache_hits: int
-    """This many of the fetched rows of this version came from the cache of a cluster's client."""
+    """This many of the fetched rows of this version came from the cache in host memory."""
     missing_keys: int
     """A keyed table had no row for this many ids, whether or not it has a default row."""
     generation: int
     """The model numbers the tables that it loads, from 1 up. This one has this number."""
     previous_generation: int
     """A rollback would put the table of this number in its place. It is 0 if there is none."""
+    uses_io_uring: bool
+    """A table on disk is read with io_uring if this is true, and otherwise by a pool of threads."""
+    uses_direct_io: bool
+    """It is read with O_DIRECT if this is true, and otherwise through the page cache."""
 
 
 @dataclass(frozen=True)

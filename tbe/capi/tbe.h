@@ -58,6 +58,7 @@ typedef struct tbe_model tbe_model;      // This is a set of tables with names.
 typedef struct tbe_engine tbe_engine;    // This serves a model on one device.
 typedef struct tbe_context tbe_context;  // This has the scratch memory for one thread's lookups.
 typedef struct tbe_replay tbe_replay;    // This gives a CUDA graph one version of the tables.
+typedef struct tbe_ticket tbe_ticket;    // This is a lookup that has been started early.
 typedef struct tbe_pause tbe_pause;      // This makes an engine's updates wait.
 typedef struct tbe_buffer tbe_buffer;    // This is a block of memory on an engine's device.
 typedef struct tbe_stats tbe_stats;      // This is a copy of an engine's counters.
@@ -609,8 +610,8 @@ typedef struct {
 
   // These are for a model that is too large for its GPU. The `host_tables` stay in host memory. If
   // `has_gpu_budget` is not 0, the engine also leaves its largest tables there, until the other
-  // tables and the cache fit in `gpu_budget_bytes`. The cache keeps the most used rows of host and
-  // remote tables in GPU memory. See PlacementOptions in tbe/cuda/options.h.
+  // tables and the cache fit in `gpu_budget_bytes`. The cache keeps the most used rows of host,
+  // disk and remote tables in GPU memory. See PlacementOptions in tbe/cuda/options.h.
   const char* const* host_tables;
   int64_t host_table_count;
   int64_t has_gpu_budget;
@@ -624,6 +625,18 @@ typedef struct {
   // These are the features in their full form. It is an error to give both these and `features`.
   const tbe_feature_spec* feature_specs;
   int64_t feature_spec_count;
+
+  // These are for a model that is too large for memory. The `disk_tables` stay in the model file,
+  // which must have been loaded with `stream`, and each lookup reads the rows that it needs. If
+  // `has_host_budget` is not 0, the engine also leaves there the largest of the tables that it
+  // would hold in host memory, until the rest and the cache fit in `host_budget_bytes`. See
+  // DiskOptions in tbe/engine.h.
+  const char* const* disk_tables;
+  int64_t disk_table_count;
+  int64_t has_host_budget;
+  int64_t host_budget_bytes;
+  int64_t host_cache_bytes;  // 0 means the default, and TBE_NO_CACHE means no cache.
+  int64_t disk_deadline_ms;  // A lookup may wait this long for the disk. 0 means 3 seconds.
 } tbe_engine_options;
 
 // Makes an engine that serves the model on `device`, which is "cpu", "cuda", "cuda:N" or "auto".
@@ -791,9 +804,9 @@ typedef struct {
 } tbe_row_change;
 
 // Changes rows in place. The whole batch is checked first, and a lookup sees all of it or none. If
-// two changes write one row, the later wins. It refuses a table that is borrowed, mapped or remote.
-// It also refuses rows that another engine serves too, because that engine would see them change.
-// Engines that tbe_engine_with_features has linked count as one.
+// two changes write one row, the later wins. It refuses a table that is borrowed, mapped, on disk
+// or remote. It also refuses rows that another engine serves too, because that engine would see
+// them change. Engines that tbe_engine_with_features has linked count as one.
 tbe_status tbe_engine_update(tbe_engine* engine, const tbe_row_change* changes, int64_t count,
                              int64_t* version);
 
@@ -850,7 +863,7 @@ typedef struct {
 } tbe_totals;
 
 // These are the values of `residence`, which says where a table's rows are.
-enum { TBE_ON_HOST, TBE_ON_GPU, TBE_REMOTE };
+enum { TBE_ON_HOST, TBE_ON_GPU, TBE_REMOTE, TBE_ON_DISK };
 
 // These are the counters of one table. TableStats in tbe/stats.h describes the fields.
 typedef struct {
@@ -871,6 +884,8 @@ typedef struct {
   int64_t missing_keys;
   int64_t generation;
   int64_t previous_generation;
+  int64_t uses_io_uring;
+  int64_t uses_direct_io;
 } tbe_table_stats;
 
 // The first of these copies the engine's counters, and holds up no lookup. The next three read that
@@ -1168,6 +1183,53 @@ int64_t tbe_engine_bad_id_count(const tbe_engine* engine);
 tbe_status tbe_engine_begin_replay(const tbe_engine* engine, uint64_t graph, tbe_stream stream,
                                    tbe_replay** replay);
 
+// ---- Lookups that start early ----
+
+// A ticket lets the rows of host, disk and remote tables be fetched while you do other work. It
+// also lets a CUDA graph use such tables. Ticket in tbe/ticket.h describes these calls in full.
+
+// These are the options of tbe_engine_prefetch.
+typedef struct {
+  size_t struct_size;
+  int64_t sequence;      // If this is not 0, the lookup is a sequence lookup, and not a pooled one.
+  int64_t skip_bad_ids;  // If this is not 0, bad ids are only counted.
+  tbe_float_type type;   // The output must have this type.
+} tbe_prefetch_options;
+
+// Starts a lookup and returns at once. The request is in host memory. The call copies it, and
+// refuses it if its sizes, offsets or lengths are wrong.
+tbe_status tbe_engine_prefetch(const tbe_engine* engine, const tbe_request* request,
+                               const tbe_prefetch_options* options, tbe_ticket** ticket);
+
+// These are the options of tbe_ticket_finish.
+typedef struct {
+  size_t struct_size;
+  int64_t* version;  // If this is not NULL, it receives the version that the lookup saw.
+
+  // If this is not 0, the output is in the memory of the engine's GPU or in pinned host memory, and
+  // the next two fields apply.
+  int64_t on_gpu;
+  tbe_stream stream;  // The output is written on this stream, which may be capturing a graph.
+  int64_t no_wait;    // If this is not 0, the copy to the output is only queued.
+} tbe_finish_options;
+
+// Waits for the lookup, writes its output, and returns its error if it had one. In a graph, each
+// replay writes the output of the ticket's latest request, or NaN if its rows could not be fetched.
+tbe_status tbe_ticket_finish(tbe_ticket* ticket, const tbe_output* out,
+                             const tbe_finish_options* options);
+
+// Starts another lookup of the same kind. Call it before each launch of a graph that finishes the
+// ticket. The output must then keep its shape.
+tbe_status tbe_ticket_restart(tbe_ticket* ticket, const tbe_request* request);
+
+// Waits for the lookup and for the copies of its output, and returns its error if it had one.
+// Otherwise `version`, if it is not NULL, receives the version that the lookup saw.
+tbe_status tbe_ticket_wait(tbe_ticket* ticket, int64_t* version);
+
+// Cancels the lookup if it is still under way. A graph that finishes the ticket gives NaN from then
+// on.
+void tbe_ticket_free(tbe_ticket* ticket);
+
 // ---- Lookups with a context of your own ----
 
 // A context owns the scratch memory for the lookups of one thread or stream, so that they need no
@@ -1184,7 +1246,7 @@ tbe_status tbe_context_create(const tbe_engine* engine, const tbe_context_option
 
 // These four take buffers on the engine's device. On the CPU they have finished when they return.
 // On a GPU they are only queued on `stream`, so tbe_wait or tbe_poll returns their faults. A GPU
-// lookup in host or remote tables blocks while their rows are fetched, and gives
+// lookup in host, disk or remote tables blocks while their rows are fetched, and gives
 // TBE_FAILED_PRECONDITION if `stream` is capturing a graph.
 //
 // tbe_gather_packed writes the rows of a sequence still packed, and tbe_dequantize expands such

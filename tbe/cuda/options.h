@@ -25,7 +25,8 @@ struct PlacementOptions {
   // while it is staged, or while it is kept for a rollback.
   std::optional<int64_t> gpu_budget_bytes = std::nullopt;
 
-  // This much GPU memory caches the most used rows of host and remote tables. 0 means no cache.
+  // This much GPU memory caches the most used rows of host, disk and remote tables. 0 means no
+  // cache.
   int64_t cache_bytes = 0;
 
   // These two choose the threads that gather rows, as in CpuOptions.

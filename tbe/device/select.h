@@ -46,7 +46,8 @@ absl::StatusOr<std::unique_ptr<Engine>> CreateEngine(const Model& model, absl::s
 // starts at version 1, and has the features and settings of `options`. It keeps the model's stored
 // features, which apply if `options` has none. The updates of `engine` wait during the call, while
 // its lookups and swaps go on. So keep any borrowed rows alive until this call has returned, even
-// if a swap has replaced them. Remote tables stay remote.
+// if a swap has replaced them. Remote tables stay remote. A disk table is read from its
+// file, unless `options` leave it on disk too.
 absl::StatusOr<std::unique_ptr<Engine>> CopyEngine(const Engine& engine, absl::string_view device,
                                                    const DeviceOptions& options = {});
 

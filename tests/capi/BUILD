@@ -25,6 +25,7 @@ load("//tools:cc.bzl", "tbe_test")
     "inspect_test",
     "ranking_test",
     "refresh_test",
+    "ticket_test",
 ]]
 
 sh_test(

@@ -579,7 +579,10 @@ static void TestWrongOptions(void) {
       {{sizeof cases->options, .capacity_count = 1}, "`capacities` is null"},
       {{sizeof cases->options, .capacities = twice, .capacity_count = 2}, "two capacities"},
       {{sizeof cases->options, .host_table_count = -1}, "`host_tables`"},
-      {{sizeof cases->options, .host_tables = no_name, .host_table_count = 1}, "host table 0"},
+      {{sizeof cases->options, .host_tables = no_name, .host_table_count = 1},
+       "name 0 of `host_tables`"},
+      {{sizeof cases->options, .host_budget_bytes = 1}, "`has_host_budget`"},
+      {{sizeof cases->options, .host_cache_bytes = -2}, "is negative"},
       {{sizeof cases->options, .gpu_budget_bytes = 1}, "`has_gpu_budget`"},
   };
   tbe_model* model = TwoTables();

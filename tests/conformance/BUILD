@@ -9,13 +9,15 @@ tbe_library(
         "*.cc",
         "*.h",
     ]),
-    visibility = ["//tests/valkey:__pkg__"],
+    visibility = [
+        "//tests/disk:__pkg__",
+        "//tests/valkey:__pkg__",
+    ],
     deps = [
         "//:cuda",
         "//quant:scalar",
         "//tests/support:harness",
         "//tests/support:status",
-        "//tests/support:streams",
         "@abseil-cpp//absl/cleanup",
         "@abseil-cpp//absl/strings",
         "@googletest//:gtest",

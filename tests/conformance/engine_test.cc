@@ -57,6 +57,42 @@ TEST_P(EngineLookups, RandomCombinationsByEachRoute) {
   }
 }
 
+TEST_P(EngineLookups, RandomCombinationsThroughTickets) {
+  const OwnStream stream(GetParam());
+  for (int seed = 0; seed < 6 && !HasFailure(); ++seed) {
+    SCOPED_TRACE(testing::Message() << "seed " << seed);
+    Random random(seed);
+    const Model model = WithPositionWeights(MixedModel(3, 12, random), 600, random);
+    std::vector<Feature> features = RandomFeaturesWithOptions(model, 4, seed % 3 == 0, random);
+    features.push_back({kFirstTable});  // This one takes weights.
+    Harness harness(GetParam(), model, features, kSmallContext);
+    for (const auto route : {std::optional<Stream>(), std::optional(stream.get())}) {
+      for (const Sharing sharing : kSharings) {
+        const RequestSpec spec = {random.Pick({0, 1, 3, 9}), 6, random.Pick({0, 40, 520})};
+        Batch batch = RandomRequest(harness.plan(), sharing, spec, random);
+        if (sharing != Sharing::kIndexed) {
+          Form form = RandomForm(Lookup::kSequence, random);
+          form.spare_output = random.Pick({0, 1 << 14});
+          EXPECT_OK(harness.RunThroughTicket(batch, form, route).status);
+        }
+        if (random.OneIn(2)) batch = Weighted(batch, random);
+        if (!batch.ids.empty() && random.OneIn(3)) batch.ids.back() = -9;
+        harness.RunThroughTicket(batch, harness.RandomPooledForm(batch, random), route);
+      }
+    }
+  }
+}
+
+// Its rows take several copies to reach a GPU.
+TEST_P(EngineLookups, ALargeRequestThroughATicket) {
+  const OwnStream stream(GetParam());
+  Random random(3);
+  Harness harness(GetParam(), RandomModel({{RowFormat::kFp16, 200, 9000}}, random), {},
+                  kSmallContext);
+  const Batch batch = RandomBatch(harness.plan(), Ints(1500, 8), random);
+  EXPECT_OK(harness.RunThroughTicket(batch, {}, stream.get()).status);
+}
+
 TEST_P(EngineLookups, FaultsByEachRoute) {
   const OwnStream stream(GetParam());
   Random random(1);

@@ -31,6 +31,17 @@ TEST_F(Command, GivesTheSameOutputUnderAnyPlacement) {
   }
 }
 
+TEST_F(Command, LeavesTablesOnDisk) {
+  const Tensors request = {{"indices", I64({0, 1, 0, 1})}, {"offsets", I32({0, 0, 2, 4, 4})}};
+  for (const char* flags : {"--disk_tables=a --host_cache=1M", "--host_budget=12 --no_verify"}) {
+    EXPECT_EQ(LookUp(request, absl::StrCat("--pooling=sum --prometheus ", flags)),
+              Output({2, 5}, {0, 0, 0, 0, -1, 15, 1, 5, 19, 0}));
+    EXPECT_TRUE(absl::StrContains(ReadFile("stdout"), R"(table="a",residence="disk")"));
+    EXPECT_TRUE(absl::StrContains(ReadFile("stderr"), R"(the disk tables in "m" are read)"));
+  }
+  EXPECT_TRUE(Exits(1, "lookup m request out --pooling=sum --disk_tables=z", "model lacks it"));
+}
+
 TEST_F(Command, TakesMisalignedTensorsAndWeightsOfAnyFloatType) {
   for (const Tensor& weights :
        {F32({1}, {0.5}), Tensor{"F64", {1}, BytesOf<double>({0.5})},

@@ -15,7 +15,6 @@ tbe_test(
         "//tbe:core",
         "//tests/support:harness",
         "//tests/support:status",
-        "//tests/support:streams",
         "@abseil-cpp//absl/strings",
         "@googletest//:gtest_main",
         "@tbe_cuda//:cudart",

@@ -124,7 +124,7 @@ END
 
 # The worst case of another build: the same SONAMEs and symbols, loaded first, and none works.
 check_beside_decoys() {
-  local libraries=("$pinned"/{abseil-cpp,crc32c,highway,hiredis}/lib/*
+  local libraries=("$pinned"/{abseil-cpp,crc32c,highway,hiredis,liburing}/lib/*
     "$pinned"/../env/lib/lib{crypto,ssl}.so.3)
   {
     nm -D --defined-only --without-symbol-versions "${libraries[@]}" |

@@ -58,7 +58,7 @@ END
 load("@bazel_tools//tools/build_defs/repo:git.bzl", "git_repository")
 local_repository(name = "com_google_absl", path = "../own_abseil")
 [local_repository(name = n, path = "$modules/" + n)
- for n in ["crc32c", "highway", "hiredis", "nlohmann_json"]]
+ for n in ["crc32c", "highway", "hiredis", "liburing", "nlohmann_json"]]
 git_repository(name = "tbe", $origin, repo_mapping = {"@abseil-cpp": "@com_google_absl"})
 load("@tbe//tools:deps.bzl", "tbe_dependencies")
 tbe_dependencies()

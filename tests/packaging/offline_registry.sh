@@ -34,4 +34,4 @@ done
 put rules_cc/cc/find_cc_toolchain.bzl <<<$'def find_cc_toolchain(_): pass\ndef use_cc_toolchain(): return []'
 put rules_cc/cc/common/BUILD </dev/null
 put rules_cc/cc/common/cc_info.bzl <<<'CcInfo = provider()'
-touch abseil-cpp/LICENSE highway/LICENSE nlohmann_json/LICENSE.MIT
+touch abseil-cpp/LICENSE highway/LICENSE liburing/LICENSE nlohmann_json/LICENSE.MIT

@@ -54,7 +54,7 @@ def test_a_name_with_a_nul_is_not_taken_for_another(tmp_path: Path) -> None:
 
 def test_the_licences_of_what_it_bundles_come_along() -> None:
     licensed = {file.parent.name for file in metadata.files("tbe-lookup") if file.stem == "LICENSE"}
-    assert licensed >= {"libabseil", "libcrc32c", "libhwy", "nlohmann_json", "openssl"}
+    assert licensed >= {"libabseil", "libcrc32c", "libhwy", "liburing", "nlohmann_json", "openssl"}
 
 
 def test_it_loads_no_library_of_pytorch_or_of_the_build() -> None:

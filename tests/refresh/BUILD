@@ -33,7 +33,6 @@ tbe_library(
         "//tests/files",
         "//tests/support:harness",
         "//tests/support:status",
-        "//tests/support:streams",
         "@abseil-cpp//absl/functional:function_ref",
         "@abseil-cpp//absl/strings",
         "@googletest//:gtest",

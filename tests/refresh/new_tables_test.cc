@@ -210,9 +210,6 @@ TEST_P(NewTables, ThatWereIgnoredStopBlockingASaveWithTheirVersion) {
   EXPECT_OK(engine->Save("m").status());
 }
 
-using NewGpuTables = RefreshTest;
-TBE_ON_THE_GPU(NewGpuTables);
-
 TEST_P(NewGpuTables, LeaveTheRoomInTheBudgetThatARollbackNeeds) {
   options.gpu_budget_bytes = 1100 * GpuStride(RowFormat::kInt4, 16);
   Serve(ModelOf({NewTable("a", 1000)}));

@@ -49,6 +49,7 @@ tbe_library(
         "guarded_buffer.cc",
         "harness.cc",
         "memory_source.cc",
+        "streams.cc" if HAVE_CUDA else "no_streams.cc",
     ],
     hdrs = [
         "backend.h",
@@ -56,7 +57,8 @@ tbe_library(
         "guarded_buffer.h",
         "harness.h",
         "memory_source.h",
-    ],
+        "streams.h",
+    ] + (["expect_cuda.h"] if HAVE_CUDA else []),
     local_defines = ["TBE_CUDA_BUILD=%d" % (1 if HAVE_CUDA else 0)],
     deps = [
         ":data",
@@ -66,18 +68,6 @@ tbe_library(
         "@abseil-cpp//absl/functional:function_ref",
         "@abseil-cpp//absl/strings",
         "@abseil-cpp//absl/strings:str_format",
-        "@googletest//:gtest",
-    ],
-)
-
-tbe_library(
-    name = "streams",
-    srcs = ["streams.cc" if HAVE_CUDA else "no_streams.cc"],
-    hdrs = ["streams.h"] + (["expect_cuda.h"] if HAVE_CUDA else []),
-    deps = [
-        ":harness",
-        ":status",
-        "@abseil-cpp//absl/functional:function_ref",
         "@googletest//:gtest",
     ] + (["@tbe_cuda//:cudart"] if HAVE_CUDA else []),
 )

@@ -282,6 +282,17 @@ absl::Status StagedCall::Start(const Engine& engine, const LookupOptions& option
   });
 }
 
+absl::StatusOr<std::unique_ptr<Ticket>> StagedCall::Prefetch(const Engine& engine) const {
+  absl::StatusOr<std::unique_ptr<Ticket>> ticket;
+  LendRequest([&](const Request& lent) {
+    const PrefetchOptions options = {call_.form_.type};
+    ticket = call_.form_.lookup == Lookup::kPooled ? engine.PrefetchPooled(lent, options)
+                                                   : engine.PrefetchSequence(lent, options);
+    return absl::OkStatus();
+  }).IgnoreError();
+  return ticket;
+}
+
 absl::Status StagedCall::WithRequestOverwritten(absl::FunctionRef<absl::Status()> finish) const {
   for (const auto& [buffer, contents] : Inputs()) buffer->Write(Bytes(contents->size(), kSentinel));
   absl::Status status = finish();

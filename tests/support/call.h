@@ -80,10 +80,11 @@ class StagedCall {
   void Replace(Call call);
   void ClearOutput() const;
 
-  // These two make the lookup, and then overwrite the batch sizes that they passed, because a
+  // These three start the lookup, and then overwrite the batch sizes that they passed, because a
   // lookup may read those only during the call. An engine has no GatherPacked.
   absl::Status Start(Context& context, Stream stream = nullptr) const;
   absl::Status Start(const Engine& engine, const LookupOptions& options) const;
+  absl::StatusOr<std::unique_ptr<Ticket>> Prefetch(const Engine& engine) const;
 
   // Calls `finish` while the request's buffers hold garbage, and then restores them.
   absl::Status WithRequestOverwritten(absl::FunctionRef<absl::Status()> finish) const;

@@ -7,6 +7,7 @@
 
 #include "absl/strings/str_format.h"
 #include "tests/support/status.h"
+#include "tests/support/streams.h"
 
 namespace tbe::test {
 namespace {
@@ -111,6 +112,37 @@ Outcome Harness::RunInEngine(const Batch& batch, const Form& form, const LookupO
     ExpectStatus("Wait", is_copied ? staged.WithRequestOverwritten(wait) : wait(),
                  deferred ? expected.status : absl::OkStatus());
     EXPECT_EQ(engine.bad_id_count() - bad_ids_before, expected.bad_ids);
+    staged.Expect(expected);
+    ExpectCounts(i, expected);
+  }
+  return expected;
+}
+
+Outcome Harness::RunThroughTicket(const Batch& batch, const Form& form,
+                                  std::optional<Stream> stream) {
+  const Call call(plan_, batch, form);
+  Outcome expected = call.ByReference({kMaxIds, kMaxBags});
+  SCOPED_TRACE(call.Describe() + (stream ? "; a ticket, on a stream" : "; a ticket"));
+  const Engine& host = MemoryOf(Device::kCpu);
+  const StagedCall staged(call, host, stream ? MemoryOf(device_) : host);
+  for (size_t i = 0; i < backends_.size() && !HasFailedOften(); ++i) {
+    SCOPED_TRACE(backends_[i].name);
+    const Engine& engine = *backends_[i].engine;
+    const auto ticket = Must(staged.Prefetch(engine));
+    const auto finish = [&] { return ticket->Finish(staged.output(), {stream}); };
+    staged.ClearOutput();
+    ExpectStatus("Finish", staged.WithRequestOverwritten(finish), expected.status);
+    staged.Expect(expected);
+    ExpectCounts(i, expected);
+    // A graph needs room for the largest output that requests of these sizes can have.
+    if (!stream || !engine.gpu() || staged.output().size < ticket->shape().size()) continue;
+
+    SCOPED_TRACE("in a graph");
+    const Graph graph(*stream, finish);
+    staged.ClearOutput();
+    EXPECT_OK(ticket->Restart(staged.request()));
+    graph.Replay(*stream);
+    ExpectStatus("Wait", ticket->Wait().status(), expected.status);
     staged.Expect(expected);
     ExpectCounts(i, expected);
   }

@@ -31,6 +31,11 @@ class Harness {
   // is overwritten before Engine::Wait.
   Outcome RunInEngine(const Batch& batch, const Form& form, const LookupOptions& options);
 
+  // Does what Run does, but through a ticket whose output is on `stream`, or in host memory without
+  // one. The request must have no fault but bad ids. On a GPU with a stream, it then captures the
+  // finish in a graph, restarts the ticket, and checks the replay too.
+  Outcome RunThroughTicket(const Batch& batch, const Form& form, std::optional<Stream> stream);
+
   // Returns a random form of a pooled lookup, which is expanded if the plan and the batch allow it.
   Form RandomPooledForm(const Batch& batch, Random& random) const;
 

@@ -3,6 +3,7 @@
 #include <string>
 #include <vector>
 
+#include "tbe/internal/rows/row_cache.h"
 #include "tests/files/files.h"
 #include "tests/support/status.h"
 #include "tests/support/tables.h"
@@ -11,13 +12,11 @@
 #include "valkey/client/slot_map.h"
 #include "valkey/manifest.h"
 #include "valkey/metadata.h"
-#include "valkey/row_cache.h"
 
 namespace tbe::test {
 namespace {
 
 using valkey::ParseAddress;
-using valkey::RowCache;
 
 TEST(Addresses, AreDecoded) {
   const valkey::Address address =

@@ -92,9 +92,9 @@ absl::StatusOr<std::string> Credentials::CurrentPassword() const {
 }
 
 absl::StatusOr<TlsSettings> TlsSettings::FromEnvironment(const std::string& host) {
-  TlsSettings settings = {ValueOf(kServerNameVariable), FileIn(kRootsVariable), "",
+  TlsSettings settings = {ValueOf(kServerNameVariable), host,
+                          FileIn(kRootsVariable),       "",
                           FileIn(kCertificateVariable), FileIn(kKeyVariable)};
-  settings.first_host = host;
   if (settings.server_name.empty()) settings.server_name = host;
   if (!settings.roots) {
     settings.roots = SystemRoots();

@@ -49,6 +49,7 @@ absl::StatusOr<std::shared_ptr<const InputFile>> InputFile::Open(const std::stri
     return absl::InvalidArgumentError(S_ISDIR(status.st_mode) ? "it is a directory"
                                                               : "it is not a regular file");
   }
+  fcntl(file->descriptor_, F_SETFL, 0);  // With O_NONBLOCK, io_uring would not wait for the disk.
   file->size_ = status.st_size;
   file->modified_ = status.st_mtim;
   return file;

@@ -39,6 +39,9 @@ class InputFile {
   // Returns the size that the file had when it was opened.
   int64_t size() const { return size_; }
 
+  // Returns the open descriptor, which this object owns.
+  int descriptor() const { return descriptor_; }
+
   // Reads exactly `bytes` bytes. If the file has been cut short, this returns an error, whereas
   // touching a mapping of it would raise SIGBUS.
   absl::Status Read(int64_t offset, int64_t bytes, void* to) const;

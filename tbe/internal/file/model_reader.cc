@@ -11,11 +11,11 @@
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/strip.h"
-#include "crc32c/crc32c.h"
 #include "tbe/executor.h"
 #include "tbe/internal/file/address.h"
 #include "tbe/internal/file/model_format.h"
 #include "tbe/internal/file/safetensors.h"
+#include "tbe/internal/file/stored_part.h"
 #include "tbe/internal/lookup/validate.h"
 #include "tbe/internal/rows/host_allocation.h"
 #include "tbe/internal/rows/write_lock.h"
@@ -49,47 +49,6 @@ absl::Status CheckHeader(const Safetensors& file) {
   }
   return absl::OkStatus();
 }
-
-// A StoredPart is the tensor of a table's rows or of its remap. It keeps the file open.
-struct StoredPart {
-  // Reads `count` rows, from row `first` on, into `out`. Checksums cover whole chunks, so a chunk
-  // of which only some rows are wanted is read into a buffer first.
-  absl::Status Read(int64_t first, int64_t count, uint8_t* out) const {
-    const int64_t row_bytes = tensor.bytes / tensor.shape[0];
-    const int64_t step = RowsPerPiece(row_bytes);
-    std::vector<uint8_t> whole;
-    for (int64_t begin = first / step * step; begin < first + count; begin += step) {
-      const int64_t end = std::min(begin + step, tensor.shape[0]);
-      const int64_t from = std::max(begin, first);
-      const int64_t to = std::min(end, first + count);
-      uint8_t* place = out + (from - first) * row_bytes;
-      const bool wants_all = from == begin && to == end;
-      if (!wants_all) whole.resize((end - begin) * row_bytes);
-      TBE_RETURN_IF_ERROR(ReadChunk(begin, end, row_bytes, wants_all ? place : whole.data()));
-      if (!wants_all)
-        std::copy_n(&whole[(from - begin) * row_bytes], (to - from) * row_bytes, place);
-    }
-    return absl::OkStatus();
-  }
-
-  absl::Status ReadChunk(int64_t begin, int64_t end, int64_t row_bytes, uint8_t* out) const {
-    const int64_t bytes = (end - begin) * row_bytes;
-    TBE_RETURN_IF_ERROR(tensor.Read(begin * row_bytes, bytes, out));
-    if (!verify) return tensor.file->CheckUnchanged();
-    const size_t digits = begin / RowsPerPiece(row_bytes) * kChecksumDigits;
-    const std::string checksum = EncodeChecksum(crc32c::Crc32c(out, bytes));
-    if (checksums.compare(digits, kChecksumDigits, checksum) == 0) return absl::OkStatus();
-    return absl::DataLossError(
-        absl::StrCat("it is damaged: ", is_remap ? "remap entries " : "rows ", begin, " to ",
-                     end - 1, " of table ", Quoted(table_name), " do not match their checksum"));
-  }
-
-  std::string table_name;
-  bool is_remap;
-  FileTensor tensor;
-  std::string checksums;
-  bool verify;
-};
 
 // A ModelReader makes a Model from one open file. Its arguments must outlive it.
 class ModelReader {
@@ -170,10 +129,8 @@ class ModelReader {
       return absl::OkStatus();
     }
     chunks_.resize(first_chunk);
-    tables_.back().read = [stored = std::make_shared<const StoredPart>(std::move(part)),
-                           path = Quoted(path_)](int64_t first, int64_t count, uint8_t* out) {
-      return Within(stored->Read(first, count, out), path);
-    };
+    tables_.back().read =
+        FileRows{std::make_shared<const StoredPart>(std::move(part)), Quoted(path_)};
     return absl::OkStatus();
   }
 

@@ -15,6 +15,7 @@
 namespace tbe {
 
 class Backend;
+class TicketBackend;
 
 // An engine shares this with its contexts, which may outlive it. The engines that WithFeatures
 // makes differ only in the plan, and a StagedVersion has another branch.
@@ -35,6 +36,8 @@ class Backend : public TableBackend {
   // `engine` has this backend, and `options` have been checked.
   virtual absl::StatusOr<std::shared_ptr<ContextBackend>> NewContext(
       std::shared_ptr<const EngineState> engine, const ContextOptions& options) = 0;
+
+  virtual absl::StatusOr<std::shared_ptr<TicketBackend>> NewTicket() = 0;
 
   virtual std::string description() const = 0;
   virtual absl::StatusOr<Buffer> Allocate(int64_t bytes) const = 0;

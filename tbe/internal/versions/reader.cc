@@ -47,8 +47,9 @@ absl::Status Reader::Read(Visitor lookup) {
         branch.is_staged ? versions_.current(*versions_.served_branch())->version.load() : 0;
     absl::Status status = ReadOnce(lookup);
     if (!absl::IsDataLoss(status)) return status;
-    TBE_ASSIGN_OR_RETURN(const bool has_moved_on,
-                         poller.AwaitSwapAfter(branch.is_staged ? served : version_));
+    TBE_ASSIGN_OR_RETURN(
+        const bool has_moved_on,
+        Within(poller.AwaitSwapAfter(branch.is_staged ? served : version_), status.message()));
     if (!has_moved_on) return status;
   }
 }

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "tbe/internal/disk/disk_source.h"
 #include "tbe/internal/rows/write_lock.h"
 #include "tbe/status_macros.h"
 
@@ -35,6 +36,9 @@ absl::StatusOr<std::unique_ptr<ServedTable>> ServedTable::Create(Table table,
 
 absl::StatusOr<Patch> ServedTable::NewPatch(absl::Span<const NumberedChange> changes,
                                             OtherFormats other_formats) {
+  if (DiskSource::Of(table_) != nullptr) {
+    return absl::FailedPreconditionError("its rows are on disk: swap in a new file instead");
+  }
   if (table_.source != nullptr) {
     return absl::FailedPreconditionError("its rows are remote: publish a new version instead");
   }
@@ -69,6 +73,11 @@ void ServedTable::Describe(TableStats& stats) const {
   const bool remote = table_.source != nullptr;
   const int64_t bytes = (remote ? 0 : layout.bytes()) + layout.remap.bytes();
   stats.residence = remote ? Residence::kRemote : table_.gpu ? Residence::kGpu : Residence::kHost;
+  if (const DiskSource* disk = DiskSource::Of(table_)) {
+    stats.residence = Residence::kDisk;
+    stats.uses_io_uring = disk->file().takes_io_uring();
+    stats.uses_direct_io = disk->file().is_direct();
+  }
   stats.rows = layout.rows;
   stats.gpu_bytes = table_.gpu ? bytes : 0;
   stats.host_bytes =

@@ -4,6 +4,7 @@
 #include <tuple>
 #include <utility>
 
+#include "tbe/internal/disk/disk_source.h"
 #include "tbe/internal/rows/remote_tables.h"
 #include "tbe/internal/rows/write_lock.h"
 #include "tbe/internal/versions/table_choice.h"
@@ -95,7 +96,7 @@ absl::StatusOr<TableVersions::Loaded> TableVersions::Load(const Model& model,
                                SwapSignature(old.layout));
       }
     }
-    tables.push_back(table);
+    tables.push_back(WithoutDiskSource(table));  // Each engine places its tables for itself.
   }
   if (kept + names.size() > kMaxTables) {
     return InvalidArgument("the engine would have ", kept + names.size(),
@@ -124,8 +125,10 @@ absl::StatusOr<TableVersions::Loaded> TableVersions::Load(const Model& model,
                                            Quoted(table.name))
                                   : table);
   }
-  TBE_ASSIGN_OR_RETURN(const std::vector<Table> placed,
-                       backend_->Place(std::move(sized), now ? &now->model : nullptr));
+  const Model* served = now != nullptr ? &now->model : nullptr;
+  TBE_ASSIGN_OR_RETURN(std::vector<Table> placed, backend_->Place(std::move(sized), served));
+  TBE_RETURN_IF_ERROR(disk_.Place(placed, served));
+  TBE_ASSIGN_OR_RETURN(placed, ReadIntoHost(std::move(placed), backend_->host_allocator()));
   for (const Table& table : placed) {
     TBE_ASSIGN_OR_RETURN(
         standby.tables[table.name],

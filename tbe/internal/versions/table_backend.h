@@ -30,7 +30,11 @@ class TableBackend {
   // This is the GPU that serves the tables, or none for the CPU.
   virtual std::optional<int> gpu() const { return std::nullopt; }
 
-  // Returns the tables as they are to be served, with those that have `read` read. Each takes the
+  // This supplies the memory of the tables that are read into host memory, and may be null.
+  virtual std::shared_ptr<Allocator> host_allocator() const = 0;
+
+  // Returns the tables with those that are to be on a GPU copied there. The caller reads those that
+  // still have `read` into host memory, or leaves them on disk. Each takes the
   // place of the one of the same name in `current`, or is added to those. `current` is null for an
   // engine's first tables.
   virtual absl::StatusOr<std::vector<Table>> Place(std::vector<Table> tables,

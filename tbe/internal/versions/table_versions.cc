@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "absl/cleanup/cleanup.h"
+#include "tbe/internal/disk/disk_source.h"
 #include "tbe/internal/rows/remote_tables.h"
 #include "tbe/internal/rows/write_lock.h"
 #include "tbe/internal/util/exceptions.h"
@@ -42,6 +43,7 @@ TableVersions::TableVersions(EngineOptions options, std::shared_ptr<TableBackend
       first_shapes_(std::move(first_shapes)),
       first_left_out_(std::move(first_left_out)),
       served_branch_(std::make_shared<Branch>(/*is_staged=*/false)),
+      disk_(options_, backend_->host_allocator()),
       poller_([this] { return current(*served_branch_); },
               [this](const RowSource& source, const Model& successor) {
                 return SwapInSuccessor(source, successor);
@@ -51,6 +53,7 @@ TableVersions::TableVersions(EngineOptions options, std::shared_ptr<TableBackend
 absl::StatusOr<std::shared_ptr<TableVersions>> TableVersions::Create(
     const Model& model, const EngineOptions& options, std::shared_ptr<TableBackend> backend) {
   TBE_RETURN_IF_ERROR(CheckCapacities(model, options));
+  TBE_RETURN_IF_ERROR(DiskPlacement::Check(model, options));
   TBE_ASSIGN_OR_RETURN(const Plan plan, Plan::Create(model, options.features));
   const std::vector<int> used = plan.tables();
   std::vector<Table> shapes;
@@ -145,7 +148,7 @@ absl::StatusOr<Model> TableVersions::Converted(const Snapshot& snapshot,
                                                decltype(Readable)* convert) const {
   std::vector<Table> tables;
   for (const Table& table : snapshot.model.tables()) {
-    TBE_ASSIGN_OR_RETURN(tables.emplace_back(), convert(table, Downloader()));
+    TBE_ASSIGN_OR_RETURN(tables.emplace_back(), convert(WithoutDiskSource(table), Downloader()));
   }
   return snapshot.model.WithTables(std::move(tables));
 }
@@ -230,6 +233,7 @@ absl::StatusOr<EngineStats> TableVersions::Stats(const Branch& branch) const {
     stats.previous_version = previous_ != nullptr ? previous_->last_version : 0;
     stats.missed_updates = previous_ != nullptr ? previous_->missed_updates : 0;
   }
+  stats.source_cache_bytes = disk_.cache_bytes();
   for (const auto& source : SourcesOf(now.model)) stats.source_cache_bytes += source->cache_bytes();
   for (size_t i = 0; i < stats.tables.size(); ++i) {
     const Table& table = now.model.tables()[i];

@@ -15,6 +15,7 @@
 #include <vector>
 
 #include "tbe/engine.h"
+#include "tbe/internal/disk/disk_placement.h"
 #include "tbe/internal/versions/branch.h"
 #include "tbe/internal/versions/reader_gate.h"
 #include "tbe/internal/versions/source_poller.h"
@@ -159,6 +160,7 @@ class TableVersions : public std::enable_shared_from_this<TableVersions> {
   const std::set<std::string> first_left_out_;  // The first model had these too.
   const std::shared_ptr<Branch> served_branch_;
 
+  DiskPlacement disk_;
   ReaderGate gate_;
   UpdateLog update_log_;
   PerProcess<Pauses> pauses_;

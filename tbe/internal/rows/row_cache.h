@@ -1,4 +1,5 @@
-// This file declares the cache that keeps a published model's most used rows in host memory.
+// This file declares the cache that keeps the most used rows of disk and remote tables in host
+// memory.
 #pragma once
 
 #include <cstdint>
@@ -9,7 +10,7 @@
 #include "absl/types/span.h"
 #include "tbe/memory.h"
 
-namespace tbe::valkey {
+namespace tbe {
 
 // A RowCache holds rows of any size in a fixed amount of memory. Rows are appended to a ring
 // buffer, in which they overwrite the oldest. A row that is found in the oldest quarter of the ring
@@ -52,4 +53,4 @@ class RowCache {
   std::vector<std::shared_ptr<Shard>> shards_;
 };
 
-}  // namespace tbe::valkey
+}  // namespace tbe

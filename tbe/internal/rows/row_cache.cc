@@ -1,4 +1,4 @@
-#include "valkey/row_cache.h"
+#include "tbe/internal/rows/row_cache.h"
 
 #include <algorithm>
 #include <array>
@@ -10,7 +10,7 @@
 #include "tbe/layout.h"
 #include "tbe/status_macros.h"
 
-namespace tbe::valkey {
+namespace tbe {
 namespace {
 
 constexpr int kMaxShards = 32;
@@ -173,4 +173,4 @@ void RowCache::Insert(absl::Span<Row> rows) {
   ForEachNotFound(rows, [](Shard& shard, uint64_t hash, Row& row) { shard.Insert(hash, row); });
 }
 
-}  // namespace tbe::valkey
+}  // namespace tbe
