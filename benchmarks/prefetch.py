@@ -9,7 +9,9 @@ take as long as a plain lookup. Each time is the median for one request, by the 
 import argparse
 import statistics
 import time
+from collections import deque
 from collections.abc import Callable, Iterator
+from functools import partial
 from itertools import cycle
 
 import numpy as np
@@ -21,6 +23,10 @@ import tbe
 DIM = 128
 BAG = 20
 REQUESTS = 16  # Together they read far more rows than the CPU's caches hold.
+
+# Each load has a count of requests that are served in a row, and says by how many requests the
+# prefetch is ahead of the dense model.
+LOADS = (("a lone request", 1, 0), ("one after another", 32, 0), ("one request ahead", 32, 1))
 
 
 def host_model(gigabytes: float) -> tbe.Model:
@@ -34,7 +40,7 @@ def host_model(gigabytes: float) -> tbe.Model:
 def seconds_of(serve: Callable[[], object], in_a_row: int = 1) -> float:
     """Times `in_a_row` calls at once, and waits for the GPU only after the last."""
     times = []
-    for _ in range(max(48 // in_a_row, 5)):
+    for _ in range(max(48 // in_a_row, 3)):
         torch.cuda.synchronize()
         start = time.perf_counter()
         for _ in range(in_a_row):
@@ -82,34 +88,45 @@ def measure(model: tbe.Model, bags: int) -> None:
     fetch = seconds_of(look_up)
     layers = dense_model(fetch)
     dense = captured(layers)
-    kept = model.prefetch(drawn[0], offsets, dtype="float16")
-    whole = captured(lambda: (layers(), model.lookup(prefetched=kept, out=out)))
+
+    def prefetch() -> tbe.Ticket:
+        return model.prefetch(next(requests), offsets, dtype="float16")
+
+    def graph_of(ticket: tbe.Ticket) -> torch.cuda.CUDAGraph:
+        return captured(lambda: (layers(), model.lookup(prefetched=ticket, out=out)))
+
+    waiting = deque([prefetch()])
+    graphs = deque((ticket, graph_of(ticket)) for ticket in (prefetch(), prefetch()))
 
     def in_turn() -> None:
         look_up()
         dense.replay()
 
-    def prefetched() -> None:
-        ticket = model.prefetch(next(requests), offsets, dtype="float16")
+    def eager(ahead: int) -> None:
+        waiting.insert(ahead, prefetch())
         dense.replay()
-        model.lookup(prefetched=ticket, out=out, wait=False)
+        model.lookup(prefetched=waiting.popleft(), out=out, wait=False)
 
-    def in_one_graph() -> None:
-        kept.restart(next(requests), offsets)
-        whole.replay()
+    def in_one_graph(ahead: int) -> None:
+        if ahead:
+            graphs[0][1].replay()
+            graphs.rotate()
+        graphs[0][0].restart(next(requests), offsets)
+        if not ahead:
+            graphs[0][1].replay()
 
     serial = seconds_of(in_turn)
     print(
         f"{bags * BAG} ids: the lookup takes {fetch * 1e6:.0f} us, the dense model"
         f" {seconds_of(dense.replay) * 1e6:.0f}, and one after the other {serial * 1e6:.0f}"
     )
-    for name, serve in ("prefetched", prefetched), ("in one graph", in_one_graph):
-        for load, in_a_row in ("a lone request", 1), ("one request after another", 16):
-            taken = seconds_of(serve, in_a_row)
+    for name, serve in ("without a graph", eager), ("in one graph", in_one_graph):
+        for load, in_a_row, ahead in LOADS:
+            taken = seconds_of(partial(serve, ahead), in_a_row)
             hidden = (serial - taken) / fetch
             print(f"  {name}, {load}: {taken * 1e6:.0f} us, which hides {hidden:.0%}")
         requests = cycle(drawn)
-        serve()
+        serve(0)
         assert torch.equal(out, model.lookup(drawn[0], offsets, dtype="float16", device="cuda"))
     model.check()
 

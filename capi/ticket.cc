@@ -38,8 +38,11 @@ tbe_status tbe_ticket_finish(tbe_ticket* ticket, const tbe_output* out,
 tbe_status tbe_ticket_restart(tbe_ticket* ticket, const tbe_request* request) {
   return Guard([&]() -> absl::Status {
     TBE_REQUIRE(ticket);
-    TBE_ASSIGN_OR_RETURN(const Request converted, ToRequest(request));
-    return ticket->ticket->Restart(converted);
+    if (request == nullptr) return ticket->ticket->Clear();
+    const absl::StatusOr<Request> converted = ToRequest(request);
+    if (converted.ok()) return ticket->ticket->Restart(*converted);
+    TBE_RETURN_IF_ERROR(ticket->ticket->Clear());
+    return converted.status();
   });
 }
 

@@ -3,6 +3,7 @@
 #include <cstring>
 #include <utility>
 
+#include "tbe/internal/lookup/request_arrays.h"
 #include "tbe/status_macros.h"
 
 namespace tbe::cpu {
@@ -18,21 +19,19 @@ class CpuTicket final : public TicketBackend {
   }
 
   absl::Status TakeRequest(Request& request) override {
-    IndexSpan weights(reinterpret_cast<const int32_t*>(request.weights),
-                      request.weights != nullptr ? request.indices.size : 0);
-    IndexSpan* const arrays[] = {&request.indices, &request.offsets, &request.lengths,
-                                 &request.inverse_indices, &weights};
-    const auto room = [](const IndexSpan* array) { return (array->bytes() + 7) / 8 * 8; };
+    const auto room = [](const IndexSpan& array) { return (array.bytes() + 7) / 8 * 8; };
     int64_t bytes = 0;
-    for (const IndexSpan* array : arrays) bytes += room(array);
+    TBE_RETURN_IF_ERROR(ForEachArray(request, [&](const char* /*name*/, IndexSpan& array) {
+      bytes += room(array);
+      return absl::OkStatus();
+    }));
     TBE_RETURN_IF_ERROR(Reserve(request_, bytes));
     uint8_t* next = request_.data();
-    for (IndexSpan* array : arrays) {
-      array->data = array->size != 0 ? std::memcpy(next, array->data, array->bytes()) : nullptr;
+    return ForEachArray(request, [&](const char* /*name*/, IndexSpan& array) {
+      array.data = array.size != 0 ? std::memcpy(next, array.data, array.bytes()) : nullptr;
       next += room(array);
-    }
-    request.weights = static_cast<const float*>(weights.data);
-    return absl::OkStatus();
+      return absl::OkStatus();
+    });
   }
 
   absl::Status Copy(const OutputRegion& to, const FinishOptions& /*options*/) override {

@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "cuda/kernels/tuning.h"
+#include "tbe/internal/lookup/request_arrays.h"
 #include "tbe/status_macros.h"
 
 namespace tbe::cuda {
@@ -31,20 +32,12 @@ absl::Status CopyToRegion(const OutputRegion& to, const void* from, cudaStream_t
 // Each copy to the GPU costs several microseconds. So the arrays are packed into pinned memory and
 // go together, in pieces that let the packing of a large request overlap with its copy.
 absl::Status HostStaging::SendRequest(const Gpu& gpu, Request& request, cudaStream_t stream) {
-  IndexSpan weights(reinterpret_cast<const int32_t*>(request.weights),
-                    request.weights != nullptr ? request.indices.size : 0);
-  const std::pair<const char*, IndexSpan*> arrays[] = {
-      {"indices", &request.indices},
-      {"offsets", &request.offsets},
-      {"lengths", &request.lengths},
-      {"inverse_indices", &request.inverse_indices},
-      {"weights", &weights}};
-  const auto room = [](const IndexSpan* array) { return DivideUp(array->bytes(), 16) * 16; };
+  const auto room = [](const IndexSpan& array) { return DivideUp(array.bytes(), 16) * 16; };
   int64_t bytes = 0;
-  for (const auto& [name, array] : arrays) {
-    if (array->size != 0) TBE_RETURN_IF_ERROR(CheckOnHost(array->data, name));
+  TBE_RETURN_IF_ERROR(ForEachArray(request, [&](const char* name, IndexSpan& array) {
     bytes += room(array);
-  }
+    return array.size != 0 ? CheckOnHost(array.data, name) : absl::OkStatus();
+  }));
   TBE_RETURN_IF_ERROR(Within(Reserve(request_, bytes, gpu.allocator), "GPU ", gpu.device));
   if (pinned_.size() < bytes) {
     TBE_RETURN_IF_ERROR(
@@ -60,16 +53,16 @@ absl::Status HostStaging::SendRequest(const Gpu& gpu, Request& request, cudaStre
                                     cudaMemcpyHostToDevice, stream),
                     "copy the request");
   };
-  for (const auto& [name, array] : arrays) {
-    for (int64_t at = 0; at < array->bytes(); at += tuning::kStagingPieceBytes) {
+  TBE_RETURN_IF_ERROR(ForEachArray(request, [&](const char* /*name*/, IndexSpan& array) {
+    for (int64_t at = 0; at < array.bytes(); at += tuning::kStagingPieceBytes) {
       if (packed + at - sent >= tuning::kStagingPieceBytes) TBE_RETURN_IF_ERROR(send(packed + at));
-      std::memcpy(pinned_.data() + packed + at, static_cast<const uint8_t*>(array->data) + at,
-                  std::min(tuning::kStagingPieceBytes, array->bytes() - at));
+      std::memcpy(pinned_.data() + packed + at, static_cast<const uint8_t*>(array.data) + at,
+                  std::min(tuning::kStagingPieceBytes, array.bytes() - at));
     }
-    array->data = array->size != 0 ? request_.data() + packed : nullptr;
+    array.data = array.size != 0 ? request_.data() + packed : nullptr;
     packed += room(array);
-  }
-  request.weights = static_cast<const float*>(weights.data);
+    return absl::OkStatus();
+  }));
   return send(packed);
 }
 

@@ -79,9 +79,9 @@ absl::StatusOr<std::unique_ptr<Engine>> Engine::WithFeatures(
 
 absl::Status Engine::Wait() const {
   return CatchExceptions([&] {
-    absl::Status status = pool_->Wait(scope_);
-    status.Update(tickets_->Wait(scope_));
-    return status;
+    absl::Status worst = pool_->Wait(scope_);
+    tickets_->Wait(scope_, worst);
+    return worst;
   });
 }
 

@@ -170,7 +170,8 @@ class Engine {
   // These two start the same lookups and return at once, with a Ticket (tbe/ticket.h) that finishes
   // them. The request is in host memory. The call copies it, so you may reuse its buffers on
   // return. It refuses wrong sizes and pointers, and bad offsets or lengths, with InvalidArgument.
-  // Up to 16 such lookups run at a time, and the others wait for their turn.
+  // Up to 16 such lookups run at a time, and the others wait for their turn. A call that has to
+  // grow or free the memory of tickets may wait for the GPU, which is rare under a steady load.
   absl::StatusOr<std::unique_ptr<Ticket>> PrefetchPooled(const Request& request,
                                                          const PrefetchOptions& options = {}) const;
   absl::StatusOr<std::unique_ptr<Ticket>> PrefetchSequence(
@@ -192,7 +193,8 @@ class Engine {
   // WithFeatures.
 
   // Waits for the lookups that did not wait, including those in graphs that have been launched, and
-  // for the tickets that are in graphs. If any of them had faults, it returns one of the faults.
+  // for the tickets that are in graphs. If any of them had faults, it returns one of the faults and
+  // logs the others. It returns a bad id only if nothing worse has happened.
   absl::Status Wait() const;
 
   // Returns how many bad ids all the finished lookups have met, whether skipped or reported.

@@ -44,4 +44,13 @@ absl::Status Ticket::Restart(const Request& request) {
   });
 }
 
+absl::Status Ticket::Clear() {
+  return CatchExceptions([&] {
+    TBE_RETURN_IF_ERROR(CheckProcess());
+    slot_.Clear(absl::FailedPreconditionError(
+        "the ticket has no result, because it was cleared or its latest request was refused"));
+    return absl::OkStatus();
+  });
+}
+
 }  // namespace tbe

@@ -96,6 +96,10 @@ class Ticket {
   // lacks, though not until those have been fetched.
   absl::Status Restart(const Request& request);
 
+  // Waits as Wait does, and drops the result. Finishing is then FailedPrecondition until a Restart.
+  // Call it if you cannot make the next request, so that no replay serves the previous one's rows.
+  absl::Status Clear();
+
  private:
   friend class TicketPool;
 

@@ -203,11 +203,16 @@ absl::Status RowFetcher::Fetch(LookupParams& call, const Snapshot& snapshot, Rea
   call.fetched = {params.places, params.rows, params.count};
   if (extra_bytes != 0)
     call.fetched.extras = reinterpret_cast<FetchedExtras*>(params.rows + row_bytes);
-  TBE_RETURN_IF_ERROR(SendMisses(params, snapshot.model, reader, [&] {
+  absl::Status status = SendMisses(params, snapshot.model, reader, [&] {
     TBE_RETURN_IF_ERROR(progress_.End(stream_.get()));
     TBE_RETURN_IF_ERROR(progress_.Precede(stream));
     return launch();
-  }));
+  });
+  if (!status.ok()) {
+    // A kernel that was queued ahead runs even so, and must end before its memory is used again.
+    status.Update(ToStatus(cudaStreamSynchronize(stream), "wait for the lookup"));
+    return status;
+  }
   if (tables_.cache().bytes() == 0) return absl::OkStatus();
   return tables_.cache().Use(stream_.get(), [&](uint32_t clock) {
     params.clock = clock;

@@ -44,6 +44,14 @@ static PyObject* Restart(PyObject* Py_UNUSED(module), PyObject* args) {
   return NoneOrRaise(status);
 }
 
+static PyObject* ClearTicket(PyObject* Py_UNUSED(module), PyObject* capsule) {
+  tbe_ticket* ticket;
+  if (!ToTicket(capsule, &ticket)) return NULL;
+  tbe_status status;
+  WITHOUT_GIL(status = tbe_ticket_restart(ticket, NULL));
+  return NoneOrRaise(status);
+}
+
 static PyObject* Finish(PyObject* Py_UNUSED(module), PyObject* args) {
   tbe_ticket* ticket;
   PyObject* capsule;
@@ -75,9 +83,7 @@ static PyObject* WaitForTicket(PyObject* Py_UNUSED(module), PyObject* capsule) {
 }
 
 PyMethodDef ticket_functions[] = {
-    {"prefetch", Prefetch, METH_VARARGS, NULL},
-    {"restart", Restart, METH_VARARGS, NULL},
-    {"finish", Finish, METH_VARARGS, NULL},
-    {"wait_for_ticket", WaitForTicket, METH_O, NULL},
-    {NULL, NULL, 0, NULL},
+    {"prefetch", Prefetch, METH_VARARGS, NULL},       {"restart", Restart, METH_VARARGS, NULL},
+    {"clear_ticket", ClearTicket, METH_O, NULL},      {"finish", Finish, METH_VARARGS, NULL},
+    {"wait_for_ticket", WaitForTicket, METH_O, NULL}, {NULL, NULL, 0, NULL},
 };

@@ -50,6 +50,7 @@ class Ticket:
 
         It first waits until the earlier result has been copied wherever it is wanted. If the ticket
         is in a graph, the output must keep its shape, so a sequence needs `indices_are_capacity`.
+        A ticket whose request has been refused has no result.
         """
         if is_capturing():
             raise ValueError(
@@ -57,15 +58,20 @@ class Ticket:
             )
         plan = self._plan
         arrays = (indices, offsets, lengths, weights, batch_sizes, inverse_indices)
-        library, like, request, shape, parts = plan.read_request(
-            *arrays, self._expand, self._indices_are_capacity
-        )
         with self._lock:
-            if self._handle is None:
-                how = (plan.pooled, plan.engine.skip_bad_ids, OUTPUT_TYPES.index(self._dtype))
-                self._handle = _native.prefetch(plan.handle, request, *how)
-            else:
-                _native.restart(self._handle, request)
+            try:
+                library, like, request, shape, parts = plan.read_request(
+                    *arrays, self._expand, self._indices_are_capacity
+                )
+                if self._handle is None:
+                    how = (plan.pooled, plan.engine.skip_bad_ids, OUTPUT_TYPES.index(self._dtype))
+                    self._handle = _native.prefetch(plan.handle, request, *how)
+                else:
+                    _native.restart(self._handle, request)
+            except BaseException:
+                if self._handle is not None:
+                    _native.clear_ticket(self._handle)
+                raise
             self._library, self._like, self._shape, self._parts = library, like, shape, parts
 
     def wait(self) -> int:

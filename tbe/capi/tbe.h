@@ -1219,7 +1219,8 @@ tbe_status tbe_ticket_finish(tbe_ticket* ticket, const tbe_output* out,
                              const tbe_finish_options* options);
 
 // Starts another lookup of the same kind. Call it before each launch of a graph that finishes the
-// ticket. The output must then keep its shape.
+// ticket. The output must then keep its shape. After an error the ticket has no result. A NULL
+// request only drops the result.
 tbe_status tbe_ticket_restart(tbe_ticket* ticket, const tbe_request* request);
 
 // Waits for the lookup and for the copies of its output, and returns its error if it had one.

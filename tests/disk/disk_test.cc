@@ -278,6 +278,12 @@ TEST_P(Disk, NeverGivesOtherRowsWhileItIsBeingOverwritten) {
   EXPECT_TRUE(IsError(status, Code::kDataLoss, "overwritten"));
 }
 
+TEST_P(Disk, IsReadByThreadsOnceNoMoreRingsCanBeHad) {
+  ASSERT_OK(Serve(Streamed("m", /*verify=*/false)));
+  Restricted([&] { EXPECT_OK(LookUp()); }, {/*io_uring=*/true});
+  EXPECT_FALSE(StatsOf(0).uses_io_uring);
+}
+
 TEST_P(Disk, WhoseReadsFailNamesTheFile) {
   ASSERT_OK(Serve(Streamed("m", /*verify=*/false)));
   if (StatsOf(0).uses_io_uring && StatsOf(0).uses_direct_io) {

@@ -67,11 +67,13 @@ check_as_root() {
   unpacked crc32c LICENSE src/a.h
   unpacked hiredis COPYING a.c a.h
   unpacked nlohmann_json include/a.h
-  cp -r "$work/archives/nlohmann_json" json # Only WORKSPACE uses it, so it is loaded as a package.
-  rm json/REPO.bazel
+  unpacked liburing src/{,arch/,include/}a.h
+  # Only WORKSPACE uses these two files, so they are loaded as packages.
+  cp -r "$work/archives/"{nlohmann_json,liburing} .
+  rm {nlohmann_json,liburing}/REPO.bazel
   bazel query --override_repository=+archives+{crc32c="$work/archives/crc32c",hiredis="$work/archives/hiredis"} \
-    '@crc32c + @hiredis + @openssl//:ssl + //json + @tbe_licenses//:*' >/dev/null
-  rm -r json
+    '@crc32c + @hiredis + @openssl//:ssl + //nlohmann_json + //liburing + @tbe_licenses//:*' >/dev/null
+  rm -r nlohmann_json liburing
 }
 
 # Downloads are off, and the registry has no hiredis. So this also shows that a project which does not

@@ -102,6 +102,10 @@ def test_a_ticket_is_restarted_and_reports_bad_input(far):
     assert_array_equal(far.lookup(prefetched=ticket), ITEMS[2:4])
     with pytest.raises(ValueError, match="was started for float32"):
         far.lookup(prefetched=ticket, dtype="float16")
+    with pytest.raises((TypeError, ValueError), match="indices"):
+        ticket.restart([0.5], [0, 1])
+    with pytest.raises(tbe.FailedPreconditionError, match="latest request was refused"):
+        far.lookup(prefetched=ticket)
     with pytest.raises(TypeError, match="has its request already"):
         far.lookup([1], [0, 1], prefetched=ticket)
     with pytest.raises(ValueError, match="this model's"):

@@ -300,6 +300,29 @@ TEST_P(GraphTickets, GiveNanAndAnErrorIfTheFetchFails) {
   EXPECT_TRUE(IsAllNan(first));
 }
 
+TEST_P(GraphTickets, HaveTheirErrorsHiddenByNoBadIdAndNotByTheEndOfTheGraph) {
+  ServeRemote();
+  const StagedCall call = NewCall(1);
+  const StagedCall bad({plans.back(), {1, {-9}, {1, 0, 0}}, {}}, MemoryOf(Device::kCpu));
+  const auto ticket = Must(call.Prefetch(*engine));
+  {
+    const Graph graph(stream.get(), [&] { return Finish(*ticket, call); });
+    EXPECT_OK(ticket->Restart(bad.request()));
+    graph.Replay(stream.get());
+    Synchronize(stream.get());
+    fails = true;
+    const Plan& plan = plans.back();
+    const StagedCall next({plan, RandomBatch(plan, {20, 20, 20}, random), {}},
+                          MemoryOf(Device::kCpu));
+    EXPECT_OK(ticket->Restart(next.request()));
+    graph.Replay(stream.get());
+    Synchronize(stream.get());
+  }
+  EXPECT_TRUE(IsError(engine->Wait(), Code::kUnavailable, "no rows today"));
+  EXPECT_TRUE(HasLogged("id -9"));
+  EXPECT_OK(engine->Wait());
+}
+
 TEST_P(GraphTickets, FollowSwapsAndUpdatesBesideACapturedLookup) {
   options.host_tables = {"a", "k"};
   options.gpu_cache_bytes = kSmallCacheBytes;

@@ -11,6 +11,7 @@
 
 #include "absl/cleanup/cleanup.h"
 #include "absl/strings/str_cat.h"
+#include "tbe/cancel.h"
 #include "tbe/internal/rows/remote_tables.h"
 #include "tbe/remap.h"
 #include "tests/files/files.h"
@@ -75,6 +76,19 @@ TEST_F(Reading, FetchTakesRowsInAnyOrderAndLeavesThePadding) {
     EXPECT_EQ(out, expected);
     EXPECT_EQ(SourceOf(remote).cache_hits(remote.tables()[0]), hits);
   }
+}
+
+// The server sends rows all the time, and needs several tenths of a second for them.
+TEST_F(Reading, AFetchThatMakesProgressCanBeCancelled) {
+  constexpr int kRows = 600'000;
+  MustPublish(ModelOf(1, kRows), address_);
+  const Model remote = Must(Model::Load(address_, Uncached()));
+  std::vector<uint32_t> rows;
+  for (uint32_t row = 0; row < kRows; row += 3) rows.push_back(row);
+  std::vector<uint8_t> out(rows.size() * 68);
+  const CancelCheck always = [] { return true; };
+  const ScopedCancellation scope(&always);
+  EXPECT_TRUE(absl::IsCancelled(FetchRows({{&remote.tables()[0], rows, out.data(), 68}})));
 }
 
 // These bytes are the stored format. If they must change, so must its number.

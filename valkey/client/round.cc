@@ -124,6 +124,7 @@ absl::Status Exchange::Handle(int events, TakeReply take) {
 absl::Status Exchange::Advance(absl::Span<Exchange> exchanges, Deadline until, TakeReply take) {
   std::vector<pollfd> sockets;
   std::vector<Exchange*> running;
+  Deadline check_at = NextCancelCheck(until);
   do {
     sockets.clear();
     running.clear();
@@ -135,12 +136,14 @@ absl::Status Exchange::Advance(absl::Span<Exchange> exchanges, Deadline until, T
       running.push_back(&exchange);
     }
     if (running.empty()) break;
-    const auto left =
-        std::chrono::ceil<std::chrono::milliseconds>(NextCancelCheck(until) - Clock::now());
-    if (poll(sockets.data(), sockets.size(), std::max<int64_t>(left.count(), 0)) <= 0) {
+    const auto left = std::chrono::ceil<std::chrono::milliseconds>(check_at - Clock::now());
+    const int ready = poll(sockets.data(), sockets.size(), std::max<int64_t>(left.count(), 0));
+    // A busy exchange can be cancelled too. A short one ends first, and so keeps its connection.
+    if (ready <= 0 || Clock::now() >= check_at) {
       TBE_RETURN_IF_ERROR(CheckCancelled());
-      continue;
+      check_at = NextCancelCheck(until);
     }
+    if (ready <= 0) continue;
     for (size_t i = 0; i < running.size(); ++i) {
       if (sockets[i].revents == 0) continue;
       const absl::Status status = running[i]->Handle(sockets[i].revents, take);

@@ -8,10 +8,10 @@
 #include <array>
 #include <cerrno>
 #include <numeric>
-#include <optional>
 #include <utility>
 
 #include "tbe/internal/file/input_file.h"
+#include "tbe/internal/util/exceptions.h"
 #include "tbe/status_macros.h"
 
 namespace tbe {
@@ -104,10 +104,10 @@ absl::Status BlockReader::RunInRing(int descriptor, int64_t max_bytes, ReadQueue
   std::array<int, kDepth> free_slots;
   std::iota(free_slots.begin(), free_slots.end(), 0);
   int free = slots;
-  std::optional<int> failure;  // This is the result of the first read that has failed.
+  absl::Status status;
   while (true) {
     for (const BlockRead* read = nullptr;
-         free != 0 && !failure && (read = queue.Next()) != nullptr;) {
+         free != 0 && status.ok() && (read = queue.Next()) != nullptr;) {
       const int slot = free_slots[--free];
       reads[slot] = read;
       io_uring_sqe* entry = io_uring_get_sqe(ring_.get());
@@ -124,17 +124,16 @@ absl::Status BlockReader::RunInRing(int descriptor, int64_t max_bytes, ReadQueue
       const BlockRead& read = *reads[slot];
       uint8_t* bytes = buffer_ + slot * max_bytes;
       // A ring may give up on a read, or return only a part of it, where pread would go on.
-      const bool may_go_on = result >= 0 || IsPassing(result);
-      if (result >= read.needed || (may_go_on && ReadBlocks(descriptor, read, bytes).ok())) {
-        queue.Deliver(read, bytes);
-      } else if (!failure) {
-        failure = result;
+      if (result < read.needed && status.ok()) {
+        status = CatchExceptions([&] {
+          return result >= 0 || IsPassing(result) ? ReadBlocks(descriptor, read, bytes)
+                                                  : FileError(-result, "cannot read it");
+        });
       }
+      if (status.ok()) queue.Deliver(read, bytes);
     }
   }
-  if (!failure) return absl::OkStatus();
-  return *failure < 0 ? FileError(-*failure, "cannot read it")
-                      : absl::DataLossError("it has been cut short");
+  return status;
 }
 
 }  // namespace tbe

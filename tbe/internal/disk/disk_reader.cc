@@ -49,12 +49,14 @@ class Job final : public ReadQueue {
   size_t read_count() const { return reads_.size(); }
 
   // Each of the reader's threads calls this. It does not throw.
-  void Work(const OpenFile& file) {
+  void Work(const OpenFile& file, bool with_ring) {
     if (next_ >= reads_.size()) return;
     absl::Status status = CatchExceptions([&] {
       thread_local BlockReader reader;
-      // A thread that gets no ring, as at a limit on locked memory, can still read without one.
-      if (file.takes_io_uring()) reader.UseRing().IgnoreError();
+      if (absl::Status ring = with_ring ? reader.UseRing() : absl::OkStatus(); !ring.ok()) {
+        file.StopUsingRings();
+        return ring;
+      }
       return reader.Run(file.descriptor(), max_bytes_, *this);
     });
     if (status.ok() && (delivered_ != reads_.size() || is_checked_.exchange(true))) return;
@@ -147,19 +149,25 @@ absl::Status DiskReader::Read(absl::Span<const Extent> extents, Clock::time_poin
   if (reads == 0) return absl::OkStatus();
   const bool has_rings = file_->takes_io_uring();
   const int max_threads = has_rings ? kMaxRingThreads : kMaxPlainThreads;
-  TaskPool& threads = threads_.Get(
-      [&](const TaskPool* /*inherited*/) { return std::make_unique<TaskPool>(max_threads); });
+  TaskPool& threads =
+      (has_rings ? ring_threads_ : plain_threads_).Get([&](const TaskPool* /*inherited*/) {
+        return std::make_unique<TaskPool>(max_threads);
+      });
   const size_t helpers = has_rings ? std::min<size_t>(reads / kReadsPerRing + 1, max_threads / 2)
                                    : std::min<size_t>(reads, max_threads);
 
   const absl::Cleanup give_up = [&] { job->End(absl::CancelledError()); };
   for (size_t i = 0; i < helpers; ++i) {
     // While the disk hangs, tasks pile up in the queue, and must not keep their jobs' memory.
-    threads.Submit([file = file_, wanted = std::weak_ptr(job)] {
-      if (const std::shared_ptr<Job> still_wanted = wanted.lock()) still_wanted->Work(*file);
+    threads.Submit([file = file_, has_rings, wanted = std::weak_ptr(job)] {
+      if (const std::shared_ptr<Job> still_wanted = wanted.lock())
+        still_wanted->Work(*file, has_rings);
     });
   }
-  return job->Wait(deadline);
+  absl::Status status = job->Wait(deadline);
+  if (status.ok() || has_rings == file_->takes_io_uring()) return status;
+  job->End(status);
+  return Read(extents, deadline);
 }
 
 }  // namespace tbe

@@ -42,7 +42,8 @@ class DiskReader {
 
  private:
   const std::shared_ptr<const OpenFile> file_;
-  mutable PerProcess<TaskPool> threads_;
+  mutable PerProcess<TaskPool> ring_threads_;
+  mutable PerProcess<TaskPool> plain_threads_;
 };
 
 }  // namespace tbe

@@ -1,8 +1,8 @@
 #include "tbe/internal/disk/open_file.h"
 
 #include <fcntl.h>
-#include <poll.h>
 #include <sys/inotify.h>
+#include <sys/ioctl.h>
 #include <unistd.h>
 
 #include <cerrno>
@@ -22,7 +22,9 @@ OpenFile::OpenFile(std::shared_ptr<const InputFile> file) : file_(std::move(file
 
   // A writer can set the file's time back, as `cp -p` does, but it cannot take back an event.
   watch_ = inotify_init1(IN_CLOEXEC);
-  if (watch_ >= 0) inotify_add_watch(watch_, path.c_str(), IN_MODIFY);
+  if (watch_ < 0 || inotify_add_watch(watch_, path.c_str(), IN_MODIFY | IN_ONESHOT) < 0) {
+    why_not_watched_ = FileError(errno, "inotify is refused");
+  }
 
   // The ring is tried on a thread of its own, because closing a ring interrupts the system calls of
   // the threads that have used it.
@@ -47,17 +49,22 @@ absl::Status OpenFile::OpenDirect(const std::string& path) {
 
 std::string OpenFile::DescribeReading() const {
   return absl::StrCat(
-      takes_io_uring() ? "with io_uring"
-                       : absl::StrCat("by threads (", why_no_ring_.message(), ")"),
+      why_no_ring_.ok() ? "with io_uring"
+                        : absl::StrCat("by threads (", why_no_ring_.message(), ")"),
       is_direct() ? " and O_DIRECT"
-                  : absl::StrCat(", through the page cache (", why_not_direct_.message(), ")"));
+                  : absl::StrCat(", through the page cache (", why_not_direct_.message(), ")"),
+      why_not_watched_.ok() ? ""
+                            : absl::StrCat(". Only the file's size and time can show a change (",
+                                           why_not_watched_.message(), ")"));
 }
 
-// Nobody reads the watch's events, so the first one stays, also for a forked child.
+// Nobody reads the watch's events, so they stay, also for a forked child. A write leaves two: its
+// own, and the end of the watch. The second can also come alone, when the file loses its last name.
 absl::Status OpenFile::CheckUnchanged() const {
   absl::Status status = file_->CheckUnchanged();
-  pollfd events = {watch_, POLLIN, 0};
-  if (!absl::IsDataLoss(status) && poll(&events, 1, 0) <= 0) return status;
+  int bytes = 0;
+  ioctl(watch_, FIONREAD, &bytes);
+  if (!absl::IsDataLoss(status) && bytes <= int{sizeof(inotify_event)}) return status;
   return absl::DataLossError(
       "it has been cut short or overwritten while it was being served. Swap a model in again, and "
       "in future replace the file by renaming another over it");

@@ -2,6 +2,7 @@
 // can be read, and notices if the file is changed in place.
 #pragma once
 
+#include <atomic>
 #include <memory>
 #include <string>
 
@@ -22,14 +23,17 @@ class OpenFile {
   int descriptor() const { return is_direct() ? direct_ : file_->descriptor(); }
 
   bool is_direct() const { return direct_ >= 0; }
-  bool takes_io_uring() const { return why_no_ring_.ok(); }
+  bool takes_io_uring() const { return why_no_ring_.ok() && !lacks_rings_; }
+
+  // A thread calls this if it gets no ring after all, as at a limit on locked memory.
+  void StopUsingRings() const { lacks_rings_ = true; }
 
   // Says how the file is read, and why if that is not the best way. It completes "is read ...".
   std::string DescribeReading() const;
 
   // Returns DataLoss if the file has been written to or cut short since it was opened. Linux notes
   // a write before it changes any byte, so the reads that came before a check which passes are
-  // right.
+  // right. Linux may not note a write through a shared mapping, as on tmpfs.
   absl::Status CheckUnchanged() const;
 
  private:
@@ -40,6 +44,8 @@ class OpenFile {
   int watch_ = -1;
   absl::Status why_not_direct_;
   absl::Status why_no_ring_;
+  absl::Status why_not_watched_;
+  mutable std::atomic<bool> lacks_rings_ = false;
 };
 
 }  // namespace tbe

@@ -5,6 +5,7 @@
 #include <tuple>
 
 #include "absl/cleanup/cleanup.h"
+#include "tbe/internal/lookup/worst_error.h"
 #include "tbe/internal/util/await.h"
 #include "tbe/internal/util/exceptions.h"
 #include "tbe/internal/util/log.h"
@@ -135,7 +136,7 @@ void ContextPool::FreeIf(absl::FunctionRef<bool(Entry&)> pick) {
       const MutexLock lock(mutex_);
       Remains& remains = remains_[entry->engine];
       remains.bad_ids += entry->context->bad_id_count();
-      remains.fault.Update(fault);
+      KeepWorse(remains.fault, fault).IgnoreError();
       entries_.remove(entry);
     }
     return absl::OkStatus();
@@ -150,7 +151,7 @@ void ContextPool::RemoveEngine(const EngineState& engine) {
     }
     if (const auto own = remains_.extract(&engine)) {
       remains_[nullptr].bad_ids += own.mapped().bad_ids;
-      remains_[nullptr].fault.Update(own.mapped().fault);
+      KeepWorse(remains_[nullptr].fault, own.mapped().fault).IgnoreError();
     }
   }
   FreeIf([](const Entry& entry) { return entry.engine == nullptr && entry.is_idle(); });
@@ -159,23 +160,21 @@ void ContextPool::RemoveEngine(const EngineState& engine) {
 absl::Status ContextPool::Wait(const EngineState* scope) {
   Entries unwaited;
   const LongMutexLock collecting(faults_mutex_);
-  absl::Status first;
+  absl::Status worst;
   {
     const MutexLock lock(mutex_);
     for (auto at = entries_.rbegin(); at != entries_.rend(); ++at) {
       if ((*at)->use != Use::kWaiting && (*at)->IsIn(scope)) unwaited.push_back(*at);
     }
     for (auto& [engine, remains] : remains_) {
-      if (scope == nullptr || engine == scope) first.Update(std::exchange(remains.fault, {}));
+      if (scope != nullptr && engine != scope) continue;
+      KeepWorse(worst, std::exchange(remains.fault, {})).IgnoreError();  // FreeIf has logged it.
     }
   }
   for (const std::shared_ptr<Entry>& entry : unwaited) {
-    const absl::Status fault = Finish(*entry->context);
-    if (!fault.ok() && !first.ok())
-      Log(log_, absl::StrCat("another lookup failed too: ", fault.message()));
-    first.Update(fault);
+    KeepWorseAndLogOther(worst, Finish(*entry->context), log_);
   }
-  return first;
+  return worst;
 }
 
 int64_t ContextPool::bad_id_count(const EngineState* scope) {

@@ -69,17 +69,15 @@ absl::StatusOr<std::unique_ptr<Ticket>> TicketPool::Prefetch(
   return ticket;
 }
 
-absl::Status TicketPool::Wait(const EngineState* scope) {
+void TicketPool::Wait(const EngineState* scope, absl::Status& worst) {
   State* state = state_.Find();
-  if (state == nullptr) return absl::OkStatus();
+  if (state == nullptr) return;
   std::vector<std::shared_ptr<TicketSlot>> slots;
   {
     const std::lock_guard lock(state->mutex);
     slots.assign(state->slots.rbegin(), state->slots.rend());
   }
-  absl::Status first;
-  for (const auto& slot : slots) first.Update(slot->CollectForGraphs(scope));
-  return first;
+  for (const auto& slot : slots) slot->CollectForGraphs(scope, worst);
 }
 
 }  // namespace tbe

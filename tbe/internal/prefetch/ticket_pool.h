@@ -22,9 +22,9 @@ class TicketPool : public std::enable_shared_from_this<TicketPool> {
                                                    Operation operation, const Request& request,
                                                    const PrefetchOptions& options);
 
-  // Waits for the tickets that are in graphs, and returns an error if one of them had any. `scope`
-  // is as for ContextPool.
-  absl::Status Wait(const EngineState* scope);
+  // Waits for the tickets that are in graphs, and leaves the worst of their errors and its own in
+  // `worst`. `scope` is as for ContextPool.
+  void Wait(const EngineState* scope, absl::Status& worst);
 
  private:
   static constexpr int kMaxThreads = 16;

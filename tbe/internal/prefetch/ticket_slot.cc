@@ -3,6 +3,7 @@
 #include <utility>
 
 #include "tbe/cancel.h"
+#include "tbe/internal/lookup/worst_error.h"
 #include "tbe/internal/util/exceptions.h"
 #include "tbe/internal/util/log.h"
 #include "tbe/internal/versions/table_versions.h"
@@ -52,6 +53,8 @@ bool TicketSlot::is_idle() const {
 
 void TicketSlot::Assign(std::shared_ptr<const EngineState> engine, Operation operation,
                         const PrefetchOptions& options) {
+  KeepUnreported();
+  was_in_graph_ = false;
   const std::lock_guard lock(mutex_);
   engine_.swap(engine);
   operation_ = operation;
@@ -63,7 +66,8 @@ void TicketSlot::Assign(std::shared_ptr<const EngineState> engine, Operation ope
 absl::Status TicketSlot::Start(const Request& request) {
   absl::Status status = Settle();
   const bool in_graph = backend_->in_graph();
-  if (in_graph) KeepUnreported();
+  KeepUnreported();
+  was_in_graph_ = in_graph;
   if (status.ok()) status = CatchExceptions([&] { return Prepare(request); });
   if (status.ok()) {
     backend_->OfferToReplays(written_ * SizeOf(options_.type));
@@ -194,8 +198,11 @@ absl::Status TicketSlot::Finish(const Output& out, const FinishOptions& options)
     return FaultStatus(engine_->plan, lookup.shape, {FaultKind::kShortOutput, 0, 0, needed});
   }
   if (capturing) {
-    if (options.version == nullptr) return backend_->Capture(lookup.region, *options.stream);
-    return InvalidArgument("a captured finish has no one version: each replay has its own");
+    if (options.version != nullptr) {
+      return InvalidArgument("a captured finish has no one version: each replay has its own");
+    }
+    was_in_graph_ = true;
+    return backend_->Capture(lookup.region, *options.stream);
   }
 
   OutputRegion region = lookup.region;
@@ -226,35 +233,44 @@ absl::Status TicketSlot::TakeUnreported() {
 
 // Keeps such an error for Engine::Wait, before another status takes its place.
 void TicketSlot::KeepUnreported() {
+  if (!was_in_graph_) return;
   std::unique_lock lock(mutex_);
   const absl::Status error = TakeUnreported();
-  uncollected_.Update(error);
+  KeepWorse(uncollected_, error).IgnoreError();
   lock.unlock();
   if (error.ok()) return;
   Log(engine_->versions->log(),
       absl::StrCat("a lookup in a graph failed, and was not waited for: ", error.message()));
 }
 
-absl::Status TicketSlot::CollectForGraphs(const EngineState* scope) {
-  const auto is_in_scope = [&] { return scope == nullptr || engine_.get() == scope; };
+void TicketSlot::CollectForGraphs(const EngineState* scope, absl::Status& worst) {
   std::unique_lock lock(mutex_);
-  if (!is_in_scope()) return absl::OkStatus();
-  if (!backend_->in_graph()) return std::exchange(uncollected_, {});
+  const std::shared_ptr<const EngineState> engine = engine_;
+  if (engine == nullptr || (scope != nullptr && engine.get() != scope)) return;
   lock.unlock();
-  TBE_RETURN_IF_ERROR(Settle());
+  absl::Status latest = was_in_graph_ ? Settle() : absl::OkStatus();
   lock.lock();
-  absl::Status first = std::exchange(uncollected_, {});
-  if (phase_ == Phase::kEnded) first.Update(TakeUnreported());
-  return first;
+  const absl::Status earlier = std::exchange(uncollected_, {});
+  if (latest.ok() && was_in_graph_ && phase_ == Phase::kEnded) latest = TakeUnreported();
+  lock.unlock();
+  for (const absl::Status& error : {earlier, latest}) {
+    KeepWorseAndLogOther(worst, error, engine->versions->log());
+  }
+}
+
+// ---- Ending
+
+void TicketSlot::Clear(const absl::Status& why) {
+  Settle().IgnoreError();
+  backend_->OfferToReplays(TicketBackend::kNoResult);  // The next step may throw.
+  KeepUnreported();
+  SetRefused(why);
 }
 
 void TicketSlot::GiveBack() {
-  if (backend_->in_graph()) {
-    Settle().IgnoreError();
-    backend_->OfferToReplays(TicketBackend::kNoResult);
+  if (was_in_graph_) {
     CatchExceptions([&] {
-      KeepUnreported();
-      SetRefused(absl::FailedPreconditionError(
+      Clear(absl::FailedPreconditionError(
           "a graph was replayed after its ticket had been destroyed. Keep the ticket that the "
           "graph was captured with, and restart it for each request"));
       return absl::OkStatus();

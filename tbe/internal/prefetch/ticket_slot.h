@@ -34,6 +34,7 @@ class TicketSlot {
   absl::Status Start(const Request& request);
   absl::Status Finish(const Output& out, const FinishOptions& options);
   absl::StatusOr<int64_t> Wait();
+  void Clear(const absl::Status& why);
   OutputShape shape() const { return shape_; }
   void GiveBack();  // It does not throw.
 
@@ -44,7 +45,7 @@ class TicketSlot {
   bool has_copies_queued() const { return backend_->has_copies_queued(); }
 
   // Does the work of Engine::Wait, if the slot's engine is in `scope`.
-  absl::Status CollectForGraphs(const EngineState* scope);
+  void CollectForGraphs(const EngineState* scope, absl::Status& worst);
 
   std::atomic<bool> is_lent = true;
   std::atomic<std::time_t> given_back_at = 0;
@@ -85,7 +86,11 @@ class TicketSlot {
   absl::Status status_;
   int64_t version_ = 0;
   bool is_reported_ = true;   // A call has returned `status_`.
-  absl::Status uncollected_;  // An earlier lookup in a graph had this error, which none has.
+  absl::Status uncollected_;  // No call has returned this error of an earlier lookup in a graph.
+
+  // The latest lookup has been in a graph, so Engine::Wait is to return its error. That stays so
+  // after the graph has been destroyed.
+  std::atomic<bool> was_in_graph_ = false;
 };
 
 }  // namespace tbe

@@ -73,11 +73,7 @@ void ServedTable::Describe(TableStats& stats) const {
   const bool remote = table_.source != nullptr;
   const int64_t bytes = (remote ? 0 : layout.bytes()) + layout.remap.bytes();
   stats.residence = remote ? Residence::kRemote : table_.gpu ? Residence::kGpu : Residence::kHost;
-  if (const DiskSource* disk = DiskSource::Of(table_)) {
-    stats.residence = Residence::kDisk;
-    stats.uses_io_uring = disk->file().takes_io_uring();
-    stats.uses_direct_io = disk->file().is_direct();
-  }
+  if (DiskSource::Of(table_) != nullptr) stats.residence = Residence::kDisk;
   stats.rows = layout.rows;
   stats.gpu_bytes = table_.gpu ? bytes : 0;
   stats.host_bytes =

@@ -245,6 +245,10 @@ absl::StatusOr<EngineStats> TableVersions::Stats(const Branch& branch) const {
         of_table.previous_generation = kept->second->generation();
     }
     if (table.source != nullptr) of_table.source_cache_hits = table.source->cache_hits(table);
+    if (const DiskSource* disk = DiskSource::Of(table)) {
+      of_table.uses_io_uring = disk->file().takes_io_uring();
+      of_table.uses_direct_io = disk->file().is_direct();
+    }
     stats.ids += of_table.ids;
     stats.bad_ids += of_table.bad_ids;
   }
