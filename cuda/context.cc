@@ -38,6 +38,7 @@ class GpuContext final : public ContextBackend {
         faults_(FaultReader::Create(scratch_.on_host, plan(), engine->versions->log())),
         fetcher_(std::move(fetcher)),
         compact_offsets_(plan().feature_count()),
+        staging_(fetcher_ != nullptr ? &tables.executor() : nullptr),
         queue_(*reader, tables, plan(), std::move(replayed)) {}
 
   ~GpuContext() override { Settle(); }

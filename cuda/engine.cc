@@ -26,7 +26,7 @@ class CudaBackend final : public cuda::GpuTables {
   }
 
   absl::StatusOr<std::shared_ptr<TicketBackend>> NewTicket() override {
-    return cuda::NewTicket(device(), has_callbacks());
+    return cuda::NewTicket(device(), has_callbacks(), executor_if_any());
   }
 
   std::string description() const override {

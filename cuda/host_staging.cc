@@ -1,6 +1,7 @@
 #include "cuda/host_staging.h"
 
 #include <algorithm>
+#include <atomic>
 #include <cstring>
 #include <utility>
 
@@ -29,6 +30,21 @@ absl::Status CopyToRegion(const OutputRegion& to, const void* from, cudaStream_t
   return ToStatus(error, "copy the output");
 }
 
+void HostStaging::Pack(uint8_t* to, const uint8_t* from, int64_t bytes) const {
+  constexpr int64_t kStep = tuning::kPackBytesPerThread / 4;
+  const auto workers = static_cast<int>(bytes / tuning::kPackBytesPerThread);
+  if (executor_ == nullptr || workers < 2) {
+    std::memcpy(to, from, bytes);
+    return;
+  }
+  std::atomic<int64_t> next = 0;
+  executor_->Run(std::min(workers, executor_->concurrency()), [&](int /*worker*/) {
+    for (int64_t at = next.fetch_add(kStep); at < bytes; at = next.fetch_add(kStep)) {
+      std::memcpy(to + at, from + at, std::min(kStep, bytes - at));
+    }
+  });
+}
+
 // Each copy to the GPU costs several microseconds. So the arrays are packed into pinned memory and
 // go together, in pieces that let the packing of a large request overlap with its copy.
 absl::Status HostStaging::SendRequest(const Gpu& gpu, Request& request, cudaStream_t stream) {
@@ -44,6 +60,7 @@ absl::Status HostStaging::SendRequest(const Gpu& gpu, Request& request, cudaStre
         Within(Reserve(pinned_, bytes, PinnedAllocator(gpu.device)), "pinned memory"));
   }
 
+  const int64_t piece = tuning::kStagingPieceBytes * (executor_ != nullptr ? 4 : 1);
   int64_t packed = 0;
   int64_t sent = 0;
   const auto send = [&](int64_t end) {
@@ -54,10 +71,10 @@ absl::Status HostStaging::SendRequest(const Gpu& gpu, Request& request, cudaStre
                     "copy the request");
   };
   TBE_RETURN_IF_ERROR(ForEachArray(request, [&](const char* /*name*/, IndexSpan& array) {
-    for (int64_t at = 0; at < array.bytes(); at += tuning::kStagingPieceBytes) {
-      if (packed + at - sent >= tuning::kStagingPieceBytes) TBE_RETURN_IF_ERROR(send(packed + at));
-      std::memcpy(pinned_.data() + packed + at, static_cast<const uint8_t*>(array.data) + at,
-                  std::min(tuning::kStagingPieceBytes, array.bytes() - at));
+    for (int64_t at = 0; at < array.bytes(); at += piece) {
+      if (packed + at - sent >= piece) TBE_RETURN_IF_ERROR(send(packed + at));
+      Pack(pinned_.data() + packed + at, static_cast<const uint8_t*>(array.data) + at,
+           std::min(piece, array.bytes() - at));
     }
     array.data = array.size != 0 ? request_.data() + packed : nullptr;
     packed += room(array);

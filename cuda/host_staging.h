@@ -4,6 +4,7 @@
 
 #include "absl/functional/function_ref.h"
 #include "cuda/runtime.h"
+#include "tbe/executor.h"
 #include "tbe/internal/lookup/validate.h"
 
 namespace tbe::cuda {
@@ -17,6 +18,9 @@ class HostStaging {
  public:
   // This queues the lookup on the copies.
   using Run = absl::FunctionRef<absl::Status(const CheckedLookup& on_gpu, cudaStream_t stream)>;
+
+  // `executor` may be null. Otherwise it outlives this object, and helps to copy large requests.
+  explicit HostStaging(Executor* executor) : executor_(executor) {}
 
   // Queues a lookup whose output is on the GPU. It has read the request when it returns.
   absl::Status Send(const Gpu& gpu, CheckedLookup lookup, cudaStream_t stream, Run run);
@@ -32,6 +36,9 @@ class HostStaging {
   int64_t bytes() const { return pinned_.size() + request_.size() + output_.size(); }
 
  private:
+  void Pack(uint8_t* to, const uint8_t* from, int64_t bytes) const;
+
+  Executor* const executor_;
   Buffer pinned_;
   Buffer request_;
   Buffer output_;

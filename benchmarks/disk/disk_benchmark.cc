@@ -104,9 +104,18 @@ class DiskTable {
         return (offset += kBytes) < bytes() ? std::optional(offset) : std::nullopt;
       });
     };
+    Fetch opened;  // Closing it is not timed.
+    const auto open = [&] {
+      TBE_ASSIGN_OR_RETURN(opened, Open(0, true));
+      return absl::OkStatus();
+    };
+    const auto close_and_open = [&] {
+      opened = nullptr;
+      return rate(open)();
+    };
     return Compare("Reading the whole table, in MB a second",
                    {{"bare, 8 reads of 1 MiB at once", rate(bare)},
-                    {"tbe opens and verifies it", rate([&] { return Open(0, true).status(); })}});
+                    {"tbe opens and verifies it", close_and_open}});
   }
 
   absl::Status CompareSkewed() {

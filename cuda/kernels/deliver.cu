@@ -1,4 +1,4 @@
-// This file has the kernel with which a graph finishes a ticket (tbe/ticket.h). A plain copy would
+// This file has the kernels with which a graph finishes a ticket (tbe/ticket.h). A plain copy would
 // not do, because only the replay can know how long the result is, and whether there is one.
 #include "cuda/kernels/launch.cuh"
 
@@ -6,22 +6,22 @@ namespace tbe::cuda {
 namespace {
 
 constexpr int kPieceBytes = sizeof(uint4);
+constexpr int64_t kMaxBlocks = 2048;
 
-// Each block reads the offer over the bus, so the grid is no larger than one wave.
-constexpr int64_t kMaxBlocks = 512;
+// Each block reads the offer from GPU memory, because reads of one word over the bus take turns,
+// at about a microsecond each.
+__global__ void ReadOffer(TicketOffer* offer, int64_t* on_gpu) {
+  if (threadIdx.x != 0) return;
+  *on_gpu = static_cast<volatile TicketOffer*>(offer)->bytes;
+  if (*on_gpu < 0) offer->was_empty = 1;
+}
 
 // A lane owns one piece of a row at a time.
-__global__ void Deliver(const uint8_t* result, TicketOffer* offer, const OutputRegion to) {
-  __shared__ int64_t offered;
-  if (threadIdx.x == 0) offered = static_cast<volatile TicketOffer*>(offer)->bytes;
-  __syncthreads();
+__global__ void Deliver(const uint8_t* result, const int64_t* offer, const OutputRegion to) {
+  const int64_t offered = *offer;
   const int thread = blockIdx.x * blockDim.x + threadIdx.x;
   const int threads = gridDim.x * blockDim.x;
-  if (offered < 0) {
-    if (thread == 0) offer->was_empty = 1;
-    to.FillWithNan(thread, threads);
-    return;
-  }
+  if (offered < 0) return to.FillWithNan(thread, threads);
   const int64_t row_bytes = min(to.columns * to.element_bytes, offered);
   const int64_t pieces = (row_bytes + kPieceBytes - 1) / kPieceBytes;
   for (int64_t i = thread; i < pieces * to.rows; i += threads) {
@@ -41,13 +41,15 @@ __global__ void Deliver(const uint8_t* result, TicketOffer* offer, const OutputR
 
 }  // namespace
 
-cudaError_t LaunchDeliver(const uint8_t* result, TicketOffer* offer, const OutputRegion& to,
-                          cudaStream_t stream) {
+cudaError_t LaunchDeliver(const uint8_t* result, TicketOffer* offer, int64_t* scratch,
+                          const OutputRegion& to, cudaStream_t stream) {
   const int64_t pieces = DivideUp(to.columns * to.element_bytes, kPieceBytes) * to.rows;
   const int64_t threads = pieces < kMaxBlocks * kThreads ? pieces + 1 : kMaxBlocks * kThreads;
-  return LaunchThreads(Deliver, threads, stream, result, offer, to);
+  const cudaError_t error = LaunchThreads(ReadOffer, 1, stream, offer, scratch);
+  return error != cudaSuccess ? error
+                              : LaunchThreads(Deliver, threads, stream, result, scratch, to);
 }
 
-cudaError_t LoadDeliverKernel() { return Load(Deliver); }
+cudaError_t LoadDeliverKernel() { return Load(ReadOffer, Deliver); }
 
 }  // namespace tbe::cuda

@@ -197,9 +197,10 @@ cudaError_t LaunchDequantize(const DequantizeParams& call, LaunchTarget target);
 
 cudaError_t LaunchQuantize(const QuantizeParams& call, cudaStream_t stream);
 
-// Copies as much of `result` as is offered to `to`, or fills `to` with NaN if nothing is.
-cudaError_t LaunchDeliver(const uint8_t* result, TicketOffer* offer, const OutputRegion& to,
-                          cudaStream_t stream);
+// Copies as much of `result` as is offered to `to`, or fills `to` with NaN if nothing is. `scratch`
+// is one word of GPU memory.
+cudaError_t LaunchDeliver(const uint8_t* result, TicketOffer* offer, int64_t* scratch,
+                          const OutputRegion& to, cudaStream_t stream);
 
 // Copies a few whole 32-bit words to the GPU. They travel as kernel arguments, so `from` may be in
 // any host memory, and may be reused as soon as this returns.

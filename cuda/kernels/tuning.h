@@ -168,6 +168,10 @@ inline constexpr int kProtectedWays = 6;
 // A request is copied to the GPU in pieces of about this size.
 inline constexpr int64_t kStagingPieceBytes = 512 << 10;
 
+// An engine that has threads for gathering rows packs larger pieces, with a thread for each so many
+// bytes. One thread alone takes a millisecond for 2^20 ids.
+inline constexpr int64_t kPackBytesPerThread = 128 << 10;
+
 // ---- The quantizer
 
 // A lane loads this many bytes of a row's floats at once. Quantizing FP32 to INT4 at dim 128 then

@@ -16,10 +16,11 @@ namespace {
 // copies the result. This has all that such a graph needs, and so all that it keeps alive.
 class GpuTicket final : public TicketBackend {
  public:
-  GpuTicket(Gpu gpu, bool has_callbacks, Buffer offer, OwnedStream stream, OwnedEvent looked_up,
-            OwnedEvent copied, OwnedEvent replayed)
+  GpuTicket(Gpu gpu, bool has_callbacks, std::shared_ptr<Executor> executor, Buffer offer,
+            OwnedStream stream, OwnedEvent looked_up, OwnedEvent copied, OwnedEvent replayed)
       : gpu_(std::move(gpu)),
         has_callbacks_(has_callbacks),
+        executor_(std::move(executor)),
         offer_memory_(std::move(offer)),
         offer_(new (offer_memory_.data()) TicketOffer{kNoResult, 0}),
         stream_(std::move(stream)),
@@ -28,8 +29,10 @@ class GpuTicket final : public TicketBackend {
         captures_(std::move(replayed)) {}
 
   absl::StatusOr<void*> ReserveResult(int64_t bytes) override {
-    TBE_RETURN_IF_ERROR(Within(Reserve(result_, bytes, gpu_.allocator), "GPU ", gpu_.device));
-    return result_.data();
+    TBE_RETURN_IF_ERROR(
+        Within(Partition(memory_, {{scratch_, 1}, {result_, bytes}}, gpu_.allocator), "GPU ",
+               gpu_.device));
+    return result_;
   }
 
   absl::Status TakeRequest(Request& request) override {
@@ -62,8 +65,7 @@ class GpuTicket final : public TicketBackend {
     TBE_RETURN_IF_ERROR(setup.status());
     if (options.stream) TBE_RETURN_IF_ERROR(gpu_.CheckReachable(to.data, "the output"));
     cudaStream_t stream = options.stream.value_or(stream_.get());
-    TBE_RETURN_IF_ERROR(
-        copies_.Append(stream, [&] { return CopyToRegion(to, result_.data(), stream); }));
+    TBE_RETURN_IF_ERROR(copies_.Append(stream, [&] { return CopyToRegion(to, result_, stream); }));
     return options.wait || !options.stream ? copies_.Wait() : absl::OkStatus();
   }
 
@@ -75,7 +77,7 @@ class GpuTicket final : public TicketBackend {
     }
     return captures_.Capture(stream, [&] {
       cudaError_t error = cudaStreamWaitEvent(stream, looked_up_.get(), cudaEventWaitExternal);
-      if (error == cudaSuccess) error = LaunchDeliver(result_.data(), offer_, to, stream);
+      if (error == cudaSuccess) error = LaunchDeliver(result_, offer_, scratch_, to, stream);
       return ToStatus(error, "capture the finish");
     });
   }
@@ -116,20 +118,24 @@ class GpuTicket final : public TicketBackend {
 
   const Gpu gpu_;
   const bool has_callbacks_;
+  const std::shared_ptr<Executor> executor_;
   const Buffer offer_memory_;
   TicketOffer* const offer_;
   const OwnedStream stream_;
   const OwnedEvent looked_up_;
   StreamOrder copies_;
   Captures captures_;
-  HostStaging staging_;
-  Buffer result_;
+  HostStaging staging_{executor_.get()};
+  Buffer memory_;  // The next two are parts of it.
+  int64_t* scratch_ = nullptr;
+  uint8_t* result_ = nullptr;
   std::shared_ptr<void> leaked_;
 };
 
 }  // namespace
 
-absl::StatusOr<std::shared_ptr<TicketBackend>> NewTicket(const Gpu& gpu, bool has_callbacks) {
+absl::StatusOr<std::shared_ptr<TicketBackend>> NewTicket(const Gpu& gpu, bool has_callbacks,
+                                                         std::shared_ptr<Executor> executor) {
   const ScopedSetup setup(gpu.device);
   TBE_RETURN_IF_ERROR(setup.status());
   TBE_ASSIGN_OR_RETURN(Buffer offer,
@@ -138,8 +144,9 @@ absl::StatusOr<std::shared_ptr<TicketBackend>> NewTicket(const Gpu& gpu, bool ha
   TBE_ASSIGN_OR_RETURN(OwnedEvent looked_up, NewEvent());
   TBE_ASSIGN_OR_RETURN(OwnedEvent copied, NewEvent());
   TBE_ASSIGN_OR_RETURN(OwnedEvent replayed, NewEvent());
-  return std::make_shared<GpuTicket>(gpu, has_callbacks, std::move(offer), std::move(stream),
-                                     std::move(looked_up), std::move(copied), std::move(replayed));
+  return std::make_shared<GpuTicket>(gpu, has_callbacks, std::move(executor), std::move(offer),
+                                     std::move(stream), std::move(looked_up), std::move(copied),
+                                     std::move(replayed));
 }
 
 }  // namespace tbe::cuda

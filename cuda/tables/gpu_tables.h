@@ -75,6 +75,12 @@ class GpuTables : public Backend {
   RowCache& cache() const { return *cache_; }
   Executor& executor() const { return *executor_; }
 
+  // Returns null if the engine has needed no executor so far.
+  std::shared_ptr<Executor> executor_if_any() {
+    const LongMutexLock lock(executor_mutex_);
+    return executor_;
+  }
+
  private:
   // These are rows in the cache that an update makes out of date.
   struct Outdated {

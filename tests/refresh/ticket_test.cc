@@ -118,6 +118,17 @@ TEST_P(Tickets, RefuseBadRequestsAndOutputsAndThenHaveNoEarlierResult) {
   call.ExpectAsReference();
 }
 
+// Several threads copy such a request for a GPU.
+TEST_P(Tickets, TakeRequestsOfSeveralMegabytes) {
+  options.threads = 3;
+  Serve(NewModel(50));
+  const Plan plan = ShadowPlan();
+  const StagedCall call({plan, RandomBatch(plan, {600'001, 3, 5}, random), {}},
+                        MemoryOf(Device::kCpu), *buffers);
+  EXPECT_OK(Finish(*Must(call.Prefetch(*engine)), call));
+  call.ExpectAsReference();
+}
+
 TEST_P(Tickets, OutliveTheirEngine) {
   Serve(NewModel(50));
   const StagedCall call = NewCall();

@@ -78,13 +78,13 @@ TEST_F(Reading, FetchTakesRowsInAnyOrderAndLeavesThePadding) {
   }
 }
 
-// The server sends rows all the time, and needs several tenths of a second for them.
+// The rows are too far apart to share commands, so the server is busy for far longer than 50 ms.
 TEST_F(Reading, AFetchThatMakesProgressCanBeCancelled) {
-  constexpr int kRows = 600'000;
+  constexpr int kRows = 1'500'000;
   MustPublish(ModelOf(1, kRows), address_);
   const Model remote = Must(Model::Load(address_, Uncached()));
   std::vector<uint32_t> rows;
-  for (uint32_t row = 0; row < kRows; row += 3) rows.push_back(row);
+  for (uint32_t row = 0; row < kRows; row += 10) rows.push_back(row);
   std::vector<uint8_t> out(rows.size() * 68);
   const CancelCheck always = [] { return true; };
   const ScopedCancellation scope(&always);

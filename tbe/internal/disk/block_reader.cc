@@ -68,6 +68,8 @@ absl::Status BlockReader::Reserve(int64_t bytes) {
   void* data = mmap(nullptr, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
   if (data == MAP_FAILED) return absl::ResourceExhaustedError("out of memory");
   madvise(data, bytes, MADV_DONTFORK);
+  // A long read into scattered pages takes the disk several requests.
+  if (bytes >= kMaxRingBytes) madvise(data, bytes, MADV_HUGEPAGE);
   if (buffer_ != nullptr) munmap(buffer_, buffer_bytes_);
   buffer_ = static_cast<uint8_t*>(data);
   buffer_bytes_ = bytes;

@@ -66,7 +66,7 @@ absl::Status DiskSource::Verify(int table) const {
     TBE_RETURN_IF_ERROR(reader_.Read({chunk}, Clock::now() + patience));
     return part.VerifyChunk(first, first + count, scratch.data());
   };
-  return ForEachPieceOfRows(layout(table), verify);
+  return ForEachPieceOfRows(layout(table), verify, /*keeps_disk_busy=*/true);
 }
 
 absl::Status DiskSource::Read(absl::Span<const Miss> misses) const {

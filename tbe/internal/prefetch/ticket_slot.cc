@@ -4,6 +4,7 @@
 
 #include "tbe/cancel.h"
 #include "tbe/internal/lookup/worst_error.h"
+#include "tbe/internal/util/await.h"
 #include "tbe/internal/util/exceptions.h"
 #include "tbe/internal/util/log.h"
 #include "tbe/internal/versions/table_versions.h"
@@ -32,7 +33,9 @@ TicketSlot::~TicketSlot() {
   backend_->Close(backend_);
 }
 
+// A thread that slept through the fetch of a host table would wake too late, so it first polls.
 void TicketSlot::AwaitPhase(Phase phase) const {
+  Await([&] { return phase_ >= phase; }, kSpinTime);
   std::unique_lock lock(mutex_);
   changed_.wait(lock, [&] { return phase_ >= phase; });
 }

@@ -82,7 +82,7 @@ class TicketSlot {
 
   mutable std::mutex mutex_;  // It guards the rest.
   mutable std::condition_variable changed_;
-  Phase phase_ = Phase::kEnded;
+  std::atomic<Phase> phase_ = Phase::kEnded;  // It may also be polled without the lock.
   absl::Status status_;
   int64_t version_ = 0;
   bool is_reported_ = true;   // A call has returned `status_`.

@@ -27,13 +27,14 @@ Table ToBeRead(const Table& like, decltype(Table::read) read) {
 
 absl::Status ForEachPieceOfRows(
     const TableLayout& table,
-    absl::FunctionRef<absl::Status(int64_t, int64_t, std::vector<uint8_t>&)> work) {
-  constexpr int64_t kMostThreads = 4;  // The other cores are serving lookups.
+    absl::FunctionRef<absl::Status(int64_t, int64_t, std::vector<uint8_t>&)> work,
+    bool keeps_disk_busy) {
+  const int64_t most_threads = keeps_disk_busy ? 8 : 4;  // The other cores are serving lookups.
   const int64_t step = RowsPerPiece(table.stride);
   const int64_t pieces = (table.rows + step - 1) / step;
-  const auto wanted = static_cast<int>(std::min(pieces / 2, kMostThreads));
+  const auto wanted = static_cast<int>(std::clamp<int64_t>(pieces / 2, 1, most_threads));
   // UsableCores reads several files, which takes longer than a small table does.
-  const int threads = wanted > 1 ? std::min(wanted, UsableCores()) : 1;
+  const int threads = wanted > 1 && !keeps_disk_busy ? std::min(wanted, UsableCores()) : wanted;
   TBE_ASSIGN_OR_RETURN(const auto pool, NewThreadPool(threads));
   std::vector<std::vector<uint8_t>> scratch(threads);
   return ForEachPiece(*pool, pieces, [&](int64_t piece, int worker) {

@@ -17,11 +17,13 @@ namespace tbe {
 using CopyBytes = std::function<absl::Status(void* to, const void* from, int64_t bytes)>;
 
 // Shares the rows out among a few threads, in the pieces that a model file checksums. Each thread
-// has a `scratch` of its own.
+// has a `scratch` of its own. If `work` mostly waits for direct reads, pass `keeps_disk_busy`, and
+// there are more threads.
 absl::Status ForEachPieceOfRows(
     const TableLayout& table,
     absl::FunctionRef<absl::Status(int64_t first, int64_t count, std::vector<uint8_t>& scratch)>
-        work);
+        work,
+    bool keeps_disk_busy = false);
 
 // Copies rows from one stride to another, and leaves the padding as it is.
 void Restride(const uint8_t* from, int from_stride, uint8_t* to, int to_stride, int64_t rows,
