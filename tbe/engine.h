@@ -259,7 +259,8 @@ class Engine {
   // of the same tables frees them all, and so does the next commit.
   //
   // The previous tables take each update while they are kept, so a rollback undoes no update of the
-  // engine. If they have missed one that they could not take, it returns Aborted with the cause.
+  // engine. If they have missed one that they could not take, it returns Aborted with the cause. It
+  // returns DataLoss if they are on disk, and their file has been changed.
   absl::StatusOr<int64_t> Rollback(const RollbackOptions& options = {});
 
   // Frees the tables that are kept for Rollback, if there are any.

@@ -43,7 +43,7 @@ constexpr Metric<EngineStats> kEngineMetrics[] = {
     {"tbe_bad_ids_total", &EngineStats::bad_ids, "Ids that were outside their tables."},
     {"tbe_gpu_cache_bytes", &EngineStats::gpu_cache_bytes, "The size of the GPU's cache of rows."},
     {"tbe_source_cache_bytes", &EngineStats::source_cache_bytes,
-     "The size of the caches of remote rows in host memory."},
+     "The size of the caches of disk and remote rows in host memory."},
 };
 
 constexpr Metric<TableStats> kTableMetrics[] = {

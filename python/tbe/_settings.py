@@ -4,7 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import TypedDict
+from numbers import Real
+from operator import index
+from typing import SupportsIndex, TypedDict
 
 from tbe._errors import choice
 
@@ -64,15 +66,27 @@ class Settings:
     def __post_init__(self) -> None:
         skips_bad_ids(self.bad_ids)
         for name in ("disk_deadline", "remote_deadline"):
-            if not 0 < getattr(self, name) <= _LONGEST_DEADLINE:
-                raise ValueError(f"`{name}` is above 0 and at most {_LONGEST_DEADLINE} seconds")
+            seconds = getattr(self, name)
+            if not isinstance(seconds, Real):
+                raise TypeError(f"`{name}` must be a number of seconds, not {seconds!r}")
+            if not 0 < float(seconds) <= _LONGEST_DEADLINE:
+                raise ValueError(
+                    f"`{name}` must be above 0 and at most {_LONGEST_DEADLINE} seconds"
+                )
         for name in _SIZES:
-            if (getattr(self, name) or 0) < 0:
-                raise ValueError(f"`{name}` is negative")
+            size = getattr(self, name)
+            if size is not None and not isinstance(size, SupportsIndex):
+                raise TypeError(f"`{name}` must be a whole number of bytes, not {size!r}")
+            if size is not None and not 0 <= index(size) < 1 << 63:
+                raise ValueError(f"`{name}` is negative or too large: {size}")
         # These are copied, because the caller may change them before `Model.to` inherits them.
         object.__setattr__(self, "capacities", dict(self.capacities))
-        object.__setattr__(self, "host_tables", as_names(self.host_tables))
-        object.__setattr__(self, "disk_tables", as_names(self.disk_tables))
+        for name in ("host_tables", "disk_tables"):
+            given = getattr(self, name)
+            tables = as_names(given) if isinstance(given, Iterable) else (given,)
+            if not all(isinstance(table, str) for table in tables):
+                raise TypeError(f"`{name}` must be a table's name or several, not {given!r}")
+            object.__setattr__(self, name, tables)
 
 
 def as_names(names: str | Iterable[str]) -> tuple[str, ...]:

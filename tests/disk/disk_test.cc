@@ -156,7 +156,7 @@ TEST_P(Disk, SharesOneCacheAmongVersionsAndServesNoOldRow) {
   Must(engine->Rollback());
   rows = first;
   EXPECT_OK(LookUp());
-  EXPECT_TRUE(IsInvalid(Swap(second), "loaded with `stream`"));
+  EXPECT_TRUE(IsInvalid(Swap(second), "does not come straight from a model file"));
 }
 
 TEST_P(Disk, OutlastsAllThatChangesNoByteOfTheFile) {
@@ -212,7 +212,7 @@ TEST_P(Disk, IsChosenByABudgetThatSwapsKeepTo) {
 
 TEST_P(Disk, RefusesOptionsThatCannotBeMet) {
   const Model model = Streamed("m");
-  EXPECT_TRUE(IsInvalid(Serve(*rows), "loaded with `stream`"));
+  EXPECT_TRUE(IsInvalid(Serve(*rows), "does not come straight from a model file"));
   const auto with = [&](DiskOptions disk) {
     options.disk = std::move(disk);
     return Serve(model);
@@ -256,13 +256,25 @@ TEST_P(Disk, ThatIsCutShortOrOverwrittenFailsUntilASwap) {
     EXPECT_OK(LookUp());
     change();
     for (int time = 0; time < 2; ++time) {
-      EXPECT_TRUE(
-          IsError(LookUp(), Code::kDataLoss, R"("m": it has been cut short or overwritten)"));
+      EXPECT_TRUE(IsError(LookUp(), Code::kDataLoss, R"("m": it has been cut short, overwritten)"));
     }
     fs::remove("m");
     rows = Write("m");
     EXPECT_OK(Swap(Streamed("m")));
   }
+}
+
+TEST_P(Disk, IsNotSwitchedToIfItsFileHasChangedMeanwhile) {
+  ASSERT_OK(Serve(Streamed("m")));
+  rows = Write("next");
+  ASSERT_OK(Must(engine->Stage(Streamed("next")))->Commit({/*keep_previous=*/true}).status());
+  fs::resize_file("m", 0);
+  EXPECT_TRUE(IsError(engine->Rollback().status(), Code::kDataLoss, R"("m": it has been cut)"));
+  Write("last");
+  const auto staged = Must(engine->Stage(Streamed("last")));
+  fs::resize_file("last", 0);
+  EXPECT_TRUE(IsError(staged->Commit().status(), Code::kDataLoss, R"("last": it has been cut)"));
+  EXPECT_OK(LookUp());
 }
 
 TEST_P(Disk, NeverGivesOtherRowsWhileItIsBeingOverwritten) {

@@ -57,8 +57,11 @@ def test_a_budget_chooses_the_disk_tables(path):
     assert [each.residence for each in tables.values()] == ["disk", "host"]
     with pytest.raises(ValueError, match="not with `map`"):
         tbe.load(path, map=True, disk_tables="items")
-    with pytest.raises(ValueError, match="`disk_deadline` is above 0"):
+    with pytest.raises(ValueError, match="`disk_deadline` must be above 0"):
         tbe.load(path, disk_deadline=0)
+    for name, value in ("disk_deadline", "3"), ("host_budget_bytes", 1e6), ("disk_tables", [1]):
+        with pytest.raises(TypeError, match=f"`{name}` must be"):
+            tbe.load(path, **{name: value})
 
 
 def test_a_file_that_is_cut_short_raises(path, device):

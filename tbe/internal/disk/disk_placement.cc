@@ -93,9 +93,10 @@ absl::StatusOr<std::vector<bool>> DiskPlacement::Choose(const std::vector<Table>
     on_disk[i] =
         named.count(table.name) != 0 || (old != nullptr && DiskSource::Of(*old) != nullptr);
     if (!on_disk[i] || FileRowsOf(table) != nullptr) continue;
-    return InvalidArgument("table ", Quoted(table.name),
-                           " is to stay on disk, so it must come from a model file that is loaded "
-                           "with `stream`, and not with `map`");
+    return InvalidArgument(
+        "table ", Quoted(table.name),
+        " is to stay on disk, but it does not come straight from a model file. Load a file, or "
+        "swap one in, with `stream` in C and C++ and not with `map`");
   }
   if (options_.disk.host_budget_bytes) TBE_RETURN_IF_ERROR(MeetBudget(tables, current, on_disk));
   return on_disk;
@@ -135,17 +136,18 @@ absl::Status DiskPlacement::MeetBudget(const std::vector<Table>& tables, const M
   }
   // A rollback is never refused, so the served tables may be over the budget already.
   if (needed() > std::max(budget, served_bytes)) {
-    return absl::ResourceExhaustedError(absl::StrCat(
-        "the tables and their cache need ", needed(), " bytes of host memory, but the budget is ",
-        budget,
-        ". Remaps stay in memory, and so does a table that has a capacity, replaces one in "
-        "memory, or is not streamed from a file"));
+    return absl::ResourceExhaustedError(
+        absl::StrCat("the tables need ", bytes, " bytes of host memory and their cache ",
+                     needed() - bytes, ", but the budget is ", budget,
+                     ". A cache whose size is not set takes up to a quarter of the budget. Remaps "
+                     "stay in memory, and so does a table that has a capacity, replaces one in "
+                     "memory, or is not streamed from a file"));
   }
   if (current == nullptr || !moved.empty()) {
     Log(options_.log,
-        absl::StrCat(
-            "a host budget of ", budget, " bytes holds tables and a cache of ", needed(),
-            " bytes, and leaves on disk: ", moved.empty() ? "none" : absl::StrJoin(moved, ", ")));
+        absl::StrCat("a host budget of ", budget, " bytes holds ", bytes, " of tables and ",
+                     needed() - bytes, " of cache. Of the new tables, it leaves on disk: ",
+                     moved.empty() ? "none" : absl::StrJoin(moved, ", ")));
   }
   return absl::OkStatus();
 }

@@ -78,7 +78,10 @@ absl::Status DiskSource::Read(absl::Span<const Miss> misses) const {
     const int64_t offset = rows_[miss.table].part->tensor.offset + int64_t{miss.row} * table.stride;
     extents.push_back({offset, table.row_bytes(), miss.out});
   }
-  return reader_.Read(extents, deadline);
+  absl::Status status = reader_.Read(extents, deadline);
+  if (!absl::IsDeadlineExceeded(status)) return status;
+  return absl::DeadlineExceededError(
+      absl::StrCat(status.message(), " of ", deadline_.count(), " ms"));
 }
 
 }  // namespace tbe

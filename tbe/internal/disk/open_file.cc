@@ -66,7 +66,8 @@ absl::Status OpenFile::CheckUnchanged() const {
   ioctl(watch_, FIONREAD, &bytes);
   if (!absl::IsDataLoss(status) && bytes <= int{sizeof(inotify_event)}) return status;
   return absl::DataLossError(
-      "it has been cut short or overwritten while it was being served. Swap a model in again, and "
+      "it has been cut short, overwritten or touched since it was opened. Swap an intact file in, "
+      "and "
       "in future replace the file by renaming another over it");
 }
 

@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "tbe/internal/disk/disk_source.h"
 #include "tbe/internal/rows/remote_tables.h"
 #include "tbe/internal/versions/table_versions.h"
 #include "tbe/status_macros.h"
@@ -32,6 +33,16 @@ absl::Status CheckNoneMissed(const Standby& standby, const char* call) {
       " that its tables could not take. To go ahead all the same, set `force`. The first failed "
       "with: ",
       standby.first_miss.message()));
+}
+
+// Refuses to serve disk tables whose file has changed while they were kept, as their lookups fail.
+absl::Status CheckFilesUnchanged(const Standby& standby) {
+  for (const auto& [name, kept] : standby.tables) {
+    const DiskSource* disk = DiskSource::Of(kept->table());
+    if (disk == nullptr) continue;
+    TBE_RETURN_IF_ERROR(Within(disk->file().CheckUnchanged(), disk->rows(0).quoted_path));
+  }
+  return absl::OkStatus();
 }
 
 // Returns `old` with the formats of `shapes`, and with those of `shapes` that it lacks. The new
@@ -209,6 +220,7 @@ absl::StatusOr<int64_t> TableVersions::Commit(const Branch& branch, const Commit
   const LongMutexLock writing(write_mutex_);
   TBE_RETURN_IF_ERROR(branch.status());
   if (!options.force) TBE_RETURN_IF_ERROR(CheckNoneMissed(*staged_, "commit"));
+  TBE_RETURN_IF_ERROR(CheckFilesUnchanged(*staged_));
   std::shared_ptr<Standby> previous;
   if (options.keep_previous) {
     const Snapshot& now = *served_branch_->published;
@@ -244,6 +256,7 @@ absl::StatusOr<int64_t> TableVersions::Rollback(const RollbackOptions& options) 
         "its tables");
   }
   if (!options.force) TBE_RETURN_IF_ERROR(CheckNoneMissed(*previous_, "rollback"));
+  TBE_RETURN_IF_ERROR(CheckFilesUnchanged(*previous_));
   return Switch(ToServe(previous_), leftovers);
 }
 
