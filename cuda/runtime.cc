@@ -210,8 +210,10 @@ absl::StatusOr<OwnedStream> NewStream() {
 }
 
 absl::Status WaitForValue(cudaStream_t stream, const void* word, uint32_t least) {
-  const CUresult result = Driver::Get().wait_value(stream, reinterpret_cast<CUdeviceptr>(word),
-                                                   least, CU_STREAM_WAIT_VALUE_GEQ);
+  const auto wait_value = Driver::Get().wait_value;
+  if (wait_value == nullptr) return absl::InternalError("the driver lacks cuStreamWaitValue32");
+  const CUresult result =
+      wait_value(stream, reinterpret_cast<CUdeviceptr>(word), least, CU_STREAM_WAIT_VALUE_GEQ);
   // The runtime's codes of errors are the driver's.
   return ToStatus(static_cast<cudaError_t>(result), "make the stream wait for the host");
 }

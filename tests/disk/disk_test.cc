@@ -288,6 +288,7 @@ TEST_P(Disk, NeverGivesOtherRowsWhileItIsBeingOverwritten) {
   absl::Status status;
   while (status.ok()) status = LookUp(*engine, 2000);
   EXPECT_TRUE(IsError(status, Code::kDataLoss, "overwritten"));
+  written.get();
 }
 
 TEST_P(Disk, IsReadByThreadsOnceNoMoreRingsCanBeHad) {

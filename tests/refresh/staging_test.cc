@@ -115,7 +115,7 @@ TEST_P(Staging, CatchingUpLeavesTheRowsThatTheEngineHasUpdatedSince) {
   other.Update(backlog.batch);
   staged = Must(engine->StageFrom([&] {
     UpdateBoth(NewChanges().Put("a", {0, 4}).Erase("k", {1000}));
-    return next;
+    return Model(next);
   }));
   trial = Must(staged->NewContext(kStrict));
   UpdateBoth(NewChanges().Put("a", {5, 9}).Put("k", {1003}));

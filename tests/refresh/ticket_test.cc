@@ -265,6 +265,7 @@ TEST_P(GraphTickets, WaitOnTheGpuForTheirRowsWhateverOtherThreadsDo) {
     EXPECT_TRUE(round != 0 || IsStillRunning(replayed));
     is_held = false;
     replayed.get();
+    freed.get();
     EXPECT_EQ(Read(output), call.ByReference().floats());
   }
   EXPECT_OK(engine->Wait());
