@@ -148,6 +148,10 @@ void AddEngine(const EngineStats& stats, const std::string& labels, Page& page) 
     for (const auto& metric : kTableMetrics) {
       page.Add(metric.name, metric.help, of_table, table.*metric.field);
     }
+    page.Add("tbe_table_uses_io_uring", "Whether a disk table is read with io_uring.", of_table,
+             table.uses_io_uring ? 1 : 0);
+    page.Add("tbe_table_uses_direct_io", "Whether a disk table is read with O_DIRECT.", of_table,
+             table.uses_direct_io ? 1 : 0);
   }
 }
 
