@@ -74,6 +74,7 @@ class Job final : public ReadQueue {
     ended_.NotifyAll();
   }
 
+  // The caller of DiskReader::Read calls this once, and takes the status.
   absl::Status Wait(Clock::time_point deadline) {
     constexpr std::chrono::milliseconds kCancelPeriod(5);
     while (true) {
@@ -82,7 +83,7 @@ class Job final : public ReadQueue {
           can_be_cancelled ? std::min(deadline, Clock::now() + kCancelPeriod) : deadline;
       if (std::unique_lock lock(mutex_);
           ended_.WaitUntil(lock, until, [&] { return has_ended_; })) {
-        return status_;
+        return std::exchange(status_, {});
       }
       TBE_RETURN_IF_ERROR(CheckCancelled());
       if (Clock::now() < deadline) continue;
@@ -166,7 +167,7 @@ absl::Status DiskReader::Read(absl::Span<const Extent> extents, Clock::time_poin
   }
   absl::Status status = job->Wait(deadline);
   if (status.ok() || has_rings == file_->takes_io_uring()) return status;
-  job->End(status);
+  job->End(absl::CancelledError());
   return Read(extents, deadline);
 }
 
