@@ -76,7 +76,7 @@ class Settings:
         for name in _SIZES:
             size = getattr(self, name)
             if size is not None and not isinstance(size, SupportsIndex):
-                raise TypeError(f"`{name}` must be a whole number of bytes, not {size!r}")
+                raise TypeError(f"`{name}` must be an integer count of bytes, not {size!r}")
             if size is not None and not 0 <= index(size) < 1 << 63:
                 raise ValueError(f"`{name}` is negative or too large: {size}")
         # These are copied, because the caller may change them before `Model.to` inherits them.
@@ -85,7 +85,7 @@ class Settings:
             given = getattr(self, name)
             tables = as_names(given) if isinstance(given, Iterable) else (given,)
             if not all(isinstance(table, str) for table in tables):
-                raise TypeError(f"`{name}` must be a table's name or several, not {given!r}")
+                raise TypeError(f"`{name}` must be a str or a list of them, not {given!r}")
             object.__setattr__(self, name, tables)
 
 
