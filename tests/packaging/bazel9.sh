@@ -72,7 +72,7 @@ check_as_root() {
   cp -r "$work/archives/"{nlohmann_json,liburing} .
   rm {nlohmann_json,liburing}/REPO.bazel
   bazel query --override_repository=+archives+{crc32c="$work/archives/crc32c",hiredis="$work/archives/hiredis"} \
-    '@crc32c + @hiredis + @openssl//:ssl + //nlohmann_json + //liburing + @tbe_licenses//:*' >/dev/null
+    '@crc32c + @hiredis + @openssl//:ssl + //nlohmann_json:json + //liburing + @tbe_licenses//:*' >/dev/null
   rm -r nlohmann_json liburing
 }
 
