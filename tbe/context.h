@@ -70,8 +70,8 @@ class ContextBackend;
 // BeginReplay comes before it.
 //
 // Lookups in host tables behind a GPU, in disk tables and in remote tables first fetch their rows.
-// Such lookups block until the rows arrive, may allocate, and cannot be captured, but a Ticket
-// (tbe/ticket.h) can. If rows cannot be fetched, the call says why.
+// Such lookups block until the rows arrive, may allocate, and cannot be captured. To use such
+// tables in a graph, see tbe/ticket.h. If rows cannot be fetched, the call says why.
 class Context {
  public:
   Context(const Context&) = delete;

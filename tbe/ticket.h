@@ -59,10 +59,9 @@ class TicketSlot;
 //   cudaGraphLaunch(graph, stream);  // The layers before the finish run while the rows arrive.
 //   TBE_RETURN_IF_ERROR(ticket->Wait().status());
 //
-// The graph waits on the GPU until the rows are there. If the fetch fails, the graph goes on with
-// an output of NaN, and Wait or Engine::Wait returns the error. The GPU is then waiting for the
-// engine's Executor and RowSources, so those must not wait for the GPU in turn. Replay a ticket's
-// graphs on one stream at a time.
+// The graph waits on the GPU until the rows are there. So the engine's Executor and RowSources must
+// not wait for the GPU in turn. If the fetch fails, the graph goes on with an output of NaN, and
+// Wait or Engine::Wait returns the error. Replay a ticket's graphs on one stream at a time.
 class Ticket {
  public:
   Ticket(const Ticket&) = delete;

@@ -32,15 +32,19 @@ std::vector<LookupOptions> EachRoute(const OwnStream& stream) {
           OnStream(stream, false, false)};
 }
 
+Harness RandomHarness(Device device, int seed, Random& random) {
+  const Model model = WithPositionWeights(MixedModel(3, 12, random), 600, random);
+  std::vector<Feature> features = RandomFeaturesWithOptions(model, 4, seed % 3 == 0, random);
+  features.push_back({kFirstTable});  // This one takes weights.
+  return {device, model, features, kSmallContext};
+}
+
 TEST_P(EngineLookups, RandomCombinationsByEachRoute) {
   const OwnStream stream(GetParam());
   for (int seed = 0; seed < 6 && !HasFailure(); ++seed) {
     SCOPED_TRACE(testing::Message() << "seed " << seed);
     Random random(seed);
-    const Model model = WithPositionWeights(MixedModel(3, 12, random), 600, random);
-    std::vector<Feature> features = RandomFeaturesWithOptions(model, 4, seed % 3 == 0, random);
-    features.push_back({kFirstTable});  // This one takes weights.
-    Harness harness(GetParam(), model, features, kSmallContext);
+    Harness harness = RandomHarness(GetParam(), seed, random);
     for (const LookupOptions& route : EachRoute(stream)) {
       for (const Sharing sharing : kSharings) {
         const RequestSpec spec = {random.Pick({0, 1, 3, 9}), 6, random.Pick({0, 40, 520})};
@@ -62,10 +66,7 @@ TEST_P(EngineLookups, RandomCombinationsThroughTickets) {
   for (int seed = 0; seed < 6 && !HasFailure(); ++seed) {
     SCOPED_TRACE(testing::Message() << "seed " << seed);
     Random random(seed);
-    const Model model = WithPositionWeights(MixedModel(3, 12, random), 600, random);
-    std::vector<Feature> features = RandomFeaturesWithOptions(model, 4, seed % 3 == 0, random);
-    features.push_back({kFirstTable});  // This one takes weights.
-    Harness harness(GetParam(), model, features, kSmallContext);
+    Harness harness = RandomHarness(GetParam(), seed, random);
     for (const auto route : {std::optional<Stream>(), std::optional(stream.get())}) {
       for (const Sharing sharing : kSharings) {
         const RequestSpec spec = {random.Pick({0, 1, 3, 9}), 6, random.Pick({0, 40, 520})};

@@ -86,7 +86,7 @@ class Disk : public InEmptyDirectory, public testing::WithParamInterface<Way> {
 
   TableStats StatsOf(int table) const { return Must(engine->Stats()).tables[table]; }
 
-  // Puts another open file in the place of each descriptor that the process has of "m".
+  // Puts another open file in the place of the descriptor through which the engine reads "m".
   static void ReplaceDescriptors(int other) {
     std::vector<int> found;
     for (const auto& entry : fs::directory_iterator("/proc/self/fd")) {

@@ -134,7 +134,7 @@ absl::Status DiskPlacement::MeetBudget(const std::vector<Table>& tables, const M
     bytes -= largest.layout.bytes();
     moved.push_back(Quoted(largest.name));
   }
-  // A rollback is never refused, so the served tables may be over the budget already.
+  // A rollback does not check the budget, so the served tables may be over it already.
   if (needed() > std::max(budget, served_bytes)) {
     return absl::ResourceExhaustedError(
         absl::StrCat("the tables need ", bytes, " bytes of host memory and their cache ",

@@ -67,8 +67,7 @@ absl::Status OpenFile::CheckUnchanged() const {
   if (!absl::IsDataLoss(status) && bytes <= int{sizeof(inotify_event)}) return status;
   return absl::DataLossError(
       "it has been cut short, overwritten or touched since it was opened. Swap an intact file in, "
-      "and "
-      "in future replace the file by renaming another over it");
+      "and in future replace the file by renaming another over it");
 }
 
 }  // namespace tbe

@@ -29,7 +29,8 @@ absl::Status ForEachPieceOfRows(
     const TableLayout& table,
     absl::FunctionRef<absl::Status(int64_t, int64_t, std::vector<uint8_t>&)> work,
     bool keeps_disk_busy) {
-  const int64_t most_threads = keeps_disk_busy ? 8 : 4;  // The other cores are serving lookups.
+  // Few threads leave the other cores to lookups. Threads that wait for a disk need no core each.
+  const int64_t most_threads = keeps_disk_busy ? 8 : 4;
   const int64_t step = RowsPerPiece(table.stride);
   const int64_t pieces = (table.rows + step - 1) / step;
   const auto wanted = static_cast<int>(std::clamp<int64_t>(pieces / 2, 1, most_threads));
